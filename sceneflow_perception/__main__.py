@@ -1,0 +1,5 @@
+import sys
+
+from sceneflow_perception.cli import main
+
+sys.exit(main())

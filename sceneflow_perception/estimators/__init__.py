@@ -1,0 +1,1 @@
+"""The streaming estimators, and the ego-motion and refinement that they share."""

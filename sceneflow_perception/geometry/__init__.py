@@ -1,0 +1,1 @@
+"""Camera model and rigid motions, in NumPy."""

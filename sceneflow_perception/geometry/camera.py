@@ -1,0 +1,66 @@
+"""The pinhole model of a rectified camera."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError, check_image_size
+
+MIN_DEPTH = 0.1  # metres; anything nearer is the sensor's housing, or a driver's filler for "no return"
+
+
+@dataclass(frozen=True)
+class Camera:
+    """Intrinsics in pixels, with pixel centres at integers. Axes: x right, y down, z forward."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+    def __post_init__(self) -> None:
+        check_image_size(self.width, self.height)
+        if not (self.fx > 0 and self.fy > 0 and math.isfinite(self.fx + self.fy + self.cx + self.cy)):
+            raise SceneFlowError(f"expected positive focal lengths and a finite principal point, got {self}")
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """The 3×3 matrix K."""
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """...×3 metres to ...×2 pixels; NaN for points that are not in front of the camera."""
+        depth = np.where(points[..., 2] >= MIN_DEPTH, points[..., 2], np.nan)
+        with np.errstate(invalid="ignore", over="ignore"):
+            column = points[..., 0] / depth * float(self.fx) + float(self.cx)
+            row = points[..., 1] / depth * float(self.fy) + float(self.cy)
+        return np.stack([column, row], -1)
+
+    def lift(self, pixels: np.ndarray, depth: np.ndarray) -> np.ndarray:
+        """...×2 pixels at a depth along z to ...×3 metres."""
+        x = (pixels[..., 0] - float(self.cx)) / float(self.fx) * depth
+        y = (pixels[..., 1] - float(self.cy)) / float(self.fy) * depth
+        return np.stack([x, y, depth], -1)
+
+    def contains(self, pixels: np.ndarray) -> np.ndarray:
+        """Whether each of ...×2 positions falls on a pixel of the image."""
+        column, row = pixels[..., 0], pixels[..., 1]
+        return (column >= -0.5) & (column < self.width - 0.5) & (row >= -0.5) & (row < self.height - 0.5)
+
+    def sees(self, points: np.ndarray) -> np.ndarray:
+        """Whether each of ...×3 points is finite and inside the field of view."""
+        return self.contains(self.project(points)) & np.isfinite(points[..., 2])
+
+    def pixel_grid(self) -> np.ndarray:
+        """H×W×2 float32 positions of the pixels, column first."""
+        columns, rows = np.arange(self.width, dtype=np.float32), np.arange(self.height, dtype=np.float32)
+        return np.stack(np.meshgrid(columns, rows), -1)
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The camera of this one's image after `cv2.resize`."""
+        across, down = width / self.width, height / self.height
+        cx, cy = (self.cx + 0.5) * across - 0.5, (self.cy + 0.5) * down - 0.5
+        return Camera(width, height, self.fx * across, self.fy * down, cx, cy)

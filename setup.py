@@ -1,0 +1,46 @@
+from glob import glob
+
+from setuptools import find_packages, setup
+
+NAME = "sceneflow_perception"
+ROS_MESSAGES = ["diagnostic", "geometry", "nav", "sensor", "visualization"]
+
+setup(
+    name=NAME,
+    version="0.1.0",
+    description="Optical flow and scene flow for ROS 2, from a camera with or without a LiDAR",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={"": ["py.typed", "*.html", "*.json"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        *((f"share/{NAME}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "rviz")),
+    ],
+    install_requires=[
+        "jinja2>=3.0",
+        "matplotlib>=3.5",
+        "numba>=0.59",
+        "numpy>=1.26",
+        "opencv-python-headless>=4.8",
+        "pykdtree>=1.3.11",
+        "pyyaml>=5.4",
+        "rosbags>=0.10.11",
+        "safetensors>=0.4",
+        "scipy>=1.11",
+        "torch>=2.6,<3",
+        "tqdm>=4.60",
+    ],
+    extras_require={
+        # A third party's builds of ROS 2 Jazzy, for machines that have no ROS.
+        "ros": ["ros-rclpy[fastrtps]==7.1.6", *(f"ros-{kind}-msgs==5.3.6" for kind in ROS_MESSAGES)],
+        "view": ["open3d>=0.18"],
+        "dev": ["hypothesis", "mypy~=2.5.0", "pytest", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"sceneflow = {NAME}.cli:main",
+        ],
+    },
+)

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+DATA = Path(os.environ.get("SCENEFLOW_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def existing(folder):
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent; SCENEFLOW_TEST_DATA names the folder of real test data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real recordings."""
+    return existing(DATA)
+
+
+@pytest.fixture(scope="session")
+def specs():
+    """The folder of the networks' parity vectors and checkpoint layouts."""
+    return existing(DATA.parent / "specs")
