@@ -1,0 +1,57 @@
+"""Dense optical flow without a network, and the image operations around it."""
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry.camera import Camera
+
+WORKING_PIXELS = 600_000  # larger images are scaled down: beyond this, detail costs time and buys little
+MIN_SIDE = 32  # pixels; DIS needs a few patches on its coarsest level
+MIN_CONTRAST = 0.002  # share of pixels on an edge, below which an image shows nothing to follow
+
+
+def working_camera(camera: Camera) -> Camera:
+    """The camera at the resolution where classical methods work."""
+    scale = min(1.0, (WORKING_PIXELS / (camera.width * camera.height)) ** 0.5)
+    working = camera if scale == 1 else camera.resized(round(camera.width * scale), round(camera.height * scale))
+    if min(working.width, working.height) < MIN_SIDE:
+        raise SceneFlowError(f"an image of {camera.width}x{camera.height} is too small: optical flow needs {MIN_SIDE}")
+    return working
+
+
+def grey(rgb: np.ndarray, camera: Camera | None = None) -> np.ndarray:
+    """H×W uint8, at `camera`'s resolution if one is given."""
+    image = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+    if camera is None or image.shape == (camera.height, camera.width):
+        return image
+    return cv2.resize(image, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
+
+
+def is_blank(image: np.ndarray) -> bool:
+    """Whether a grey image holds nothing but sensor noise: a covered lens, a bare wall."""
+    small = cv2.resize(image, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+    contrast = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    return np.count_nonzero(contrast > 8) < MIN_CONTRAST * contrast.size
+
+
+def dense_flow(image: np.ndarray, next_image: np.ndarray) -> np.ndarray:
+    """H×W×2 pixels between two grey images, by dense inverse search (Kroeger et al., 2016)."""
+    solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    return solver.calc(image, next_image, None)  # type: ignore[call-overload]
+
+
+def resize_flow(flow: np.ndarray, camera: Camera) -> np.ndarray:
+    """The same motion on `camera`'s pixel grid."""
+    height, width = flow.shape[:2]
+    if (width, height) == (camera.width, camera.height):
+        return flow
+    scaled = cv2.multiply(flow, (camera.width / width, camera.height / height, 0, 0))  # type: ignore[call-overload]
+    return cv2.resize(scaled, (camera.width, camera.height))
+
+
+def at_pixels(field: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """An H×W×... field's values at the pixels nearest to N×2 finite positions."""
+    columns = np.clip(np.rint(pixels[:, 0]), 0, field.shape[1] - 1).astype(np.intp)
+    rows = np.clip(np.rint(pixels[:, 1]), 0, field.shape[0] - 1).astype(np.intp)
+    return field[rows, columns]
