@@ -1,0 +1,1 @@
+"""Weight files. `catalogue` and `store` work without torch; `files` and `install` need it."""
