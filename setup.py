@@ -19,8 +19,10 @@ setup(
         *((f"share/{NAME}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "rviz")),
     ],
     install_requires=[
+        "av>=12",
         "jinja2>=3.0",
         "matplotlib>=3.5",
+        "mcap>=1.2",
         "numba>=0.59",
         "numpy>=1.26",
         "opencv-python-headless>=4.8",
@@ -31,6 +33,7 @@ setup(
         "scipy>=1.11",
         "torch>=2.6,<3",
         "tqdm>=4.60",
+        "zstandard>=0.19",
     ],
     extras_require={
         # A third party's builds of ROS 2 Jazzy, for machines that have no ROS.

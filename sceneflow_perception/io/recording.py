@@ -1,0 +1,58 @@
+"""What every recording offers, whatever it is on disk."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+logger = logging.getLogger(__name__)
+
+
+class Topic(NamedTuple):
+    name: str
+    type: str
+    """As ROS 2 spells it: `sensor_msgs/msg/Image`."""
+    count: int  # type: ignore[assignment]  # hides tuple.count, which nobody needs here
+
+
+class Record(NamedTuple):
+    topic: str
+    time_ns: int
+    """When the message was recorded. Its header says when it was measured."""
+    message: Any
+
+
+class Recording(ABC):
+    """Topics of ROS 2 messages that are read one at a time. Use it as a context manager."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.topics: dict[str, Topic] = {}
+        self.metadata: dict[str, str] = {}
+        self.notes: list[str] = []
+        """What a user should know about this recording, such as that it is cut short. Each was logged."""
+        self._resources = ExitStack()
+
+    @abstractmethod
+    def messages(self, topics: Collection[str] | None = None) -> Iterator[Record]:
+        """The messages of some topics, or of all that have a standard type, as recorded. Each call starts afresh."""
+
+    def first(self, topic: str) -> Any | None:
+        """A topic's first message, if it has one."""
+        return next((record.message for record in self.messages([topic])), None)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+            logger.warning("%s", text)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
