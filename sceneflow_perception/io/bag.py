@@ -10,15 +10,17 @@ from typing import Any
 import yaml
 import zstandard
 from rosbags.serde import SerdeError
+from rosbags.typesys import Stores, get_typestore
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.io.messages import BAG_FORMAT, BAG_FORMAT_KEY, TYPESTORE
 from sceneflow_perception.io.recording import Record, Recording, Topic
 from sceneflow_perception.io.storage import RawMessage, Storage
 from sceneflow_perception.io.storage.mcap import McapStorage
 from sceneflow_perception.io.storage.ros1 import Ros1Storage
 from sceneflow_perception.io.storage.sqlite import SqliteStorage
 
+TYPESTORE = get_typestore(Stores.ROS2_JAZZY)
+BAG_FORMAT_KEY, BAG_FORMAT = "sceneflow_format", "1"  # in the custom data of the bags that we write
 STORAGE_NAME = re.compile(r"(?!\._)(?P<stem>.*?)(_(?P<part>\d+))?\.(mcap|db3|bag|bag\.active)(\.zstd)?")
 _STORAGES = (McapStorage, SqliteStorage, Ros1Storage)
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

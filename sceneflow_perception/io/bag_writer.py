@@ -10,9 +10,9 @@ from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLi
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.io.bag import STORAGE_NAME
-from sceneflow_perception.io.messages import BAG_FORMAT, BAG_FORMAT_KEY, TYPESTORE
+from sceneflow_perception.io.bag import BAG_FORMAT, BAG_FORMAT_KEY, STORAGE_NAME, TYPESTORE
 from sceneflow_perception.io.outputs import check_output, staged
+from sceneflow_perception.stream.messages import stamp_ns
 
 logger = logging.getLogger(__name__)
 
@@ -25,11 +25,13 @@ def check_bag_output(path: str | Path, force: bool, inputs: Iterable[str | Path]
     path = Path(path)
     if path.suffix in (".bag", ".db3"):
         raise SceneFlowError(f"{path}: bags are written as ROS 2 MCAP; name a folder or a .mcap file")
-    check_output(path, force, inputs, folder=path.suffix != ".mcap")
-    if path.is_dir() and (names := {file.name for file in path.iterdir()}):
-        others = [name for name in names if not STORAGE_NAME.fullmatch(name)]
-        if others != ["metadata.yaml"]:
-            raise SceneFlowError(f"{path} holds more than one bag's files, so it is not replaced; choose another name")
+    # Without metadata.yaml, bag files in a folder are somebody's collection.
+    described = (path / "metadata.yaml").exists()
+
+    def belongs(name: str) -> bool:
+        return name == "metadata.yaml" or (described and STORAGE_NAME.fullmatch(name) is not None)
+
+    check_output(path, force, inputs, folder_of=None if path.suffix == ".mcap" else belongs)
 
 
 class BagWriter:
@@ -62,8 +64,7 @@ class BagWriter:
     def write(self, topic: str, message: Any, time_ns: int | None = None) -> None:
         """Add a message of `TYPESTORE`, by default at the time of its header's stamp."""
         if time_ns is None:
-            stamp = (message if hasattr(message, "header") else message.transforms[0]).header.stamp
-            time_ns = stamp.sec * 10**9 + stamp.nanosec
+            time_ns = stamp_ns(message if hasattr(message, "header") else message.transforms[0])
         data = TYPESTORE.serialize_cdr(message, message.__msgtype__)
         self._consistent = False
         if topic not in self._connections:

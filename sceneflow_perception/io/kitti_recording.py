@@ -11,10 +11,10 @@ from scipy.spatial.transform import Rotation
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
-from sceneflow_perception.io import messages
 from sceneflow_perception.io.flow_files import read_image
 from sceneflow_perception.io.kitti_drive import CAMERA_HEIGHT, KittiDrive, numbered_files, read_sweep
 from sceneflow_perception.io.recording import Record, Recording, Topic
+from sceneflow_perception.stream.messages import rosbags_messages
 
 IMAGE_TOPIC, CAMERA_INFO_TOPIC, POINTS_TOPIC = "/camera/image_rect", "/camera/camera_info", "/velodyne_points"
 CAMERA_FRAME, LIDAR_FRAME, BODY_FRAME, FIXED_FRAME = "camera_optical", "velodyne", "base_link", "odom"
@@ -23,7 +23,9 @@ _PERIOD_NS = 100_000_000
 _FIRST_STAMP_NS = 1_000_000_000  # to ROS, a stamp of zero means "the latest"
 _EARTH_RADIUS = 6378137.0
 _TWIST_COLUMNS = [8, 9, 10, 20, 21, 22]  # velocity and turn rate about forward, left and up
+_SWEEP_TYPE = np.dtype([(name, "<f4") for name in ("x", "y", "z", "intensity")])
 
+Link = tuple[str, str, np.ndarray]  # parent frame, child frame, and 4×4 from the child to the parent
 Builder = Callable[[int, int], Any]  # frame number and stamp to message
 
 
@@ -31,6 +33,7 @@ class KittiRecording(Recording):
     def __init__(self, drive: KittiDrive) -> None:
         super().__init__(drive.path)
         self.drive = drive
+        self._build = rosbags_messages()
         self.metadata = {"camera_height": str(CAMERA_HEIGHT)}
         self._images = numbered_files(drive.images, ".png", ".jpg")
         if not self._images:
@@ -80,7 +83,7 @@ class KittiRecording(Recording):
         oxts_stamps = self._stamps("oxts", self._oxts)
         if links := self._static_links():
             start = min([*self.image_stamps.values(), *sweep_stamps.values(), *oxts_stamps.values()], default=0)
-            self._add("/tf_static", "tf2_msgs/msg/TFMessage", {0: start}, lambda _, t: messages.transforms(t, links))
+            self._add("/tf_static", "tf2_msgs/msg/TFMessage", {0: start}, lambda _, t: self._transforms(t, links))
         if len(links) == 2:
             self._add("/tf", "tf2_msgs/msg/TFMessage", oxts_stamps, self._moving_link)
             self._add("/odom", "nav_msgs/msg/Odometry", oxts_stamps, self._odometry)
@@ -95,7 +98,7 @@ class KittiRecording(Recording):
             self.topics[topic] = Topic(topic, type_name, len(stamps))
             self._sources[topic] = stamps, builder
 
-    def _static_links(self) -> list[tuple[str, str, np.ndarray]]:
+    def _static_links(self) -> list[Link]:
         lidar_to_camera, imu_to_lidar = self.calibration.lidar_to_camera, self.calibration.imu_to_lidar
         if lidar_to_camera is None:
             return []
@@ -103,20 +106,26 @@ class KittiRecording(Recording):
         return links if imu_to_lidar is None else [(BODY_FRAME, LIDAR_FRAME, rigid.invert(imu_to_lidar)), *links]
 
     def _image(self, number: int, stamp: int) -> Any:
-        return messages.image(stamp, CAMERA_FRAME, read_image(self._images[number]))
+        return self._build.image(self._build.header(stamp, CAMERA_FRAME), read_image(self._images[number]), "rgb8")
 
     def _camera_info(self, _: int, stamp: int) -> Any:
-        return messages.camera_info(stamp, CAMERA_FRAME, self.camera)
+        return self._build.camera_info(self._build.header(stamp, CAMERA_FRAME), self.camera)
 
     def _sweep(self, number: int, stamp: int) -> Any:
-        return messages.sweep(stamp, LIDAR_FRAME, read_sweep(self._sweeps[number]))
+        points = read_sweep(self._sweeps[number]).reshape(-1).view(_SWEEP_TYPE)
+        return self._build.cloud(self._build.header(stamp, LIDAR_FRAME), points)
+
+    def _transforms(self, stamp: int, links: list[Link]) -> Any:
+        stamped = [self._build.transform(self._build.header(stamp, name), child, pose) for name, child, pose in links]
+        return self._build.new("tf2_msgs/msg/TFMessage", transforms=stamped)
 
     def _moving_link(self, number: int, stamp: int) -> Any:
-        return messages.transforms(stamp, [(FIXED_FRAME, BODY_FRAME, self._body_pose(number))])
+        return self._transforms(stamp, [(FIXED_FRAME, BODY_FRAME, self._body_pose(number))])
 
     def _odometry(self, number: int, stamp: int) -> Any:
-        twist = self._oxts[number][_TWIST_COLUMNS]
-        return messages.odometry(stamp, FIXED_FRAME, BODY_FRAME, self._body_pose(number), twist)
+        odometry = self._build.odometry(self._build.header(stamp, FIXED_FRAME), BODY_FRAME, self._body_pose(number))
+        odometry.twist = self._build.twist(self._oxts[number][_TWIST_COLUMNS], np.zeros((6, 6)))
+        return odometry
 
     def _body_pose(self, number: int) -> np.ndarray:
         """4×4 from the IMU to east, north and up at the first reading, by the Mercator projection of KITTI's kit."""

@@ -1,0 +1,149 @@
+"""Points, movers and velocities drawn over the camera image."""
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE, color_wheel, flow_to_rgb
+from sceneflow_perception.frames import MOVING, SceneFlow
+from sceneflow_perception.geometry.camera import Camera
+
+MOVING_COLOR = (255, 90, 20)
+STATIC_COLOR = (70, 170, 255)
+UNKNOWN_COLOR = (150, 150, 150)
+ARROW_SECONDS = 0.5  # an arrow ends where its object will be after this long
+PANEL_WIDTH = 1280  # of one picture, at most
+
+_MIN_OBJECT_POINTS = 8
+_MAX_LABELS = 12
+_NEAR, _FAR = 3.0, 80.0  # metres at the ends of the depth colours
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+
+def ramp_colors(shares: np.ndarray) -> np.ndarray:
+    """...×3 colours from blue at 0 to red at 1; grey for NaN."""
+    table = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)[:, 0, ::-1]
+    colors = table[(20 + 220 * np.nan_to_num(shares).clip(0, 1)).astype(np.intp)]  # its very ends are nearly black
+    colors[np.isnan(shares)] = UNKNOWN_COLOR
+    return colors
+
+
+def depth_colors(depth: np.ndarray) -> np.ndarray:
+    """...×3 colours from red at 3 m to blue at 80 m."""
+    return ramp_colors(np.log(_FAR / np.maximum(depth, _NEAR)) / np.log(_FAR / _NEAR))
+
+
+def motion_colors(moving: np.ndarray, velocity: np.ndarray) -> np.ndarray:
+    """N×3 colours that tell moving points from static and unknown ones."""
+    kind = np.where(np.isfinite(velocity).all(1), moving.astype(np.intp), 2)
+    return np.array([STATIC_COLOR, MOVING_COLOR, UNKNOWN_COLOR], np.uint8)[kind]
+
+
+def draw_points(
+    image: np.ndarray, camera: Camera, points: np.ndarray, colors: np.ndarray | None = None, size: int | None = None
+) -> np.ndarray:
+    """A copy of the image with N×3 points as dots of `size` pixels, coloured by depth unless `colors` is given."""
+    seen = np.flatnonzero(camera.sees(points))
+    seen = seen[np.argsort(-points[seen, 2])]  # near ones are drawn last
+    dots = depth_colors(points[seen, 2]) if colors is None else colors[seen]
+    size = size or max(2, round(camera.width / 640))
+    columns, rows = np.rint(camera.project(points[seen]) - (size - 1) / 2).astype(np.intp).T
+    picture = image.copy()
+    for down, across in np.ndindex(size, size):
+        picture[(rows + down).clip(0, camera.height - 1), (columns + across).clip(0, camera.width - 1)] = dots
+    return picture
+
+
+def draw_motion(
+    image: np.ndarray, camera: Camera, points: np.ndarray, velocity: np.ndarray, moving_mask: np.ndarray
+) -> np.ndarray:
+    """A copy of the image with movers tinted, each with an arrow and its speed. Vectors are in the optical frame."""
+    mask = (moving_mask == MOVING).view(np.uint8)
+    tinted = cv2.add(cv2.convertScaleAbs(image, alpha=0.6), (*(0.4 * c for c in MOVING_COLOR), 0))  # type: ignore[call-overload]
+    picture = cv2.copyTo(tinted, mask, image.copy())
+    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(picture, outlines, -1, MOVING_COLOR, 1, cv2.LINE_AA)
+    for centre, motion in _objects(camera, points, velocity, mask):
+        _draw_velocity(picture, camera, centre, motion)
+    return picture
+
+
+def _objects(
+    camera: Camera, points: np.ndarray, velocity: np.ndarray, mask: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The position and velocity of the mask's largest regions."""
+    usable = (np.einsum("ij,ij->i", velocity, velocity) > 0.01) & camera.sees(points)
+    points, velocity = points[usable], velocity[usable]
+    columns, rows = np.rint(camera.project(points)).astype(np.intp).T
+    regions = cv2.connectedComponents(mask)[1][rows, columns]
+    sizes = np.bincount(regions, minlength=1)
+    sizes[0] = 0
+    largest = [region for region in np.argsort(-sizes)[:_MAX_LABELS] if sizes[region] >= _MIN_OBJECT_POINTS]
+    return [(np.median(points[regions == n], 0), np.median(velocity[regions == n], 0)) for n in largest]
+
+
+def _draw_velocity(picture: np.ndarray, camera: Camera, centre: np.ndarray, velocity: np.ndarray) -> None:
+    speed = float(np.linalg.norm(velocity))
+    seconds = min(ARROW_SECONDS, 0.4 * centre[2] / max(speed, 1e-6))  # the tip stays in front of the camera
+    ends = camera.project(np.stack([centre, centre + seconds * velocity]))
+    if not np.isfinite(ends).all():
+        return
+    start, tip = (tuple(end) for end in np.rint(ends).astype(int).tolist())
+    scale = _text_scale(picture)
+    head = min(0.5, 24 * scale / max(1.0, float(np.linalg.norm(ends[1] - ends[0]))))
+    for color, thickness in (((0, 0, 0), 8), ((255, 255, 255), 4)):
+        cv2.arrowedLine(picture, start, tip, color, max(1, round(thickness * scale)), cv2.LINE_AA, tipLength=head)
+    draw_label(picture, f"{speed:.1f} m/s", (start[0] - round(60 * scale), min(start[1], tip[1]) - round(60 * scale)))
+
+
+def draw_label(picture: np.ndarray, text: str, corner: tuple[int, int] = (0, 0)) -> None:
+    """Write white on a darkened box, in place, with its top left at `corner` or as near as fits."""
+    scale = _text_scale(picture)
+    (width, height), descent = cv2.getTextSize(text, _FONT, scale, 1)
+    margin = round(8 * scale)
+    box = width + 2 * margin, height + descent + 2 * margin
+    left, top = (max(0, min(corner[axis], picture.shape[1 - axis] - box[axis])) for axis in (0, 1))
+    picture[top : top + box[1], left : left + box[0]] //= 4
+    cv2.putText(picture, text, (left + margin, top + margin + height), _FONT, scale, (255, 255, 255), 1, cv2.LINE_AA)
+
+
+def _text_scale(picture: np.ndarray) -> float:
+    return max(0.4, picture.shape[1] / 2400)
+
+
+def flow_picture(optical_flow: np.ndarray, max_flow: float | None = None) -> np.ndarray:
+    """Flow colours with their legend in the top right corner."""
+    height, width = optical_flow.shape[:2]
+    picture = flow_to_rgb(optical_flow, max_flow)
+    size = min(height, width) // 6
+    if size >= 16:
+        wheel = color_wheel(size)
+        np.copyto(picture[4 : 4 + size, -4 - size : -4], wheel, where=wheel.any(-1, keepdims=True))
+        cv2.circle(picture, (width - 5 - size // 2, 4 + size // 2), size // 2, (40, 40, 40), 1, cv2.LINE_AA)
+    return picture
+
+
+def result_panel(image: np.ndarray, camera: Camera, flow: SceneFlow, caption: str = "") -> np.ndarray:
+    """A video frame: movers over the image, the optical flow, and the depth that the result rests on."""
+    if flow.depth is None:
+        depth, depth_title = draw_points(image // 2, camera, flow.points), "LiDAR depth"
+    else:
+        depth = np.where(np.isfinite(flow.depth)[..., None], depth_colors(flow.depth), image // 2)
+        depth_title = "estimated depth"
+    titles = (
+        "  ".join(filter(None, ["moving objects", caption, _own_speed(flow)])),
+        f"optical flow, full colour at {FULL_COLOR_SHARE * camera.width:.0f} px",
+        f"{depth_title}: red {_NEAR:.0f} m, blue {_FAR:.0f} m",
+    )
+    width = min(camera.width, PANEL_WIDTH) // 2 * 2
+    height = max(2, round(camera.height * width / camera.width / 2) * 2)
+    pictures = draw_motion(image, camera, flow.points, flow.velocity, flow.moving_mask), flow_picture(flow.optical_flow)
+    sizes = (width, height), (width // 2, height // 2), (width // 2, height // 2)
+    tiles = [cv2.resize(p, s, interpolation=cv2.INTER_AREA) for p, s in zip((*pictures, depth), sizes, strict=True)]
+    for tile, title in zip(tiles, titles, strict=True):
+        draw_label(tile, title)
+    return np.vstack([tiles[0], np.hstack(tiles[1:])])
+
+
+def _own_speed(flow: SceneFlow) -> str:
+    speed = np.linalg.norm(flow.ego_motion[:3, 3]) / flow.dt
+    return f"own speed {speed:.1f} m/s" if np.isfinite(speed) else "own speed unknown"
