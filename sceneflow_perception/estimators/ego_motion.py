@@ -1,0 +1,54 @@
+"""The sensor's own motion from points and their optical flow."""
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
+
+MIN_POINTS = 20
+MAX_VOTERS = 800
+VOXELS_PER_MEDIAN_DEPTH = 12
+
+
+def spread_in_space(points: np.ndarray) -> np.ndarray:
+    """Indices of voters among N×3 points, drawn evenly over space and not over the image.
+
+    A truck that fills half the view occupies little of the space that the sensors see, so it is outvoted.
+    """
+    shuffled = np.random.default_rng(0).permutation(len(points))[: 12 * MAX_VOTERS]
+    candidates = points[shuffled]
+    voxels = np.floor(candidates * (VOXELS_PER_MEDIAN_DEPTH / np.median(candidates[:, 2]))).astype(np.int64)
+    keys = voxels @ np.array([1 << 40, 1 << 20, 1])
+    order = np.argsort(keys, kind="stable")
+    rank_in_voxel = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return shuffled[order[np.lexsort((order, rank_in_voxel))[:MAX_VOTERS]]]
+
+
+def reprojection_error(camera: Camera, motion: np.ndarray, points: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """N pixels between where the motion takes N×3 points and their N×2 observed ends."""
+    return np.linalg.norm(camera.project(rigid.apply(motion, points)) - ends, axis=1)
+
+
+def rigid_motions(
+    camera: Camera, points: np.ndarray, ends: np.ndarray, count: int, tolerance: float = 1.5
+) -> list[np.ndarray]:
+    """Up to `count` motions that take N×3 points to within `tolerance` pixels of their N×2 ends.
+
+    The first explains the most points, the second the most of the rest, and so on.
+    """
+    usable = np.isfinite(points).all(1) & camera.contains(ends)
+    points, ends = points[usable].astype(np.float64), ends[usable].astype(np.float64)
+    motions: list[np.ndarray] = []
+    while len(motions) < count and len(points) >= MIN_POINTS:
+        search = cv2.UsacParams()
+        search.threshold, search.maxIterations, search.confidence = tolerance, 300, 0.999
+        found, _, turn, shift, inliers = cv2.solvePnPRansac(points, ends, camera.matrix, None, params=search)
+        if not found or inliers is None or len(inliers) < MIN_POINTS:
+            break
+        inliers = inliers.ravel()
+        turn, shift = cv2.solvePnPRefineLM(points[inliers], ends[inliers], camera.matrix, np.zeros(4), turn, shift)
+        motions.append(rigid.from_vectors(turn, shift))
+        rest = ~(reprojection_error(camera, motions[-1], points, ends) < tolerance)
+        points, ends = points[rest], ends[rest]
+    return motions

@@ -1,0 +1,29 @@
+"""The camera + LiDAR estimator that needs no weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sceneflow_perception.estimators.base import Estimator
+from sceneflow_perception.estimators.classical_flow import dense_flow, resize_flow
+from sceneflow_perception.estimators.piecewise.view import View, observe
+from sceneflow_perception.estimators.refinement import refine_with_lidar
+from sceneflow_perception.frames import Frame, SceneFlow
+
+
+class GeometricEstimator(Estimator[View]):
+    """Classical optical flow suggests motions; the refinement fits ego-motion and rigid movers to both sensors."""
+
+    name = "geometric"
+    uses_points = True
+    window_size = 2
+
+    def _prepare(self, frame: Frame) -> View:
+        return observe(self.camera, frame)
+
+    def _estimate(self, window: Sequence[View]) -> SceneFlow:
+        view, next_view = window
+        flow = resize_flow(dense_flow(view.grey, next_view.grey), self.camera)
+        unknown = np.full_like(view.points, np.nan)
+        raw = SceneFlow.unrefined(view.frame, next_view.frame, flow, view.points, unknown)
+        return refine_with_lidar(view, next_view, raw)

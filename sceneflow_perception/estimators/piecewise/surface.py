@@ -1,0 +1,106 @@
+"""A sparse cloud as a surface that the camera sees: a small plane per point, and the point that owns each pixel.
+
+It assumes no scan pattern, so 16 beams, 128 beams and randomly drawn points are handled alike.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.estimators.lidar import point_spacing, visible_to_camera
+from sceneflow_perception.estimators.piecewise.compiled import kernel
+from sceneflow_perception.geometry.camera import Camera
+
+CELL = 2  # pixels along the side of a cell of the owner map
+MIN_BASELINE = 3.5  # pixels to a neighbour; nearer ones would turn range noise into slope
+MAX_BASELINE = 60  # pixels
+
+
+class Surface(NamedTuple):
+    points: np.ndarray
+    """N×3 float32: the visible points, at most one per cell."""
+    pixels: np.ndarray
+    """N×2 float32."""
+    planes: np.ndarray
+    """N×3 float32: plane · X = 1 around each point, so plane · ray is the inverse depth along a ray with z = 1."""
+    neighbours: np.ndarray
+    """N×4 int32: left, right, up and down in the image; −1 where there is none."""
+    owner: np.ndarray
+    """H/CELL × W/CELL int32: the point nearest to each cell."""
+    reach: float
+    """Pixels from a point within which its plane counts as measured."""
+
+
+def build_surface(camera: Camera, points: np.ndarray) -> Surface:
+    """The surface through N×3 points in view. An empty one has the owner −1 throughout."""
+    shape = (camera.height // CELL + 1, camera.width // CELL + 1)
+    points = np.compress(visible_to_camera(camera, points), points, axis=0)
+    pixels = camera.project(points)
+    columns, rows = ((pixels.T + 0.5) / CELL).astype(np.intp)
+    seeds = np.full(shape, -1, np.int32)
+    seeds[rows, columns] = np.arange(len(points))
+    kept = seeds[seeds >= 0]  # in raster order, as OpenCV numbers its labels
+    points, pixels = np.take(points, kept, axis=0), np.take(pixels, kept, axis=0)
+    if len(points) == 0:
+        return Surface(points, pixels, points, np.zeros((0, 4), np.int32), seeds, 0.0)
+    empty = (seeds < 0).view(np.uint8)
+    owner = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)[1] - 1
+    neighbours = _find_neighbours(pixels, owner)
+    inverse_depth = 1 / points[:, 2]
+    across, down = _fit_slopes(pixels, inverse_depth, neighbours).T
+    centre = inverse_depth - across * (pixels[:, 0] - camera.cx) - down * (pixels[:, 1] - camera.cy)
+    planes = np.stack([across * camera.fx, down * camera.fy, centre], 1).astype(np.float32)
+    return Surface(points, pixels, planes, neighbours, owner, 2.5 * point_spacing(pixels))
+
+
+@kernel
+def owner_at(owner: np.ndarray, column: float, row: float) -> int:
+    """The point nearest to a pixel position, which is clamped to the image."""
+    cell_row = min(max(int((row + 0.5) / CELL), 0), owner.shape[0] - 1)
+    cell_column = min(max(int((column + 0.5) / CELL), 0), owner.shape[1] - 1)
+    return owner[cell_row, cell_column]
+
+
+@kernel
+def _find_neighbours(pixels: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    neighbours = np.empty((len(pixels), 4), np.int32)
+    for point in range(len(pixels)):
+        for side in range(4):
+            axis, sign = side // 2, 2 * (side % 2) - 1
+            neighbours[point, side] = -1
+            for step in range(2 * CELL, MAX_BASELINE // 2, CELL):
+                column = pixels[point, 0] + (1 - axis) * sign * step
+                other = owner_at(owner, column, pixels[point, 1] + axis * sign * step)
+                along = sign * (pixels[other, axis] - pixels[point, axis])
+                if along >= MIN_BASELINE and along >= abs(pixels[other, 1 - axis] - pixels[point, 1 - axis]):
+                    neighbours[point, side] = other
+                    break
+    return neighbours
+
+
+@kernel
+def _fit_slopes(pixels: np.ndarray, inverse_depth: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """N×2 change of inverse depth per pixel, which is constant on a plane.
+
+    The harmonic mean of the two one-sided slopes (van Leer's limiter) keeps a depth edge from tilting the plane.
+    """
+    slopes = np.zeros((len(pixels), 2), np.float32)
+    sided = np.zeros(2, np.float32)
+    for point in range(len(pixels)):
+        for sweep in range(1, 4):  # the axes in turn, because neighbours lie off them
+            axis, found = sweep % 2, 0
+            for side in range(2 * axis, 2 * axis + 2):
+                other = neighbours[point, side]
+                if other >= 0:
+                    aside = slopes[point, 1 - axis] * (pixels[other, 1 - axis] - pixels[point, 1 - axis])
+                    change = inverse_depth[other] - inverse_depth[point] - aside
+                    sided[found] = change / (pixels[other, axis] - pixels[point, axis])
+                    found += 1
+            slope = 0.0
+            if found == 2 and sided[0] * sided[1] > 0:
+                slope = 2 * sided[0] * sided[1] / (sided[0] + sided[1])
+            elif found == 1 and abs(sided[0]) < 0.01 * inverse_depth[point]:  # a steeper one is an edge
+                slope = sided[0]
+            slopes[point, axis] = slope
+    return slopes

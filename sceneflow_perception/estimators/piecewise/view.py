@@ -1,0 +1,50 @@
+"""One camera + LiDAR frame, prepared for alignment with its neighbours in time."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.estimators.classical_flow import grey, is_blank, working_camera
+from sceneflow_perception.estimators.lidar import points_in_view
+from sceneflow_perception.estimators.piecewise.surface import Surface, build_surface
+from sceneflow_perception.frames import Frame
+from sceneflow_perception.geometry.camera import Camera
+
+LEVELS = 4
+NOISE_FLOOR = 4.0  # grey levels; weaker texture is not amplified to full contrast
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    frame: Frame
+    points: np.ndarray
+    """N×3: every point in the field of view, in input order."""
+    camera: Camera
+    """The working camera, to which all that follows refers."""
+    grey: np.ndarray
+    blank: bool
+    textures: tuple[np.ndarray, ...]
+    """The image at halving resolutions, free of local brightness and contrast, so that exposure may change."""
+    surface: Surface
+
+
+def observe(camera: Camera, frame: Frame) -> View:
+    assert frame.points is not None
+    points = points_in_view(camera, frame.points)
+    working = working_camera(camera)
+    image = grey(frame.image, working)
+    pyramid = [image.astype(np.float32)]
+    while len(pyramid) < LEVELS:
+        pyramid.append(cv2.pyrDown(pyramid[-1]))
+    textures = tuple(_texture(level) for level in pyramid)
+    return View(frame, points, working, image, is_blank(image), textures, build_surface(working, points))
+
+
+def _texture(image: np.ndarray) -> np.ndarray:
+    detail = cv2.GaussianBlur(image, (3, 3), 0)
+    detail -= cv2.blur(image, (9, 9))
+    contrast = cv2.blur(np.abs(detail), (9, 9))
+    contrast += NOISE_FLOOR / 2
+    detail /= contrast
+    return detail
