@@ -26,6 +26,7 @@ setup(
         "numba>=0.59",
         "numpy>=1.26",
         "opencv-python-headless>=4.8",
+        "pillow>=9",
         "pykdtree>=1.3.11",
         "pyyaml>=5.4",
         "rosbags>=0.10.11",

@@ -1,0 +1,81 @@
+"""PointCloud2 messages to arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError, check_point_count
+from sceneflow_perception.stream.messages import POINT_FIELD_TYPES, Message, stamp_ns
+
+# Velodyne, Ouster, Hesai and RoboSense and Livox, Autoware, Livox's converters, and rarer spellings.
+TIME_FIELDS = ("time", "t", "timestamp", "time_stamp", "offset_time", "time_offset", "timestamps", "stamps", "stamp")
+_TIME_UNITS = (1.0, 1e-3, 1e-6, 1e-9)
+_LONGEST_SWEEP = 0.6  # seconds; units are 1000 apart, so only one of them makes a sweep shorter than this, but not tiny
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    points: np.ndarray
+    """N×3 float32 in the cloud's frame and order, without its holes."""
+    times: np.ndarray | None
+    """N float32 seconds from the cloud's stamp, if the points carry times."""
+
+
+def read_fields(message: Message) -> dict[str, np.ndarray]:
+    """A height×width view of each field. It checks the layout and size, and touches no point."""
+    height, width, point_step = int(message.height), int(message.width), int(message.point_step)
+    check_point_count(height * width)
+    data, row_bytes = np.frombuffer(message.data, np.uint8), width * point_step
+    # Drivers that filter a cloud often leave row_step stale or zero; it means nothing where the rows are packed.
+    row_step = row_bytes if height == 1 or len(data) == height * row_bytes else int(message.row_step)
+    if height * width and (row_step < row_bytes or len(data) < row_step * (height - 1) + row_bytes):
+        raise SceneFlowError(
+            f"a {width}x{height} cloud of {point_step}-byte points does not fit its {len(data)} bytes;"
+            " check the LiDAR driver"
+        )
+    columns = {}
+    for field in message.fields:
+        if field.datatype not in POINT_FIELD_TYPES:
+            continue
+        kind = np.dtype(POINT_FIELD_TYPES[field.datatype]).newbyteorder(">" if message.is_bigendian else "<")
+        if height * width == 0:
+            columns[field.name.lower()] = np.empty((0, 0), kind)
+        elif field.offset + kind.itemsize <= point_step:
+            columns[field.name.lower()] = np.ndarray((height, width), kind, data, field.offset, (row_step, point_step))
+    if height * width and not columns.keys() >= set("xyz"):
+        raise SceneFlowError(f"a cloud needs the fields x, y and z, and has {', '.join(columns) or 'none'}")
+    return columns
+
+
+def decode_cloud(message: Message) -> Sweep:
+    columns = read_fields(message)
+    count = int(message.height) * int(message.width)
+    if count == 0:
+        return Sweep(np.empty((0, 3), np.float32), None)
+    planes = np.empty((3, *columns["x"].shape), np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for plane, name in zip(planes, "xyz", strict=True):
+            plane[:] = columns[name]
+        x, y, z = planes.reshape(3, count)
+        reach = np.abs(x) + np.abs(y) + np.abs(z)
+    valid = (reach > 0) & (reach < np.inf)
+    keep = slice(None) if valid.all() else valid
+    raw_times = next((columns[name].ravel()[keep] for name in TIME_FIELDS if name in columns), None)
+    times = None if raw_times is None else _relative_seconds(raw_times, stamp_ns(message) / 1e9)
+    return Sweep(np.stack([x[keep], y[keep], z[keep]], 1), times)
+
+
+def _relative_seconds(raw: np.ndarray, stamp: float) -> np.ndarray | None:
+    """Point times of any unit and origin as seconds from the stamp; None if they cannot be a sweep's."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        values = raw.astype(np.float64)
+        first, last = (values.min(), values.max()) if len(values) else (0.0, 0.0)
+        span = last - first
+    unit = next((unit for unit in _TIME_UNITS if 0 < span * unit <= _LONGEST_SWEEP), None)
+    if unit is None:
+        return None
+    start = first * unit
+    if abs(start) > _LONGEST_SWEEP:  # absolute times
+        # On another clock than the stamp's, assume what most drivers do: they stamp a sweep with its start.
+        start = start - stamp if abs(start - stamp) <= _LONGEST_SWEEP else 0.0
+    return ((values - first) * unit + start).astype(np.float32)

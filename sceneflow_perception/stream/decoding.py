@@ -1,0 +1,92 @@
+"""Our own output messages back to arrays, for anything that consumes them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.frames import MOVING, UNKNOWN, SceneFlow
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.stream import twist
+from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
+from sceneflow_perception.stream.clouds import read_fields
+from sceneflow_perception.stream.images import decode_image, read_pixels
+from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns, time_ns, xyz
+from sceneflow_perception.stream.outputs import POINT_TYPE
+from sceneflow_perception.stream.result import Result
+
+
+def decode_scene_flow(cloud: Message) -> np.ndarray:
+    """`~/scene_flow` as a structured array of POINT_TYPE, in the cloud's own frame."""
+    columns, names = read_fields(cloud), POINT_TYPE.names or ()
+    if missing := [name for name in names if name not in columns]:
+        raise SceneFlowError(f"not a scene-flow cloud: it lacks the fields {', '.join(missing)}")
+    points = np.zeros(columns["x"].size, POINT_TYPE)
+    for name in names:
+        points[name] = columns[name].ravel()
+    return points
+
+
+def vectors(points: np.ndarray, prefix: str = "") -> np.ndarray:
+    """N×3 from a decoded cloud: positions, or with the prefix "d" displacements and with "v" velocities."""
+    return np.stack([points[prefix + axis] for axis in "xyz"], 1)
+
+
+def decode_optical_flow(image: Message) -> np.ndarray:
+    return np.array(read_pixels(image, "f4", 2), np.float32)
+
+
+def decode_twist(message: Message) -> np.ndarray:
+    """`~/ego_motion` as six values: m/s, then rad/s."""
+    return np.concatenate([xyz(message.twist.twist.linear), xyz(message.twist.twist.angular)])
+
+
+def decode_result(messages: Mapping[str, Message], cloud_to_camera: np.ndarray | None = None) -> Result:
+    """The result whose messages, by output name, share one stamp. What is absent comes back as unknown.
+
+    `camera_info` and `interval` are required. `cloud_to_camera` is the 4×4 from the cloud's frame to CameraInfo's,
+    as TF gives it; it is needed where the two differ.
+    """
+    if missing := {"camera_info", "interval"} - messages.keys():
+        raise SceneFlowError(f"a result cannot be read without its {' and '.join(sorted(missing))}; record that topic")
+    info, stamp = messages["camera_info"], stamp_ns(messages["interval"])
+    calibration = from_camera_info(info, rectify="never")
+    camera = Rectifier(calibration, int(info.width), int(info.height)).camera
+    shape, dt = (camera.height, camera.width), (time_ns(messages["interval"].time_ref) - stamp) / 1e9
+    placed = messages.get("scene_flow", messages.get("ego_motion"))
+    cloud_frame = None if placed is None else frame_name(placed.header.frame_id)
+    if cloud_to_camera is None and cloud_frame not in (None, calibration.frame):
+        raise SceneFlowError(f"no transform from {cloud_frame!r} to {calibration.frame!r}; record /tf_static too")
+    to_camera = calibration.rectification @ (np.eye(4) if cloud_to_camera is None else cloud_to_camera)
+
+    def plane(name: str, kind: str) -> np.ndarray | None:
+        return np.array(read_pixels(messages[name], kind, 1)[..., 0], kind) if name in messages else None
+
+    points = decode_scene_flow(messages["scene_flow"]) if "scene_flow" in messages else np.zeros(0, POINT_TYPE)
+    ego_motion, covariance = _ego_motion(messages.get("ego_motion"), to_camera, dt)
+    mask, motion = plane("moving_mask", "u1"), messages.get("optical_flow")
+    flow = SceneFlow(
+        stamp_ns=stamp,
+        dt=dt,
+        optical_flow=np.full((*shape, 2), np.nan, np.float32) if motion is None else decode_optical_flow(motion),
+        points=rigid.apply(to_camera, vectors(points)),
+        displacement=rigid.rotate(to_camera, vectors(points, "d")),
+        moving=points["moving"] == MOVING,
+        moving_mask=np.full(shape, UNKNOWN, np.uint8) if mask is None else mask,
+        ego_motion=ego_motion,
+        ego_covariance=covariance,
+        depth=plane("depth", "f4"),
+        scale_source="not recorded",
+    )
+    image = decode_image(messages["image_rect"]) if "image_rect" in messages else np.zeros((*shape, 3), np.uint8)
+    return Result(
+        flow, image, camera, calibration.frame, cloud_frame, rigid.invert(to_camera), calibration.rectification
+    )
+
+
+def _ego_motion(message: Message | None, to_camera: np.ndarray, dt: float) -> tuple[np.ndarray, np.ndarray | None]:
+    if message is None:
+        return np.full((4, 4), np.nan), None
+    adjoint = twist.adjoint(to_camera)
+    covariance = adjoint @ np.reshape(message.twist.covariance, (6, 6)) @ adjoint.T * dt**2
+    return rigid.invert(twist.to_motion(adjoint @ decode_twist(message), dt)), covariance

@@ -1,0 +1,221 @@
+"""The diagnostics: figures, and the cause and remedy of silence."""
+
+import statistics
+import threading
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from sceneflow_perception.stream.pairing import LATE, UNUSED
+from sceneflow_perception.stream.settings import Settings
+
+OK, WARN, ERROR = 0, 1, 2  # the levels of diagnostic_msgs
+SILENCE = 2.0  # seconds without a message before that needs explaining
+MEMORY = 5.0  # seconds for which a passing fault stays in the report
+MAX_SKEW = 0.25  # seconds between the sensors' clocks that transport delays cannot be told from
+
+PUBLISHED, DROPPED, FAILED, BAD = "results published", "frames dropped", "frames failed", "bad messages"
+
+
+@dataclass(frozen=True)
+class Problem:
+    key: str
+    """The same for as long as the cause is, while figures in `text` may change."""
+    text: str
+    level: int = WARN
+
+
+@dataclass(frozen=True)
+class Report:
+    level: int
+    message: str
+    values: dict[str, str]
+    problems: tuple[str, ...]
+    """Each with its cause and remedy, worst first."""
+    fresh: tuple[str, ...]
+    """The problems that the previous report did not have: those to log."""
+
+
+@dataclass
+class _Input:
+    count: int = 0
+    arrivals: deque[float] = field(default_factory=lambda: deque(maxlen=30))
+    leads: deque[float] = field(default_factory=lambda: deque(maxlen=9))
+    """Stamp less time of arrival."""
+    stamp_ns: int | None = None
+    repeats: int = 0
+    fault: str = ""
+    fault_time: float = 0.0
+    faulty: bool = False
+    """Whether the latest message was bad."""
+
+
+class Health:
+    """Any thread may call any method. `clock` gives seconds: the wall's when live, the recording's in replay."""
+
+    def __init__(
+        self, settings: Settings, topics: Mapping[str, str], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._settings, self._topics, self._clock = settings, topics, clock
+        self._lock = threading.Lock()
+        self._inputs: defaultdict[str, _Input] = defaultdict(_Input)
+        self._counts: Counter[str] = Counter(dict.fromkeys((PUBLISHED, DROPPED, FAILED, UNUSED, LATE, BAD), 0))
+        self._facts: dict[str, str] = {}
+        self._gaps: deque[float] = deque(maxlen=30)
+        self._latencies: deque[float] = deque(maxlen=30)
+        self._started: float | None = None
+        self._paired_at = self._processed_at = -float("inf")
+        self._recent: dict[str, tuple[float, Problem]] = {}
+        self._reported: set[str] = set()
+
+    def describe(self, name: str, value: str) -> None:
+        with self._lock:
+            self._facts[name] = value
+
+    def count(self, name: str, number: int = 1) -> None:
+        with self._lock:
+            self._counts[name] += number
+
+    def dropped(self, number: int = 1) -> None:
+        """Windows that gave way to a newer one."""
+        self.count(DROPPED, number)
+
+    def published(self, latency: float | None = None) -> None:
+        with self._lock:
+            self._counts[PUBLISHED] += 1
+            if latency is not None:
+                self._latencies.append(latency)
+
+    def received(self, role: str) -> None:
+        with self._lock:
+            self._inputs[role].count += 1
+            self._inputs[role].arrivals.append(self._clock())
+
+    def accepted(self, role: str, stamp_ns: int | None) -> None:
+        with self._lock:
+            source = self._inputs[role]
+            source.faulty = False
+            if stamp_ns is not None:
+                source.repeats = source.repeats + 1 if stamp_ns == source.stamp_ns else 0
+                source.stamp_ns = stamp_ns
+                source.leads.append(stamp_ns / 1e9 - self._clock())
+
+    def rejected(self, role: str, reason: str) -> None:
+        with self._lock:
+            source = self._inputs[role]
+            source.fault, source.fault_time, source.faulty = reason, self._clock(), True
+            self._counts[BAD] += 1
+
+    def paired(self, gap_ns: int) -> None:
+        with self._lock:
+            self._paired_at = self._clock()
+            self._gaps.append(gap_ns / 1e9)
+
+    def processed(self, problems: Iterable[Problem]) -> None:
+        """What was wrong with the latest window. It stands until the next, and for a while at least."""
+        with self._lock:
+            self._processed_at = now = self._clock()
+            self._recent = {key: entry for key, entry in self._recent.items() if 0 <= now - entry[0] < SILENCE}
+            self._recent |= {problem.key: (now, problem) for problem in problems}
+
+    def problems(self, publishers: Mapping[str, int] | None = None) -> list[Problem]:
+        """What is wrong now, worst first. `publishers` counts those of each role's topic, where that is known."""
+        with self._lock:
+            now = self._clock()
+            self._started = now if self._started is None else self._started
+            found = [*self._faults(now), *(problem for _, problem in self._recent.values())]
+            if now - self._started >= SILENCE:
+                found = [*self._silences(now, publishers or {}), *self._timing(now), *found]
+        return sorted(found, key=lambda problem: -problem.level)
+
+    def report(self, publishers: Mapping[str, int] | None = None) -> Report:
+        """The diagnostics. Call it about once a second."""
+        problems = self.problems(publishers)
+        with self._lock:
+            fresh = tuple(problem.text for problem in problems if problem.key not in self._reported)
+            self._reported = {problem.key for problem in problems}
+            values, idle = self._values(self._clock()), not self._counts[PUBLISHED]
+        texts = tuple(problem.text for problem in problems)
+        message = " | ".join(texts) or ("waiting for the first frames" if idle else "running")
+        return Report(problems[0].level if problems else OK, message, values, texts, fresh)
+
+    def _topic(self, role: str) -> str:
+        return self._topics.get(role, role)
+
+    def _quiet_for(self, role: str, now: float) -> float:
+        arrivals = self._inputs[role].arrivals
+        return now - arrivals[-1] if arrivals else float("inf")
+
+    def _faults(self, now: float) -> Iterable[Problem]:
+        for role, source in self._inputs.items():
+            if source.faulty or (source.fault and now - source.fault_time < MEMORY):
+                blocking = source.faulty and role in ("image", "camera_info", "points")
+                yield Problem(f"bad {role}", f"{self._topic(role)}: {source.fault}", ERROR if blocking else WARN)
+            if source.repeats >= 5:
+                text = f"{self._topic(role)} repeats the stamp {(source.stamp_ns or 0) / 1e9:.3f}; check its clock"
+                yield Problem(f"stuck {role}", f"{text}, and that /clock runs if it uses simulated time", ERROR)
+
+    def _silences(self, now: float, publishers: Mapping[str, int]) -> Iterable[Problem]:
+        needed = ["image", "points"] if self._settings.mode == "camlidar" else ["image"]
+        if not (self._settings.calibration or self._inputs["camera_info"].count):
+            needed.append("camera_info")
+        for role in needed:
+            topic, quiet = self._topic(role), self._quiet_for(role, now)
+            if quiet < SILENCE:
+                continue
+            if publishers.get(role) == 0:
+                text = f"no publisher on {topic}; start the driver, or remap `{role}` to its topic"
+            elif self._inputs[role].count:
+                text = f"{topic} stopped {quiet:.0f} s ago; check its driver and the link to it"
+            else:
+                text = f"no message on {topic}; check its driver, its QoS and, for large messages, the DDS buffers"
+            if role == "camera_info":
+                text = f"no CameraInfo: {text}, or set `calibration` to a file"
+            flow_only = role == "points" and self._quiet_for("image", now) < SILENCE
+            text += " (meanwhile there is optical flow only)" * flow_only
+            yield Problem(f"silent {role}", text, WARN if flow_only else ERROR)
+
+    def _timing(self, now: float) -> Iterable[Problem]:
+        camera, lidar = self._inputs["image"], self._inputs["points"]
+        if len(camera.leads) > 2 and self._quiet_for("image", now) < SILENCE and self._rate("image", now) < 1.8:
+            text = f"images arrive at {self._rate('image', now):.1f} Hz, and results need stamps under 0.55 s apart"
+            if now - self._processed_at > MEMORY:
+                yield Problem("slow", f"{text}; raise the rate, or the DDS buffers if messages are lost", ERROR)
+        if min(len(camera.leads), len(lidar.leads)) < 3 or camera.faulty or lidar.faulty:
+            return
+        if max(self._quiet_for("image", now), self._quiet_for("points", now)) > SILENCE / 2:
+            return
+        skew = statistics.median(lidar.leads) - statistics.median(camera.leads)
+        unpaired = now - max(self._paired_at, lidar.arrivals[-3] - SILENCE) > SILENCE
+        if abs(skew) > MAX_SKEW:
+            yield Problem("clocks", clock_advice(skew, self._settings.time_offset), ERROR if unpaired else WARN)
+        elif unpaired:
+            text = f"no image and sweep have matching stamps (the LiDAR's are about {skew:+.3f} s off)"
+            yield Problem("unpaired", f"{text}; set `time_offset`, raise `max_stamp_gap`, or use sync nearest", ERROR)
+
+    def _rate(self, role: str, now: float) -> float:
+        arrivals = self._inputs[role].arrivals
+        if len(arrivals) < 2 or self._quiet_for(role, now) > SILENCE or arrivals[-1] <= arrivals[0]:
+            return 0.0
+        return (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
+
+    def _values(self, now: float) -> dict[str, str]:
+        values = dict(self._facts)
+        for role in ("image", "points" if self._settings.mode == "camlidar" else "odom"):
+            values[f"{role} rate (Hz)"] = f"{self._rate(role, now):.1f}"
+        if self._gaps:
+            values["stamp gap (ms)"] = f"{statistics.median(self._gaps) * 1e3:.1f}"
+        if self._latencies:
+            values["latency (ms)"] = f"{statistics.median(self._latencies) * 1e3:.0f}"
+            values["worst latency (ms)"] = f"{max(self._latencies) * 1e3:.0f}"
+        values["images received"] = str(self._inputs["image"].count)
+        return values | {name: str(number) for name, number in self._counts.items()}
+
+
+def clock_advice(skew: float, time_offset: float) -> str:
+    """`skew` is how far the LiDAR's stamps, with `time_offset` added, are ahead of the camera's."""
+    return (
+        f"the LiDAR's stamps are {abs(skew):.2f} s {'ahead of' if skew > 0 else 'behind'} the camera's; unless that"
+        f" is a delay in transport, put both on one clock or set `time_offset` to about {time_offset - skew:.2f}"
+    )

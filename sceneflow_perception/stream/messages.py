@@ -1,0 +1,170 @@
+"""Reading and building ROS messages, whether their classes are rclpy's or rosbags'."""
+
+import array
+import functools
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sceneflow_perception.geometry.camera import Camera
+
+Message = Any
+POINT_FIELD_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 8: "f8", 9: "i8", 10: "u8"}
+_POINT_FIELD_CODES = {kind: code for code, kind in POINT_FIELD_TYPES.items()}
+
+
+def time_ns(time: Message) -> int:
+    return int(time.sec) * 1_000_000_000 + int(time.nanosec)
+
+
+def stamp_ns(message: Message) -> int:
+    return time_ns(message.header.stamp)
+
+
+def frame_name(name: str) -> str:
+    """A TF frame's name without ROS 1's leading slash."""
+    return name.strip().lstrip("/")
+
+
+def xyz(vector: Message) -> np.ndarray:
+    return np.array([vector.x, vector.y, vector.z], np.float64)
+
+
+@dataclass(frozen=True)
+class Messages:
+    """Builds messages of one family of classes."""
+
+    message_class: Callable[[str], Any]
+    """The class for a name such as "sensor_msgs/msg/Image"."""
+    sequence: Callable[[np.ndarray], Any]
+    """Turns a flat array into what the family takes for a field of variable length."""
+
+    def new(self, type_name: str, /, **fields: Any) -> Message:
+        return self.message_class(type_name)(**fields)
+
+    def time(self, stamp_ns: int) -> Message:
+        seconds, nanoseconds = divmod(int(stamp_ns), 1_000_000_000)
+        return self.new("builtin_interfaces/msg/Time", sec=seconds, nanosec=nanoseconds)
+
+    def header(self, stamp_ns: int, frame: str) -> Message:
+        return self.new("std_msgs/msg/Header", stamp=self.time(stamp_ns), frame_id=frame)
+
+    def image(self, header: Message, pixels: np.ndarray, encoding: str) -> Message:
+        height, width = pixels.shape[:2]
+        return self.new(
+            "sensor_msgs/msg/Image",
+            header=header,
+            height=height,
+            width=width,
+            encoding=encoding,
+            is_bigendian=0,
+            step=pixels.nbytes // height,
+            data=self._bytes(pixels),
+        )
+
+    def cloud(self, header: Message, points: np.ndarray) -> Message:
+        """An unorganised PointCloud2 with the fields of a structured array."""
+        fields = []
+        for name in points.dtype.names or ():
+            kind, offset = points.dtype.fields[name][:2]
+            code = _POINT_FIELD_CODES[kind.str[1:]]
+            fields.append(self.new("sensor_msgs/msg/PointField", name=name, offset=offset, datatype=code, count=1))
+        return self.new(
+            "sensor_msgs/msg/PointCloud2",
+            header=header,
+            height=1,
+            width=len(points),
+            fields=fields,
+            is_bigendian=False,
+            point_step=points.itemsize,
+            row_step=points.nbytes,
+            data=self._bytes(points),
+            is_dense=False,
+        )
+
+    def camera_info(
+        self, header: Message, camera: Camera, rotation: np.ndarray | None = None, translation: np.ndarray | None = None
+    ) -> Message:
+        """The CameraInfo of a rectified image, whose camera sees a point p of the header's frame at R·p + t."""
+        shift = np.zeros(3) if translation is None else translation
+        region = {"x_offset": 0, "y_offset": 0, "height": 0, "width": 0, "do_rectify": False}
+        return self.new(
+            "sensor_msgs/msg/CameraInfo",
+            header=header,
+            height=int(camera.height),
+            width=int(camera.width),
+            distortion_model="plumb_bob",
+            d=self.sequence(np.zeros(5)),
+            k=camera.matrix.ravel(),
+            r=(np.eye(3) if rotation is None else rotation).flatten(),
+            p=(camera.matrix @ np.column_stack([np.eye(3), shift])).ravel(),
+            binning_x=0,
+            binning_y=0,
+            roi=self.new("sensor_msgs/msg/RegionOfInterest", **region),
+        )
+
+    def transform(self, header: Message, child: str, pose: np.ndarray) -> Message:
+        """A TransformStamped. `pose` takes points from the child's frame to the header's."""
+        transform = self.new(
+            "geometry_msgs/msg/Transform", translation=self._vector(pose[:3, 3]), rotation=self._quaternion(pose)
+        )
+        return self.new("geometry_msgs/msg/TransformStamped", header=header, child_frame_id=child, transform=transform)
+
+    def odometry(self, header: Message, child: str, pose: np.ndarray) -> Message:
+        """An Odometry that holds a pose only."""
+        place = self.new(
+            "geometry_msgs/msg/Pose", position=self._vector(pose[:3, 3], "Point"), orientation=self._quaternion(pose)
+        )
+        return self.new(
+            "nav_msgs/msg/Odometry",
+            header=header,
+            child_frame_id=child,
+            pose=self.new("geometry_msgs/msg/PoseWithCovariance", pose=place, covariance=np.zeros(36)),
+            twist=self.twist(np.zeros(6), np.zeros((6, 6))),
+        )
+
+    def twist(self, velocity: np.ndarray, covariance: np.ndarray) -> Message:
+        """A TwistWithCovariance from six values, linear first."""
+        linear, angular = self._vector(velocity[:3]), self._vector(velocity[3:])
+        twist = self.new("geometry_msgs/msg/Twist", linear=linear, angular=angular)
+        return self.new("geometry_msgs/msg/TwistWithCovariance", twist=twist, covariance=covariance.flatten())
+
+    def _bytes(self, values: np.ndarray) -> Any:
+        return self.sequence(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+
+    def _vector(self, values: np.ndarray, kind: str = "Vector3") -> Message:
+        x, y, z = map(float, values)
+        return self.new(f"geometry_msgs/msg/{kind}", x=x, y=y, z=z)
+
+    def _quaternion(self, pose: np.ndarray) -> Message:
+        x, y, z, w = map(float, Rotation.from_matrix(pose[:3, :3]).as_quat())
+        return self.new("geometry_msgs/msg/Quaternion", x=x, y=y, z=z, w=w)
+
+
+@functools.cache
+def rosbags_messages() -> Messages:
+    """For bags; needs no ROS."""
+    from rosbags.typesys import Stores, get_typestore  # slow to import, and of no use to a live node
+
+    return Messages(get_typestore(Stores.ROS2_JAZZY).types.__getitem__, lambda values: values)
+
+
+def rclpy_messages() -> Messages:
+    """For publishers."""
+
+    @functools.cache
+    def message_class(type_name: str) -> Any:
+        module, _, name = type_name.rpartition("/")
+        return getattr(importlib.import_module(module.replace("/", ".")), name)
+
+    def sequence(values: np.ndarray) -> array.array:
+        # rclpy takes an array.array as it is, and checks anything else element by element.
+        result = array.array(values.dtype.char)
+        result.frombytes(values.view(np.uint8).data)
+        return result
+
+    return Messages(message_class, sequence)

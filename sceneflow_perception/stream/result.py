@@ -1,0 +1,29 @@
+"""A scene flow together with what it takes to place it among a robot's frames."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.geometry.camera import Camera
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    flow: SceneFlow
+    """In the rectified camera's optical frame."""
+    image: np.ndarray
+    """The reference image: H×W×3 uint8, rectified RGB."""
+    camera: Camera
+    camera_frame: str
+    """The TF frame that CameraInfo names."""
+    cloud_frame: str | None
+    """The TF frame of the published cloud and twist: the LiDAR's, or the camera's for mono. None without a sweep."""
+    camera_to_cloud: np.ndarray = field(default_factory=lambda: np.eye(4))
+    """4×4 from the rectified camera to `cloud_frame`."""
+    rectification: np.ndarray = field(default_factory=lambda: np.eye(4))
+    """4×4 from `camera_frame` to the rectified camera: CameraInfo's R, then P's translation."""
+    next_image: np.ndarray | None = None
+    """The image that the flow leads to. Like `next_points`, it is not published."""
+    next_points: np.ndarray | None = None
+    """The next sweep, in the next camera's optical frame."""

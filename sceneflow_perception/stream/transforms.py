@@ -1,0 +1,103 @@
+"""The transform tree and odometry: poses over time, without tf2."""
+
+import bisect
+import math
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.stream import twist
+from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
+
+_HISTORY = 2000  # poses per frame: two seconds at 1 kHz
+_RESTART_NS = 2_000_000_000  # a step back by more than this is a new run, not a late message
+_MAX_ODOMETRY_GAP_NS = 1_000_000_000
+_MAX_EXTRAPOLATION_NS = 150_000_000
+
+
+class PoseHistory:
+    """The recent poses of one frame. They stay plain numbers until they are asked for, which few of them are."""
+
+    def __init__(self) -> None:
+        self._stamps: list[int] = []
+        self._poses: list[tuple[float, ...]] = []
+
+    def add(self, stamp: int, position: Message, rotation: Message) -> None:
+        pose = (position.x, position.y, position.z, rotation.x, rotation.y, rotation.z, rotation.w)
+        if not (math.isfinite(sum(pose)) and abs(math.hypot(*pose[3:]) - 1) < 0.1):
+            raise SceneFlowError("a pose is not finite, or its quaternion's length is not 1; check its publisher")
+        if self._stamps and stamp < self._stamps[-1] - _RESTART_NS:
+            self._stamps, self._poses = [], []
+        place = slice(bisect.bisect_left(self._stamps, stamp), bisect.bisect_right(self._stamps, stamp))
+        self._stamps[place], self._poses[place] = [stamp], [pose]
+        del self._stamps[:-_HISTORY], self._poses[:-_HISTORY]
+
+    def held_at(self, stamp: int) -> np.ndarray:
+        """The interpolated pose; outside the history, the nearest."""
+        if len(self._stamps) == 1:
+            return self._matrix(0)
+        stamp = min(max(stamp, self._stamps[0]), self._stamps[-1])
+        return self._between(self._later_index(stamp), stamp)
+
+    def measured_at(self, stamp: int) -> np.ndarray | None:
+        """The interpolated or briefly extrapolated pose; None where the history does not tell."""
+        stamps = self._stamps
+        if len(stamps) < 2 or not stamps[0] - _MAX_EXTRAPOLATION_NS <= stamp <= stamps[-1] + _MAX_EXTRAPOLATION_NS:
+            return None
+        later = self._later_index(stamp)
+        return self._between(later, stamp) if stamps[later] - stamps[later - 1] <= _MAX_ODOMETRY_GAP_NS else None
+
+    def _later_index(self, stamp: int) -> int:
+        return min(max(bisect.bisect_left(self._stamps, stamp), 1), len(self._stamps) - 1)
+
+    def _between(self, later: int, stamp: int) -> np.ndarray:
+        start, begin, end = self._matrix(later - 1), self._stamps[later - 1], self._stamps[later]
+        step = twist.from_motion(rigid.invert(start) @ self._matrix(later), 1.0)
+        return start @ twist.to_motion(step, (stamp - begin) / (end - begin))
+
+    def _matrix(self, index: int) -> np.ndarray:
+        pose = self._poses[index]
+        return rigid.compose(Rotation.from_quat(pose[3:]).as_matrix(), np.array(pose[:3]))
+
+
+class TransformTree:
+    """What /tf and /tf_static have said. A transform stays valid until a newer one replaces it."""
+
+    def __init__(self) -> None:
+        self._links: dict[str, tuple[str, PoseHistory]] = {}
+
+    @property
+    def frames(self) -> list[str]:
+        return sorted({*self._links, *(parent for parent, _ in self._links.values())})
+
+    def add(self, transform: Message, *, static: bool) -> None:
+        """Take one TransformStamped."""
+        parent, child = frame_name(transform.header.frame_id), frame_name(transform.child_frame_id)
+        known_parent, history = self._links.get(child, (None, PoseHistory()))
+        if known_parent != parent or static:
+            history = PoseHistory()
+        history.add(stamp_ns(transform), transform.transform.translation, transform.transform.rotation)
+        self._links[child] = parent, history
+
+    def lookup(self, target: str, source: str, stamp: int) -> np.ndarray | None:
+        """The 4×4 that takes points from `source` to `target`, or None if no chain joins them."""
+        from_source, from_target = self._ancestors(source), self._ancestors(target)
+        common = next((frame for frame in from_source if frame in from_target), None)
+        if common is None:
+            return None
+
+        def to_common(chain: list[str]) -> np.ndarray:
+            pose = np.eye(4)
+            for frame in chain[: chain.index(common)]:
+                pose = self._links[frame][1].held_at(stamp) @ pose
+            return pose
+
+        return rigid.invert(to_common(from_target)) @ to_common(from_source)
+
+    def _ancestors(self, frame: str) -> list[str]:
+        chain = [frame]
+        while chain[-1] in self._links and (parent := self._links[chain[-1]][0]) not in chain:
+            chain.append(parent)
+        return chain
