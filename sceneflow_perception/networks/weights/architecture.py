@@ -12,6 +12,7 @@ State = dict[str, Tensor]
 # Each of these modules defines ARCHITECTURE.
 MODULES = {
     "camliflow": "sceneflow_perception.networks.camliflow.checkpoint",
+    "raft-msf": "sceneflow_perception.networks.raft_msf.checkpoint",
 }
 
 

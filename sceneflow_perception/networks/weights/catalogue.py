@@ -33,6 +33,16 @@ CATALOGUE = {
         _camliflow("kitti", "FlyingThings3D, Driving, then KITTI", "1JfKLJ8mSYDS7rp1Zv6UMsQkHhZgeJqa5"),
         _camliflow("driving", "FlyingThings3D, then Driving", "1teNcu11xj_RUVI36DTvSKfCJzEYBWJmu"),
         _camliflow("things", "FlyingThings3D", "1gpERBftyqFoA0FPqGczfCXYfDW8B7VTN"),
+        Published(
+            name="raft-msf-kitti",
+            network="raft-msf",
+            file_name="raft_msf-pp.ckpt",
+            trained_on="KITTI raw stereo video, and perhaps the KITTI 2015 training labels",
+            url="https://raw.githubusercontent.com/sunzunyi/RAFT-MSF-PlusPlus/"
+            "ca6e98850a117b2856b4ff8dcc2e01edc8c83b50/ckpt/raft_msf-pp.ckpt",
+            licence="Apache-2.0",
+            git_blob="bed9366c216f11abfd89e5229b94f7a45ba55fc4",
+        ),
     )
 }
 

@@ -1,0 +1,1 @@
+"""RAFT-MSF++: disparity and scene flow from three frames of one camera."""

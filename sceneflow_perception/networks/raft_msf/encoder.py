@@ -1,0 +1,47 @@
+"""The residual encoder that gives both the matching features and the context."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from sceneflow_perception.networks.raft_msf.layers import conv
+
+Norm = Callable[[int], nn.Module]
+
+
+class InstanceNorm(nn.Module):
+    """`nn.InstanceNorm2d` without its two copies of a channels-last input."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return nn.functional.group_norm(maps, maps.shape[1])
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, norm: Norm) -> None:
+        super().__init__()
+        self.first = nn.Sequential(conv(inputs, outputs, 3, stride=stride), norm(outputs), nn.ReLU(inplace=True))
+        self.second = nn.Sequential(conv(outputs, outputs, 3), norm(outputs), nn.ReLU(inplace=True))
+        self.shortcut = nn.Sequential(*([conv(inputs, outputs, 1, stride=stride), norm(outputs)] if stride > 1 else []))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return (self.shortcut(maps) + self.second(self.first(maps))).relu_()
+
+
+class Encoder(nn.Module):
+    """B×3×H×W RGB in [0, 1] to B×256×H/8×W/8."""
+
+    def __init__(self, norm: Norm) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(conv(3, 64, 7, stride=2), norm(64), nn.ReLU(inplace=True))
+        shapes = [(64, 64, 1), (64, 64, 1), (64, 96, 2), (96, 96, 1), (96, 128, 2), (128, 128, 1)]
+        self.blocks = nn.Sequential(*(ResidualBlock(*shape, norm) for shape in shapes))
+        self.output = conv(128, 256, 1)
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d):
+                nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.output(self.blocks(self.stem(image)))

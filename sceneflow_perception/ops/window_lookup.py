@@ -1,0 +1,72 @@
+"""Sampling a correlation pyramid in a window around each cell's position in the other image."""
+
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def window_lookup(levels: Sequence[Tensor], centres: Tensor, radius: int) -> Tensor:
+    """Bilinear samples, zero outside the maps, as B×(levels·side²)×h×w with side = 2·radius + 1.
+
+    Each level is B×(h·w)×rows×columns, half the size of the one before. `centres` is B×2×h×w, column first, in cells
+    of the first level. Channels run over levels, then over columns, then over rows.
+    """
+    tensors = (centres, *levels)
+    if centres.is_cpu and all(t.dtype == torch.float32 and not t.requires_grad for t in tensors):
+        return _compiled_lookup(levels, centres, radius)
+    return plain_window_lookup(levels, centres, radius)
+
+
+def plain_window_lookup(levels: Sequence[Tensor], centres: Tensor, radius: int) -> Tensor:
+    """The definition: differentiable, on any device."""
+    batch, _, height, width = centres.shape
+    steps = torch.arange(-radius, radius + 1, dtype=centres.dtype, device=centres.device)
+    offsets = torch.stack(torch.meshgrid(steps, steps, indexing="ij"), -1)
+    flat_centres = centres.permute(0, 2, 3, 1).reshape(-1, 1, 1, 2)
+    windows = []
+    for index, level in enumerate(levels):
+        column, row = (2 * (flat_centres / 2**index + offsets) + 1).unbind(-1)
+        grid = torch.stack([column / level.shape[3], row / level.shape[2]], -1) - 1
+        samples = functional.grid_sample(level.flatten(0, 1)[:, None], grid, align_corners=False)
+        windows.append(samples.view(batch, height, width, -1))
+    return torch.cat(windows, -1).permute(0, 3, 1, 2)
+
+
+def _compiled_lookup(levels: Sequence[Tensor], centres: Tensor, radius: int) -> Tensor:
+    batch, _, height, width = centres.shape
+    flat_centres = centres.permute(0, 2, 3, 1).reshape(-1, 2).contiguous().numpy()
+    side = 2 * radius + 1
+    windows = torch.empty(len(flat_centres), len(levels), side, side)
+    for index, level in enumerate(levels):
+        _sample_level(level.flatten(0, 1).contiguous().numpy(), flat_centres, index, windows.numpy())
+    return windows.view(batch, height, width, -1).permute(0, 3, 1, 2)
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+def _sample_level(maps: np.ndarray, centres: np.ndarray, level: int, windows: np.ndarray) -> None:
+    """A window's samples all share their fractions, so each needs one patch, blended down and then across."""
+    count, rows, columns = maps.shape
+    side = windows.shape[2]
+    scale = np.float32(0.5**level)
+    patch = np.empty((side + 1, side + 1), np.float32)  # column first, like the result
+    for cell in range(count):
+        x, y = centres[cell, 0] * scale, centres[cell, 1] * scale
+        if not (-side < x < columns + side and -side < y < rows + side):
+            windows[cell, level] = 0 * (x + y)  # zero, unless the position is not finite
+            continue
+        across, down = x - np.floor(x), y - np.floor(y)
+        left, top = int(np.floor(x)) - side // 2, int(np.floor(y)) - side // 2
+        patch[:] = 0
+        for j in range(max(0, -top), min(side + 1, rows - top)):
+            for i in range(max(0, -left), min(side + 1, columns - left)):
+                patch[i, j] = maps[cell, np.uintp(top + j), np.uintp(left + i)]
+        for i in range(side + 1):
+            for j in range(side):
+                patch[i, j] += down * (patch[i, j + 1] - patch[i, j])
+        for i in range(side):
+            for j in range(side):
+                windows[cell, level, i, j] = patch[i, j] + across * (patch[i + 1, j] - patch[i, j])
