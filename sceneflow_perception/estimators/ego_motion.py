@@ -7,7 +7,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 
 MIN_POINTS = 20
-MAX_VOTERS = 800
+MAX_VOTERS = 600
 VOXELS_PER_MEDIAN_DEPTH = 12
 
 
@@ -37,12 +37,14 @@ def rigid_motions(
 
     The first explains the most points, the second the most of the rest, and so on.
     """
+    search = cv2.UsacParams()
+    search.threshold, search.maxIterations, search.confidence = tolerance, 150, 0.999
+    search.loMethod = cv2.LOCAL_OPTIM_NULL  # the least-squares fit below does that job
     usable = np.isfinite(points).all(1) & camera.contains(ends)
     points, ends = points[usable].astype(np.float64), ends[usable].astype(np.float64)
     motions: list[np.ndarray] = []
-    while len(motions) < count and len(points) >= MIN_POINTS:
-        search = cv2.UsacParams()
-        search.threshold, search.maxIterations, search.confidence = tolerance, 300, 0.999
+    enough = max(MIN_POINTS, len(points) // 10)
+    while len(motions) < count and len(points) >= enough:
         found, _, turn, shift, inliers = cv2.solvePnPRansac(points, ends, camera.matrix, None, params=search)
         if not found or inliers is None or len(inliers) < MIN_POINTS:
             break

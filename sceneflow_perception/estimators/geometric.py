@@ -23,7 +23,7 @@ class GeometricEstimator(Estimator[View]):
 
     def _estimate(self, window: Sequence[View]) -> SceneFlow:
         view, next_view = window
-        flow = resize_flow(dense_flow(view.grey, next_view.grey), self.camera)
+        flow = resize_flow(dense_flow(view.grey, next_view.grey, rough=True), self.camera)
         unknown = np.full_like(view.points, np.nan)
         raw = SceneFlow.unrefined(view.frame, next_view.frame, flow, view.points, unknown)
         return refine_with_lidar(view, next_view, raw)

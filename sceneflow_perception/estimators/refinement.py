@@ -7,73 +7,141 @@ import numpy as np
 
 from sceneflow_perception.estimators.classical_flow import at_pixels, resize_flow
 from sceneflow_perception.estimators.ego_motion import MIN_POINTS, rigid_motions, spread_in_space
+from sceneflow_perception.estimators.lidar import point_spacing
+from sceneflow_perception.estimators.piecewise.alignment import match_one, move
 from sceneflow_perception.estimators.piecewise.dense import dense_motion
-from sceneflow_perception.estimators.piecewise.ego import find_ego_motion
-from sceneflow_perception.estimators.piecewise.scene import bodies_of, fit_scene, move_points
+from sceneflow_perception.estimators.piecewise.ego import find_ego_motion, polish_ego_motion
+from sceneflow_perception.estimators.piecewise.scene import find_bodies
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 
+BLANK_IMAGE = "the image shows no texture (dark, covered or a bare wall), so all motion is unknown"
+FROZEN_IMAGE = "the camera repeats one image while the LiDAR sees change, so all motion is unknown"
+NO_POINTS = "the LiDAR has too few points in the camera's view, so only optical flow is known"
+NO_NEXT_POINTS = "the next sweep has too few points in the camera's view, so the 3D motion of movers is unknown"
+NO_EGO_MOTION = "the scene does not determine the sensor's own motion, so velocities are unknown"
+
+# What a monocular network may be off by on a static scene.
+FLOW_TOLERANCE = 0.004  # radians: 3 pixels on KITTI
+DEPTH_TOLERANCE = 0.25  # share of the depth
+SHIFT_TOLERANCE = 0.015  # metres of displacement per metre of depth
+
 
 def refine_with_lidar(view: View, next_view: View, raw: SceneFlow) -> SceneFlow:
+    """Refine a camera + LiDAR result. Movers keep its displacement where it has one, and get a rigid fit where not."""
+    if view.blank or next_view.blank:
+        return _without_motion(raw, BLANK_IMAGE)
     if len(view.surface.points) < MIN_POINTS:
-        return raw
-    flow = resize_flow(raw.optical_flow, view.camera)
-    ego = find_ego_motion(view, next_view, flow)
-    scene = fit_scene(view, next_view, flow, ego)
-    flow, mask = dense_motion(view, next_view, scene, flow)
-    bodies = bodies_of(raw.points, view.surface, scene)
+        return _warned(raw, NO_POINTS)
+    if _camera_is_frozen(view, next_view):
+        return _without_motion(raw, FROZEN_IMAGE)
+    free_flow = resize_flow(raw.optical_flow, view.camera)
+    ego_motion = find_ego_motion(view, next_view, free_flow)
+    if ego_motion is None:
+        return _warned(raw, NO_EGO_MOTION)
+    bodies = find_bodies(view, next_view, free_flow, ego_motion)
+    ego_motion, covariance = polish_ego_motion(view, next_view, ego_motion, bodies.labels == 0)
+    bodies.motions[0] = ego_motion
+
+    flow, mask = dense_motion(view, next_view, bodies, free_flow)
+    if view.camera != view.full_camera:
+        flow = resize_flow(flow, view.full_camera)
+        mask = cv2.resize(mask, flow.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    labels = bodies.labels_of(raw.points)
+    moving = labels > 0
+    displacement = rigid.apply(ego_motion, raw.points) - raw.points
+    if np.isfinite(raw.displacement).any():
+        displacement[moving] = raw.displacement[moving]
+        cv2.copyTo(raw.optical_flow, (mask != STATIC).view(np.uint8), flow)
+    elif len(next_view.surface.points) < MIN_POINTS:
+        displacement[moving] = np.nan
+        raw = _warned(raw, NO_NEXT_POINTS)
+    else:
+        displacement[moving] = move(np.array(bodies.motions)[labels[moving]], raw.points[moving]) - raw.points[moving]
     return replace(
         raw,
         optical_flow=flow,
-        displacement=move_points(raw.points, bodies, scene.motions) - raw.points,
-        moving=bodies > 0,
+        displacement=displacement,
+        moving=moving,
         moving_mask=mask,
-        ego_motion=scene.motions[0],
-        ego_covariance=scene.ego_covariance,
+        ego_motion=ego_motion,
+        ego_covariance=covariance,
     )
 
 
 def refine_with_depth(camera: Camera, raw: SceneFlow) -> SceneFlow:
-    """Refine a monocular network's result, whose depth is too rough to align images with: its flow decides."""
+    """Refine a monocular network's result. Its depth is too rough to align images with, so its own flow decides."""
     assert raw.depth is not None
-    known = np.flatnonzero(np.isfinite(raw.points + raw.displacement).all(1))
-    motions = []
-    if len(known) >= MIN_POINTS:
-        voters = known[spread_in_space(raw.points[known])]
-        ends = camera.project(raw.points[voters] + raw.displacement[voters])
-        motions = rigid_motions(camera, raw.points[voters], ends, 1, tolerance=camera.fx * FLOW_TOLERANCE)
+    known = np.flatnonzero(np.isfinite(raw.points + raw.displacement).all(1) & camera.sees(raw.points))
+    if len(known) < MIN_POINTS:
+        return _warned(raw, NO_EGO_MOTION)
+    points, moved = raw.points[known], raw.points[known] + raw.displacement[known]
+    voters = spread_in_space(points)
+    motions = rigid_motions(camera, points[voters], camera.project(moved[voters]), 1, camera.fx * FLOW_TOLERANCE)
     if not motions:
-        return replace(raw, warnings=(*raw.warnings, NO_EGO_MOTION))
+        return _warned(raw, NO_EGO_MOTION)
     ego_motion = motions[0]
 
     grid = camera.pixel_grid()
-    points = camera.lift(grid, raw.depth)
-    rigid_flow = camera.project(rigid.apply(ego_motion, points)) - grid
+    rigid_ends, ends_at_infinity = _static_ends(camera, ego_motion, grid, raw.depth)
     # An error in depth scales the part of the flow that the translation causes, and must not pass for motion.
-    parallax = cv2.magnitude(*cv2.split(rigid_flow + grid - camera.project(rigid.rotate(ego_motion, points))))
-    mismatch = cv2.magnitude(*cv2.split(raw.optical_flow - rigid_flow))
-    unknown = np.isnan(mismatch)
-    moves = (mismatch > camera.fx * FLOW_TOLERANCE + DEPTH_TOLERANCE * parallax).view(np.uint8)
-    mask = cv2.medianBlur(moves, 5)
-    mask[unknown] = UNKNOWN
+    tolerance = camera.fx * FLOW_TOLERANCE + DEPTH_TOLERANCE * _length(rigid_ends - ends_at_infinity)
+    rigid_flow = rigid_ends - grid
+    mismatch = _length(raw.optical_flow - rigid_flow)
+    # Motion along the line of sight leaves little trace in the flow, but shows in the displacement.
+    static = rigid.apply(ego_motion, points)
+    allowed = SHIFT_TOLERANCE * points[:, 2] + DEPTH_TOLERANCE * np.linalg.norm(ego_motion[:3, 3])
+    pixels = camera.project(points)
+    shifted = _paint(pixels, np.linalg.norm(moved - static, axis=1) > allowed, mismatch.shape)
+    mask = cv2.medianBlur((mismatch > tolerance).view(np.uint8) | shifted, 5)
+    mask[np.isnan(mismatch)] = UNKNOWN
 
-    moving = np.zeros(len(raw.points), bool)
-    # Motion along the line of sight leaves no trace in the flow, but shows in the network's displacement.
-    static_displacement = rigid.apply(ego_motion, raw.points) - raw.points
-    moving[known] = at_pixels(mask, camera.project(raw.points[known])) == MOVING
-    static = np.isfinite(raw.displacement).all(1) & ~moving
+    moving, displacement = np.zeros(len(raw.points), bool), raw.displacement.copy()
+    moving[known] = at_pixels(mask, pixels) == MOVING
+    displacement[known] = np.where(moving[known, None], moved, static) - points
+    cv2.copyTo(raw.optical_flow, (mask != STATIC).view(np.uint8), rigid_flow)
     return replace(
-        raw,
-        optical_flow=np.where((mask == STATIC)[..., None], rigid_flow, raw.optical_flow),
-        displacement=np.where(static[:, None], static_displacement, raw.displacement),
-        moving=moving,
-        moving_mask=mask,
-        ego_motion=ego_motion,
+        raw, optical_flow=rigid_flow, displacement=displacement, moving=moving, moving_mask=mask, ego_motion=ego_motion
     )
 
 
-FLOW_TOLERANCE = 0.004  # radians: 3 pixels on KITTI
-DEPTH_TOLERANCE = 0.25
-NO_EGO_MOTION = "no single motion explains the scene, so ego-motion and velocities are unknown"
+def _camera_is_frozen(view: View, next_view: View) -> bool:
+    if not np.array_equal(view.grey, next_view.grey) or len(next_view.surface.points) < MIN_POINTS:
+        return False
+    standing = match_one(view, next_view, spread_in_space(view.surface.points), np.eye(4))
+    return bool(np.mean(standing.cost > 0.6) > 0.25)
+
+
+def _static_ends(
+    camera: Camera, motion: np.ndarray, grid: np.ndarray, depth: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where a static world takes H×W×2 pixels: at their depth, and if they were infinitely far."""
+    turn = camera.matrix @ motion[:3, :3] @ np.linalg.inv(camera.matrix)
+    with_depth = np.column_stack([turn[:, :2], camera.matrix @ motion[:3, 3], turn[:, 2]])
+    ends = cv2.perspectiveTransform(cv2.merge([grid, 1 / depth]), with_depth)
+    ends[~(depth + motion[2, 3] > 0)] = np.nan  # unknown, or passed by the camera
+    return ends, cv2.perspectiveTransform(grid, turn)
+
+
+def _paint(pixels: np.ndarray, chosen: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """H×W uint8 with ones in the squares of a regular grid that hold a chosen one of its N×2 pixels."""
+    image = np.zeros(shape, np.uint8)
+    columns, rows = (pixels[chosen].T + 0.5).astype(np.intp)
+    image[rows, columns] = 1
+    side = round(point_spacing(pixels))
+    return cv2.dilate(image, np.ones((side, side), np.uint8))
+
+
+def _length(field: np.ndarray) -> np.ndarray:
+    return cv2.magnitude(*cv2.split(field))
+
+
+def _warned(result: SceneFlow, warning: str) -> SceneFlow:
+    return replace(result, warnings=(*result.warnings, warning))
+
+
+def _without_motion(result: SceneFlow, warning: str) -> SceneFlow:
+    flow, displacement = np.full_like(result.optical_flow, np.nan), np.full_like(result.displacement, np.nan)
+    return _warned(replace(result, optical_flow=flow, displacement=displacement), warning)

@@ -56,8 +56,9 @@ class Camera:
 
     def pixel_grid(self) -> np.ndarray:
         """H×W×2 float32 positions of the pixels, column first."""
-        columns, rows = np.arange(self.width, dtype=np.float32), np.arange(self.height, dtype=np.float32)
-        return np.stack(np.meshgrid(columns, rows), -1)
+        grid = np.empty((self.height, self.width, 2), np.float32)
+        grid[..., 0], grid[..., 1] = np.arange(self.width, dtype=np.float32), np.arange(self.height)[:, None]
+        return grid
 
     def resized(self, width: int, height: int) -> "Camera":
         """The camera of this one's image after `cv2.resize`."""

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from sceneflow_perception.estimators.piecewise.compiled import kernel
 from sceneflow_perception.estimators.piecewise.surface import Surface, owner_at
@@ -22,6 +21,9 @@ UNSEEN = 0.45  # a residual's cost where it cannot be measured: between a match 
 INDEPENDENT_POINTS = 60  # neighbours share their errors, so more points than this add no certainty against a prior
 PATCH = ((0.0, 0.0), (-1.5, -1.5), (1.5, -1.5), (-1.5, 1.5), (1.5, 1.5))  # pixels
 
+_IDENTITY = np.eye(3)
+_CROSS = np.cross(_IDENTITY, _IDENTITY[:, None]).reshape(3, 9)  # vector @ _CROSS is its cross-product matrix, flat
+
 
 class Groups(NamedTuple):
     """Sets of surface points, each to be moved as one body: group g is `members[starts[g]:starts[g + 1]]`."""
@@ -30,8 +32,10 @@ class Groups(NamedTuple):
     starts: np.ndarray
 
     @classmethod
-    def of(cls, sets: Sequence[np.ndarray]) -> "Groups":
-        return cls(np.concatenate(sets).astype(np.int64), np.cumsum([0, *map(len, sets)], dtype=np.int64))
+    def of(cls, sets: Sequence[np.ndarray], times: int = 1) -> "Groups":
+        """Each set of indices as `times` groups in a row, to try as many motions on it."""
+        members = np.concatenate([np.repeat(indices[None], times, 0).ravel() for indices in sets], dtype=np.int64)
+        return cls(members, np.append(0, np.repeat([len(indices) for indices in sets], times).cumsum()))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -51,6 +55,14 @@ class Match(NamedTuple):
     """The next surface's point that it lands on; −1 if it is hidden there, out of view or unmeasured."""
 
 
+class Prior(NamedTuple):
+    """The motion expected without evidence, and how firmly."""
+
+    motion: np.ndarray
+    information: np.ndarray
+    """6×6, over the shift of a group's centre and the rotation about it."""
+
+
 def thin(members: np.ndarray, count: int) -> np.ndarray:
     """At most `count` of the members, evenly spread."""
     return members if len(members) <= count else members[np.arange(count) * len(members) // count]
@@ -61,39 +73,34 @@ def match(view: View, next_view: View, groups: Groups, motions: np.ndarray, leve
     return _measure(view, next_view, groups, motions, np.zeros((0, 3)), level)[0]
 
 
-def match_all(view: View, next_view: View, motion: np.ndarray) -> Match:
-    return match(view, next_view, Groups.of([np.arange(len(view.surface.points))]), motion[None])
+def match_one(view: View, next_view: View, members: np.ndarray, motion: np.ndarray) -> Match:
+    return match(view, next_view, Groups.of([members]), motion[None])
 
 
 def align(
-    view: View, next_view: View, groups: Groups, motions: np.ndarray, levels: Sequence[int], prior: "Prior"
+    view: View, next_view: View, groups: Groups, motions: np.ndarray, levels: Sequence[int], prior: Prior
 ) -> tuple[np.ndarray, np.ndarray]:
     """Improve G×4×4 motions by a Gauss-Newton step on each of `levels`. Also gives their G×6×6 information."""
     centres = groups.mean(view.surface.points[groups.members].astype(np.float64))
     weight = np.minimum(1, INDEPENDENT_POINTS / groups.sizes)[:, None, None]
-    expected = _move(prior.motion, centres)
+    expected = move(prior.motion, centres)
+    motions = motions.copy()
     for level in levels:
-        pivots = _move(motions, centres)
-        _, system = _measure(view, next_view, groups, motions, pivots, level)
-        information, gradient = weight * system[:, :, :6], weight * system[:, :, 6:]
-        turned = Rotation.from_matrix(motions[:, :3, :3] @ prior.motion[..., :3, :3].swapaxes(-1, -2)).as_rotvec()
-        offset = np.concatenate([pivots - expected, turned], 1)[..., None]
+        pivots = move(motions, centres)
+        system = weight * _measure(view, next_view, groups, motions, pivots, level)[1]
+        information, gradient = system[:, :, :6], system[:, :, 6:]
+        turned = motions[:, :3, :3] @ prior.motion[..., :3, :3].swapaxes(-1, -2)
+        offset = np.hstack([pivots - expected, 0.5 * (turned.reshape(-1, 9) @ _CROSS.T)])[..., None]
         step = -np.linalg.solve(information + prior.information, gradient + prior.information @ offset)[..., 0]
-        motions = motions.copy()
-        motions[:, :3, :3] = Rotation.from_rotvec(step[:, 3:]).as_matrix() @ motions[:, :3, :3]
-        motions[:, :3, 3] += pivots + step[:, :3] - _move(motions, centres)
+        half_turn = (0.5 * step[:, 3:] @ _CROSS).reshape(-1, 3, 3)  # Cayley's map turns it into an exact rotation
+        motions[:, :3, :3] = np.linalg.solve(_IDENTITY - half_turn, _IDENTITY + half_turn) @ motions[:, :3, :3]
+        motions[:, :3, 3] += pivots + step[:, :3] - move(motions, centres)
     return motions, information
 
 
-class Prior(NamedTuple):
-    """The motion expected without evidence, and the 6×6 information of that: (shift of the centre, rotation)."""
-
-    motion: np.ndarray
-    information: np.ndarray
-
-
-def _move(motions: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return (motions[..., :3, :3] @ points[..., None])[..., 0] + motions[..., :3, 3]
+def move(motions: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """N×3 points, each by its own one of N×4×4 motions."""
+    return np.einsum("...ij,...j->...i", motions[..., :3, :3], points) + motions[..., :3, 3]
 
 
 def _measure(
@@ -205,6 +212,8 @@ def _nearest_target(
     best = owner_at(owner, column, row)
     if best < 0 or (pixels[best, 0] - column) ** 2 + (pixels[best, 1] - row) ** 2 > reach * reach:
         return -1
+    if abs(points[best, 2] - z) < 0.01 * z:
+        return best
     least = np.inf
     for across, down in PATCH:
         other = owner_at(owner, column + across * reach / 4, row + down * reach / 4)

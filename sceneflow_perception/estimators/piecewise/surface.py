@@ -20,6 +20,8 @@ MAX_BASELINE = 60  # pixels
 class Surface(NamedTuple):
     points: np.ndarray
     """N×3 float32: the visible points, at most one per cell."""
+    source: np.ndarray
+    """N indices of those in the cloud."""
     pixels: np.ndarray
     """N×2 float32."""
     planes: np.ndarray
@@ -34,16 +36,15 @@ class Surface(NamedTuple):
 
 def build_surface(camera: Camera, points: np.ndarray) -> Surface:
     """The surface through N×3 points in view. An empty one has the owner −1 throughout."""
-    shape = (camera.height // CELL + 1, camera.width // CELL + 1)
-    points = np.compress(visible_to_camera(camera, points), points, axis=0)
+    visible = np.flatnonzero(visible_to_camera(camera, points))
     pixels = camera.project(points)
-    columns, rows = ((pixels.T + 0.5) / CELL).astype(np.intp)
-    seeds = np.full(shape, -1, np.int32)
-    seeds[rows, columns] = np.arange(len(points))
-    kept = seeds[seeds >= 0]  # in raster order, as OpenCV numbers its labels
-    points, pixels = np.take(points, kept, axis=0), np.take(pixels, kept, axis=0)
+    columns, rows = ((np.take(pixels, visible, axis=0).T + 0.5) / CELL).astype(np.intp)
+    seeds = np.full((-(-camera.height // CELL), -(-camera.width // CELL)), -1, np.int32)
+    seeds[rows.clip(max=seeds.shape[0] - 1), columns.clip(max=seeds.shape[1] - 1)] = visible
+    source = seeds[seeds >= 0]  # in raster order, as OpenCV numbers its labels
+    points, pixels = np.take(points, source, axis=0), np.take(pixels, source, axis=0)
     if len(points) == 0:
-        return Surface(points, pixels, points, np.zeros((0, 4), np.int32), seeds, 0.0)
+        return Surface(points, source, pixels, points, np.zeros((0, 4), np.int32), seeds, 0.0)
     empty = (seeds < 0).view(np.uint8)
     owner = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)[1] - 1
     neighbours = _find_neighbours(pixels, owner)
@@ -51,7 +52,7 @@ def build_surface(camera: Camera, points: np.ndarray) -> Surface:
     across, down = _fit_slopes(pixels, inverse_depth, neighbours).T
     centre = inverse_depth - across * (pixels[:, 0] - camera.cx) - down * (pixels[:, 1] - camera.cy)
     planes = np.stack([across * camera.fx, down * camera.fy, centre], 1).astype(np.float32)
-    return Surface(points, pixels, planes, neighbours, owner, 2.5 * point_spacing(pixels))
+    return Surface(points, source, pixels, planes, neighbours, owner, 2.5 * point_spacing(pixels))
 
 
 @kernel

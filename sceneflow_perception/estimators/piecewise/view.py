@@ -18,6 +18,7 @@ NOISE_FLOOR = 4.0  # grey levels; weaker texture is not amplified to full contra
 @dataclass(frozen=True, eq=False)
 class View:
     frame: Frame
+    full_camera: Camera
     points: np.ndarray
     """N×3: every point in the field of view, in input order."""
     camera: Camera
@@ -38,7 +39,7 @@ def observe(camera: Camera, frame: Frame) -> View:
     while len(pyramid) < LEVELS:
         pyramid.append(cv2.pyrDown(pyramid[-1]))
     textures = tuple(_texture(level) for level in pyramid)
-    return View(frame, points, working, image, is_blank(image), textures, build_surface(working, points))
+    return View(frame, camera, points, working, image, is_blank(image), textures, build_surface(working, points))
 
 
 def _texture(image: np.ndarray) -> np.ndarray:

@@ -1,0 +1,96 @@
+"""Which rigid body each surface point belongs to."""
+
+import numpy as np
+from pykdtree.kdtree import KDTree
+
+from sceneflow_perception.estimators.piecewise.alignment import Groups, match, match_one, thin
+from sceneflow_perception.estimators.piecewise.view import View
+
+BODY_REACH = 1.5  # metres around a mover within which a loose part may belong to it
+FOOT_REACH = 0.35  # metres from a mover within which low, steep points are its wheels or feet
+
+
+class Bodies:
+    """An assignment of surface points to rigid motions. It starts with all in body 0, the static world."""
+
+    def __init__(self, view: View, next_view: View, ego_motion: np.ndarray) -> None:
+        self._view, self._next_view, self._points = view, next_view, view.surface.points
+        everything = np.arange(len(self._points))
+        self._around = np.where(view.surface.neighbours < 0, everything[:, None], view.surface.neighbours).T.copy()
+        self._static_cost, landing = match_one(view, next_view, everything, ego_motion)
+        self.motions = [ego_motion]
+        """4×4 per body, from this camera frame to the next."""
+        self.labels = np.zeros(len(everything), np.intp)
+        self.cost = self._static_cost.copy()
+        """Of each point under its body's motion."""
+        self.seen = landing >= 0
+        """Whether the next sweep sees each point again."""
+
+    def add(self, members: np.ndarray, motion: np.ndarray) -> None:
+        self.motions.append(motion)
+        self.assign(members, len(self.motions) - 1)
+
+    def assign(self, members: np.ndarray, body: int) -> None:
+        self.labels[members] = body
+        self.cost[members], landing = match_one(self._view, self._next_view, members, self.motions[body])
+        self.seen[members] = landing >= 0
+
+    def movers(self) -> dict[int, np.ndarray]:
+        """The members of each moving body, largest body first."""
+        sizes = np.bincount(self.labels)
+        return {body: np.flatnonzero(self.labels == body) for body in np.argsort(-sizes) if body and sizes[body]}
+
+    def smoothed(self, values: np.ndarray) -> np.ndarray:
+        """Values per point, averaged with those of its neighbours in the image."""
+        for _ in range(2):
+            values = (values + np.take(values, self._around).sum(0)) / 5
+        return values
+
+    def gather(self, segments: list[np.ndarray]) -> None:
+        """Let each mover take the smaller segments near it that its motion suits."""
+        groups = Groups.of(segments)
+        centres, sizes = groups.mean(self._points[groups.members]), groups.sizes
+        for body, members in self.movers().items():
+            own = self._points[members[self.labels[members] == body]]
+            if len(own) == 0:
+                continue
+            gap = np.linalg.norm(centres - centres.clip(own.min(0), own.max(0)), axis=1)
+            near = np.flatnonzero((gap < BODY_REACH) & (sizes < len(own)))
+            if len(near) == 0:
+                continue
+            parts = Groups.of([thin(segments[index], 200) for index in near])
+            offered = match(self._view, self._next_view, parts, np.tile(self.motions[body], (len(near), 1, 1))).cost
+            gain = parts.mean(self.cost[parts.members] - offered)
+            noise = 0.3 / np.sqrt(parts.sizes)
+            # A motion of its own was fitted to a part's noise, and a part inside a body is most likely the body's.
+            likely = (parts.mean(np.sign(self.labels[parts.members])) > 0.5) | (gap[near] < 0.2)
+            taken = near[gain > np.where(likely, -0.03 - noise, 0.05 + noise)]
+            if len(taken):
+                self.assign(np.concatenate([segments[index] for index in taken]), body)
+
+    def release_static(self) -> None:
+        """Give back to the static world what only touches a mover."""
+        static = self.smoothed(self._static_cost)
+        self.assign(np.flatnonzero((self.labels > 0) & (static < 0.4) & (self.smoothed(self.cost) > static + 0.4)), 0)
+
+    def attach(self, feet: np.ndarray) -> None:
+        """Give those of some points near the ground that lie close under a mover to it."""
+        self.labels[feet] = self._nearest_mover(self._points[feet], FOOT_REACH)
+
+    def labels_of(self, points: np.ndarray) -> np.ndarray:
+        """The body of each of the view's N×3 points. One that the camera does not see goes with a mover beside it."""
+        labels = np.zeros(len(points), np.intp)
+        off_surface = np.ones(len(points), bool)
+        off_surface[self._view.surface.source] = False
+        labels[self._view.surface.source] = self.labels
+        if self.labels.any() and off_surface.any():
+            distance, nearest = KDTree(self._points).query(points[off_surface])
+            labels[off_surface] = np.where(distance < BODY_REACH, self.labels[nearest], 0)
+        return labels
+
+    def _nearest_mover(self, points: np.ndarray, reach: float) -> np.ndarray:
+        moving = np.flatnonzero(self.labels)
+        if len(moving) == 0 or len(points) == 0:
+            return np.zeros(len(points), np.intp)
+        distance, nearest = KDTree(self._points[moving]).query(points, distance_upper_bound=reach)
+        return np.where(np.isfinite(distance), self.labels[moving.take(nearest, mode="clip")], 0)
