@@ -64,7 +64,7 @@ def from_matrices(
         p = np.column_stack([k, np.zeros(3)])
     matrix = np.array([[p[0, 0], 0, p[0, 2]], [0, p[1, 1], p[1, 2]], [0, 0, 1]])
     raw = k if k.any() and not rectified else matrix
-    if not all(np.isfinite(part).all() for part in (k, d, r, p)) or min(*matrix.diagonal(), *raw.diagonal()[:2]) <= 1:
+    if not all(np.isfinite(part).all() for part in (k, d, r, p)) or min(p[0, 0], p[1, 1], raw[0, 0], raw[1, 1]) <= 1:
         raise SceneFlowError("the calibration needs finite values and focal lengths in pixels; calibrate the camera")
     rotation = as_rotation(r, "the calibration's R") if r.any() else np.eye(3)
     calibration = Calibration("", None, matrix, rigid.compose(rotation, np.linalg.solve(matrix, p[:, 3])))

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from sceneflow_perception.estimators.window import MAX_INTERVAL_NS
 from sceneflow_perception.stream.pairing import LATE, UNUSED
 from sceneflow_perception.stream.settings import Settings
 
@@ -41,10 +42,10 @@ class Report:
 class _Input:
     count: int = 0
     arrivals: deque[float] = field(default_factory=lambda: deque(maxlen=30))
-    leads: deque[float] = field(default_factory=lambda: deque(maxlen=9))
-    """Stamp less time of arrival."""
+    alive_since: float = 0.0
+    steps: deque[float] = field(default_factory=lambda: deque(maxlen=3))
+    """Seconds from one stamp to the next."""
     stamp_ns: int | None = None
-    repeats: int = 0
     fault: str = ""
     fault_time: float = 0.0
     faulty: bool = False
@@ -63,9 +64,10 @@ class Health:
         self._counts: Counter[str] = Counter(dict.fromkeys((PUBLISHED, DROPPED, FAILED, UNUSED, LATE, BAD), 0))
         self._facts: dict[str, str] = {}
         self._gaps: deque[float] = deque(maxlen=30)
+        self._skews: deque[float] = deque(maxlen=9)
         self._latencies: deque[float] = deque(maxlen=30)
         self._started: float | None = None
-        self._paired_at = self._processed_at = -float("inf")
+        self._paired_at = -float("inf")
         self._recent: dict[str, tuple[float, Problem]] = {}
         self._reported: set[str] = set()
 
@@ -89,17 +91,27 @@ class Health:
 
     def received(self, role: str) -> None:
         with self._lock:
-            self._inputs[role].count += 1
-            self._inputs[role].arrivals.append(self._clock())
+            source, now = self._inputs[role], self._clock()
+            if self._quiet_for(role, now) > SILENCE / 2:
+                source.alive_since = now
+            source.count += 1
+            source.arrivals.append(now)
 
     def accepted(self, role: str, stamp_ns: int | None) -> None:
+        """`stamp_ns` is that of an image, or of a sweep with `time_offset` added."""
         with self._lock:
-            source = self._inputs[role]
+            source, camera = self._inputs[role], self._inputs["image"]
             source.faulty = False
-            if stamp_ns is not None:
-                source.repeats = source.repeats + 1 if stamp_ns == source.stamp_ns else 0
-                source.stamp_ns = stamp_ns
-                source.leads.append(stamp_ns / 1e9 - self._clock())
+            if stamp_ns is None:
+                return
+            if source.stamp_ns is not None:
+                source.steps.append((stamp_ns - source.stamp_ns) / 1e9)
+            source.stamp_ns = stamp_ns
+            if role == "points" and camera.stamp_ns is not None and camera.steps and not camera.faulty:
+                # The camera's clock has run on since its last image, by one period at most however a bag is played.
+                waited, period = self._quiet_for("image", self._clock()), max(camera.steps)
+                if waited < SILENCE / 2:
+                    self._skews.append((stamp_ns - camera.stamp_ns) / 1e9 - min(waited, period))
 
     def rejected(self, role: str, reason: str) -> None:
         with self._lock:
@@ -115,24 +127,25 @@ class Health:
     def processed(self, problems: Iterable[Problem]) -> None:
         """What was wrong with the latest window. It stands until the next, and for a while at least."""
         with self._lock:
-            self._processed_at = now = self._clock()
+            now = self._clock()
             self._recent = {key: entry for key, entry in self._recent.items() if 0 <= now - entry[0] < SILENCE}
             self._recent |= {problem.key: (now, problem) for problem in problems}
 
-    def problems(self, publishers: Mapping[str, int] | None = None) -> list[Problem]:
-        """What is wrong now, worst first. `publishers` counts those of each role's topic, where that is known."""
+    def input_problems(self, publishers: Mapping[str, int] | None = None) -> list[Problem]:
+        """What is wrong with the messages now. `publishers` counts those of each role's topic, where that is known."""
         with self._lock:
             now = self._clock()
             self._started = now if self._started is None else self._started
-            found = [*self._faults(now), *(problem for _, problem in self._recent.values())]
-            if now - self._started >= SILENCE:
-                found = [*self._silences(now, publishers or {}), *self._timing(now), *found]
-        return sorted(found, key=lambda problem: -problem.level)
+            if now - self._started < SILENCE:
+                return list(self._faults(now))
+            return [*self._silences(now, publishers or {}), *self._timing(now), *self._faults(now)]
 
     def report(self, publishers: Mapping[str, int] | None = None) -> Report:
         """The diagnostics. Call it about once a second."""
-        problems = self.problems(publishers)
+        problems = self.input_problems(publishers)
         with self._lock:
+            problems += [problem for _, problem in self._recent.values()]
+            problems.sort(key=lambda problem: -problem.level)
             fresh = tuple(problem.text for problem in problems if problem.key not in self._reported)
             self._reported = {problem.key for problem in problems}
             values, idle = self._values(self._clock()), not self._counts[PUBLISHED]
@@ -152,7 +165,7 @@ class Health:
             if source.faulty or (source.fault and now - source.fault_time < MEMORY):
                 blocking = source.faulty and role in ("image", "camera_info", "points")
                 yield Problem(f"bad {role}", f"{self._topic(role)}: {source.fault}", ERROR if blocking else WARN)
-            if source.repeats >= 5:
+            if len(source.steps) == source.steps.maxlen and not any(source.steps):
                 text = f"{self._topic(role)} repeats the stamp {(source.stamp_ns or 0) / 1e9:.3f}; check its clock"
                 yield Problem(f"stuck {role}", f"{text}, and that /clock runs if it uses simulated time", ERROR)
 
@@ -178,16 +191,14 @@ class Health:
 
     def _timing(self, now: float) -> Iterable[Problem]:
         camera, lidar = self._inputs["image"], self._inputs["points"]
-        if len(camera.leads) > 2 and self._quiet_for("image", now) < SILENCE and self._rate("image", now) < 1.8:
-            text = f"images arrive at {self._rate('image', now):.1f} Hz, and results need stamps under 0.55 s apart"
-            if now - self._processed_at > MEMORY:
-                yield Problem("slow", f"{text}; raise the rate, or the DDS buffers if messages are lost", ERROR)
-        if min(len(camera.leads), len(lidar.leads)) < 3 or camera.faulty or lidar.faulty:
+        if len(camera.steps) >= 2 and (step := min(camera.steps)) > MAX_INTERVAL_NS / 1e9:
+            text = f"images are {step:.1f} s apart, and results need under {MAX_INTERVAL_NS / 1e9} s"
+            yield Problem("slow", f"{text}; raise the camera's rate, or the DDS buffers if messages are lost", ERROR)
+        both_alive = max(self._quiet_for("image", now), self._quiet_for("points", now)) < SILENCE / 2
+        if len(self._skews) < 3 or camera.faulty or lidar.faulty or not both_alive:
             return
-        if max(self._quiet_for("image", now), self._quiet_for("points", now)) > SILENCE / 2:
-            return
-        skew = statistics.median(lidar.leads) - statistics.median(camera.leads)
-        unpaired = now - max(self._paired_at, lidar.arrivals[-3] - SILENCE) > SILENCE
+        skew = statistics.median(self._skews)
+        unpaired = now - max(self._paired_at, camera.alive_since, lidar.alive_since) > SILENCE
         if abs(skew) > MAX_SKEW:
             yield Problem("clocks", clock_advice(skew, self._settings.time_offset), ERROR if unpaired else WARN)
         elif unpaired:

@@ -21,6 +21,16 @@ from sceneflow_perception.stream.settings import Settings
 Window = tuple[Capture, ...]
 """The captures of one result, oldest first."""
 
+ZERO_STAMPS = "its stamps are zero; make the driver fill in header.stamp"
+
+
+def check_message(role: str, message: Message) -> None:
+    """Raise for an image or a cloud that cannot be decoded, or is over the limits. It takes microseconds."""
+    if role == "image":
+        check_image(message)
+    else:
+        read_fields(message)
+
 
 class Intake:
     """Call it from one thread. A bad message is counted, explained in `health`, and skipped."""
@@ -100,10 +110,10 @@ class Intake:
         return True
 
     def _check(self, role: str, message: Message) -> None:
-        {"image": check_image, "points": read_fields}[role](message)
+        check_message(role, message)
         # Simulated time starts at zero, so only a zero that follows another is a fault.
         if stamp_ns(message) == 0 and self._zero_stamped.setdefault(role, message) is not message:
-            raise SceneFlowError("its stamps are zero; make the driver fill in header.stamp")
+            raise SceneFlowError(ZERO_STAMPS)
         if stamp_ns(message) != 0:
             self._zero_stamped.pop(role, None)
 

@@ -28,11 +28,12 @@ class Rig:
         self._odometry = PoseHistory()
         self._odometry_frames: tuple[str, str] | None = None
         self._from_file: Calibration | None = None
-        self._lidar_to_camera = parse_lidar_to_camera(settings.lidar_to_camera)
+        self.given_mounting = parse_lidar_to_camera(settings.lidar_to_camera)
+        """The 4×4 from the LiDAR to the camera, if the settings give it."""
         if settings.calibration:
             rectified = is_rectified(image_topic, settings.rectify)
             self._from_file, mounting = read_calibration(Path(settings.calibration).expanduser(), rectified=rectified)
-            self._lidar_to_camera = mounting if self._lidar_to_camera is None else self._lidar_to_camera
+            self.given_mounting = mounting if self.given_mounting is None else self.given_mounting
 
     def add_camera_info(self, info: Message) -> None:
         if self._from_file is not None:
@@ -70,10 +71,14 @@ class Rig:
             earlier = (calibration for since, calibration in reversed(self._calibrations) if since <= stamp)
             return next(earlier, self._calibrations[-1][1])
 
+    def ancestors(self, frame: str) -> list[str]:
+        with self._lock:
+            return self._tree.ancestors(frame)
+
     def lidar_to_camera(self, camera_frame: str, lidar_frame: str, stamp: int) -> np.ndarray:
         """The 4×4 to the optical frame that the calibration names."""
-        if self._lidar_to_camera is not None:
-            return self._lidar_to_camera
+        if self.given_mounting is not None:
+            return self.given_mounting
         with self._lock:
             found = self._tree.lookup(camera_frame, lidar_frame, stamp) if camera_frame and lidar_frame else None
             if found is None:

@@ -77,6 +77,8 @@ class Settings:
         """Settings from names that a user typed."""
         known = [parameter.name for parameter in parameters(mode)]
         for name in values.keys() - known:
+            if any(parameter.name == name for parameter in parameters()):
+                raise SceneFlowError(f"{name} does not apply to {mode} mode; leave it out, or change the mode")
             similar = difflib.get_close_matches(name, known, 1)
             remedy = f"did you mean {similar[0]}?" if similar else f"choose from {', '.join(known)}"
             raise SceneFlowError(f"{mode} mode has no setting {name!r}; {remedy}")

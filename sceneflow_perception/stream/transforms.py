@@ -83,7 +83,7 @@ class TransformTree:
 
     def lookup(self, target: str, source: str, stamp: int) -> np.ndarray | None:
         """The 4×4 that takes points from `source` to `target`, or None if no chain joins them."""
-        from_source, from_target = self._ancestors(source), self._ancestors(target)
+        from_source, from_target = self.ancestors(source), self.ancestors(target)
         common = next((frame for frame in from_source if frame in from_target), None)
         if common is None:
             return None
@@ -96,7 +96,8 @@ class TransformTree:
 
         return rigid.invert(to_common(from_target)) @ to_common(from_source)
 
-    def _ancestors(self, frame: str) -> list[str]:
+    def ancestors(self, frame: str) -> list[str]:
+        """The frame, its parent, and so on up to the root."""
         chain = [frame]
         while chain[-1] in self._links and (parent := self._links[chain[-1]][0]) not in chain:
             chain.append(parent)

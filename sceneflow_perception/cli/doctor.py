@@ -1,0 +1,53 @@
+"""`sceneflow doctor`: why a recording would give no results or poor ones."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
+from sceneflow_perception.estimators.registry import CLASSICAL
+from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.diagnosis import diagnose
+from sceneflow_perception.io.flow_files import write_image
+from sceneflow_perception.io.outputs import check_output, staged
+from sceneflow_perception.io.replay import Replay
+from sceneflow_perception.stream.health import ERROR
+
+_SETTINGS = ("calibration", "rectify", "lidar_to_camera", "time_offset", "max_stamp_gap")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, metavar="INPUT", help="a ROS 2 or ROS 1 bag, or a KITTI folder")
+    parser.add_argument(
+        "--out", type=Path, metavar="PICTURE", help="where to draw the LiDAR over the image (default: NAME_overlay.png)"
+    )
+    parser.add_argument("--force", action="store_true", help="replace a picture that exists")
+    add_replay_options(parser, only=_SETTINGS)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    settings = settings_from(arguments)
+    if arguments.out:
+        check_output(arguments.out, arguments.force, [arguments.input])
+    with open_recording(arguments.input) as recording:
+        replay = Replay(recording, replace(settings, estimator=CLASSICAL[settings.mode]), topics_from(arguments))
+        diagnosis = diagnose(replay, progress=True)
+    width = max(map(len, diagnosis.facts))
+    for name, value in diagnosis.facts.items():
+        print(f"{name:<{width}}  {value}")
+    print()
+    for note in recording.notes:
+        print(f"warning: {note}")
+    for problem in diagnosis.problems:
+        print(f"{'error' if problem.level == ERROR else 'warning'}: {problem.text}")
+    if not diagnosis.problems:
+        print("No problems found in the messages.")
+    if diagnosis.overlay is not None:
+        picture = arguments.out or Path(f"{recording.path.resolve().stem}_overlay.png")
+        if picture.exists() and not arguments.force:
+            print(f"Drew no picture, because {picture} exists; pass --force to replace it, or --out.")
+        else:
+            with staged(picture, arguments.force) as draft:
+                write_image(draft, diagnosis.overlay)
+            print(f"Check the calibration in {picture}: the points' colours should change at the edges of objects.")
+    return int(any(problem.level == ERROR for problem in diagnosis.problems))

@@ -1,0 +1,66 @@
+"""The bag of a replay: the node's topics, with the source images and TF so that it opens ready to look at."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.io.bag_writer import BagWriter, check_bag_output
+from sceneflow_perception.io.recording import Record
+from sceneflow_perception.io.replay import Replay
+from sceneflow_perception.stream.messages import frame_name, rosbags_messages, stamp_ns
+from sceneflow_perception.stream.outputs import NODE_NAMES, encode, output_types
+from sceneflow_perception.stream.result import Result
+
+
+class ResultBag(BagWriter):
+    """Use it as a context manager: pass `copy` to `Replay.results` as `on_record`, and each result to `add`."""
+
+    def __init__(
+        self, path: str | Path, replay: Replay, force: bool = False, inputs: Iterable[str | Path] = ()
+    ) -> None:
+        check_bag_output(path, force, [replay.recording.path, *inputs])
+        choice, settings = replay.pipeline.choice, replay.settings
+        super().__init__(path, force, {"mode": settings.mode, "estimator": choice.name, "device": choice.device})
+        self._replay, self._messages = replay, rosbags_messages()
+        self._roles = {topic: role for role, topic in replay.topics.items()}
+        self._namespace = f"/{NODE_NAMES[settings.mode]}/"
+        # Everything is filed on the camera's clock, so that a player does not wait between the recorder's and it.
+        self._time_ns = replay.survey.start_ns
+        self._replaced_frame: str | None = None
+
+    def __enter__(self) -> "ResultBag":
+        super().__enter__()
+        self._write_given_mounting()
+        return self
+
+    def copy(self, record: Record) -> None:
+        role, message = self._roles[record.topic], record.message
+        if role == "image":
+            self._time_ns = stamp_ns(message) or self._time_ns
+        if role in ("image", "camera_info") and not record.topic.startswith(self._namespace):
+            self.write(record.topic, message, self._time_ns)
+        elif role in ("tf", "tf_static"):
+            kept = [link for link in message.transforms if frame_name(link.child_frame_id) != self._replaced_frame]
+            if kept:
+                self.write(f"/{role}", replace(message, transforms=kept), self._time_ns)
+
+    def add(self, result: Result) -> None:
+        settings = self._replay.settings
+        for name in output_types(settings.mode):
+            if (message := encode(name, result, self._messages, settings.color_scale)) is not None:
+                self.write(self._namespace + name, message)
+        self.metadata["scale_source"] = ", ".join(self._replay.scale_sources)
+
+    def _write_given_mounting(self) -> None:
+        """A mounting from the settings takes the place of the recorded one, as it did for the results."""
+        rig, survey = self._replay.pipeline.rig, self._replay.survey
+        camera, lidar, mounting = survey.camera_frame, survey.lidar_frame, rig.given_mounting
+        if mounting is None or not (camera and lidar) or camera == lidar:
+            return
+        parent, child, pose = lidar, camera, rigid.invert(mounting)
+        if camera in rig.ancestors(lidar):  # a frame has one parent, and the tree no loop
+            parent, child, pose = camera, lidar, mounting
+        link = self._messages.transform(self._messages.header(self._time_ns, parent), child, pose)
+        self.write("/tf_static", self._messages.new("tf2_msgs/msg/TFMessage", transforms=[link]))
+        self._replaced_frame = child

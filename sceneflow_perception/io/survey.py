@@ -1,0 +1,136 @@
+"""A look at the start of a recording, so that what would spoil a whole replay shows at once."""
+
+import statistics
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.io.recording import Recording
+from sceneflow_perception.stream.health import ERROR, MAX_SKEW, WARN, Problem, clock_advice
+from sceneflow_perception.stream.intake import ZERO_STAMPS, check_message
+from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
+from sceneflow_perception.stream.pairing import MAX_DELAY_NS
+from sceneflow_perception.stream.rig import Rig
+from sceneflow_perception.stream.settings import Settings
+
+_SAMPLE = 4  # messages of each sensor
+_MAX_TRANSFORMS = 20_000  # messages that are searched for the sensors' mounting
+
+
+@dataclass
+class _Opening:
+    """The first good messages of a sensor, in seconds."""
+
+    count: int
+    frame: str = ""
+    stamps: list[float] = field(default_factory=list)
+    recorded: list[float] = field(default_factory=list)
+
+    @property
+    def lead(self) -> float:
+        return statistics.median(stamp - time for stamp, time in zip(self.stamps, self.recorded, strict=True))
+
+    @property
+    def duration(self) -> float:
+        steps = [abs(later - earlier) for earlier, later in pairwise(self.stamps)]
+        return self.count * max(steps, default=0.0)
+
+
+class Survey:
+    """It also gives the rig the first CameraInfo and the static transforms, which a recorder may have got late."""
+
+    def __init__(self, recording: Recording, topics: Mapping[str, str], settings: Settings, rig: Rig) -> None:
+        self._recording, self._topics, self._settings, self._rig = recording, topics, settings, rig
+        self.problems: list[Problem] = []
+        self.start_ns = 0
+        """The first image's stamp."""
+        self.camera_frame = self.lidar_frame = ""
+        self.recorded_in_step = True
+        """Whether the order of recording brings together the messages that belong together."""
+        self.start_gap = 0.0
+        """Seconds from the first image's stamp to the first sweep's."""
+        camera = self._opening("image", 0.0)
+        lidar = self._opening("points", settings.time_offset) if "points" in topics else None
+        self._load("tf_static", lambda message: rig.add_transforms(message, static=True), limit=100)
+        if fault := self._load("camera_info", rig.add_camera_info, lambda: rig.calibration(0) is not None):
+            self._fail("camera_info", fault)
+        if camera is None:
+            return
+        calibration = rig.calibration(0)
+        self.start_ns = round(camera.stamps[0] * 1e9)
+        self.camera_frame = calibration.frame if calibration and calibration.frame else camera.frame
+        # A script that writes a bag as fast as it can leaves times of recording that mean nothing.
+        self.recorded_in_step = camera.recorded[-1] - camera.recorded[0] >= 0.5 * (camera.stamps[-1] - camera.stamps[0])
+        if lidar is not None:
+            self.lidar_frame = lidar.frame
+            self._compare_clocks(camera, lidar)
+            self._load("tf", lambda message: rig.add_transforms(message, static=False), lambda: not self._unmounted())
+            if reason := self._unmounted():
+                self.problems.append(Problem("unusable sweep", reason, ERROR))
+
+    def _fail(self, role: str, reason: str) -> None:
+        self.problems.append(Problem(f"bad {role}", f"{self._topics[role]}: {reason}", ERROR))
+
+    def _opening(self, role: str, offset: float) -> _Opening | None:
+        topic = self._topics[role]
+        opening, reason = _Opening(self._recording.topics[topic].count), "none of its messages can be read"
+        for record in self._recording.messages([topic]):
+            try:
+                check_message(role, record.message)
+            except SceneFlowError as error:
+                reason = str(error)
+                continue
+            if stamp_ns(record.message) == 0:
+                reason = ZERO_STAMPS
+                continue
+            opening.frame = opening.frame or frame_name(record.message.header.frame_id)
+            opening.stamps.append(stamp_ns(record.message) / 1e9 + offset)
+            opening.recorded.append(record.time_ns / 1e9)
+            if len(opening.stamps) == _SAMPLE:
+                break
+        if opening.stamps:
+            return opening
+        self._fail(role, reason)
+        return None
+
+    def _load(
+        self,
+        role: str,
+        add: Callable[[Message], None],
+        done: Callable[[], bool] = lambda: False,
+        limit: int = _MAX_TRANSFORMS,
+    ) -> str:
+        """Give a topic's messages to `add` until `done`. If it never is, returns why the last bad one was refused."""
+        fault = ""
+        if role in self._topics and not done():
+            for record in islice(self._recording.messages([self._topics[role]]), limit):
+                try:
+                    add(record.message)
+                except SceneFlowError as error:
+                    fault = str(error)
+                if done():
+                    return ""
+        return fault
+
+    def _unmounted(self) -> str:
+        try:
+            self._rig.lidar_to_camera(self.camera_frame, self.lidar_frame, self.start_ns)
+        except SceneFlowError as error:
+            return str(error)
+        return ""
+
+    def _compare_clocks(self, camera: _Opening, lidar: _Opening) -> None:
+        """Stamps that differ at the same time of recording, and at the start as well, are on different clocks."""
+        gap = self.start_gap = lidar.stamps[0] - camera.stamps[0]
+        skew = lidar.lead - camera.lead
+        skewed = self.recorded_in_step and min(abs(skew), abs(gap)) > MAX_SKEW
+        disjoint = abs(gap) > 2 * (camera if gap > 0 else lidar).duration + 1
+        self.recorded_in_step &= abs(skew) <= MAX_SKEW
+        if skewed or disjoint:
+            level = ERROR if disjoint or min(abs(skew), abs(gap)) > MAX_DELAY_NS / 1e9 else WARN
+            advice = clock_advice(skew if skewed else gap, self._settings.time_offset)
+            self.problems.append(Problem("clocks", advice, level))
+        elif abs(gap) > MAX_SKEW:
+            text = f"the LiDAR starts {abs(gap):.2f} s {'after' if gap > 0 else 'before'} the camera"
+            self.problems.append(Problem("clocks", f"{text}; if that is an offset of its clock, set `time_offset`"))
