@@ -1,0 +1,118 @@
+"""The simulated sensors and where they are mounted. The defaults are close to KITTI's."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError, check_point_count
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
+
+KITTI_CAMERA = Camera(1242, 375, 721.5, 721.5, 609.6, 172.9)
+THINGS_CAMERA = Camera(960, 540, 1050.0, 1050.0, 479.5, 269.5)
+_OPTICAL_AXES = rigid.compose(np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]]), np.zeros(3))
+
+
+def scaled_camera(width: int, height: int, like: Camera = KITTI_CAMERA) -> Camera:
+    """A camera of another size with square pixels, and the horizontal field of view of `like`."""
+    resized = like.resized(width, height)
+    return Camera(width, height, resized.fx, resized.fx, resized.cx, resized.cy)
+
+
+@dataclass(frozen=True)
+class Rig:
+    """A stereo camera and a spinning LiDAR. Lengths are metres, angles degrees, and angle triples roll, pitch, yaw."""
+
+    camera: Camera = KITTI_CAMERA
+    baseline: float = 0.54
+    camera_height: float = 1.65
+    camera_angles: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    image_noise: float = 1.0
+    """Standard deviation in grey levels."""
+    blur: float = 0.4
+    """Standard deviation of the lens's blur in pixels."""
+    beams: int = 64
+    columns: int = 2048
+    """Firings in one turn."""
+    elevations: tuple[float, float] = (-24.8, 2.0)
+    lidar_position: tuple[float, float, float] = (-0.27, 0.0, 0.08)
+    """Forward, left and up from the left camera."""
+    lidar_angles: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    range_noise: float = 0.02
+    max_range: float = 100.0
+
+    def __post_init__(self) -> None:
+        if not 16 <= self.beams <= 128:
+            raise SceneFlowError(f"expected a LiDAR of 16 to 128 beams, got {self.beams}")
+        check_point_count(self.beams * self.columns)
+        for name in ("baseline", "camera_height", "columns", "max_range"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise SceneFlowError(f"expected a positive {name}, got {getattr(self, name)}")
+        for name in ("image_noise", "blur", "range_noise"):
+            if not 0 <= getattr(self, name) <= 100:
+                raise SceneFlowError(f"expected {name} to be from 0 to 100, got {getattr(self, name)}")
+        if not np.isfinite([*self.camera_angles, *self.elevations, *self.lidar_position, *self.lidar_angles]).all():
+            raise SceneFlowError("expected finite numbers for the sensors' positions and angles")
+
+    @classmethod
+    def random(cls, seed: int, width: int = KITTI_CAMERA.width, height: int = KITTI_CAMERA.height) -> "Rig":
+        """Sensors for training: any common focal length, mounting, LiDAR and image quality."""
+        rng = np.random.default_rng([seed, 9])
+        focal = width / 2 / math.tan(math.radians(rng.uniform(55, 100)) / 2)
+        beams, layouts = int(rng.choice([16, 32, 64, 64, 128])), [(-24.8, 2.0), (-15.0, 15.0), (-22.5, 22.5), (-25, 15)]
+        return cls(
+            camera=Camera(
+                width, height, focal, focal, width * rng.uniform(0.47, 0.53), height * rng.uniform(0.4, 0.52)
+            ),
+            baseline=rng.uniform(0.3, 0.6),
+            camera_height=rng.uniform(1.2, 2.1),
+            camera_angles=tuple(rng.normal(0, (0.7, 1.5, 2)).tolist()),
+            image_noise=rng.uniform(0.3, 4),
+            blur=rng.uniform(0.2, 1),
+            beams=beams,
+            columns=int(rng.choice([1024, 1800, 2048])),
+            elevations=layouts[1 if beams == 16 else rng.integers(4)],
+            lidar_position=tuple(rng.uniform((-0.9, -0.3, 0), (0.1, 0.3, 0.45)).tolist()),
+            lidar_angles=tuple(rng.normal(0, (1, 1.5, 4)).tolist()),
+            range_noise=rng.uniform(0.005, 0.04),
+        )
+
+    @property
+    def camera_to_vehicle(self) -> np.ndarray:
+        """4×4 from the left camera's optical frame."""
+        return _mount(self.camera_angles, np.array([0, 0, self.camera_height])) @ _OPTICAL_AXES
+
+    @property
+    def right_to_camera(self) -> np.ndarray:
+        return rigid.compose(np.eye(3), np.array([self.baseline, 0, 0]))
+
+    @property
+    def lidar_to_vehicle(self) -> np.ndarray:
+        return _mount(self.lidar_angles, np.add(self.lidar_position, (0, 0, self.camera_height)))
+
+    @property
+    def lidar_to_camera(self) -> np.ndarray:
+        return rigid.invert(self.camera_to_vehicle) @ self.lidar_to_vehicle
+
+    def lidar_rays(self) -> np.ndarray:
+        """beams×columns×3 float32 unit vectors in the LiDAR's frame, the top beam first."""
+        elevation = np.radians(np.linspace(*self.elevations[::-1], self.beams))[:, None]
+        azimuth = np.linspace(-np.pi, np.pi, self.columns, endpoint=False)
+        x, y = np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth)
+        return np.stack([x, y, np.broadcast_to(np.sin(elevation), x.shape)], 2, dtype=np.float32)
+
+    def develop(self, radiance: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """H×W×3 float32 linear radiance to the uint8 image that the lens and the sensor make of it."""
+        if self.blur:
+            radiance = cv2.GaussianBlur(radiance, (0, 0), self.blur)
+        shouldered = radiance / np.sqrt(1 + 0.6 * radiance * radiance) * 1.1  # highlights roll off before they clip
+        grey = 255 * cv2.pow(shouldered.clip(1e-6), 1 / 2.2)
+        grey += rng.standard_normal(grey.shape, np.float32) * self.image_noise + 0.5
+        return grey.clip(0, 255).astype(np.uint8)
+
+
+def _mount(angles: tuple[float, float, float], position: np.ndarray) -> np.ndarray:
+    roll, pitch, yaw = (rigid.from_vectors(axis, np.zeros(3)) for axis in np.diag(np.radians(angles)))
+    return rigid.compose((yaw @ pitch @ roll)[:3, :3], position)
