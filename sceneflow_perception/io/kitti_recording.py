@@ -40,7 +40,7 @@ class KittiRecording(Recording):
             raise SceneFlowError(f"{drive.images} holds no numbered images; unpack the drive's camera archive")
         self.calibration = read_kitti_calibration(drive.calibration, drive.camera)
         self.camera = self.calibration.camera(*self._image_size())
-        self._sweeps = numbered_files(drive.sweeps, ".bin")
+        self.sweep_files = numbered_files(drive.sweeps, ".bin")
         self._oxts = drive.read_oxts()
         self._sources: dict[str, tuple[dict[int, int], Builder]] = {}
         self.image_stamps = self._stamps("image", self._images)
@@ -55,6 +55,9 @@ class KittiRecording(Recording):
         ]
         for stamp, order, number in heapq.merge(*schedules):
             yield Record(names[order], stamp, self._sources[names[order]][1](number, stamp))
+
+    def image(self, number: int) -> np.ndarray:
+        return read_image(self._images[number])
 
     def _image_size(self) -> tuple[int, int]:
         height, width = read_image(next(iter(self._images.values()))).shape[:2]
@@ -79,7 +82,7 @@ class KittiRecording(Recording):
 
     def _add_topics(self) -> None:
         """In the order in which messages of one stamp are given: calibration before what needs it."""
-        sweep_stamps = self._stamps("sweep", self._sweeps)
+        sweep_stamps = self._stamps("sweep", self.sweep_files)
         oxts_stamps = self._stamps("oxts", self._oxts)
         if links := self._static_links():
             start = min([*self.image_stamps.values(), *sweep_stamps.values(), *oxts_stamps.values()], default=0)
@@ -106,13 +109,13 @@ class KittiRecording(Recording):
         return links if imu_to_lidar is None else [(BODY_FRAME, LIDAR_FRAME, rigid.invert(imu_to_lidar)), *links]
 
     def _image(self, number: int, stamp: int) -> Any:
-        return self._build.image(self._build.header(stamp, CAMERA_FRAME), read_image(self._images[number]), "rgb8")
+        return self._build.image(self._build.header(stamp, CAMERA_FRAME), self.image(number), "rgb8")
 
     def _camera_info(self, _: int, stamp: int) -> Any:
         return self._build.camera_info(self._build.header(stamp, CAMERA_FRAME), self.camera)
 
     def _sweep(self, number: int, stamp: int) -> Any:
-        points = read_sweep(self._sweeps[number]).reshape(-1).view(_SWEEP_TYPE)
+        points = read_sweep(self.sweep_files[number]).reshape(-1).view(_SWEEP_TYPE)
         return self._build.cloud(self._build.header(stamp, LIDAR_FRAME), points)
 
     def _transforms(self, stamp: int, links: list[Link]) -> Any:

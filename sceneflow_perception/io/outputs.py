@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import permutations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,6 +35,12 @@ def check_output(
             raise SceneFlowError(f"{path} exists and holds other files, such as {others[0]}; choose another name")
     if not force:
         raise SceneFlowError(f"{path} exists; choose another name, or pass --force to replace it")
+
+
+def check_distinct(outputs: Iterable[Path]) -> None:
+    for inner, outer in permutations(outputs, 2):
+        if inner.resolve().is_relative_to(outer.resolve()):
+            raise SceneFlowError(f"the output {inner} is, or lies in, the output {outer}; give each a place of its own")
 
 
 def _bag_folder(source: Path) -> Path | None:

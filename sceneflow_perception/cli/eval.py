@@ -1,0 +1,199 @@
+"""`sceneflow eval`: accuracy on KITTI, FlyingThings3D or a recording."""
+
+import argparse
+import re
+import shutil
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sceneflow_perception.cli.result_source import add_source_options, open_source
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators.registry import MODES, EstimatorChoice, choose_estimator
+from sceneflow_perception.evaluation.drive import DriveEvaluation
+from sceneflow_perception.evaluation.kitti import SUBMISSION_FOLDERS, evaluate_kitti, score_submission
+from sceneflow_perception.evaluation.kitti_protocol import STEREO, TRUTH, KittiProtocol
+from sceneflow_perception.evaluation.scorecard import Scorecard
+from sceneflow_perception.evaluation.things import evaluate_things
+from sceneflow_perception.evaluation.truth import find_truth
+from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.flying_things import FlyingThings
+from sceneflow_perception.io.kitti_drive import CAMERA_HEIGHT
+from sceneflow_perception.io.kitti_scenes import VALIDATION_SCENES, KittiScene, find_scenes
+from sceneflow_perception.io.outputs import check_distinct, check_output, staged, write_text
+from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    benchmarks = parser.add_subparsers(metavar="BENCHMARK", required=True)
+    for name, summary, add, evaluate in (
+        ("kitti", "KITTI 2015 or 2012: D1, D2, Fl and SF, and submissions", _add_kitti, _kitti),
+        ("things", "FlyingThings3D: EPE2D, ACC1px, EPE3D and ACC.05", _add_things, _things),
+        ("bag", "a recording with or without labels, or the output of `run`", _add_bag, _bag),
+    ):
+        command = benchmarks.add_parser(name, help=summary, description=summary)
+        command.set_defaults(evaluate=evaluate, submission=None)
+        add(command)
+        outputs = command.add_argument_group("outputs")
+        outputs.add_argument("--json", type=Path, metavar="FILE", help="all figures, also frame by frame")
+        outputs.add_argument("--report", type=Path, metavar="FILE", help="an HTML page with plots and the worst frames")
+        outputs.add_argument("--force", action="store_true", help="replace outputs that exist")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    check_distinct(filter(None, [arguments.json, arguments.report, arguments.submission]))
+    for path in filter(None, [arguments.json, arguments.report]):
+        check_output(path, arguments.force, _inputs(arguments))
+    card: Scorecard = arguments.evaluate(arguments)
+    print(card.text())
+    if arguments.json:
+        write_text(arguments.json, card.json(), arguments.force)
+    if arguments.report:
+        from sceneflow_perception.evaluation.report import write_report  # plotting takes long to load
+
+        write_report(arguments.report, card, arguments.force)
+    if written := [str(path) for path in (arguments.submission, arguments.json, arguments.report) if path]:
+        print(f"\nWrote {', '.join(written)}")
+
+
+def _inputs(arguments: argparse.Namespace) -> list[str | Path]:
+    names = "input", "truth", "weights", "calibration", "disparity", "labels", "results"
+    return [path for name in names if (path := getattr(arguments, name, None))]
+
+
+def _add_estimator(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("estimator")
+    group.add_argument("--estimator", default="auto", metavar="NAME", help=f"auto (default), {', '.join(MODES)}")
+    group.add_argument("--weights", metavar="FILE", help="a network's weight file, or the name of installed weights")
+    group.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    group.add_argument(
+        "--refine",
+        action=argparse.BooleanOptionalAction,
+        help="add the nodes' rigid refinement to a network (default: off, as in the papers)",
+    )
+    return group
+
+
+def _add_kitti(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, metavar="ROOT", help="the folder that holds training/ and testing/")
+    parser.add_argument("--split", choices=["training", "testing"], default="training", help="default: training")
+    parser.add_argument("--scenes", nargs="+", metavar="N", help="such as 2,7,10-19, or val (default: all present)")
+    parser.add_argument(
+        "--disparity",
+        metavar="SOURCE",
+        help=f"the clouds' source: {TRUTH} (default), {STEREO} for OpenCV stereo, or a folder such as disp_ganet",
+    )
+    parser.add_argument("--points", type=int, metavar="N", help=f"points a frame (default: {NETWORK_POINTS})")
+    parser.add_argument("--labels", type=Path, metavar="FOLDER", help="Cityscapes ids, to make the background rigid")
+    parser.add_argument("--submission", type=Path, metavar="PATH", help="write the test server's folder, or its .zip")
+    parser.add_argument("--results", type=Path, metavar="FOLDER", help="score this submission, and run no estimator")
+    group = _add_estimator(parser)
+    group.add_argument("--mode", choices=["camlidar", "mono"], help="the sensors that auto has (default: camlidar)")
+    group.add_argument("--iterations", type=int, metavar="N", help="of raft-msf (default: 10)")
+    group.add_argument("--mirror", action=argparse.BooleanOptionalAction, help="raft-msf's second pass (default: on)")
+
+
+def _add_things(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, metavar="ROOT", help="the FlyingThings3D subset, raw or prepared")
+    parser.add_argument("--split", choices=["val", "train"], default="val", help="default: val")
+    parser.add_argument("--pairs", nargs="+", metavar="N", help="such as 0-99 (default: all present)")
+    _add_estimator(parser)
+
+
+def _add_bag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, metavar="INPUT", help="a bag of inputs or of results, or a KITTI folder")
+    parser.add_argument("--truth", type=Path, metavar="PATH", help="the recording with the labels, if INPUT lacks them")
+    add_source_options(parser)
+
+
+def _kitti(arguments: argparse.Namespace) -> Scorecard:
+    present = find_scenes(arguments.input, arguments.split)
+    words = arguments.scenes
+    if words == ["val"]:
+        words = [str(index) for index in VALIDATION_SCENES if index in present] or ["0"]
+    scenes = [present[index] for index in _select(words, present, "scene")]
+    if arguments.results:
+        for name in ("disparity", "points", "labels", "submission", "weights", "mode", "iterations", "mirror"):
+            if getattr(arguments, name) is not None:
+                raise SceneFlowError(f"--results scores finished maps, so --{name} has no effect; leave one out")
+        card = score_submission(scenes, arguments.results)
+    elif arguments.submission:
+        return _submit(scenes, _protocol(arguments), arguments)
+    elif all(labels is None for labels in scenes[0].truth()):
+        raise SceneFlowError(f"{scenes[0].folder} has no labels to score against; pass --submission to write results")
+    else:
+        card = evaluate_kitti(scenes, _protocol(arguments))
+    if not card.metrics:
+        raise SceneFlowError(f"{scenes[0].folder} has no labels for these maps; choose the training split")
+    return card
+
+
+def _protocol(arguments: argparse.Namespace) -> KittiProtocol:
+    choice = _choose(arguments, arguments.mode)
+    if choice.mode == "mono" and (arguments.disparity or arguments.points):
+        raise SceneFlowError(f"{choice.name} estimates depth itself; leave --disparity and --points out")
+    if arguments.points is not None and arguments.points < 1:
+        raise SceneFlowError(f"--points must be at least 1, got {arguments.points}")
+    return KittiProtocol(choice, arguments.disparity or TRUTH, arguments.labels, arguments.points or NETWORK_POINTS)
+
+
+def _submit(scenes: list[KittiScene], protocol: KittiProtocol, arguments: argparse.Namespace) -> Scorecard:
+    zipped = arguments.submission.suffix == ".zip"
+    folder_of = None if zipped else SUBMISSION_FOLDERS.__contains__
+    check_output(arguments.submission, arguments.force, _inputs(arguments), folder_of=folder_of)
+    with staged(arguments.submission, arguments.force, folder=not zipped) as draft:
+        folder = draft.with_suffix("") if zipped else draft
+        card = evaluate_kitti(scenes, protocol, folder)
+        if zipped:
+            shutil.make_archive(str(folder), "zip", folder)
+    return card
+
+
+def _things(arguments: argparse.Namespace) -> Scorecard:
+    data = FlyingThings(arguments.input, arguments.split)
+    return evaluate_things(data, _select(arguments.pairs, data.indices, "pair"), _choose(arguments, None))
+
+
+def _bag(arguments: argparse.Namespace) -> Scorecard:
+    with ExitStack() as stack:
+        recording = stack.enter_context(open_recording(arguments.input))
+        truth = find_truth(stack.enter_context(open_recording(arguments.truth)) if arguments.truth else recording)
+        if arguments.truth and truth is None:
+            raise SceneFlowError(f"{arguments.truth} has neither /ground_truth topics nor tracking boxes with sweeps")
+        source = open_source(recording, arguments)
+        evaluation = DriveEvaluation(recording.path, truth)
+        for result in source.results:
+            evaluation.add(result)
+        return evaluation.finish(source.estimator, (source.replay or recording).notes, **source.facts)
+
+
+def _choose(arguments: argparse.Namespace, mode: Any) -> EstimatorChoice:
+    """The estimator as its paper evaluates it, unless the flags say otherwise."""
+    common = {"weights": arguments.weights, "device": arguments.device, "mode": mode}
+    plain = choose_estimator(arguments.estimator, **common)
+    options: dict[str, Any] = {"refine": bool(arguments.refine) if plain.weights else arguments.refine is not False}
+    options |= {"stride": 1} if plain.mode == "mono" else {}
+    options |= {"raft-msf": {"mirror": True}, "geometric-mono": {"camera_height": CAMERA_HEIGHT}}.get(plain.name, {})
+    options |= {
+        name: value for name in ("iterations", "mirror") if (value := getattr(arguments, name, None)) is not None
+    }
+    chosen = choose_estimator(plain.name, weights=plain.weights, device=plain.device, **options)
+    return replace(chosen, warnings=plain.warnings)
+
+
+def _select(words: list[str] | None, present: Collection[int], noun: str) -> list[int]:
+    """The indices that words such as `2,7` and `10-19` name. A range takes those that are present."""
+    if words is None:
+        return list(present)
+    chosen: set[int] = set()
+    for word in " ".join(words).replace(",", " ").split() or [""]:
+        if not (span := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", word)):
+            raise SceneFlowError(f"expected {noun}s such as 2,7,10-19, got {word!r}")
+        if not (found := {index for index in present if int(span[1]) <= index <= int(span[2] or span[1])}):
+            raise SceneFlowError(
+                f"there is no {noun} {word}; the {len(present)} present run from {min(present)} to {max(present)}"
+            )
+        chosen |= found
+    return sorted(chosen)

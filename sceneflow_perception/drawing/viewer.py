@@ -1,0 +1,145 @@
+"""A window that steps through results in 3D. Open3D is optional, and is imported only when it is asked for."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sceneflow_perception.drawing.overlays import ARROW_SECONDS, MOVING_COLOR, depth_colors, motion_colors, ramp_colors
+from sceneflow_perception.errors import SceneFlowError
+
+COLORINGS = ("motion", "speed", "camera", "depth")
+KEYS = "Right, Left: step   Space: play or pause   C: colours   R: reset the view   Q: quit   Mouse: turn, pan, zoom"
+
+_HISTORY = 100  # results that Left can go back through
+_FULL_SPEED = 15.0  # m/s that is coloured red
+_MOST_LINES = 150
+_RIGHT, _LEFT = 262, 263  # GLFW's key codes
+
+
+class Scene(NamedTuple):
+    """One result's N points, in the camera's optical frame."""
+
+    points: np.ndarray
+    velocity: np.ndarray
+    moving: np.ndarray
+    camera_colors: np.ndarray
+    dt: float
+
+    def colors(self, coloring: str) -> np.ndarray:
+        if coloring == "motion":
+            return motion_colors(self.moving, self.velocity)
+        if coloring == "speed":
+            return ramp_colors(np.linalg.norm(self.velocity, axis=1) / _FULL_SPEED)
+        return self.camera_colors if coloring == "camera" else depth_colors(self.points[:, 2])
+
+    def velocity_lines(self) -> np.ndarray:
+        """M×2×3: from some of the moving points to where they are heading."""
+        movers = np.flatnonzero(self.moving & np.isfinite(self.velocity).all(1))
+        chosen = np.random.default_rng(0).permutation(movers)[:_MOST_LINES]
+        return np.stack([self.points[chosen], self.points[chosen] + ARROW_SECONDS * self.velocity[chosen]], 1)
+
+
+def import_open3d() -> Any:
+    try:
+        import open3d
+    except (ImportError, OSError) as error:
+        remedy = "pip install open3d, and on Debian or Ubuntu apt install libusb-1.0-0 libegl1 libgl1"
+        raise SceneFlowError(f"the viewer needs Open3D ({error}); {remedy}") from None
+    return open3d
+
+
+class Viewer:
+    """Shows at least one scene, and takes further ones as the user steps forward. Use it as a context manager."""
+
+    def __init__(self, scenes: Iterator[Scene], coloring: str = COLORINGS[0], visible: bool = True) -> None:
+        self._open3d = open3d = import_open3d()
+        self._scenes, self._history = scenes, deque([next(scenes)], maxlen=_HISTORY)
+        self._position, self._coloring = 0, coloring
+        self._next_step: float | None = None  # when to step next, while playing
+        self._window = open3d.visualization.VisualizerWithKeyCallback()
+        with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
+            if not self._window.create_window("sceneflow view", 1280, 720, visible=visible):
+                raise SceneFlowError("cannot open a window; use a desktop or xvfb-run, or `sceneflow run --video`")
+            self._cloud, self._lines = open3d.geometry.PointCloud(), open3d.geometry.LineSet()
+            self._window.add_geometry(open3d.geometry.TriangleMesh.create_coordinate_frame(1.0))
+            self._show()
+            for geometry in (self._cloud, self._lines):
+                self._window.add_geometry(geometry)
+        options = self._window.get_render_option()
+        options.background_color, options.point_size = np.array([0.07, 0.08, 0.1]), 2.5
+        self._reset_view()
+
+    def step(self, frames: int) -> None:
+        """Go one result forward or back, as far as there are any."""
+        if self._position + frames == len(self._history):
+            if (scene := next(self._scenes, None)) is None:
+                self._next_step = None
+            else:
+                self._history.append(scene)
+        self._position = min(max(self._position + frames, 0), len(self._history) - 1)
+        self._show()
+
+    def picture(self) -> np.ndarray:
+        """H×W×3 uint8 of what the window shows."""
+        self._window.poll_events()
+        return np.rint(255 * np.asarray(self._window.capture_screen_float_buffer(True))).astype(np.uint8)
+
+    def run(self) -> None:
+        """Until the user closes the window."""
+        pressed: deque[Callable[[], None]] = deque()
+        actions = {
+            _RIGHT: lambda: self.step(1),
+            _LEFT: lambda: self.step(-1),
+            ord(" "): self._toggle_play,
+            ord("C"): self._next_coloring,
+            ord("R"): self._reset_view,
+        }
+        for key, action in actions.items():  # acted on below, so that no error has to pass through GLFW
+            self._window.register_key_callback(key, lambda _, action=action: pressed.append(action) or False)
+        while self._window.poll_events():
+            while pressed:
+                pressed.popleft()()
+            if self._next_step is not None and time.monotonic() >= self._next_step:
+                self._next_step = time.monotonic() + self._history[self._position].dt
+                self.step(1)
+            time.sleep(0.01)
+
+    def _toggle_play(self) -> None:
+        self._next_step = time.monotonic() if self._next_step is None else None
+
+    def _next_coloring(self) -> None:
+        self._coloring = COLORINGS[(COLORINGS.index(self._coloring) + 1) % len(COLORINGS)]
+        self._show()
+
+    def _show(self) -> None:
+        scene, utility = self._history[self._position], self._open3d.utility
+        self._cloud.points = utility.Vector3dVector(scene.points.astype(np.float64))
+        self._cloud.colors = utility.Vector3dVector(scene.colors(self._coloring) / 255)
+        # Open3D complains of an empty line set, so there is always one line of no length.
+        ends = np.concatenate([np.zeros((2, 3)), scene.velocity_lines().reshape(-1, 3)])
+        self._lines.points = utility.Vector3dVector(ends)
+        self._lines.lines = utility.Vector2iVector(np.arange(len(ends), dtype=np.int32).reshape(-1, 2))
+        self._lines.paint_uniform_color((np.array(MOVING_COLOR) + 255) / 510)
+        for geometry in (self._cloud, self._lines):
+            self._window.update_geometry(geometry)
+
+    def _reset_view(self) -> None:
+        """From above and behind the camera, at a distance that suits the scene."""
+        points = self._history[self._position].points
+        depth = float(np.median(points[:, 2])) if len(points) else 10.0
+        size = max(self._cloud.get_max_bound().max(), 1.0)
+        view = self._window.get_view_control()
+        view.set_lookat([0, 0, depth])
+        view.set_front([0, -0.5, -1])
+        view.set_up([0, -1, 0])
+        view.set_zoom(max(0.02, 0.65 * depth / size))
+        self._window.update_renderer()
+
+    def __enter__(self) -> "Viewer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._window.destroy_window()

@@ -1,0 +1,1 @@
+"""Accuracy: metrics, the benchmarks' protocols, and reports."""

@@ -1,0 +1,135 @@
+"""Scoring a stream of results, in constant memory but for a few numbers a frame."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.evaluation import consistency, labelled
+from sceneflow_perception.evaluation.baselines import baseline_motion
+from sceneflow_perception.evaluation.labelled import Prediction
+from sceneflow_perception.evaluation.metrics import Tally, end_point_error
+from sceneflow_perception.evaluation.pictures import error_picture, point_error_picture, result_pictures
+from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Ledger, Scorecard
+from sceneflow_perception.evaluation.truth import Truth
+from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.stream.result import Result
+
+_RANKING = labelled.EPE3D, consistency.PHOTOMETRIC, consistency.PHOTOMETRIC_DENSE, consistency.CLOUD_DISTANCE
+_TOLERATED_METRES, _TOLERATED_GREY = 0.1, 20  # where the error pictures turn from blue to orange
+
+
+class DriveEvaluation:
+    """Takes results in the order of time, from a replay, a bag or a live node, and gives their scorecard."""
+
+    def __init__(self, source: str | Path, truth: Truth | None = None) -> None:
+        self._source, self._truth = str(source), truth
+        self._ledger = Ledger()
+        self._waiting: Result | None = None  # a result is scored when the next one is known
+        self._start_ns: int | None = None
+        self._scale_sources: set[str] = set()
+
+    def add(self, result: Result) -> None:
+        if self._waiting is not None:
+            continues = (
+                result.flow.stamp_ns == self._waiting.flow.next_stamp_ns and result.camera == self._waiting.camera
+            )
+            self._score(self._waiting, result if continues else None)
+        self._waiting = result
+
+    def finish(self, estimator: str, notes: Iterable[str] = (), **facts: Any) -> Scorecard:
+        """`facts`, such as the device, and `notes` are shown with the tables."""
+        if self._waiting is not None:
+            self._score(self._waiting, None)
+            self._waiting = None
+        ledger, notes = self._ledger, list(notes)
+        if not ledger.frames:
+            raise SceneFlowError(f"{self._source} gave no results to score; `sceneflow doctor` explains why")
+        known = {"benchmark": "bag", "source": self._source, "estimator": estimator, "frames": len(ledger.frames)}
+        known |= {"scale": ", ".join(sorted(self._scale_sources))} if self._scale_sources else {}
+        known["truth"] = self._truth.description if self._truth else "none"
+        plotted = labelled.EPE3D, labelled.EPE3D_MOVING, labelled.EGO_ERROR, *_RANKING[1::2], consistency.OWN_SPEED
+        return Scorecard(
+            title="Scene flow on a recording",
+            facts=known | facts,
+            tables=[*(labelled.TABLES if self._truth else ()), *consistency.TABLES],
+            values=ledger.values(),
+            frames=ledger.frames,
+            axis="time (s)",
+            plotted=list(plotted),
+            worst=ledger.worst(_RANKING),
+            notes=[*notes, *(note for note in ledger.notes() if not any(_repeats(note, given) for given in notes))],
+        )
+
+    def _score(self, result: Result, following: Result | None) -> None:
+        flow = result.flow
+        if following is not None:
+            result = _with_next_frame(result, following)
+        ego_motion = baseline_motion(result.camera, flow)
+        tallies = consistency.consistency_metrics(result, ego_motion)
+        if following is not None:
+            tallies[ESTIMATE].merge(consistency.steadiness_metrics(flow, following.flow))
+        errors = None
+        if self._truth is not None and (truth := self._truth.at(flow.stamp_ns, flow.dt)) is not None:
+            errors = _compare(tallies, result, ego_motion, truth)
+            self._ledger.warn(*truth.warnings)
+        elif self._truth is not None:
+            self._ledger.warn("there is no ground truth with the result's stamp")
+        self._ledger.warn(*flow.warnings)
+        if flow.depth is not None:
+            self._scale_sources.add(flow.scale_source)
+        self._start_ns = flow.stamp_ns if self._start_ns is None else self._start_ns
+        seconds = (flow.stamp_ns - self._start_ns) / 1e9
+        self._ledger.add(f"{seconds:.2f} s", seconds, tallies, _RANKING, partial(_pictures, result, errors))
+
+
+def _repeats(note: str, given: str) -> bool:
+    return note.rpartition(" (")[0] in given
+
+
+def _with_next_frame(result: Result, following: Result) -> Result:
+    """Published results do not carry the frame that they lead to, but the next result starts from it."""
+    if result.next_image is not None:
+        return result
+    recorded = result.image.any() or following.image.any()  # an image that was not recorded decodes as black
+    next_points = following.flow.points if following.flow.depth is None else None
+    return replace(result, next_image=following.image if recorded else None, next_points=next_points)
+
+
+def _compare(
+    tallies: dict[str, Tally], result: Result, ego_motion: np.ndarray, truth: SceneFlow
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add each method's errors to its tally. Returns the labelled points and the estimate's error at each."""
+    flow, indices = result.flow, labelled.labelled_points(result.camera, result.flow, truth)
+    points = truth.points[indices]
+    truth = replace(truth, points=points, displacement=truth.displacement[indices], moving=truth.moving[indices])
+    estimate, static = labelled.predict_at(result.camera, flow, points), np.zeros(len(points), bool)
+    predictions = {
+        ESTIMATE: estimate,
+        NO_MOTION: Prediction(np.zeros_like(points), static, np.eye(4), flow.optical_flow * 0),
+        EGO_ONLY: Prediction(rigid.apply(ego_motion, points) - points, static, ego_motion),
+    }
+    counted = np.isfinite(estimate.displacement).all(1)
+    for method, prediction in predictions.items():
+        tallies[method].merge(labelled.labelled_metrics(prediction, truth, counted))
+    tallies[ESTIMATE].add("coverage", counted)
+    tallies[ESTIMATE].add("coverage_moving", counted[truth.moving])
+    tallies[ESTIMATE].add("ego_coverage", np.isfinite(flow.ego_motion).all())
+    return points, end_point_error(estimate.displacement, truth.displacement)
+
+
+def _pictures(result: Result, errors: tuple[np.ndarray, np.ndarray] | None) -> dict[str, np.ndarray]:
+    pictures = result_pictures(result)
+    if errors is not None:
+        caption = f"Error of the displacement: over {_TOLERATED_METRES} m is orange to red"
+        pictures[caption] = point_error_picture(result, errors[0], errors[1] / _TOLERATED_METRES)
+    if result.next_image is not None:
+        residual = consistency.photometric_residual(result, result.flow.optical_flow)
+        caption = f"Photometric error: over {_TOLERATED_GREY} grey levels is orange to red"
+        pictures[caption] = error_picture(result.image, residual / _TOLERATED_GREY)
+    return pictures

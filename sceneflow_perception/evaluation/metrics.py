@@ -1,0 +1,81 @@
+"""Error measures, and their pooling over the pixels or points of many frames."""
+
+from collections import defaultdict
+
+import numpy as np
+from pykdtree.kdtree import KDTree
+
+OUTLIER_PIXELS, OUTLIER_SHARE = 3.0, 0.05  # KITTI's outliers exceed both
+
+
+class Tally:
+    """Named means, in which every pixel or point counts once whichever frame it came from."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+
+    def add(self, key: str, values: np.ndarray | float) -> None:
+        """Count the values that are not NaN. Booleans count as 0 or 100 per cent."""
+        values = np.asarray(values)
+        known = values[~np.isnan(values)]
+        self._totals[key] += known.sum(dtype=np.float64) * (100 if values.dtype == bool else 1), known.size
+
+    def merge(self, other: "Tally") -> None:
+        for key, total in other._totals.items():
+            self._totals[key] += total
+
+    def means(self) -> dict[str, float]:
+        """NaN where nothing was counted."""
+        return {key: float(total / count) if count else np.nan for key, (total, count) in self._totals.items()}
+
+
+def end_point_error(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The length of the difference of ...×2 or ...×3 vectors."""
+    difference = estimate - truth
+    return np.sqrt(np.einsum("...i,...i->...", difference, difference))
+
+
+def outlier_ratio(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """H×W error of a disparity or flow over the most that KITTI tolerates: above 1 is an outlier."""
+    estimate, truth = np.atleast_3d(estimate), np.atleast_3d(truth)
+    tolerance = np.maximum(OUTLIER_PIXELS, OUTLIER_SHARE * np.linalg.norm(truth, axis=-1))
+    return end_point_error(estimate, truth) / tolerance
+
+
+def flow_metrics(flow: np.ndarray, truth: np.ndarray) -> Tally:
+    """EPE2D, ACC1px and Fl of H×W×2 flow, on the pixels that both know."""
+    tally, error = Tally(), end_point_error(flow, truth)
+    known = ~np.isnan(error)
+    tally.add("epe2d", error)
+    tally.add("acc1px", error[known] < 1)
+    tally.add("fl", outlier_ratio(flow, truth)[known] > 1)
+    return tally
+
+
+def displacement_metrics(displacement: np.ndarray, truth: np.ndarray, suffix: str = "") -> Tally:
+    """EPE3D, ACC.05 and ACC.10 of N×3 metres, on the points that both know. There is no relative threshold."""
+    tally, error = Tally(), end_point_error(displacement, truth)
+    error = error[~np.isnan(error)]
+    tally.add(f"epe3d{suffix}", error)
+    tally.add(f"acc05{suffix}", error < 0.05)
+    tally.add(f"acc10{suffix}", error < 0.1)
+    return tally
+
+
+def nearest(points: np.ndarray, queries: np.ndarray, count: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """M×count distances and indices among N finite points, for M finite queries. There must be `count` points."""
+    distances, indices = KDTree(np.ascontiguousarray(points, np.float32)).query(
+        np.ascontiguousarray(queries, np.float32), count
+    )
+    return distances.reshape(-1, count), indices.reshape(-1, count).astype(np.intp)
+
+
+def interpolate(points: np.ndarray, vectors: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """N×3 points' vectors at ...×3 queries, by inverse distance over three neighbours. NaN queries give NaN."""
+    known, asked = np.isfinite(points + vectors).all(1), np.isfinite(queries).all(-1)
+    result = np.full(queries.shape, np.nan, np.float32)
+    if known.any() and asked.any():
+        distances, indices = nearest(points[known], queries[asked], min(3, int(known.sum())))
+        weights = 1 / np.maximum(distances, 1e-8)
+        result[asked] = np.einsum("ij,ijk->ik", weights / weights.sum(1, keepdims=True), vectors[known][indices])
+    return result
