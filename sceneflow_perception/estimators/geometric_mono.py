@@ -1,0 +1,157 @@
+"""The monocular estimator that needs no weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.estimators.base import Estimator
+from sceneflow_perception.estimators.classical_flow import dense_flow, grey, is_blank, resize_flow, working_camera
+from sceneflow_perception.estimators.monocular import epipolar, results, scale, structure
+from sceneflow_perception.estimators.monocular.grid import PointGrid
+from sceneflow_perception.estimators.monocular.photometry import Comparison, detail
+from sceneflow_perception.estimators.monocular.road import Road, assumed_down, find_road
+from sceneflow_perception.estimators.monocular.tracks import Tracks, find_corners, follow
+from sceneflow_perception.frames import MOVING, Frame, SceneFlow
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
+
+STILL_WITHIN = 0.5  # pixels from a pure rotation
+ODOMETRY_ERROR = 0.02  # of the distance; poses come without one
+
+NEEDS_SCALE = "there is neither camera_height nor odometry to give a scale, so there is optical flow only"
+FEW_TRACKS = "too few features could be followed to find the camera's motion, so there is optical flow only"
+NO_PARALLAX = "there is no parallax (standing still, or turning on the spot), so depth and velocities are unknown"
+NO_ROAD = "no ground is in view to take the scale from, so there is optical flow only; odometry would supply it"
+
+
+@dataclass(frozen=True)
+class _View:
+    frame: Frame
+    grey: np.ndarray
+    """At the working size."""
+    small: np.ndarray
+    """At half of that."""
+    detail: np.ndarray
+    """Of `small`."""
+    blank: bool
+
+
+@dataclass(frozen=True)
+class _Travel:
+    heading: epipolar.Heading
+    road: Road | None
+    scale: scale.Scale
+
+
+class GeometricMonoEstimator(Estimator[_View]):
+    """Classical optical flow, ego-motion from the essential matrix, and depth by triangulation.
+
+    The scale comes from the frames' poses, or else from `camera_height`, in metres above the ground. `points` takes
+    every `stride`-th pixel.
+    """
+
+    name = "geometric-mono"
+    uses_points = False
+    window_size = 2
+
+    def __init__(self, camera: Camera, *, camera_height: float | None = None, stride: int | None = None) -> None:
+        super().__init__(camera)
+        self._camera_height = scale.check_camera_height(camera_height)
+        self._grid = PointGrid(camera, stride)
+        self._working = working_camera(camera)
+        # The dense flow has no more detail than this.
+        self._small = camera.resized(self._working.width // 2, self._working.height // 2)
+        self._small_pixels = self._small.pixel_grid().transpose(2, 0, 1).copy()
+
+    def _prepare(self, frame: Frame) -> _View:
+        image = grey(frame.image, self._working)
+        small = cv2.resize(image, (self._small.width, self._small.height), interpolation=cv2.INTER_AREA)
+        return _View(frame, image, small, detail(small), is_blank(image))
+
+    def _estimate(self, window: Sequence[_View]) -> SceneFlow:
+        view, next_view = window
+        frames = view.frame, next_view.frame
+        if view.blank or next_view.blank:
+            return results.flow_only(self._grid, *frames, None, results.BLANK)
+        if np.array_equal(view.grey, next_view.grey):
+            return results.frozen(self._grid, *frames)
+
+        flow = dense_flow(view.grey, next_view.grey)
+
+        def flow_only(reason: str) -> SceneFlow:
+            return results.flow_only(self._grid, *frames, resize_flow(flow, self.camera), reason)
+
+        odometry = scale.odometry_motion(*frames)
+        if odometry is None and self._camera_height is None:
+            return flow_only(NEEDS_SCALE)
+        tracks = follow(self._working, view.grey, next_view.grey, find_corners(view.small), flow)
+        if len(tracks) < epipolar.MIN_TRACKS:
+            return flow_only(FEW_TRACKS)
+
+        images = Comparison(view.detail, next_view.detail)
+        ends = self._small_pixels + resize_flow(flow, self._small).transpose(2, 0, 1)
+        turn = _pure_turn(tracks)
+        if travel := self._find_travel(view, next_view, tracks, odometry, has_parallax=turn is None):
+            return self._triangulated(frames, travel, images, ends)
+        if turn is None:
+            return flow_only(NO_ROAD if odometry is None else scale.CONTRADICTS_ODOMETRY)
+        if odometry is not None and scale.travel(odometry) >= scale.MIN_TRAVEL:
+            return flow_only(NO_PARALLAX)  # all that is in view moves along, or is far away
+        mask = structure.mask_without_parallax(structure.EpipolarLines(self._small, turn), images, ends)
+        return replace(flow_only(NO_PARALLAX), moving_mask=self._enlarged(mask))
+
+    def _find_travel(
+        self, view: _View, next_view: _View, tracks: Tracks, odometry: np.ndarray | None, *, has_parallax: bool
+    ) -> _Travel | None:
+        """The first motion that the ground or the odometry confirms as the camera's own."""
+        for heading in epipolar.headings(tracks, odometry):
+            road = find_road(self._small, view.detail, next_view.detail, heading.motion)
+            by_height = self._camera_height / road.height if road and self._camera_height else None
+            if (road or has_parallax) and (found := scale.choose_scale(heading.motion, odometry, by_height)):
+                return _Travel(heading, road, found)
+        return None
+
+    def _triangulated(
+        self, frames: tuple[Frame, Frame], travel: _Travel, images: Comparison, ends: np.ndarray
+    ) -> SceneFlow:
+        motion, distance = travel.heading.motion, travel.scale.factor
+        plane = travel.road.plane if travel.road else None
+        if plane is None and self._camera_height:  # the ground is hidden, but what seems to be under it still moves
+            plane = assumed_down(motion[:3, 3]) * distance / self._camera_height
+        scene = structure.triangulate(structure.EpipolarLines(self._small, motion), images, ends, plane)
+
+        ego_motion = rigid.compose(motion[:3, :3], motion[:3, 3] * distance)
+        depth, mask = self._enlarged(np.float32(distance) / scene.nearness), self._enlarged(scene.mask)
+        points = self._grid.points(depth)
+        flow = resize_flow(cv2.merge(list(scene.ends - self._small_pixels)), self.camera)
+        return replace(
+            SceneFlow.unrefined(*frames, flow, points, rigid.apply(ego_motion, points) - points),
+            moving=self._grid.sample(mask) == MOVING,
+            moving_mask=mask,
+            ego_motion=ego_motion,
+            ego_covariance=_covariance(travel),
+            depth=depth,
+            scale_source=travel.scale.source,
+            warnings=travel.scale.warnings,
+        )
+
+    def _enlarged(self, field: np.ndarray) -> np.ndarray:
+        return cv2.resize(field, (self.camera.width, self.camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def _pure_turn(tracks: Tracks) -> np.ndarray | None:
+    """The camera's rotation, if that alone explains most tracks, also low in the image where things are near."""
+    turn, misses = epipolar.fit_rotation(tracks)
+    low = tracks.rays[:, 1] >= np.quantile(tracks.rays[:, 1], 2 / 3)
+    return turn if max(np.median(misses), np.median(misses[low])) < STILL_WITHIN else None
+
+
+def _covariance(travel: _Travel) -> np.ndarray:
+    distance, direction = travel.scale.factor, travel.heading.motion[:3, 3]
+    error = travel.road.error if travel.road and travel.scale.source == scale.CAMERA_HEIGHT else ODOMETRY_ERROR
+    units = np.repeat([distance, 1], 3)
+    covariance = travel.heading.covariance * np.outer(units, units)
+    covariance[:3, :3] += (error * distance) ** 2 * np.outer(direction, direction)
+    return covariance

@@ -1,0 +1,1 @@
+"""What the monocular estimators stand on: two-view geometry, metric scale and the network's virtual camera."""

@@ -1,0 +1,125 @@
+"""The camera's motion, up to scale, from tracks.
+
+With rotation R and a translation t of length 1, a static point on the ray x appears in the next frame along
+R·x + ρ·t. Its nearness ρ is the distance travelled over its depth.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.estimators.monocular.tracks import Tracks
+from sceneflow_perception.geometry import rigid
+
+MIN_TRACKS = 25
+NOISE = 0.3  # pixels: the scale of the robust loss
+TOLERANCE = 0.8  # pixels from a model, within which a track supports it
+
+
+@dataclass(frozen=True)
+class Heading:
+    motion: np.ndarray
+    """4×4 ego-motion with a translation of length 1."""
+    covariance: np.ndarray
+    """6×6 of (translation, rotation vector)."""
+    supporters: np.ndarray
+    """N bool: the tracks that a static point explains."""
+    cost: float
+
+
+def headings(tracks: Tracks, odometry: np.ndarray | None) -> Iterator[Heading]:
+    """The motion that explains most tracks, then that of the rest: the first may be a truck's and not the world's."""
+    for _ in range(2):
+        if len(tracks) < MIN_TRACKS:
+            return
+        best = min((_refined(tracks, start) for start in _starts(tracks, odometry)), key=_badness)
+        if best.supporters.sum() < MIN_TRACKS:
+            return
+        yield best
+        tracks = tracks[~best.supporters]
+
+
+def fit_rotation(tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:
+    """The 4×4 pure rotation that explains most tracks, and the N pixels by which each misses it."""
+    before, after = (rays / np.linalg.norm(rays, axis=1, keepdims=True) for rays in (tracks.rays, tracks.next_rays))
+
+    def misses(rotations: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(before @ rotations.swapaxes(-1, -2) - after, axis=-1) * tracks.focal
+
+    pairs = np.random.default_rng(0).integers(len(tracks), size=(24, 2))
+    rotations = _nearest_rotations(after[pairs].swapaxes(1, 2) @ before[pairs])
+    rotation = rotations[np.minimum(misses(rotations), TOLERANCE).sum(1).argmin()]
+    for _ in range(4):
+        weights = (1 + (misses(rotation) / NOISE) ** 2) ** -2
+        rotation = _nearest_rotations((after.T * weights @ before)[None])[0]
+    return rigid.compose(rotation, np.zeros(3)), misses(rotation)
+
+
+def _nearest_rotations(matrices: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(matrices)
+    left[:, :, 2] *= np.linalg.det(left @ right)[:, None]
+    return left @ right
+
+
+def _badness(heading: Heading) -> float:
+    """Two motions explain a flat scene equally well. A vehicle makes the one that turns less."""
+    return heading.cost * (1 + 2 * float(np.linalg.norm(rigid.rotation_vector(heading.motion))))
+
+
+def _starts(tracks: Tracks, odometry: np.ndarray | None) -> Iterator[np.ndarray]:
+    """The five-point solver is unsteady over short distances, so driving straight ahead is tried as well."""
+    yield odometry if odometry is not None and odometry[:3, 3].any() else rigid.compose(np.eye(3), np.array([0, 0, -1]))
+    essential, _ = cv2.findEssentialMat(
+        tracks.rays[:, :2], tracks.next_rays[:, :2], np.eye(3), cv2.USAC_FAST, 0.999, TOLERANCE / tracks.focal, 300
+    )
+    if essential is not None and np.isfinite(essential).all():
+        *rotations, direction = cv2.decomposeEssentialMat(essential[:3])
+        yield rigid.compose(max(rotations, key=np.trace), direction)
+
+
+def _refined(tracks: Tracks, start: np.ndarray) -> Heading:
+    """Gauss-Newton on the distances from the epipolar lines, with a loss that narrows as it goes."""
+    rotation, direction = start[:3, :3], start[:3, 3] / np.linalg.norm(start[:3, 3])
+    for width in NOISE * np.array([16, 8, 4, 2, 2, 1, 1, 1, 1, 1]):
+        errors, jacobian = _line_distances(tracks, rotation, direction)
+        weights = (1 + (errors / width) ** 2) ** -2
+        information = jacobian.T * weights @ jacobian + 1e-6 * np.eye(6)
+        information[:3, :3] += 1e9 * np.outer(direction, direction)  # holds the translation's length
+        step = -np.linalg.solve(information, jacobian.T @ (weights * errors))
+        rotation = cv2.Rodrigues(step[3:])[0] @ rotation
+        direction = (direction + step[:3]) / np.linalg.norm(direction + step[:3])
+
+    errors = np.abs(_line_distances(tracks, rotation, direction)[0])
+    parallax = _parallax(tracks, rotation, direction)
+    if np.clip(parallax[errors < TOLERANCE], -2, 2).sum() < 0:  # the lines are the same for −t
+        direction, parallax = -direction, -parallax
+        information[:3, 3:] *= -1
+        information[3:, :3] *= -1
+    misses = np.hypot(errors, np.minimum(parallax, 0))
+    cost = float(np.mean(misses**2 / (misses**2 + NOISE**2)))
+    return Heading(
+        rigid.compose(rotation, direction), TOLERANCE**2 * np.linalg.inv(information), misses < TOLERANCE, cost
+    )
+
+
+def _line_distances(tracks: Tracks, rotation: np.ndarray, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """N signed pixels from each track's end to its epipolar line, and their N×6 derivatives."""
+    turned = tracks.rays @ rotation.T
+    cross_direction = np.cross(direction, np.eye(3))  # v @ this is direction × v
+    lines = turned @ cross_direction
+    lengths = np.hypot(lines[:, :1], lines[:, 1:2]) + 1e-9
+    distances = np.einsum("ij,ij->i", lines, tracks.next_rays)[:, None] / lengths
+    by_line = (tracks.next_rays - distances * lines * (1, 1, 0) / lengths) / lengths
+    jacobian = np.hstack([np.cross(turned, by_line), np.cross(by_line @ cross_direction, turned)])
+    return distances[:, 0] * tracks.focal, jacobian * tracks.focal
+
+
+def _parallax(tracks: Tracks, rotation: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """N pixels that the tracks move along their lines; negative for a point that would be behind the camera."""
+    turned = tracks.rays @ rotation.T
+    far = turned[:, :2] / turned[:, 2:]
+    along = direction[:2] - far * direction[2]
+    moved = np.einsum("ij,ij->i", tracks.next_rays[:, :2] - far, along)
+    return moved / (np.hypot(*along.T) + 1e-9) * tracks.focal

@@ -1,0 +1,30 @@
+"""How well a flow field explains two images."""
+
+import cv2
+import numpy as np
+
+WINDOW = (7, 7)  # pixels
+NOISE = 1.0  # grey levels; texture that is weaker cannot confirm a match
+
+
+def detail(image: np.ndarray) -> np.ndarray:
+    """A grey image as float32 less its local mean, so that a change of exposure matters little."""
+    values = image.astype(np.float32)
+    return values - cv2.GaussianBlur(values, (0, 0), 3)
+
+
+class Comparison:
+    """Two `detail` images."""
+
+    def __init__(self, image: np.ndarray, next_image: np.ndarray) -> None:
+        self._image, self._next_image = image, next_image
+        self._energy = image * image + np.float32(NOISE**2)
+
+    def mismatch(self, ends: np.ndarray) -> np.ndarray:
+        """H×W, for each pixel's 2×H×W position in the next image.
+
+        0 is a perfect match. 1 is what unrelated textures give, as do no texture and a position outside the image.
+        """
+        warped = cv2.remap(self._next_image, ends[0], ends[1], cv2.INTER_LINEAR)
+        agreement = cv2.blur(self._image * warped, WINDOW)
+        return 1 - 2 * agreement / cv2.blur(self._energy + warped * warped, WINDOW)

@@ -1,0 +1,74 @@
+"""Metric scale, which one camera cannot see: from odometry or from the camera's height above the ground."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.frames import Frame
+from sceneflow_perception.geometry import rigid
+
+# Values of `SceneFlow.scale_source`.
+ODOMETRY, CAMERA_HEIGHT, LEARNED, NO_SCALE = "odometry", "camera height", "learned prior", "none"
+
+MAX_CAMERA_HEIGHT = 100.0  # metres
+MIN_TRAVEL = 0.002  # metres between frames; less is standing still
+MAX_HEADING_GAP = np.radians(45)  # generous, because odometry without TF takes the camera to look straight ahead
+MAX_TURN_GAP = np.radians(3)
+MAX_SCALE_RATIO = 1.3
+
+CONTRADICTS_ODOMETRY = "the images do not show the motion that the odometry reports; check the odometry and its TF"
+SCALES_DIFFER = "odometry and camera_height give scales over 30 % apart, and odometry was used; check both"
+
+
+@dataclass(frozen=True)
+class Scale:
+    factor: float
+    """Metres per unit of the reconstruction."""
+    source: str
+    warnings: tuple[str, ...] = ()
+
+
+def check_camera_height(height: float | None) -> float | None:
+    if height is None:
+        return None
+    if isinstance(height, bool) or not isinstance(height, Real) or not 0 < float(height) <= MAX_CAMERA_HEIGHT:
+        raise SceneFlowError(f"camera_height must be metres above the ground, up to 100; got {height!r}")
+    return float(height)
+
+
+def odometry_motion(reference: Frame, following: Frame) -> np.ndarray | None:
+    """The ego-motion according to the frames' poses, if both have one."""
+    if reference.pose is None or following.pose is None:
+        return None
+    motion = rigid.invert(following.pose) @ reference.pose
+    return motion if np.isfinite(motion).all() else None
+
+
+def travel(motion: np.ndarray) -> float:
+    return float(np.linalg.norm(motion[:3, 3]))
+
+
+def agrees(seen: np.ndarray, odometry: np.ndarray) -> bool:
+    """Whether a motion of unknown scale heads and turns as the odometry's does."""
+    if travel(odometry) < MIN_TRAVEL:
+        return False
+    turn_gap = np.linalg.norm(rigid.rotation_vector(seen)) - np.linalg.norm(rigid.rotation_vector(odometry))
+    alignment = seen[:3, 3] @ odometry[:3, 3]
+    return abs(turn_gap) < MAX_TURN_GAP and alignment > np.cos(MAX_HEADING_GAP) * travel(seen) * travel(odometry)
+
+
+def choose_scale(seen: np.ndarray, odometry: np.ndarray | None, by_height: float | None) -> Scale | None:
+    """The scale of a reconstruction whose ego-motion is `seen`, and which the camera's height scales `by_height`.
+
+    Odometry comes first, because it does not depend on the shape of the road.
+    """
+    if odometry is not None and agrees(seen, odometry):
+        factor = travel(odometry) / travel(seen)
+        differ = by_height is not None and max(factor / by_height, by_height / factor) > MAX_SCALE_RATIO
+        return Scale(factor, ODOMETRY, (SCALES_DIFFER,) if differ else ())
+    if by_height is None:
+        return None
+    contradicted = odometry is not None and by_height * travel(seen) > travel(odometry) / 2 + 25 * MIN_TRAVEL
+    return Scale(by_height, CAMERA_HEIGHT, (CONTRADICTS_ODOMETRY,) if contradicted else ())
