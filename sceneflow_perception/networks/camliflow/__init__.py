@@ -1,0 +1,6 @@
+"""CamLiFlow (Liu et al., CVPR 2022): optical flow and scene flow from two images and two point clouds."""
+
+from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
+from sceneflow_perception.networks.camliflow.network import CamLiFlow, EncodedFrame, Prediction
+
+__all__ = ["CamLiFlow", "CamLiFlowConfig", "EncodedFrame", "Prediction"]

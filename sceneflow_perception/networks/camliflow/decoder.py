@@ -1,0 +1,158 @@
+"""The work on a pair of frames: warp, correlate and refine both flows, from coarse to fine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from torch import Tensor, nn
+
+from sceneflow_perception import ops
+from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
+from sceneflow_perception.networks.camliflow.encoder import Level
+from sceneflow_perception.networks.camliflow.fusion import Fusion, pixel_grid
+from sceneflow_perception.networks.camliflow.point_layers import Neighbourhood, PointConv, PointCostVolume, interpolate
+from sceneflow_perception.networks.camliflow.space import MetricSpace
+from sceneflow_perception.networks.layers import (
+    LINEAR,
+    Chain,
+    Convolution,
+    Pointwise,
+    activate,
+    join,
+    perceptron,
+    resize,
+)
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Both flows at one level, with the features that each hands to the next."""
+
+    image_flow: Tensor
+    """B×H×W×2 in pixels of the level."""
+    image_state: Tensor
+    point_flow: Tensor
+    """B×N×3 in the network's space."""
+    point_state: Tensor
+
+    @classmethod
+    def none(cls, level: Level, config: CamLiFlowConfig) -> "Motion":
+        zeros, pixels, points = level.points.new_zeros, level.image_features.shape[:3], level.points.shape[:2]
+        image_state, point_state = config.context_channels[-1], config.point_decoder_channels[-1]
+        return cls(zeros(*pixels, 2), zeros(*pixels, image_state), zeros(*points, 3), zeros(*points, point_state))
+
+    def carried(self, coarse: Level, fine: Level) -> "Motion":
+        """This motion of the `coarse` level, on the pixels and points of the next."""
+        size = fine.image_features.shape[1:3]
+        on_points = interpolate(coarse.points, join([self.point_flow, self.point_state]), fine.points)
+        image_flow, image_state = resize(2 * self.image_flow, size), resize(self.image_state, size)
+        return Motion(image_flow, image_state, on_points[..., :3], on_points[..., 3:])
+
+
+def warp_image(image: Tensor, flow: Tensor) -> Tensor:
+    """The second frame's features where each pixel is thought to go. The border repeats outwards."""
+    pixels = pixel_grid(flow).to(flow.dtype)
+    return ops.sample(image, (pixels + flow).clamp(pixels[0, 0], pixels[-1, -1]))
+
+
+def warp_points(first: Tensor, flow: Tensor, second: Tensor) -> Tensor:
+    """The second cloud, pulled back by the flow of the first."""
+    return second - interpolate(first + flow, flow, second)
+
+
+class Matcher(nn.Module):
+    """The layers that belong to one level: its cost volumes, their fusion, and the adapters to the shared decoders."""
+
+    def __init__(self, config: CamLiFlowConfig, channels: int) -> None:
+        super().__init__()
+        self.config = config
+        self.point_cost = PointCostVolume(channels)
+        self.fusion = Fusion(config, "cost", config.cost_channels, channels)
+        self.align_image = Pointwise(channels, config.aligned_channels)
+        self.align_points = Pointwise(channels, config.aligned_channels)
+        self.align_point_cost = Pointwise(channels, config.aligned_channels)
+
+    def forward(
+        self, first: Level, second: Level, prior: Motion, patch: Neighbourhood, space: MetricSpace
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The inputs of the image decoder and of the point decoder."""
+        warped_image = warp_image(second.image_features, prior.image_flow)
+        image_cost = activate(ops.local_correlation(first.image_features, warped_image, self.config.search_radius))
+
+        warped_points = warp_points(first.points, prior.point_flow, second.points)
+        candidates = Neighbourhood.search(warped_points, first.points, self.config.neighbours)
+        point_cost = self.point_cost(first.point_features, second.point_features, candidates, patch)
+
+        flows = prior.image_flow, space.flow_on_sensor(first.points, prior.point_flow)
+        image_cost, point_cost = self.fusion([image_cost], point_cost, first.projection, flows)
+        image_features, point_features = self.align_image(first.image_features), self.align_points(first.point_features)
+        return (
+            [image_cost, image_features, prior.image_flow, prior.image_state],
+            [self.align_point_cost(point_cost), point_features, prior.point_flow, prior.point_state],
+        )
+
+
+class ImageDecoder(nn.Module):
+    """A dense block: each layer reads the input and all the layers before it."""
+
+    def __init__(self, inputs: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        *seen, self.outputs = accumulate(widths, initial=inputs)
+        self.layers = nn.ModuleList(map(Convolution, seen, widths))
+
+    def forward(self, *parts: Tensor) -> tuple[Tensor, ...]:
+        for layer in self.layers:
+            parts = (layer(*parts), *parts)
+        return parts
+
+
+class PointDecoder(nn.Module):
+    def __init__(self, inputs: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.first = PointConv(inputs, widths[0])
+        self.second = PointConv(widths[0], widths[1])
+        self.layers = perceptron(*widths[1:])
+
+    def forward(self, patch: Neighbourhood, *parts: Tensor) -> Tensor:
+        return self.layers(self.second(patch, self.first(patch, *parts)))
+
+
+class Decoder(nn.Module):
+    def __init__(self, config: CamLiFlowConfig) -> None:
+        super().__init__()
+        self.config = config
+        image_state, point_state = config.context_channels[-1], config.point_decoder_channels[-1]
+        self.matchers = nn.ModuleList(Matcher(config, channels) for channels in config.channels[1:])
+
+        # All levels share the rest.
+        image_inputs = config.cost_channels + config.aligned_channels + 2 + image_state
+        self.image_decoder = ImageDecoder(image_inputs, config.image_decoder_channels)
+        self.point_decoder = PointDecoder(2 * config.aligned_channels + 3 + point_state, config.point_decoder_channels)
+        decoded = self.image_decoder.outputs
+        self.fusion = Fusion(config, "estimator", decoded, point_state)
+        self.image_head = Convolution(decoded, 2, slope=LINEAR)
+        self.point_head = Pointwise(point_state, 3, slope=LINEAR)
+        layers = zip(pairwise((decoded + 2, *config.context_channels)), config.context_dilations, strict=True)
+        self.context = Chain(Convolution(*widths, dilation=dilation) for widths, dilation in layers)
+        self.context_head = Convolution(image_state, 2, slope=LINEAR)
+
+    def forward(self, first: Sequence[Level], second: Sequence[Level], space: MetricSpace) -> list[Motion]:
+        """The motion at each level, finest first."""
+        motions: list[Motion] = []
+        for index in reversed(range(len(first))):
+            level = first[index]
+            prior = motions[0].carried(first[index + 1], level) if motions else Motion.none(level, self.config)
+            patch = Neighbourhood.search(level.points, level.points, self.config.neighbours)
+            image, points = self.matchers[index](level, second[index], prior, patch, space)
+            image, points = self.fusion(
+                self.image_decoder(*image), self.point_decoder(patch, *points), level.projection
+            )
+            motions.insert(0, self._update(prior, image, points))
+        return motions
+
+    def _update(self, prior: Motion, image: Tensor, points: Tensor) -> Motion:
+        image_flow = prior.image_flow + self.image_head(image)
+        context = self.context(image, image_flow)
+        return Motion(
+            image_flow + self.context_head(context), context, prior.point_flow + self.point_head(points), points
+        )

@@ -1,0 +1,82 @@
+"""Layers on tensors whose channels come last: B×H×W×C images, B×N×C points and B×N×K×C pairs.
+
+A layer takes its input as parts, which stand for their concatenation. `inference.optimise` replaces the layers with
+ones that never make that copy.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# Slopes of the activation below zero.
+LEAKY, RELU, LINEAR = 0.1, 0.0, 1.0
+
+
+def join(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(tuple(parts), -1)
+
+
+def activate(values: Tensor, slope: float = LEAKY) -> Tensor:
+    """Leaky ReLU, in place."""
+    return values if slope == LINEAR else functional.leaky_relu_(values, slope)
+
+
+def resize(image: Tensor, size: Sequence[int]) -> Tensor:
+    """Bilinear, with the corner pixels' centres kept in place. `size` is (height, width)."""
+    if tuple(size) == image.shape[1:3]:
+        return image
+    return functional.interpolate(image.movedim(-1, 1), tuple(size), mode="bilinear", align_corners=True).movedim(1, -1)
+
+
+class Pointwise(nn.Module):
+    """A linear map of each pixel's or point's channels, then batch norm if asked for, then the activation."""
+
+    def __init__(self, inputs: int, outputs: int, *, norm: bool = False, slope: float = LEAKY) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, outputs)
+        self.norm = nn.BatchNorm1d(outputs) if norm else nn.Identity()
+        self.slope = slope
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        values = self.norm(self.linear(join(parts).flatten(0, -2)))
+        return activate(values, self.slope).unflatten(0, parts[0].shape[:-1])
+
+
+class Convolution(nn.Module):
+    """A zero-padded square convolution, then batch norm if asked for, then the activation."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: int = 3,
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        norm: bool = False,
+        slope: float = LEAKY,
+    ) -> None:
+        super().__init__()
+        self.linear = nn.Conv2d(inputs, outputs, size, stride, dilation * (size // 2), dilation)
+        self.norm = nn.BatchNorm2d(outputs) if norm else nn.Identity()
+        self.slope = slope
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        return activate(self.norm(self.linear(join(parts).movedim(-1, 1))), self.slope).movedim(1, -1)
+
+
+class Chain(nn.ModuleList):
+    """Layers in sequence, of which the first takes the parts."""
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        for layer in self:
+            parts = (layer(*parts),)
+        return join(parts)
+
+
+def perceptron(*widths: int, norm: bool = False, slope: float = LEAKY) -> Chain:
+    """Pointwise layers from the first width through the others. With one width, it changes nothing."""
+    return Chain(Pointwise(inputs, outputs, norm=norm, slope=slope) for inputs, outputs in pairwise(widths))
