@@ -26,3 +26,11 @@ def data():
 def specs():
     """The folder of the networks' parity vectors and checkpoint layouts."""
     return existing(DATA.parent / "specs")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_installed_weights(tmp_path_factory):
+    """The developer's own weights must not change what `auto` chooses."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SCENEFLOW_WEIGHTS", str(tmp_path_factory.mktemp("weights")))
+        yield

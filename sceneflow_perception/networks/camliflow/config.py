@@ -11,7 +11,7 @@ FusionDirection = Literal["both", "into_image", "into_points"]
 
 @dataclass(frozen=True)
 class CamLiFlowConfig:
-    """The defaults are the paper's network. Level l has an image stride of 2^(l + 1); flow is decoded down to level 1."""
+    """The defaults are the paper's network. Level l has an image stride of 2^(l + 1); decoding ends at level 1."""
 
     channels: tuple[int, ...] = (16, 32, 64, 96, 128, 192)
     """Feature widths of both branches, from level 0."""
