@@ -1,11 +1,14 @@
 """A generated drive: its sensors' data and exact ground truth, for any frame in any order."""
 
+import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import Frame, SceneFlow
@@ -74,17 +77,40 @@ class Drive:
         self.seed, self.rig, self.rate, self.device = seed, rig or Rig(), rate, torch.device(device)
         self.look = look or (Look.random(np.random.default_rng([seed, 0])) if seed else Look())
         self.camera = self.rig.camera
-        self.scene = SCENES[scene](seed)
-        self._instant = lru_cache(maxsize=3)(lambda index: _Instant(self, index))
+        self.scene = SCENES[scene](seed, self.rig)
+        self._scene_name = scene
+        # Without a reference cycle, a drive's frames are freed as soon as the drive is.
+        self._instant = lru_cache(maxsize=3)(partial(_Instant, weakref.proxy(self)))
+
+    def __reduce__(self) -> tuple:
+        """A drive travels to a data loader's workers as its arguments."""
+        options = {"scene": self._scene_name, "look": self.look, "rate": self.rate, "device": str(self.device)}
+        return partial(Drive, self.seed, self.rig, **options), ()
+
+    def indices(self, frames: int) -> Iterable[int]:
+        """The first frames' indices, with a progress bar on a terminal."""
+        if not 2 <= frames <= MAX_SECONDS * self.rate:
+            raise SceneFlowError(f"expected from 2 frames to 24 hours of them, got {frames}")
+        return tqdm(range(frames), "Simulating", unit="frame", leave=False, disable=None)
 
     def stamp_ns(self, index: int) -> int:
         return START_NS + round(index * 1e9 / self.rate)
 
-    def pose(self, index: int) -> np.ndarray:
-        """4×4 from the left camera's optical frame to the world, whose z is up and zero on the road."""
+    def vehicle_pose(self, index: int) -> np.ndarray:
+        """4×4 from the vehicle, on the road below the left camera, to the world, whose z is up."""
         if not 0 <= index <= MAX_SECONDS * self.rate:
             raise SceneFlowError(f"frame {index} is outside the drive, which runs from frame 0 for 24 hours")
-        return self.scene.ego_pose(index / self.rate) @ self.rig.camera_to_vehicle
+        return self.scene.ego_pose(index / self.rate)
+
+    def vehicle_twist(self, index: int) -> np.ndarray:
+        """The vehicle's velocity in m/s and turn rate in rad/s, in its own frame."""
+        moment = 1e-4
+        step = rigid.invert(self.vehicle_pose(index)) @ self.scene.ego_pose(index / self.rate + moment)
+        return np.array([*step[:3, 3], step[2, 1], step[0, 2], step[1, 0]]) / moment
+
+    def pose(self, index: int) -> np.ndarray:
+        """4×4 from the left camera's optical frame to the world."""
+        return self.vehicle_pose(index) @ self.rig.camera_to_vehicle
 
     def frame(self, index: int) -> Frame:
         """The left image, the whole sweep in the camera's frame, and the pose."""

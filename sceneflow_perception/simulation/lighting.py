@@ -25,7 +25,7 @@ class Look:
     warmth: float = 0.4
     """From 0, white sunlight, to 1, evening."""
     exposure: float = 1.0
-    visibility: float = 900.0
+    visibility: float = 1400.0
     """Metres over which haze takes 63 % of the contrast."""
     texture_contrast: float = 1.0
     texture_seed: int = 0
@@ -38,7 +38,7 @@ class Look:
             overcast=float(np.clip(rng.uniform(-0.8, 1.2), 0, 1)),
             warmth=rng.uniform(0, 1),
             exposure=math.exp(rng.uniform(-0.35, 0.35)),
-            visibility=rng.uniform(350, 1500),
+            visibility=rng.uniform(400, 2000),
             texture_contrast=rng.uniform(0.7, 1.3),
             texture_seed=int(rng.integers(16)),
         )
@@ -52,11 +52,11 @@ class Look:
 
     @property
     def sunlight(self) -> np.ndarray:
-        return 1.5 * (1 - self.overcast) * (1 + self.warmth * np.array([0.15, -0.03, -0.3]))
+        return 1.6 * (1 - self.overcast) * (1 + self.warmth * np.array([0.15, -0.03, -0.3]))
 
     @property
     def skylight(self) -> np.ndarray:
-        return np.array([0.56, 0.63, 0.76]) + self.overcast * np.array([0.6, 0.55, 0.46])
+        return np.array([0.46, 0.52, 0.64]) + self.overcast * np.array([0.65, 0.6, 0.52])
 
     def sky(self, up: Tensor) -> Tensor:
         """3×N radiance of the cloudless sky along directions whose vertical components are `up`."""

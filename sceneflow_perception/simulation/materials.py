@@ -62,7 +62,7 @@ def road(surface: Surface) -> Paint:
     surface = replace(surface, position=torch.stack([s, d]))
     fine, coarse = surface.grain(0.011), surface.grain(0.083)
     tracks = stripes(d - layout.LANE_WIDTH / 4, layout.LANE_WIDTH / 2, 0.4, dd + 0.5)
-    shade = 0.15 * fine[0] + 0.04 * fine[1] + 0.1 * coarse[0] + 0.06 * coarse[1] - 0.14 * tracks
+    shade = 0.17 * fine[0] + 0.05 * fine[1] + 0.08 * coarse[0] + 0.06 * coarse[1] - 0.14 * tracks
     asphalt = surface.colour * shade.exp()
 
     to_junction = torch.minimum(s, layout.BLOCK - s)
@@ -95,39 +95,51 @@ def facade(surface: Surface) -> Paint:
     width = 2 * surface.half_size[0]
     bay = width / (width / bay).round().clamp(min=1)
     u, height = u + (width - bay) / 2, v + surface.half_size[1]  # windows are at multiples of the bay
-    grain = surface.grain(0.03)
+    grain, address = surface.grain(0.025), (surface.colour[0] * 9973).floor()
 
     course = (height / 0.16).floor()
     mortar = torch.maximum(stripes(height, 0.16, 0.16, dv), stripes(u + course * 0.2, 0.4, 0.06, du + 4 * dv * dv))
-    wall = over(surface.colour, 0.42, 0.6 * brick * mortar) * (0.1 * grain[0] + (0.03 + 0.08 * brick) * grain[1]).exp()
+    weathering = (0.12 * grain[0] + (0.03 + 0.08 * brick) * grain[1]).exp()
     trim = 0.45 + 0.3 * surface.colour
-    wall = over(wall, trim, stripes(height, storey, 0.05, dv)) * (1 - 0.3 * stripes(height + 0.14, storey, 0.04, dv))
-    wall = wall * (1 - 0.45 * band(height, -1, 0.55, dv))
+    wall = over(surface.colour, 0.42, 0.6 * brick * mortar) * weathering
+    wall = over(wall, trim, stripes(height, storey, 0.05, dv))
+    wall *= 1 - 0.3 * stripes(height + 0.14, storey, 0.04, dv) - 0.45 * band(height, -1, 0.55, dv)
 
-    shop = (height < storey).float()
-    glazed, tall, middle = torch.lerp(glazed, glazed.new_tensor(0.8), shop), 0.52 + 0.04 * shop, 0.54 - 0.12 * shop
+    shop = ((height < storey) & (scatter(address) < 0.6)).float()
+    glazed, tall, middle = glazed + (0.8 - glazed) * shop, 0.52 + 0.04 * shop, 0.54 - 0.12 * shop
     rise = height - middle * storey
     frame = stripes(u, bay, glazed + 0.06, du) * stripes(rise, storey, tall + 0.06, dv)
-    pane = (stripes(u, bay, glazed, du) - stripes(u, bay, 0.025, du)) * (
-        stripes(rise, storey, tall, dv) - stripes(rise - 0.14 * storey, storey, 0.02, dv)
+    pane = stripes(u, bay, glazed, du) - stripes(u, bay, 0.025, du)
+    pane *= stripes(rise, storey, tall, dv) - stripes(rise - 0.14 * storey, storey, 0.02, dv)
+    room = scatter((u / bay).round() * 7 + (height / storey).floor() * 61 + address)
+    room += (0.5 - room) * (du / bay).clamp(max=1)
+    blind = stripes(rise - tall * storey / 2, storey, (room - 0.45).clamp(min=0) * 1.3, dv) * (1 - shop)
+    inside = (
+        wall.new_tensor([[0.022], [0.032], [0.045]]) * (0.4 + room) * (0.4 * grain[2] + 0.25 * shop * grain[1]).exp()
     )
-    cell = (u / bay).round() * 7 + (height / storey).floor() * 61 + (surface.colour[0] * 997).floor()
-    luck = torch.lerp(scatter(cell), cell.new_tensor(0.5), (du / bay).clamp(max=1))
-    blind = stripes(rise - tall * storey / 2, storey, (luck - 0.45).clamp(min=0) * 1.3, dv) * (1 - shop)
-    glass = over(wall.new_tensor([[0.035], [0.05], [0.07]]) * (0.4 + luck) * (0.45 * grain[2]).exp(), 0.36, 0.8 * blind)
-    wall = over(over(wall, trim * (1 - 0.8 * shop), frame), glass, pane)
+    wall = over(over(wall, trim * (1 - 0.7 * shop), frame), over(inside, 0.36, 0.8 * blind), pane)
 
-    fascia = band(height, 0.77 * storey, 0.95 * storey, dv)
-    letters = (
-        band(height, 0.82 * storey, 0.9 * storey, dv) * stripes(u, 3 * bay, 0.3, du) * (grain[1] + 0.5).clamp(0, 1)
-    )
-    board = 0.02 + 0.3 * scatter((surface.colour * 1009).floor()) ** 3
-    return over(over(wall, board, fascia), 0.7, letters), 0.6 * pane
+    board = 0.015 + 0.16 * scatter((surface.colour * 1009).floor()) ** 3
+    wall = over(wall, board, shop * band(height, 0.77 * storey, 0.95 * storey, dv))
+    letters = _letters(u, height - 0.86 * storey, du, dv, address) * stripes(u - bay, 3 * bay, 0.4, du)
+    return over(wall, 0.7, shop * letters), 0.6 * pane
+
+
+def _letters(u: Tensor, v: Tensor, du: Tensor, dv: Tensor, address: Tensor) -> Tensor:
+    """The cover of a line of made-up capitals along v = 0: a stem, with some of another stem and three bars."""
+    cell = (u / 0.3).round()
+    kind = (scatter(cell * 13 + address) * 16).int()
+    u = u - cell * 0.3
+    stems = band(u, -0.11, -0.06, du) + band(u, 0.06, 0.11, du) * (kind & 1)
+    bars = band(v, 0.11, 1, dv) * (kind >> 1 & 1) + band(v, -0.025, 0.025, dv) * (kind >> 2 & 1)
+    bars += band(v, -1, -0.11, dv) * (kind >> 3)
+    ink = torch.maximum(stems, bars * band(u, -0.11, 0.11, du))
+    return (ink + (0.4 - ink) * (du / 0.2).clamp(max=1)) * band(v, -0.16, 0.16, dv)
 
 
 def foliage(surface: Surface) -> Paint:
-    grain = surface.grain(0.022)
-    leaves = surface.colour * (0.5 * grain[1] + 0.35 * grain[0]).exp()
+    grain = surface.grain(0.013)
+    leaves = surface.colour * (0.5 * grain[1] + 0.45 * grain[0]).exp()
     leaves[0] *= (0.2 * grain[2]).exp()
     return leaves, 0.0
 

@@ -1,7 +1,7 @@
 """What scenes are made of: convex, textured parts. World axes are x forward, y left and z up, in metres."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 
@@ -70,12 +70,19 @@ class Parts:
         groups = list(groups)
         return cls(*(np.concatenate([getattr(group, field.name) for group in groups]) for field in fields(cls)))
 
+    def where(self, chosen: np.ndarray) -> "Parts":
+        return Parts(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
     def moved(self, motion: np.ndarray) -> "Parts":
         """After one 4×4 motion, or one for each part."""
         return replace(self, pose=motion @ self.pose)
 
     def named(self, instance: int) -> "Parts":
         return replace(self, instance=np.full_like(self.instance, instance))
+
+
+Mover = Callable[[float], Parts]
+"""Takes a time in seconds to parts in the world."""
 
 
 class Model:

@@ -54,7 +54,7 @@ def vehicle(rng: Rng) -> Parts:
     at, size = (middle * length, 0, waist + cabin / 2 - 0.08), (share * length, width - 0.1, cabin)
     model.add(Shape.CABIN, at, size, paint, Material.GLAZING)
     if van:
-        livery = (0.03, rng.uniform(0.05, 0.25), rng.uniform(0, 0.2), rng.uniform(0, 1.5))
+        livery = (0.02, rng.uniform(0.02, 0.08), 0, rng.uniform(0.1, 1.5))
         model.add(
             Shape.BOX, (-0.85, 0, waist + 0.62), (3.3, width + 0.1, 1.5), 0.5 + paint / 3, Material.PATTERN, livery
         )
@@ -78,21 +78,23 @@ class Person:
         rows = [  # shape, centre, size, colour, the height of its joint, its swing in radians
             (Shape.BALL, (0.015, 0, 1.63), (0.2, 0.17, 0.24), skin, 0, 0),
             (Shape.BALL, (-0.015, 0, 1.67), (0.21, 0.185, 0.2), skin * rng.uniform(0.05, 0.4), 0, 0),
-            (Shape.ROUNDED, (0, 0, 1.18), (0.27, 0.4, 0.64), coat, 0, 0),
+            (Shape.CYLINDER, (0, 0, 1.5), (0.1, 0.1, 0.12), skin, 0, 0),
+            (Shape.BALL, (0, 0, 1.38), (0.25, 0.54, 0.24), coat, 0, 0),
+            (Shape.CYLINDER, (0, 0, 1.13), (0.26, 0.38, 0.52), coat, 0, 0),
         ]
         for side in (-1, 1):
             rows += [
                 (Shape.CYLINDER, (0, 0.095 * side, 0.72), (0.18, 0.17, 0.48), trousers, hip, 0.4 * side),
                 (Shape.CYLINDER, (0, 0.095 * side, 0.3), (0.135, 0.13, 0.46), trousers, hip, 0.4 * side),
                 (Shape.ROUNDED, (0.05, 0.095 * side, 0.05), (0.27, 0.11, 0.1), coat * 0.1, hip, 0.4 * side),
-                (Shape.CYLINDER, (0, 0.235 * side, 1.17), (0.11, 0.1, 0.54), coat, shoulder, -0.35 * side),
-                (Shape.BALL, (0, 0.235 * side, 0.86), (0.09, 0.07, 0.14), skin, shoulder, -0.35 * side),
+                (Shape.CYLINDER, (0, 0.225 * side, 1.15), (0.11, 0.1, 0.5), coat, shoulder, -0.35 * side),
+                (Shape.BALL, (0, 0.225 * side, 0.86), (0.09, 0.07, 0.14), skin, shoulder, -0.35 * side),
             ]
         model = Model()
         for shape, centre, size, colour, _, _ in rows:
             material = Material.PATTERN if colour is coat else Material.PLAIN
             at, style = np.multiply(centre, scale), cloth if colour is coat else ()
-            model.add(shape, at, np.multiply(size, scale), colour * (1 + 0.5 * bool(style)), material, style)
+            model.add(shape, at, np.multiply(size, scale), colour, material, style)
         self._parts, self._stride = model.parts(), 1.45 * scale
         self._joints, self._swings = np.array([row[4:] for row in rows]).T * [[scale], [1]]
 
@@ -120,7 +122,7 @@ def building(rng: Rng, length: float, depth: float) -> Parts:
         model.add(Shape.BOX, (rng.uniform(-0.4, 0.4) * length, 1, height + ridge), (0.7, 1.1, 2.4), colour * 0.7)
     if rng.random() < 0.4:
         at = (rng.uniform(-0.2, 0.2) * length, 0, 0.74 * storey + 0.3)
-        awning = (0.02, 0.05, 0, 0.15)
+        awning = (0.02, 0.05)
         model.add(Shape.CABIN, at, (0.4 * length, depth + 2.2, 0.5), _pick(rng, _CLOTHES), Material.PATTERN, awning)
     return model.parts()
 
@@ -131,10 +133,16 @@ def tree(rng: Rng) -> Parts:
     model = Model()
     model.add(Shape.CYLINDER, (0, 0, (trunk + 1) / 2), (0.3, 0.3, trunk + 1), (0.09, 0.065, 0.04), style=(0.6,))
     model.add(Shape.BALL, (0, 0, trunk + crown), np.full(3, 1.7 * crown), green * 0.6, Material.FOLIAGE)
-    directions = rng.standard_normal((26, 3))
+    directions = rng.standard_normal((30, 3))
     for x, y, z in directions / np.linalg.norm(directions, axis=1, keepdims=True) * crown * 0.85:
-        size = crown * rng.uniform(0.4, 0.8) * np.array([1, 1, 0.8])
+        size = crown * rng.uniform(0.35, 0.75) * np.array([1, 1, 0.85])
         model.add(Shape.BALL, (x, y, trunk + crown + 1.1 * z), size, green * rng.uniform(0.7, 1.3), Material.FOLIAGE)
+    return model.parts()
+
+
+def hedge(length: float) -> Parts:
+    model = Model()
+    model.add(Shape.CABIN, (0, 0, 0.6), (length, 1, 1.2), (0.04, 0.09, 0.025), Material.FOLIAGE)
     return model.parts()
 
 

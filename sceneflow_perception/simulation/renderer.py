@@ -11,9 +11,10 @@ from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.simulation import textures
 from sceneflow_perception.simulation.lighting import Look, ShadowMap
 from sceneflow_perception.simulation.materials import PAINTERS, Surface
-from sceneflow_perception.simulation.parts import PLANES, QUADRICS, Parts
+from sceneflow_perception.simulation.parts import PLANES, QUADRICS, Material, Parts
 from sceneflow_perception.simulation.raycast import CURVED_FACE, Caster, Hits, tile_order
 
+_BACKDROP = 50.0  # metres; the ground and the walls of a hall cast no shadows
 _SKY = len(PAINTERS)
 _SUBPIXELS = ((-0.125, -0.375), (0.375, -0.125), (0.125, 0.375), (-0.375, 0.125))  # a rotated grid
 _PIXELS_AT_ONCE = {"cpu": 70_000}
@@ -38,7 +39,8 @@ class Stage:
         self.parts, self.look, self.camera, self.device = parts, look, camera, device
         texel = float(np.clip(130 / camera.fx, 0.15, 0.5))
         ahead = pose[:3, 3] + 42 * pose[:3, 2]
-        self.sun = ShadowMap(parts, look.sun, ahead, 100, texel, device)
+        flat = np.isin(parts.material, (Material.ROAD, Material.PAVEMENT)) | (parts.half_size.max(1) > _BACKDROP)
+        self.sun = ShadowMap(parts.where(~flat), look.sun, ahead, 100, texel, device)
         self.noise = textures.noise(look.texture_seed, device)
 
     def photograph(self, pose: np.ndarray, caster: Caster, hits: Hits) -> Tensor:
@@ -129,6 +131,9 @@ class _Shader:
         def on_face(vector: Tensor) -> Tensor:
             return torch.stack([torch.lerp(vector[0], vector[1], end), torch.lerp(vector[2], vector[1], top)])
 
+        if material == Material.BODYWORK:  # panels catch the light as if they bulged
+            normal = normal + (axes * (0.35 * (local / half_size) ** 3)[:, None]).sum(0)
+            normal *= _dot(normal, normal).rsqrt()
         flattened = (on_face(local), on_face(footprint), on_face(half_size), top, end * local_normal[0].sign())
         surface = Surface(*flattened, colour, style, self._stage.noise, self._stage.look.texture_contrast)
         return self._light(points, normal, *PAINTERS[material](surface))

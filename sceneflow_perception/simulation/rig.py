@@ -11,13 +11,12 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 
 KITTI_CAMERA = Camera(1242, 375, 721.5, 721.5, 609.6, 172.9)
-THINGS_CAMERA = Camera(960, 540, 1050.0, 1050.0, 479.5, 269.5)
 _OPTICAL_AXES = rigid.compose(np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]]), np.zeros(3))
 
 
-def scaled_camera(width: int, height: int, like: Camera = KITTI_CAMERA) -> Camera:
-    """A camera of another size with square pixels, and the horizontal field of view of `like`."""
-    resized = like.resized(width, height)
+def scaled_camera(width: int, height: int) -> Camera:
+    """A camera of another size with square pixels, and KITTI's horizontal field of view."""
+    resized = KITTI_CAMERA.resized(width, height)
     return Camera(width, height, resized.fx, resized.fx, resized.cx, resized.cy)
 
 
@@ -111,6 +110,11 @@ class Rig:
         grey = 255 * cv2.pow(shouldered.clip(1e-6), 1 / 2.2)
         grey += rng.standard_normal(grey.shape, np.float32) * self.image_noise + 0.5
         return grey.clip(0, 255).astype(np.uint8)
+
+
+def things_rig(width: int = 960, height: int = 540) -> Rig:
+    """FlyingThings3D's cameras. The layout fixes the focal length, so a smaller image has a narrower view."""
+    return Rig(Camera(width, height, 1050.0, 1050.0, (width - 1) / 2, (height - 1) / 2), baseline=1.0)
 
 
 def _mount(angles: tuple[float, float, float], position: np.ndarray) -> np.ndarray:

@@ -58,7 +58,9 @@ def _buildings(road: Road, start: float, side: int, rng: np.random.Generator) ->
     lengths *= (BLOCK - 2 * _CORNER) / lengths.sum()
     for length, station in zip(lengths, start + _CORNER + lengths.cumsum() - lengths / 2, strict=True):
         offset = frontage + side * (depth / 2 + rng.uniform(-0.1, 0.4))
-        if rng.random() < 0.12:  # a garden
+        if rng.random() < 0.12:  # a house behind a garden
+            yield props.hedge(length).moved(road.place(station, frontage + side * 0.8))
+            yield props.building(rng, length + 4, depth).moved(road.place(station, offset + side * (depth + 0.5)))
             for along in (-0.25, 0.25):
                 yield props.tree(rng).moved(road.place(station + along * length, offset + rng.uniform(-2, 2)))
         else:

@@ -13,11 +13,10 @@ import numpy as np
 
 from sceneflow_perception.simulation import props
 from sceneflow_perception.simulation import road as layout
-from sceneflow_perception.simulation.parts import Parts
+from sceneflow_perception.simulation.parts import Mover, Parts
 from sceneflow_perception.simulation.road import BLOCK, KERBS, Road
 
-Mover = Callable[[float], Parts]
-"""Takes a time in seconds to parts in the world."""
+EGO_QUEUE = 3  # the ego vehicle starts at this junction, with street behind it
 
 _RAMP = 4.0  # seconds to reach cruising speed, or to stop
 _QUEUE_LENGTH = 3
@@ -130,9 +129,6 @@ class Traffic:
 
     def _build(self, name: tuple[int, int], kind: Callable) -> Parts | props.Person:
         return kind(np.random.default_rng([self._seed, 6, name[0], name[1] % 2**32]))
-
-
-EGO_QUEUE = 3  # the ego vehicle starts at this junction, with street behind it
 
 
 def _within(first: float, spacing: float, low: float, high: float) -> range:
