@@ -4,14 +4,13 @@ import argparse
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from itertools import permutations
 from pathlib import Path
 
 from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.export import FORMATS, ResultExporter, ResultVideo
-from sceneflow_perception.io.outputs import check_output
+from sceneflow_perception.io.outputs import check_distinct, check_output
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.result_bag import ResultBag
 from sceneflow_perception.stream.result import Result
@@ -54,9 +53,7 @@ def _outputs(arguments: argparse.Namespace) -> list[Path]:
         raise SceneFlowError("nothing to write; pass --out, --video, --report or --export")
     if arguments.format and not arguments.export:
         raise SceneFlowError("--format needs a folder to write to; pass --export")
-    for inner, outer in permutations(paths, 2):
-        if inner.resolve().is_relative_to(outer.resolve()):
-            raise SceneFlowError(f"the output {inner} is, or lies in, the output {outer}; give each a place of its own")
+    check_distinct(paths)
     return paths
 
 

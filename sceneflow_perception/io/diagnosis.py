@@ -87,7 +87,7 @@ class _Examination:
                     f" {'not deskewed' if seen.times is None else 'deskewed by time'}, frame {seen.cloud_frame!r}"
                 )
                 facts["mounting"] = (
-                    f"the LiDAR is {right:.2f} m right of, {-down:.2f} m above and {ahead:.2f} m ahead of the camera"
+                    f"from the camera, the LiDAR is {ahead:+.2f} m ahead, {-right:+.2f} m left and {-down:+.2f} m up"
                 )
         values = self._replay.pipeline.health.report().values
         facts |= {name: values[name] for name in ("stamp gap (ms)", LATE, BAD) if name in values}

@@ -118,7 +118,7 @@ class Replay:
         """The likeliest reason why there was no full result."""
         if errors := [problem for problem in self.problems.values() if problem.level == ERROR]:
             return errors[0].text
-        if "no sweep" in self.problems:
+        if self.settings.mode == "camlidar" and not self.pipeline.health.has_paired:
             advice = clock_advice(self.survey.start_gap, self.settings.time_offset)
             return f"no image has a sweep within `max_stamp_gap`: {advice}"
         needed, image = self.pipeline.choice.window_size, self.recording.topics[self.topics["image"]]

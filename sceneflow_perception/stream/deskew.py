@@ -1,5 +1,6 @@
 """Undoing the sensor's own motion during a sweep."""
 
+import cv2
 import numpy as np
 
 from sceneflow_perception.stream.twist import cross_matrix
@@ -11,7 +12,8 @@ def deskew(points: np.ndarray, times: np.ndarray, velocity: np.ndarray) -> np.nd
     `velocity` is the sensor's own, linear then angular, in the points' axes. The turn is exact to second order:
     within a centimetre at 50 m for 1 rad/s.
     """
-    planes = np.ascontiguousarray(points.T)  # NumPy is several times faster along rows of N than along rows of 3
-    turn = cross_matrix(velocity[3:]).astype(np.float32)
-    rate = turn @ planes + velocity[:3, None].astype(np.float32)
-    return np.stack(tuple(planes + times * (rate + times / 2 * (turn @ rate))), 1)
+    if len(points) == 0:
+        return points
+    turn, seconds = cross_matrix(velocity[3:]), np.repeat(times, 3).reshape(1, -1, 3)
+    rate = cv2.transform(points[None], np.column_stack([turn, velocity[:3]]))
+    return (points + seconds * (rate + seconds * cv2.transform(rate, turn / 2)))[0]

@@ -51,6 +51,10 @@ class _Input:
     faulty: bool = False
     """Whether the latest message was bad."""
 
+    @property
+    def stuck(self) -> bool:
+        return len(self.steps) == self.steps.maxlen and not any(self.steps)
+
 
 class Health:
     """Any thread may call any method. `clock` gives seconds: the wall's when live, the recording's in replay."""
@@ -70,6 +74,10 @@ class Health:
         self._paired_at = -float("inf")
         self._recent: dict[str, tuple[float, Problem]] = {}
         self._reported: set[str] = set()
+
+    @property
+    def has_paired(self) -> bool:
+        return bool(self._gaps)
 
     def describe(self, name: str, value: str) -> None:
         with self._lock:
@@ -165,7 +173,7 @@ class Health:
             if source.faulty or (source.fault and now - source.fault_time < MEMORY):
                 blocking = source.faulty and role in ("image", "camera_info", "points")
                 yield Problem(f"bad {role}", f"{self._topic(role)}: {source.fault}", ERROR if blocking else WARN)
-            if len(source.steps) == source.steps.maxlen and not any(source.steps):
+            if source.stuck:
                 text = f"{self._topic(role)} repeats the stamp {(source.stamp_ns or 0) / 1e9:.3f}; check its clock"
                 yield Problem(f"stuck {role}", f"{text}, and that /clock runs if it uses simulated time", ERROR)
 
@@ -195,7 +203,7 @@ class Health:
             text = f"images are {step:.1f} s apart, and results need under {MAX_INTERVAL_NS / 1e9} s"
             yield Problem("slow", f"{text}; raise the camera's rate, or the DDS buffers if messages are lost", ERROR)
         both_alive = max(self._quiet_for("image", now), self._quiet_for("points", now)) < SILENCE / 2
-        if len(self._skews) < 3 or camera.faulty or lidar.faulty or not both_alive:
+        if len(self._skews) < 3 or not both_alive or any(each.faulty or each.stuck for each in (camera, lidar)):
             return
         skew = statistics.median(self._skews)
         unpaired = now - max(self._paired_at, camera.alive_since, lidar.alive_since) > SILENCE

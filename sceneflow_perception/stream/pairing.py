@@ -109,6 +109,7 @@ class Pairer:
 
     def _restart(self) -> None:
         self._decided = self._last_sent = self._last_cloud = _NEVER
+        self._first: int | None = None
         self._last_paired: int | None = None
 
     def _replace_stale(self, entry: Capture | None) -> None:
@@ -169,8 +170,9 @@ class Pairer:
         next_sweep = min((cloud.stamp for cloud in self._clouds if cloud.stamp > stamp), default=None)
         if next_sweep is None and final and self._last_paired is not None:
             next_sweep = stamp
-        since = stamp if self._last_sent == _NEVER else self._last_paired
-        bridged = next_sweep is not None and since is not None and next_sweep - since <= BRIDGE_NS
+        self._first = stamp if self._first is None else self._first
+        since = self._first if self._last_paired is None else self._last_paired
+        bridged = next_sweep is not None and next_sweep - since <= BRIDGE_NS
         if bridged or stamp - self._last_sent < ALONE_INTERVAL_NS:
             self._count(UNUSED)
             return []

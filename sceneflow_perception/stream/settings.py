@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
-from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.errors import MAX_PIXELS, SceneFlowError
 from sceneflow_perception.estimators.registry import MODES, EstimatorChoice, Mode, choose_estimator
 
-_OPTIONS = ("camera_height", "iterations", "mirror")
+_OPTIONS = ("camera_height", "iterations", "mirror", "stride", "max_pixels")
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,23 @@ class Settings:
     )
     iterations: int = _setting(10, "Refinement iterations of raft-msf.", minimum=1, maximum=64, mode="mono")
     mirror: bool = _setting(False, "Average raft-msf with a second pass on the mirrored images.", mode="mono")
+    stride: int = _setting(
+        0, "Pixels between the points of the published cloud; 0 chooses.", minimum=0, maximum=256, mode="mono"
+    )
+    max_pixels: int = _setting(
+        0,
+        "camliflow scales larger images down to this area; 0 chooses.",
+        minimum=0,
+        maximum=MAX_PIXELS,
+        mode="camlidar",
+    )
     color_scale: float = _setting(
         FULL_COLOR_SHARE, "The flow that gets full colour, as a share of the image's width.", minimum=0.001, maximum=1.0
     )
 
     def __post_init__(self) -> None:
         for parameter in parameters(self.mode):
-            _check(parameter, getattr(self, parameter.name))
+            check_value(parameter, getattr(self, parameter.name))
 
     @classmethod
     def from_mapping(cls, mode: Mode, values: Mapping[str, Any]) -> "Settings":
@@ -103,7 +113,8 @@ def parameters(mode: Mode | None = None) -> list[Parameter]:
     return found
 
 
-def _check(parameter: Parameter, value: Any) -> None:
+def check_value(parameter: Parameter, value: Any) -> None:
+    """Raise unless the value has the parameter's type and is within its limits."""
     name, kind = parameter.name, type(parameter.default)
     if name == "lidar_to_camera":
         return  # checked where it is parsed

@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
@@ -48,6 +49,9 @@ class Worker:
             result = self._process(window)
         except SceneFlowError as error:
             self.problems.append(Problem("no result", str(error), ERROR))
+        except (cv2.error, np.linalg.LinAlgError) as error:  # what these libraries raise for degenerate input
+            text = f"{self.choice.name} cannot use these frames ({' '.join(str(error).split())})"
+            self.problems.append(Problem("no result", f"{text}; look at them with `sceneflow doctor`", ERROR))
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and "out of memory" not in str(error).lower():
                 raise

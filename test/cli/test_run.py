@@ -1,0 +1,125 @@
+import resource
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from support.streams import LIDAR_TO_CAMERA, MS, SPEED, START, build, drive, edited, transforms, write_bag
+
+from sceneflow_perception.cli import main
+from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.result_bag import ResultBag
+from sceneflow_perception.stream.decoding import decode_twist
+from sceneflow_perception.stream.outputs import output_types
+from sceneflow_perception.stream.transforms import TransformTree
+
+
+@pytest.fixture
+def bag(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return str(write_bag(tmp_path / "drive", drive(4)))
+
+
+def counts(path):
+    with open_recording(path) as recording:
+        return {topic.name: topic.count for topic in recording.topics.values()}
+
+
+def test_the_bag_has_the_nodes_topics_tf_and_the_source_images(bag, capsys):
+    assert main(["run", bag, "--out", "out"]) == 0
+    said = capsys.readouterr().out
+    assert "3 results from geometric on cpu" in said
+    assert "scale from: LiDAR" in said
+    sources = {"/tf_static": 1, "/camera/image_raw": 4, "/camera/camera_info": 4}
+    assert counts("out") == sources | {f"/camlidar_flow/{name}": 3 for name in output_types("camlidar")}
+    with open_recording("out") as recording:
+        assert recording.metadata.items() >= {"sceneflow_format": "1", "estimator": "geometric"}.items()
+        assert decode_twist(recording.first("/camlidar_flow/ego_motion"))[0] == pytest.approx(SPEED, rel=0.03)
+
+
+def test_mono_says_where_its_scale_came_from(bag, capsys):
+    assert main(["run", bag, "--out", "out.mcap", "--mode", "mono", "--camera-height", "1.6"]) == 0
+    assert "height" in capsys.readouterr().out.partition("scale from:")[2]
+    assert counts("out.mcap")["/mono_flow/depth"] >= 2
+
+
+def test_video_report_and_files(bag, tmp_path):
+    outputs = ["--video", "flow.mp4", "--report", "report.html", "--export", "files"]
+    assert main(["run", bag, *outputs]) == 0
+    assert cv2.VideoCapture("flow.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 3
+    assert "geometric" in (tmp_path / "report.html").read_text()
+    assert {file.suffix for file in (tmp_path / "files").glob("*/000002.*")} == {".png", ".flo", ".pcd", ".ply"}
+
+
+def test_a_given_mounting_replaces_the_recorded_one_in_the_bag(tmp_path):
+    wrong = edited(drive(2), "tf_static", lambda _: transforms(0, ("camera", "lidar", np.eye(4))))
+    path, mounting = write_bag(tmp_path / "drive", wrong), " ".join(map(str, LIDAR_TO_CAMERA.ravel()))
+    assert main(["run", str(path), "--out", str(tmp_path / "out"), "--lidar-to-camera", mounting]) == 0
+    tree = TransformTree()
+    with open_recording(tmp_path / "out") as recording:
+        for record in recording.messages(["/tf_static"]):
+            assert record.time_ns == START
+            for link in record.message.transforms:
+                tree.add(link, static=True)
+    np.testing.assert_allclose(tree.lookup("camera", "lidar", START), LIDAR_TO_CAMERA, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("", "nothing to write"),
+        ("--out drive", "destroy the input"),
+        ("--out drive --force", "destroy the input"),
+        ("--out out --video out/flow.mp4", "lies in"),
+        ("--out out --camera-height 1", "does not apply to camlidar"),
+        ("--out out --estimator camliflow", "weights"),
+        ("--out out --calibration absent.yaml", "does not exist"),
+        ("--out out --video flow.mp4 --export files --max-stamp-gap 0.001", "max_stamp_gap"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(bag, tmp_path, capsys, flags, cause):
+    assert main(["run", bag, *flags.split()]) == 1
+    assert cause in capsys.readouterr().err.splitlines()[-1]
+    assert [path.name for path in tmp_path.iterdir()] == ["drive"]
+
+
+def test_an_output_is_replaced_only_when_asked(bag, capsys):
+    write_bag("out", drive(1))
+    assert main(["run", bag, "--out", "out"]) == 1
+    assert "--force" in capsys.readouterr().err
+    assert counts("out")["/lidar/points"] == 1
+    assert main(["run", bag, "--out", "out", "--force"]) == 0
+    assert counts("out")["/camlidar_flow/scene_flow"] == 3
+
+
+def test_ctrl_c_leaves_a_readable_bag(bag, monkeypatch):
+    add = ResultBag.add
+    monkeypatch.setattr(ResultBag, "add", lambda *arguments: (add(*arguments), signal.raise_signal(signal.SIGINT)))
+    assert main(["run", bag, "--out", "out"]) == 130
+    assert counts("out")["/camlidar_flow/scene_flow"] == 1
+
+
+def test_a_full_disk_leaves_no_bag(bag, tmp_path):
+    finished = subprocess.run(
+        [sys.executable, "-m", "sceneflow_perception", "run", bag, "--out", "out", "--estimator", "geometric"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert (finished.returncode, "File too large" in finished.stderr, "Traceback" in finished.stderr) == (
+        1,
+        True,
+        False,
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["drive"]
+
+
+def test_a_message_that_claims_a_huge_size_is_skipped_and_reported(tmp_path, capsys):
+    huge = replace(dict(drive(1))["image"], header=build.header(START + 50 * MS, "camera"), width=10**5, height=10**5)
+    path = write_bag(tmp_path / "drive", [*drive(), ("image", huge)])
+    assert main(["run", str(path), "--out", str(tmp_path / "out")]) == 0
+    assert "100000x100000 is over the limit" in capsys.readouterr().out
+    assert counts(tmp_path / "out")["/camlidar_flow/scene_flow"] == 2

@@ -1,0 +1,146 @@
+import weakref
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+from support.streams import (
+    LIDAR_TO_CAMERA,
+    MS,
+    START,
+    assert_same_results,
+    build,
+    cloud,
+    drive,
+    edited,
+    results_of,
+    transforms,
+    write_bag,
+)
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.replay import Replay
+from sceneflow_perception.stream.messages import stamp_ns
+from sceneflow_perception.stream.settings import Settings
+
+
+def replayed(path, limit=None, **settings):
+    with open_recording(path) as recording:
+        return list(islice(Replay(recording, Settings(estimator="geometric", **settings)).results(), limit))
+
+
+def in_real_time(index):
+    return START + index * 33 * MS
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return results_of(drive(4))
+
+
+def test_n_frames_give_n_less_one_results_as_the_live_pipeline_does(tmp_path, clean):
+    assert len(clean) == 3
+    assert_same_results(replayed(write_bag(tmp_path / "bag", drive(4))), clean, metres=0)
+
+
+def test_calibration_and_transforms_that_were_recorded_last(tmp_path, clean):
+    messages = drive(4)
+    late = [messages[1], ("tf", messages[0][1])]
+    sensors = [entry for entry in messages if entry[0] in ("image", "points")]
+    assert_same_results(
+        replayed(write_bag(tmp_path / "bag", sensors + late, recorded_at=lambda i: START + i * 90 * MS)), clean
+    )
+
+
+def test_a_bag_written_topic_by_topic(tmp_path):
+    messages = sorted(drive(12), key=lambda entry: entry[0])
+    results = replayed(write_bag(tmp_path / "bag", messages, recorded_at=lambda index: index * 1000), limit=2)
+    assert_same_results(results, results_of(drive()))
+
+
+@pytest.mark.parametrize("recorded_at", [None, in_real_time])
+def test_clocks_far_apart_are_measured_and_time_offset_joins_them(tmp_path, clean, recorded_at):
+    path = write_bag(tmp_path / "bag", drive(4, lidar_offset=37_033 * MS), recorded_at=recorded_at)
+    with pytest.raises(SceneFlowError, match=r"37\.0\d s ahead .* `time_offset` to about -37\.0"):
+        replayed(path)
+    assert_same_results(replayed(path, time_offset=-37.0), clean)
+
+
+def test_a_bag_of_a_looping_bag(tmp_path):
+    results = replayed(write_bag(tmp_path / "bag", drive(6) * 2, recorded_at=in_real_time))
+    assert [(result.flow.stamp_ns - START) // MS for result in results] == [0, 100, 200, 300, 400] * 2
+
+
+@pytest.mark.parametrize(
+    ("role", "edit", "cause"),
+    [
+        ("tf_static", lambda _: None, "no TF path from the LiDAR's frame 'lidar'"),
+        ("tf_static", lambda _: transforms(0, ("camera", "lidar", np.eye(4))), "body frame"),
+        ("points", lambda m: replace(m, header=build.header(0, "lidar")), "/lidar/points: its stamps are zero"),
+        ("points", lambda m: cloud(stamp_ns(m), np.full((9, 3), 9000)), "millimetres"),
+        ("image", lambda m: replace(m, encoding="h264"), "'h264' is not supported"),
+        ("image", lambda m: m if stamp_ns(m) == START else None, "needs 2 in a row"),
+        ("camera_info", lambda m: replace(m, k=np.zeros(9), p=np.zeros(12)), "calibration is empty"),
+        ("camera_info", lambda m: replace(m, width=832), "calibration is for 832x128"),
+    ],
+)
+def test_a_recording_that_gives_no_full_result_is_an_error(tmp_path, role, edit, cause):
+    with pytest.raises(SceneFlowError, match=cause):
+        replayed(write_bag(tmp_path / "bag", edited(drive(), role, edit), recorded_at=in_real_time))
+
+
+def test_messages_are_let_go_as_the_replay_advances(tmp_path):
+    image, info = dict(drive(1))["image"], dict(drive(1))["camera_info"]
+    messages = [("camera_info", info), ("tf_static", transforms(START, ("camera", "lidar", LIDAR_TO_CAMERA)))]
+    for stamp in range(START, START + 15_000 * MS, 100 * MS):
+        messages += [
+            ("image", replace(image, header=build.header(stamp, "camera"))),
+            ("points", cloud(stamp, [[9, 0, 0]])),
+        ]
+    seen = []
+    with open_recording(write_bag(tmp_path / "bag", messages)) as recording:
+        windows = Replay(recording, Settings()).windows(
+            on_record=lambda record: seen.append(weakref.ref(record.message))
+        )
+        alive = [sum(reference() is not None for reference in seen) for _ in windows]
+    assert len(alive) == 149
+    assert max(alive) < 20
+
+
+def converted_kitti(folder, converter):
+    """Two frames as kitti2bag or kitti2mcap write them: KITTI's R and P, with TF to the rectified cameras."""
+    lines = (folder / "2011_09_26/calib_cam_to_cam.txt").read_text().splitlines()[1:]
+    calibration = {key: np.array(text.split(), float) for key, text in (line.split(":") for line in lines)}
+    with open_recording(folder) as recording:
+        images, clouds = (
+            [record.message for record in islice(recording.messages([topic]), 2)]
+            for topic in ("/camera/image_rect", "/velodyne_points")
+        )
+        imu_to_lidar, to_reference = recording.calibration.imu_to_lidar, recording.calibration.lidar_to_reference
+        template = recording.first("/camera/camera_info")
+    links, messages = [("imu_link", "velo_link", rigid.invert(imu_to_lidar))], []
+    for number, name in enumerate(["camera_gray_left", "camera_gray_right", "camera_color_left", "camera_color_right"]):
+        k, d, r, p = (calibration[f"{key}_0{number}"] for key in ("K", "D", "R_rect", "P_rect"))
+        if converter == "kitti2mcap":
+            k, d = p.reshape(3, 4)[:, :3].flatten(), np.zeros(5)
+        baseline = rigid.compose(np.eye(3), [p[3] / p[0], 0, 0])
+        links.append(("imu_link", name, rigid.invert(baseline @ to_reference @ imu_to_lidar)))
+        for image in images:
+            header = build.header(stamp_ns(image), name)
+            messages.append((f"/kitti/{name}/image_raw", replace(image, header=header)))
+            messages.append((f"/kitti/{name}/camera_info", replace(template, header=header, k=k, d=d, r=r, p=p)))
+    for sweep in clouds:
+        header = build.header(stamp_ns(sweep) - 10 * MS, "velo_link")
+        messages += [
+            ("/kitti/velo/pointcloud", replace(sweep, header=header)),
+            ("tf_static", transforms(stamp_ns(sweep), *links)),
+        ]
+    return messages
+
+
+@pytest.mark.parametrize("converter", ["kitti2bag", "kitti2mcap"])
+def test_converted_kitti_agrees_with_its_folder(tmp_path, data, converter):
+    path = write_bag(tmp_path / "bag", converted_kitti(data / "kitti_raw", converter))
+    assert_same_results(replayed(path), replayed(data / "kitti_raw", limit=1), metres=0.005)

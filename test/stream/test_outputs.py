@@ -1,0 +1,94 @@
+from dataclasses import fields, replace
+
+import numpy as np
+import pytest
+from support.streams import CAMERA, LIDAR_TO_CAMERA, MS, START, build, frames
+
+from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.io.bag import TYPESTORE
+from sceneflow_perception.stream import twist
+from sceneflow_perception.stream.decoding import decode_result, decode_scene_flow, decode_twist, vectors
+from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns, time_ns
+from sceneflow_perception.stream.outputs import UNKNOWN_VARIANCE, encode, output_types
+from sceneflow_perception.stream.result import Result
+
+LIDAR_VELOCITY = np.array([10.0, 0, 0, 0, 0, 0.4])  # forward, turning left
+RECTIFICATION = rigid.from_vectors([0.01, 0.02, 0], [-0.5, 0, 0])
+TO_CAMERA = RECTIFICATION @ LIDAR_TO_CAMERA
+IN_LIDAR = np.array([[10, 1, 0], [12, -2, 0.5], [8, 0, -1]], np.float32)  # parked, crossing at 3 m/s, unknown
+VELOCITIES = np.array([[0, 0, 0], [0, 3, 0], [np.nan] * 3], np.float32)
+
+
+@pytest.fixture
+def result():
+    ego_motion = TO_CAMERA @ rigid.invert(twist.to_motion(LIDAR_VELOCITY, 0.1)) @ rigid.invert(TO_CAMERA)
+    points = rigid.apply(TO_CAMERA, IN_LIDAR)
+    random = np.random.default_rng(0).normal(size=(CAMERA.height, CAMERA.width, 2)).astype(np.float32)
+    flow = SceneFlow(
+        stamp_ns=START,
+        dt=0.1,
+        optical_flow=random,
+        points=points,
+        displacement=rigid.apply(ego_motion @ TO_CAMERA, IN_LIDAR + 0.1 * VELOCITIES) - points,
+        moving=np.array([False, True, False]),
+        moving_mask=(random[..., 0] > 0).astype(np.uint8),
+        ego_motion=ego_motion,
+        ego_covariance=np.diag([1e-6, 1e-6, 1e-4, 0, 0, 0]),
+        depth=random[..., 1],
+    )
+    return Result(flow, frames(1)[0].image, CAMERA, "camera", "lidar", rigid.invert(TO_CAMERA), RECTIFICATION)
+
+
+def encoded(result, messages=build):
+    return {name: encode(name, result, messages) for name in output_types("mono")}
+
+
+def test_the_cloud_is_in_the_lidars_frame_with_its_vectors_turned(result):
+    message = encode("scene_flow", result, build)
+    points = decode_scene_flow(message)
+    assert message.header.frame_id == "lidar"
+    assert " ".join(field.name for field in message.fields) == "x y z dx dy dz vx vy vz speed dt rgb moving"
+    np.testing.assert_allclose([vectors(points), vectors(points, "v")], [IN_LIDAR, VELOCITIES], atol=1e-4)
+    np.testing.assert_allclose([points["speed"], points["dt"]], [[0, 3, np.nan], [0.1] * 3], atol=1e-4)
+    assert points["dx"][0] == pytest.approx(-1, abs=0.05)
+    assert points["moving"].tolist() == [0, 1, 255]
+    column, row = np.rint(CAMERA.project(result.flow.points[0])).astype(int)
+    assert points["rgb"][:1].tobytes() == bytes([*result.image[row, column, ::-1], 0])
+
+
+def test_the_twist_is_the_lidars_own_with_its_covariance(result):
+    message = encode("ego_motion", result, build)
+    assert message.header.frame_id == "lidar"
+    np.testing.assert_allclose(decode_twist(message), LIDAR_VELOCITY, atol=1e-9)
+    np.testing.assert_allclose(message.twist.covariance[:15:7], [1e-2, 1e-4, 1e-4], rtol=0.1)
+    unsure = encode("ego_motion", replace(result, flow=replace(result.flow, ego_covariance=None)), build)
+    assert unsure.twist.covariance[0] == UNKNOWN_VARIANCE
+
+
+def test_what_is_unknown_is_not_published(result):
+    flow = replace(result.flow, ego_motion=np.full((4, 4), np.nan), depth=None)
+    messages = encoded(replace(result, flow=flow))
+    assert {name for name, message in messages.items() if message is None} == {"ego_motion", "depth"}
+    assert (decode_scene_flow(messages["scene_flow"])["moving"] == 255).all()
+    assert encode("scene_flow", replace(result, cloud_frame=None), build) is None
+
+
+def test_a_result_survives_its_messages(result):
+    messages = encoded(result)
+    assert {stamp_ns(message) for message in messages.values()} == {START}
+    assert time_ns(messages["interval"].time_ref) == START + 100 * MS
+    decoded = decode_result(messages, LIDAR_TO_CAMERA)
+    assert (decoded.camera, decoded.camera_frame, decoded.cloud_frame) == (CAMERA, "camera", "lidar")
+    np.testing.assert_array_equal(decoded.image, result.image)
+    for name in {field.name for field in fields(SceneFlow)} - {"scale_source", "warnings"}:
+        np.testing.assert_allclose(getattr(decoded.flow, name), getattr(result.flow, name), atol=1e-5, err_msg=name)
+
+
+def test_rclpy_and_rosbags_carry_the_same_values(result):
+    serialization = pytest.importorskip("rclpy.serialization")
+    ours, theirs = encoded(result), encoded(result, rclpy_messages())
+    for name, kind in output_types("mono").items():
+        received = TYPESTORE.deserialize_cdr(serialization.serialize_message(theirs[name]), kind)
+        assert bytes(TYPESTORE.serialize_cdr(received, kind)) == bytes(TYPESTORE.serialize_cdr(ours[name], kind))
+    np.testing.assert_array_equal(decode_result(theirs, LIDAR_TO_CAMERA).flow.optical_flow, result.flow.optical_flow)

@@ -1,0 +1,219 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+from support.streams import (
+    CAMERA,
+    LIDAR_TO_CAMERA,
+    MS,
+    SPEED,
+    START,
+    assert_same_results,
+    build,
+    cloud,
+    drive,
+    edited,
+    frames,
+    pipeline_for,
+    results_of,
+    transforms,
+)
+
+import sceneflow_perception as sf
+from sceneflow_perception.estimators.geometric import GeometricEstimator
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.stream.clouds import decode_cloud
+from sceneflow_perception.stream.decoding import decode_twist
+from sceneflow_perception.stream.health import BAD, FAILED
+from sceneflow_perception.stream.images import decode_image
+from sceneflow_perception.stream.messages import stamp_ns
+from sceneflow_perception.stream.outputs import encode
+from sceneflow_perception.stream.rig import BODY_TO_OPTICAL
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return results_of(drive())
+
+
+def indices(results):
+    return [(result.flow.stamp_ns - START) // (100 * MS) for result in results]
+
+
+def test_messages_give_what_the_python_api_gives(clean):
+    estimator = sf.create_estimator("geometric", CAMERA)
+    direct = [estimator.step(frame) for frame in frames(3)][1:]
+    assert indices(clean) == [0, 1]
+    for result, flow in zip(clean, direct, strict=True):
+        np.testing.assert_allclose(result.flow.points, flow.points, atol=1e-4)
+        np.testing.assert_allclose(result.flow.ego_motion, flow.ego_motion, atol=0.01)
+    assert decode_twist(encode("ego_motion", clean[0], build))[0] == pytest.approx(SPEED, rel=0.03)
+
+
+def test_skipping_windows_changes_no_result(clean):
+    pipeline = pipeline_for()
+    windows = [window for entry in drive() for window in pipeline.intake.add(*entry)]
+    np.testing.assert_array_equal(pipeline.worker.process(windows[-1]).flow.displacement, clean[-1].flow.displacement)
+
+
+def test_a_camera_info_sent_once_and_a_clock_offset(clean):
+    messages = edited(drive(lidar_offset=-37_000 * MS), "camera_info", lambda i: i if stamp_ns(i) == START else None)
+    assert_same_results(results_of(messages, pipeline_for(time_offset=37.0)), clean)
+
+
+def test_lidar_to_camera_overrides_tf_and_comes_before_r_and_p(clean):
+    rectification = rigid.from_vectors([0.02, 0.01, 0], [-0.5, 0, 0])
+    rotation, translation = rectification[:3, :3], rectification[:3, 3]
+    messages = edited(drive(), "camera_info", lambda i: build.camera_info(i.header, CAMERA, rotation, translation))
+    mounting = (rigid.invert(rectification) @ LIDAR_TO_CAMERA).ravel().tolist()
+    assert_same_results(results_of(messages, pipeline_for(lidar_to_camera=mounting, rectify="never")), clean)
+
+
+def test_a_skewed_sweep_is_moved_to_the_images_stamp(clean):
+    def skew(message):
+        points = decode_cloud(message).points
+        times = np.linspace(0, 0.08, len(points), dtype=np.float32)
+        travelled = np.outer(times + 0.01, rigid.rotate(rigid.invert(LIDAR_TO_CAMERA), np.array([0, 0, SPEED])))
+        return cloud(stamp_ns(message), points - travelled, time=times)
+
+    def error(result, truth):
+        return np.percentile(KDTree(truth.flow.points).query(result.flow.points)[0], 95)
+
+    messages = edited(drive(), "points", skew)
+    assert error(results_of(messages, pipeline_for(deskew=False))[0], clean[0]) > 0.15
+    for result, truth in zip(results_of(messages), clean, strict=True):
+        assert error(result, truth) < 0.02
+
+
+def test_pixels_outside_the_raw_image_are_unknown():
+    narrow = replace(CAMERA, fx=300.0, fy=300.0).matrix.ravel()
+    result = results_of(edited(drive(2), "camera_info", lambda info: replace(info, k=narrow)))[0]
+    assert np.isnan(result.flow.optical_flow[:, :40]).all()
+    assert np.isfinite(result.flow.optical_flow[20:-20, 50:-50]).all()
+    assert (result.flow.moving_mask[:, :40] == 255).all()
+    assert CAMERA.project(result.flow.points)[:, 0].min() > 40
+
+
+@pytest.mark.parametrize("role", ["image", "points"])
+def test_a_bad_message_is_counted_and_skipped(role):
+    def damage(message):
+        return (
+            replace(message, data=message.data[:99]) if 0 <= stamp_ns(message) - START - 200 * MS < 50 * MS else message
+        )
+
+    pipeline = pipeline_for()
+    results = results_of(edited(drive(5), role, damage), pipeline)
+    assert [(index, result.flow.dt) for index, result in zip(indices(results), results, strict=True)] == [
+        (0, 0.1),
+        (1, 0.2),
+        (3, 0.1),
+    ]
+    report = pipeline.health.report()
+    assert report.values[BAD] == "1"
+    assert "does not fit its 99 bytes" in report.message
+
+
+def test_a_change_of_resolution_starts_afresh():
+    small = CAMERA.resized(312, 96)
+
+    def shrink(message):
+        if stamp_ns(message) < START + 200 * MS:
+            return message
+        if hasattr(message, "k"):
+            return build.camera_info(message.header, small)
+        return build.image(message.header, cv2.resize(decode_image(message), (312, 96)), "rgb8")
+
+    results = results_of(edited(edited(drive(4), "image", shrink), "camera_info", shrink))
+    assert (indices(results), [result.camera for result in results]) == ([0, 2], [CAMERA, small])
+    assert results[1].flow.ego_motion[2, 3] == pytest.approx(-SPEED / 10, rel=0.05)
+
+
+def test_optical_flow_goes_on_while_the_lidar_is_down_and_scene_flow_returns():
+    messages = edited(drive(12), "points", lambda m: None if 200 * MS < stamp_ns(m) - START < 900 * MS else m)
+    results = results_of(messages)
+    assert indices(results) == list(range(11))
+    for result in results[2:9]:
+        assert np.isfinite(result.flow.optical_flow).all()
+        assert encode("scene_flow", result, build) is encode("ego_motion", result, build) is None
+    assert results[-1].flow.ego_motion[2, 3] == pytest.approx(-SPEED / 10, rel=0.05)
+
+
+def test_an_outside_synchroniser_gives_the_same_and_images_go_on_without_it(clean):
+    pipeline, windows, image = pipeline_for(), [], None
+    for role, message in edited(drive(10), "points", lambda m: m if stamp_ns(m) < START + 300 * MS else None):
+        windows += pipeline.intake.observe(role, message)
+        image = message if role == "image" else image
+        windows += pipeline.intake.add_pair(image, message) if role == "points" else []
+    assert_same_results([pipeline.worker.process(window) for window in windows[:2]], clean)
+    assert [(capture.stamp_ns, capture.cloud) for capture in windows[-1]] == [
+        (START + 800 * MS, None),
+        (START + 900 * MS, None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("role", "edit", "cause"),
+    [
+        ("tf_static", lambda _: transforms(0, ("base", "lidar", np.eye(4))), "(TF has base, lidar)"),
+        ("tf_static", lambda _: transforms(0, ("camera", "lidar", np.eye(4))), "a body frame"),
+        (
+            "tf_static",
+            lambda _: transforms(0, ("camera", "lidar", np.diag([-1, 1, -1, 1]) @ BODY_TO_OPTICAL)),
+            "in view",
+        ),
+        ("points", lambda m: cloud(stamp_ns(m), decode_cloud(m).points * 1000), "millimetres"),
+        ("points", lambda m: cloud(stamp_ns(m), np.zeros((9, 3))), "empty"),
+    ],
+)
+def test_a_useless_sweep_is_explained_and_leaves_only_optical_flow(role, edit, cause):
+    pipeline = pipeline_for()
+    (result,) = results_of(edited(drive(2), role, edit), pipeline)
+    assert cause in pipeline.health.report().message
+    assert np.isfinite(result.flow.optical_flow).all()
+    assert len(result.flow.points) == 0
+    assert encode("ego_motion", result, build) is None
+
+
+def test_running_out_of_memory_costs_one_frame_and_other_errors_pass_on(monkeypatch):
+    errors, estimate = [RuntimeError("CUDA out of memory. Tried to allocate 2 GiB")], GeometricEstimator._estimate
+
+    def failing(self, window):
+        if errors:
+            raise errors.pop()
+        return estimate(self, window)
+
+    monkeypatch.setattr(GeometricEstimator, "_estimate", failing)
+    pipeline = pipeline_for()
+    assert indices(results_of(drive(), pipeline)) == [1]
+    report = pipeline.health.report()
+    assert (report.values[FAILED], "out of memory" in report.message) == ("1", True)
+    errors.append(RuntimeError("an illegal memory access was encountered"))
+    with pytest.raises(RuntimeError, match="illegal"):
+        results_of(drive())
+
+
+def test_mono_takes_its_scale_from_odometry():
+    messages = [("tf_static", transforms(0, ("base", "camera", rigid.invert(BODY_TO_OPTICAL))))]
+    for step in range(-1, 22):
+        pose = rigid.compose(np.eye(3), [SPEED * step * 0.02, 0, 0])
+        messages.append(("odom", build.odometry(build.header(START + step * 20 * MS + 7 * MS, "odom"), "base", pose)))
+    pipeline = pipeline_for("mono")
+    results = results_of(messages + edited(drive(4)[1:], "points", lambda _: None), pipeline)
+    assert len(results) == 5 - pipeline.choice.window_size
+    assert "odometry" in pipeline.health.report().values["scale from"]
+    message = encode("ego_motion", results[-1], build)
+    assert message.header.frame_id == "camera"
+    assert decode_twist(message)[2] == pytest.approx(SPEED, rel=0.05)
+
+
+def test_images_too_small_to_use_do_not_stop_the_worker():
+    tiny = CAMERA.resized(3, 2)
+    messages = edited(
+        drive(2), "image", lambda m: build.image(m.header, np.eye(2, 9, dtype="u1").reshape(2, 3, 3), "rgb8")
+    )
+    pipeline = pipeline_for()
+    results = results_of(edited(messages, "camera_info", lambda m: build.camera_info(m.header, tiny)), pipeline)
+    assert not any(np.isfinite(result.flow.ego_motion).any() for result in results)
+    assert pipeline.health.report().problems
