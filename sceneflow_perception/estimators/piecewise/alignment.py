@@ -21,6 +21,8 @@ UNSEEN = 0.45  # a residual's cost where it cannot be measured: between a match 
 INDEPENDENT_POINTS = 60  # neighbours share their errors, so more points than this add no certainty against a prior
 PATCH = ((0.0, 0.0), (-1.5, -1.5), (1.5, -1.5), (-1.5, 1.5), (1.5, 1.5))  # pixels
 
+UNMEASURED, HIDDEN, OUT_OF_VIEW = -1, -2, -3
+
 _IDENTITY = np.eye(3)
 _CROSS = np.cross(_IDENTITY, _IDENTITY[:, None]).reshape(3, 9)  # vector @ _CROSS is its cross-product matrix, flat
 
@@ -52,7 +54,9 @@ class Match(NamedTuple):
     cost: np.ndarray
     """0 where both sensors agree with the motion, 2 where both contradict it."""
     landing: np.ndarray
-    """The next surface's point that it lands on; −1 if it is hidden there, out of view or unmeasured."""
+    """The next surface's point that it lands on, or UNMEASURED, HIDDEN or OUT_OF_VIEW."""
+    cover: np.ndarray
+    """Metres to what stands in front of it, or nearly so, in the next frame; infinite if neither sensor looks there."""
 
 
 class Prior(NamedTuple):
@@ -107,72 +111,68 @@ def _measure(
     view: View, next_view: View, groups: Groups, motions: np.ndarray, pivots: np.ndarray, level: int
 ) -> tuple[Match, np.ndarray]:
     """The match and, if G×3 pivots are given, the G×6×7 normal equations for a shift and a turn about them."""
-    camera = view.camera
-    lens = (float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy))
-    result = Match(np.empty(len(groups.members), np.float32), np.empty(len(groups.members), np.int32))
+    result = Match(*(np.empty(len(groups.members), dtype) for dtype in (np.float32, np.int32, np.float32)))
     system = np.zeros((len(pivots), 6, 7))
-    _accumulate(
-        view.surface, view.textures[level], next_view.surface, next_view.textures[level], 0.5**level, lens,
-        groups, np.ascontiguousarray(motions, np.float64), np.ascontiguousarray(pivots), result, system,
-    )  # fmt: skip
+    surfaces = (view.surface, next_view.surface, next_view.surroundings)
+    textures = (view.textures[level], next_view.textures[level])
+    _accumulate(*surfaces, *textures, 0.5**level, groups, np.ascontiguousarray(motions), pivots, result, system)
     return result, system
 
 
 @kernel
 def _accumulate(
     surface: Surface,
-    texture: np.ndarray,
     next_surface: Surface,
+    next_surroundings: Surface,
+    texture: np.ndarray,
     next_texture: np.ndarray,
     scale: float,
-    lens: tuple[float, float, float, float],
     groups: Groups,
     motions: np.ndarray,
     pivots: np.ndarray,
     result: Match,
     system: np.ndarray,
 ) -> None:
-    fx, fy, cx, cy = lens
-    points, pixels, members, starts = surface.points, surface.pixels, groups.members, groups.starts
-    targets, target_pixels, planes, owner = (
-        next_surface.points, next_surface.pixels, next_surface.planes, next_surface.owner,
-    )  # fmt: skip
-    costs, landings = result
+    fx, fy, cx, cy = surface.lens
+    points, pixels = surface.points, surface.pixels
+    members, starts = groups
+    costs, landings, covers = result
     height, width = next_texture.shape
     for group in range(len(motions)):
         for member in range(starts[group], starts[group + 1]):
             point = members[member]
             x, y, z = _moved(motions, group, points[point, 0], points[point, 1], points[point, 2])
-            column, row = fx * x / z + cx, fy * y / z + cy
-            costs[member], landings[member] = 2 * UNSEEN, -1
-            if not (z > MIN_DEPTH and 0 <= column * scale <= width - 1 and 0 <= row * scale <= height - 1):
+            costs[member], landings[member], covers[member] = 2 * UNSEEN, OUT_OF_VIEW, np.inf
+            if not z > MIN_DEPTH:
                 continue
+            column, row = fx * x / z + cx, fy * y / z + cy
+            in_view = -0.5 <= column * scale <= width - 0.5 and -0.5 <= row * scale <= height - 0.5
             arm = (0.0, 0.0, 0.0)
             if len(pivots):
                 arm = (x - pivots[group, 0], y - pivots[group, 1], z - pivots[group, 2])
 
-            range_cost = UNSEEN
-            target = _nearest_target(targets, target_pixels, owner, next_surface.reach, column, row, x, y, z)
-            if target >= 0:
-                a, b, c = np.float64(planes[target, 0]), np.float64(planes[target, 1]), np.float64(planes[target, 2])
-                length = np.sqrt(a * a + b * b + c * c)
-                behind = (a * x + b * y + c * z - 1) / length  # metres
-                noise = (RANGE_NOISE + RANGE_NOISE_PER_METRE * z) / scale
-                if min(behind, z - targets[target, 2]) > 0.2 + 3 * noise:
-                    continue  # hidden in the next frame
+            noise = (RANGE_NOISE + RANGE_NOISE_PER_METRE * z) / scale
+            if in_view:
+                target, cover, behind, a, b, c = _land(next_surface, x, y, z, noise)
                 landings[member] = target
+            else:
+                target, cover, behind, a, b, c = _land(next_surroundings, x, y, z, noise)
+            if in_view or target != UNMEASURED:
+                covers[member] = cover
+            if target >= 0:
                 mismatch = (behind / noise) ** 2
-                range_cost = mismatch / (1 + mismatch)
+                costs[member] += mismatch / (1 + mismatch) - UNSEEN
                 if len(pivots):
-                    weight = 1 / (noise * noise * (1 + mismatch))
-                    _add_residual(system, group, a / length, b / length, c / length, arm, behind, weight)
+                    _add_residual(system, group, a, b, c, arm, behind, 1 / (noise * (1 + mismatch / 4)) ** 2)
+            if not in_view or target == HIDDEN:
+                continue
 
             error, uu, uv, vv, ue, ve = _compare_patch(
                 texture, pixels[point, 0] * scale, pixels[point, 1] * scale,
                 next_texture, column * scale, row * scale, points[point, 2] / z,
             )  # fmt: skip
             mismatch = error / TEXTURE_NOISE**2
-            costs[member] = range_cost + mismatch / (1 + mismatch)
+            costs[member] += mismatch / (1 + mismatch) - UNSEEN
             if len(pivots):
                 # The patch's 2×2 system, split by Cholesky into two residuals along directions in the image.
                 weight = 1 / (TEXTURE_NOISE**2 * (1 + mismatch) ** 2)
@@ -197,30 +197,32 @@ def _moved(motions: np.ndarray, group: int, x: float, y: float, z: float) -> tup
 
 
 @kernel
-def _nearest_target(
-    points: np.ndarray,
-    pixels: np.ndarray,
-    owner: np.ndarray,
-    reach: float,
-    column: float,
-    row: float,
-    x: float,
-    y: float,
-    z: float,
-) -> int:
-    """Of the points seen around a pixel, the one nearest to (x, y, z): at a silhouette that is the right side's."""
-    best = owner_at(owner, column, row)
-    if best < 0 or (pixels[best, 0] - column) ** 2 + (pixels[best, 1] - row) ** 2 > reach * reach:
-        return -1
-    if abs(points[best, 2] - z) < 0.01 * z:
-        return best
-    least = np.inf
-    for across, down in PATCH:
-        other = owner_at(owner, column + across * reach / 4, row + down * reach / 4)
-        distance = (points[other, 0] - x) ** 2 + (points[other, 1] - y) ** 2 + (points[other, 2] - z) ** 2
-        if distance < least:
-            best, least = other, distance
-    return best
+def _land(
+    surface: Surface, x: float, y: float, z: float, noise: float
+) -> tuple[int, float, float, float, float, float]:
+    """The surface's point that (x, y, z) lands on, its cover, its metres behind that one's plane, and the normal."""
+    fx, fy, cx, cy = surface.lens
+    points, pixels, planes, owner, reach = surface.points, surface.pixels, surface.planes, surface.owner, surface.reach
+    column, row = fx * x / z + cx, fy * y / z + cy
+    target = owner_at(owner, column, row)
+    if target < 0:
+        return UNMEASURED, 0.0, 0.0, 0.0, 0.0, 0.0
+    cover = z - surface.front[target]
+    if (pixels[target, 0] - column) ** 2 + (pixels[target, 1] - row) ** 2 > reach * reach:
+        return UNMEASURED, cover, 0.0, 0.0, 0.0, 0.0
+    if abs(points[target, 2] - z) > 0.01 * z:  # at a silhouette, the nearest in space is on the right side of it
+        least = np.inf
+        for across, down in PATCH:
+            other = owner_at(owner, column + across * reach / 4, row + down * reach / 4)
+            distance = (points[other, 0] - x) ** 2 + (points[other, 1] - y) ** 2 + (points[other, 2] - z) ** 2
+            if distance < least:
+                target, least = other, distance
+    a, b, c = np.float64(planes[target, 0]), np.float64(planes[target, 1]), np.float64(planes[target, 2])
+    length = np.sqrt(a * a + b * b + c * c)
+    behind = (a * x + b * y + c * z - 1) / length
+    if min(behind, z - points[target, 2]) > 0.2 + 3 * noise:
+        return HIDDEN, cover, 0.0, 0.0, 0.0, 0.0
+    return target, cover, behind, a / length, b / length, c / length
 
 
 @kernel

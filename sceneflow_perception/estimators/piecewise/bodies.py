@@ -7,24 +7,24 @@ from sceneflow_perception.estimators.piecewise.alignment import Groups, match, m
 from sceneflow_perception.estimators.piecewise.view import View
 
 BODY_REACH = 1.5  # metres around a mover within which a loose part may belong to it
-FOOT_REACH = 0.35  # metres from a mover within which low, steep points are its wheels or feet
+FOOT_REACH = 0.2  # metres beside a mover within which low points are its wheels or feet
+FOOT_DROP = 0.8  # metres below it, likewise
 
 
 class Bodies:
     """An assignment of surface points to rigid motions. It starts with all in body 0, the static world."""
 
-    def __init__(self, view: View, next_view: View, ego_motion: np.ndarray) -> None:
+    def __init__(self, view: View, next_view: View, ego_motion: np.ndarray, on_ground: np.ndarray) -> None:
+        self.on_ground = on_ground
         self._view, self._next_view, self._points = view, next_view, view.surface.points
         everything = np.arange(len(self._points))
         self._around = np.where(view.surface.neighbours < 0, everything[:, None], view.surface.neighbours).T.copy()
-        self._static_cost, landing = match_one(view, next_view, everything, ego_motion)
+        self.match = match_one(view, next_view, everything, ego_motion)
+        """Of each point under its body's motion."""
+        self._static_cost = self.match.cost.copy()
         self.motions = [ego_motion]
         """4×4 per body, from this camera frame to the next."""
         self.labels = np.zeros(len(everything), np.intp)
-        self.cost = self._static_cost.copy()
-        """Of each point under its body's motion."""
-        self.seen = landing >= 0
-        """Whether the next sweep sees each point again."""
 
     def add(self, members: np.ndarray, motion: np.ndarray) -> None:
         self.motions.append(motion)
@@ -32,8 +32,10 @@ class Bodies:
 
     def assign(self, members: np.ndarray, body: int) -> None:
         self.labels[members] = body
-        self.cost[members], landing = match_one(self._view, self._next_view, members, self.motions[body])
-        self.seen[members] = landing >= 0
+        for field, values in zip(
+            self.match, match_one(self._view, self._next_view, members, self.motions[body]), strict=True
+        ):
+            field[members] = values
 
     def movers(self) -> dict[int, np.ndarray]:
         """The members of each moving body, largest body first."""
@@ -55,15 +57,18 @@ class Bodies:
             if len(own) == 0:
                 continue
             gap = np.linalg.norm(centres - centres.clip(own.min(0), own.max(0)), axis=1)
-            near = np.flatnonzero((gap < BODY_REACH) & (sizes < len(own)))
+            static = self.labels[groups.members[groups.starts[:-1]]] == 0
+            near = np.flatnonzero((gap < BODY_REACH) & (sizes < np.where(static, 5, 1) * len(own)))
             if len(near) == 0:
                 continue
             parts = Groups.of([thin(segments[index], 200) for index in near])
             offered = match(self._view, self._next_view, parts, np.tile(self.motions[body], (len(near), 1, 1))).cost
-            gain = parts.mean(self.cost[parts.members] - offered)
+            gain = parts.mean(
+                (self.match.cost[parts.members] - offered) * (self.match.cover[parts.members] < BODY_REACH)
+            )
             noise = 0.3 / np.sqrt(parts.sizes)
             # A motion of its own was fitted to a part's noise, and a part inside a body is most likely the body's.
-            likely = (parts.mean(np.sign(self.labels[parts.members])) > 0.5) | (gap[near] < 0.2)
+            likely = ~static[near] | ((gap[near] < 0.2) & (4 * sizes[near] < len(own)))
             taken = near[gain > np.where(likely, -0.03 - noise, 0.05 + noise)]
             if len(taken):
                 self.assign(np.concatenate([segments[index] for index in taken]), body)
@@ -71,11 +76,18 @@ class Bodies:
     def release_static(self) -> None:
         """Give back to the static world what only touches a mover."""
         static = self.smoothed(self._static_cost)
-        self.assign(np.flatnonzero((self.labels > 0) & (static < 0.4) & (self.smoothed(self.cost) > static + 0.4)), 0)
+        self.assign(
+            np.flatnonzero((self.labels > 0) & (static < 0.4) & (self.smoothed(self.match.cost) > static + 0.4)), 0
+        )
 
-    def attach(self, feet: np.ndarray) -> None:
-        """Give those of some points near the ground that lie close under a mover to it."""
-        self.labels[feet] = self._nearest_mover(self._points[feet], FOOT_REACH)
+    def attach(self, low: np.ndarray, axes: np.ndarray) -> None:
+        """Give those of some low points that lie under a mover to it. `axes` are level: right, down, forward."""
+        moving = np.flatnonzero(self.labels)
+        if len(moving) and len(low):
+            scaling = (axes.T / (FOOT_REACH, FOOT_DROP, FOOT_REACH)).astype(np.float32)
+            tree = KDTree(self._points[moving] @ scaling)
+            distance, nearest = tree.query(self._points[low] @ scaling, distance_upper_bound=1)
+            self.labels[low[distance < 1]] = self.labels[moving[nearest[distance < 1]]]
 
     def labels_of(self, points: np.ndarray) -> np.ndarray:
         """The body of each of the view's N×3 points. One that the camera does not see goes with a mover beside it."""
@@ -87,10 +99,3 @@ class Bodies:
             distance, nearest = KDTree(self._points).query(points[off_surface])
             labels[off_surface] = np.where(distance < BODY_REACH, self.labels[nearest], 0)
         return labels
-
-    def _nearest_mover(self, points: np.ndarray, reach: float) -> np.ndarray:
-        moving = np.flatnonzero(self.labels)
-        if len(moving) == 0 or len(points) == 0:
-            return np.zeros(len(points), np.intp)
-        distance, nearest = KDTree(self._points[moving]).query(points, distance_upper_bound=reach)
-        return np.where(np.isfinite(distance), self.labels[moving.take(nearest, mode="clip")], 0)

@@ -1,20 +1,36 @@
 """From bodies of sparse points to optical flow and a moving mask for every pixel."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
+from sceneflow_perception.estimators.piecewise.alignment import HIDDEN
 from sceneflow_perception.estimators.piecewise.bodies import Bodies
 from sceneflow_perception.estimators.piecewise.compiled import kernel
-from sceneflow_perception.estimators.piecewise.surface import CELL, Surface
+from sceneflow_perception.estimators.piecewise.surface import CELL, Surface, nearest_point_map
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 
 # How much lower the free flow's texture error must be for it to replace the rigid one.
-MARGIN_MEASURED = 0.3
-MARGIN_HIDDEN = 0.6  # what is hidden in the next image matches nothing, and any better match is false
-MARGIN_FADE = 0.12  # taken off per reach of distance from the nearest point
-MARGIN_UNMEASURED = -0.05
-AGREEMENT = 2.0  # pixels
+MARGIN_MEASURED = 0.4
+MARGIN_HIDDEN = 0.8  # what is hidden in the next image matches nothing, and any better match is false
+MARGIN_GROUND = 1.5  # on the ground only shadows and reflections move, and they are not the scene's motion
+STATIC_FADE, MOVER_FADE = 0.3, 1.0  # share of the margin lost per reach of distance from the nearest point
+MARGIN_UNMEASURED = -0.03
+
+# Likewise for a mover's flow to replace that of what is behind it.
+MARGIN_INSIDE_OUTLINE, MARGIN_OUTSIDE_OUTLINE = -0.1, 0.15
+OVERHANG = 0.6  # metres that a mover may extend past its points
+AGREEMENT = 2.0  # pixels between two flows that count as the same
+
+
+class _Candidate(NamedTuple):
+    """A flow per cell of the owner map, and how well it fits the images."""
+
+    flow: np.ndarray
+    error: np.ndarray
+    leaves_view: np.ndarray
 
 
 def dense_motion(view: View, next_view: View, bodies: Bodies, free_flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -22,34 +38,67 @@ def dense_motion(view: View, next_view: View, bodies: Bodies, free_flow: np.ndar
 
     The flow is rigid near the LiDAR's points. `free_flow` stays far from them, and where it fits the images better.
     """
-    camera, surface = view.camera, view.surface
-    flow = np.empty((camera.height, camera.width, 2), np.float32)
-    gap = np.empty(surface.owner.shape, np.float32)
-    # Row i gives the next pixel's i-th homogeneous coordinate from (column, row, 1, inverse depth).
-    projections = camera.matrix @ np.array(bodies.motions)[:, :3]
-    projections[..., :3] = projections[..., :3] @ np.linalg.inv(camera.matrix)
-    slopes = (surface.planes[:, :2] / (camera.fx, camera.fy)).astype(np.float32)
-    _rigid_flow(surface, slopes, bodies.labels, projections.astype(np.float32), flow, gap)
+    owner = view.surface.owner
+    cell_flow, gap = _rigid_flow(view, bodies, owner, CELL)
+    rigid = _tried(view, next_view, cell_flow)
+    if bodies.labels.any():
+        owner, gap, rigid = _complete_movers(view, next_view, bodies, gap, rigid)
+    free = _tried(view, next_view, _at_cells(free_flow))
 
-    rigid_cells, free_cells = (_at_cells(field, gap.shape) for field in (flow, free_flow))
-    rigid_error, leaves_view = _texture_error(view, next_view, rigid_cells)
-    free_error, _ = _texture_error(view, next_view, free_cells)
-    moves = np.take(bodies.labels > 0, surface.owner)
-    margin = np.take(np.where(bodies.seen, MARGIN_MEASURED, MARGIN_HIDDEN).astype(np.float32), surface.owner)
-    margin = np.maximum(margin - MARGIN_FADE * np.maximum(gap - 1, 0), MARGIN_UNMEASURED)
-    keep_free = np.where(leaves_view, moves & (margin < 0), free_error + margin < rigid_error)
+    moves = np.take(bodies.labels > 0, owner)
+    trust = np.select(
+        [bodies.match.landing == HIDDEN, bodies.on_ground], [MARGIN_HIDDEN, MARGIN_GROUND], MARGIN_MEASURED
+    )
+    fade = np.where(moves, np.float32(MOVER_FADE), np.float32(STATIC_FADE))
+    margin = np.take(trust.astype(np.float32), owner) * np.clip(1 - fade * (gap - 1), 0, 1) + MARGIN_UNMEASURED
+    keep_free = np.where(rigid.leaves_view, moves & (margin < 0), free.error + margin < rigid.error)
 
-    agrees = cv2.magnitude(*cv2.split(free_cells - rigid_cells)) < AGREEMENT / CELL
+    disagree = cv2.magnitude(*cv2.split(free.flow - rigid.flow)) > AGREEMENT
     mask = np.where(moves, np.uint8(MOVING), np.uint8(STATIC))
-    mask[keep_free & (moves | ~agrees) & ~((gap < 1) & moves)] = UNKNOWN
+    mask[np.where(moves, gap > 1.5, keep_free & disagree)] = UNKNOWN
+    flow, _ = _rigid_flow(view, bodies, owner, 1)
     cv2.copyTo(free_flow, _at_pixels(keep_free.view(np.uint8), flow.shape), flow)
     return flow, _at_pixels(mask, flow.shape)
 
 
-def _at_cells(flow: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The flow at each cell's first pixel, in cells."""
-    sampling = np.array([[CELL, 0, 0], [0, CELL, 0]], np.float32)
-    return cv2.warpAffine(flow, sampling, shape[::-1], flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP) / CELL
+def _complete_movers(
+    view: View, next_view: View, bodies: Bodies, gap: np.ndarray, rigid: _Candidate
+) -> tuple[np.ndarray, np.ndarray, _Candidate]:
+    """Give movers the cells where the LiDAR looked through their windows or got nothing back from their paint."""
+    surface = view.surface
+    depth, moving = surface.points[:, 2], np.flatnonzero(bodies.labels)
+    mover_owner = np.take(moving, nearest_point_map(surface.owner.shape, surface.pixels[moving]))
+    cell_flow, mover_gap = _rigid_flow(view, bodies, mover_owner, CELL)
+    mover = _tried(view, next_view, cell_flow)
+
+    margin = np.full(gap.shape, MARGIN_OUTSIDE_OUTLINE, np.float32)
+    for members in bodies.movers().values():
+        outline = cv2.convexHull((surface.pixels[members] / CELL).round().astype(np.int32))
+        cv2.fillConvexPoly(margin, outline, (MARGIN_INSIDE_OUTLINE,))
+    mover_depth = np.take(depth, mover_owner)
+    behind = np.take(np.where(bodies.labels > 0, 0, depth), surface.owner) > mover_depth + 0.5
+    close = mover_gap * mover_depth < OVERHANG * view.camera.fx / surface.reach
+    margin[np.take(bodies.on_ground, surface.owner) & (gap < 0.4)] = np.inf
+    taken = behind & close & (mover.error + margin < rigid.error)
+    for field, replacement in zip(rigid, mover, strict=True):
+        field[taken] = replacement[taken]
+    return np.where(taken, mover_owner, surface.owner), np.where(taken, np.minimum(mover_gap, 1), gap), rigid
+
+
+def _tried(view: View, next_view: View, cell_flow: np.ndarray) -> _Candidate:
+    height, width = cell_flow.shape[:2]
+    columns = cell_flow[..., 0] / CELL + np.arange(width, dtype=np.float32)
+    rows = cell_flow[..., 1] / CELL + np.arange(height, dtype=np.float32)[:, None]
+    # The second texture level has one pixel per cell.
+    warped = cv2.remap(next_view.textures[1], columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    error = cv2.blur(np.minimum(cv2.absdiff(warped, view.textures[1]), 1.5), (7, 7))
+    return _Candidate(cell_flow, error, (columns < 0) | (columns > width - 1) | (rows < 0) | (rows > height - 1))
+
+
+def _at_cells(flow: np.ndarray) -> np.ndarray:
+    """The flow at each cell's first pixel. As complex numbers, the pairs are copied many times as fast."""
+    pairs = np.ascontiguousarray(flow, np.float32).view(np.complex64)
+    return np.ascontiguousarray(pairs[::CELL, ::CELL]).view(np.float32)
 
 
 def _at_pixels(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -57,22 +106,31 @@ def _at_pixels(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.ascontiguousarray(enlarged[: shape[0], : shape[1]])
 
 
-def _texture_error(view: View, next_view: View, cell_flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per cell: how badly its surroundings match where the flow takes them, and whether it leaves the image."""
-    height, width = cell_flow.shape[:2]
-    columns = cell_flow[..., 0] + np.arange(width, dtype=np.float32)
-    rows = cell_flow[..., 1] + np.arange(height, dtype=np.float32)[:, None]
-    warped = cv2.remap(next_view.textures[1], columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    error = cv2.blur(np.minimum(cv2.absdiff(warped, view.textures[1]), 1.5), (7, 7))
-    return error, (columns < 0) | (columns > width - 1) | (rows < 0) | (rows > height - 1)
+def _rigid_flow(view: View, bodies: Bodies, owner: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """The flow of every `step`-th pixel on its owner's plane and body, and its distance to that owner in reaches."""
+    camera = view.camera
+    # Row i gives the next pixel's i-th homogeneous coordinate from (column, row, 1, inverse depth).
+    projections = camera.matrix @ np.array(bodies.motions)[:, :3]
+    projections[..., :3] = projections[..., :3] @ np.linalg.inv(camera.matrix)
+    flow = np.empty((-(-camera.height // step), -(-camera.width // step), 2), np.float32)
+    gap = np.empty(owner.shape, np.float32)
+    _fill_rigid_flow(view.surface, owner.astype(np.int32, copy=False), bodies.labels, projections, step, flow, gap)
+    return flow, gap
 
 
 @kernel
-def _rigid_flow(
-    surface: Surface, slopes: np.ndarray, labels: np.ndarray, projections: np.ndarray, flow: np.ndarray, gap: np.ndarray
+def _fill_rigid_flow(
+    surface: Surface,
+    owner: np.ndarray,
+    labels: np.ndarray,
+    projections: np.ndarray,
+    step: int,
+    flow: np.ndarray,
+    gap: np.ndarray,
 ) -> None:
-    """Fill in each pixel's flow on its owner's plane and body, and each cell's distance to its owner in reaches."""
-    owner, pixels, points = surface.owner, surface.pixels, surface.points
+    pixels, points, planes = surface.pixels, surface.points, surface.planes
+    fx, fy, _, _ = surface.lens
+    side = CELL // step
     for cell_row in range(owner.shape[0]):
         for cell_column in range(owner.shape[1]):
             point = owner[cell_row, cell_column]
@@ -80,13 +138,14 @@ def _rigid_flow(
             reaches = np.sqrt((cell_column * CELL - u) ** 2 + (cell_row * CELL - v) ** 2) / surface.reach
             gap[cell_row, cell_column] = reaches
             trust = 1 / max(reaches, 1.0)  # a small plane's tilt is too noisy to carry far
-            across, down, at_point = slopes[point, 0] * trust, slopes[point, 1] * trust, 1 / points[point, 2]
-            for row in range(cell_row * CELL, min((cell_row + 1) * CELL, flow.shape[0])):
-                for column in range(cell_column * CELL, min((cell_column + 1) * CELL, flow.shape[1])):
+            across, down, at_point = planes[point, 0] / fx * trust, planes[point, 1] / fy * trust, 1 / points[point, 2]
+            for i in range(cell_row * side, min((cell_row + 1) * side, flow.shape[0])):
+                for j in range(cell_column * side, min((cell_column + 1) * side, flow.shape[1])):
+                    column, row = j * step, i * step
                     inverse_depth = max(at_point + across * (column - u) + down * (row - v), 0.0)
                     scale = 1 / max(_project(projections, body, 2, column, row, inverse_depth), 0.05)
-                    flow[row, column, 0] = _project(projections, body, 0, column, row, inverse_depth) * scale - column
-                    flow[row, column, 1] = _project(projections, body, 1, column, row, inverse_depth) * scale - row
+                    flow[i, j, 0] = _project(projections, body, 0, column, row, inverse_depth) * scale - column
+                    flow[i, j, 1] = _project(projections, body, 1, column, row, inverse_depth) * scale - row
 
 
 @kernel

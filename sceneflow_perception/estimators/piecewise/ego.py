@@ -23,7 +23,7 @@ def find_ego_motion(view: View, next_view: View, flow: np.ndarray) -> np.ndarray
     points, pixels = surface.points[voters], surface.pixels[voters]
     guesses = np.array([*rigid_motions(view.camera, points, pixels + at_pixels(flow, pixels), 3), np.eye(4)])
     groups = Groups.of([voters], len(guesses))
-    motions, information = align(view, next_view, groups, guesses, (2, 2, 1, 1, 0, 0), Prior(guesses, _WEAK))
+    motions, information = align(view, next_view, groups, guesses, (2, 1, 1, 0, 0, 0, 0), Prior(guesses, _WEAK))
     costs = groups.mean(match(view, next_view, groups, motions).cost)
     best = costs.argmin()
 
@@ -32,7 +32,6 @@ def find_ego_motion(view: View, next_view: View, flow: np.ndarray) -> np.ndarray
     probes[:, :3, 3] += np.vstack([axes, -axes])
     groups = Groups.of([voters], len(probes))
     rise = groups.mean(match(view, next_view, groups, probes).cost) - costs[best]
-    find_ego_motion.debug = (costs, rise)
     return motions[best] if rise.min() > MIN_COST_RISE else None
 
 

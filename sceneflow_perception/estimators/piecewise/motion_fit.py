@@ -7,6 +7,7 @@ from sceneflow_perception.estimators.ground import level_axes
 from sceneflow_perception.estimators.piecewise.alignment import (
     UNSEEN,
     Groups,
+    Match,
     Prior,
     align,
     match,
@@ -23,11 +24,14 @@ MIN_SPEED = 0.4  # m/s; slower things count as static
 MAX_SPEED = 45.0  # m/s
 SEARCH_SPEED = 35.0  # m/s: how far to look for a segment that the optical flow has lost
 MAX_SEGMENTS = 150  # tested per frame, largest first
-MAX_SEARCHES = 8
+MAX_SEARCHES = 10
+MIN_SEARCH_POINTS = 20
 MIN_GAIN = 0.08  # in mean cost, of moving over standing still, for a very large segment
 GAIN_NOISE = 1.0  # the further gain that one point would need; n points need 1/√n of it
+SELF_COVER = 1.0  # metres, beyond its shift, by which a mover can cover the place where it was
 BEST_COST = 0.15  # what noise alone leaves of a perfect match
-GOOD_COST = 0.6
+GOOD_COST = 0.5
+MAX_COST = 1.1  # a walking person is this far from rigid
 
 
 class MotionFit:
@@ -43,29 +47,28 @@ class MotionFit:
         self._axes = level_axes(np.array([0.0, 1, 0]) if down is None else down)
         self._prior = Prior(ego_motion, self._prior_information(on_ground=down is not None))
 
-    def find_movers(self, segments: list[np.ndarray], cost: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The segments that a motion of their own explains better than their points' present `cost`, each with it."""
+    def find_movers(self, segments: list[np.ndarray], present: Match) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The segments that a motion of their own explains better than their points' `present` one, each with it."""
         segments = [segment for segment in segments if len(segment) >= MIN_POINTS]
         if not segments:
             return []
         everything = Groups.of(segments)
-        present = everything.mean(cost[everything.members])
-        suspects = np.flatnonzero(present > BEST_COST + _needed_gain(everything.sizes))[:MAX_SEGMENTS]
+        room = everything.mean(present.cost[everything.members]) - BEST_COST
+        suspects = np.flatnonzero(room > _needed_gain(everything.sizes))[:MAX_SEGMENTS]
         if len(suspects) == 0:
             return []
-        segments, present, sizes = (
-            [segments[index] for index in suspects],
-            present[suspects],
-            everything.sizes[suspects],
-        )
+        segments, sizes = [segments[index] for index in suspects], everything.sizes[suspects]
         motions, costs = self._fit(segments, self._flow_guesses(segments), (2, 1, 1, 0, 0), keep=1)
-        lost = np.flatnonzero((costs > GOOD_COST) & (present > 2 * UNSEEN - 0.1) & (sizes >= 20))[:MAX_SEARCHES]
+        # The flow loses fast things, and things that slide along their own smooth side.
+        lost = np.flatnonzero((costs > GOOD_COST) & (sizes >= MIN_SEARCH_POINTS))
+        lost = lost[np.argsort((GOOD_COST - costs[lost]) * np.sqrt(sizes[lost]))[:MAX_SEARCHES]]
         if len(lost):
             searched = [segments[index] for index in lost]
-            found, found_costs = self._fit(searched, self._grid_guesses(len(lost)), (3, 3, 2, 2, 1, 1, 0, 0), keep=4)
-            better = found_costs < costs[lost] - 0.05
-            motions[lost[better]] = found[better]
-        return [(segments[index], motions[index]) for index in np.flatnonzero(self._moves(segments, motions, cost))]
+            for guesses, levels in ((self._disc_guesses, (3, 3, 2, 2, 1, 1, 0)), (self._line_guesses, (2, 1, 1, 0))):
+                found, found_costs = self._fit(searched, guesses(searched), levels, keep=3)
+                better = found_costs < costs[lost] - 0.03
+                motions[lost[better]], costs[lost[better]] = found[better], found_costs[better]
+        return [(segments[index], motions[index]) for index in np.flatnonzero(self._moves(segments, motions, present))]
 
     def polish(self, bodies: list[np.ndarray], motions: np.ndarray) -> np.ndarray:
         return align(self._view, self._next_view, _sampled(bodies, 500), motions, (1, 0, 0, 0), self._prior)[0]
@@ -88,33 +91,24 @@ class MotionFit:
     def _costs(self, groups: Groups, motions: np.ndarray, level: int = 0) -> np.ndarray:
         return groups.mean(match(self._view, self._next_view, groups, motions, level).cost)
 
-    def _moves(self, segments: list[np.ndarray], motions: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    def _moves(self, segments: list[np.ndarray], motions: np.ndarray, present: Match) -> np.ndarray:
+        """Whether each segment's motion is believable, and clearly better than its present one."""
         groups = _sampled(segments, 400)
         moved = match(self._view, self._next_view, groups, motions)
-        # A mover leaves one place and takes another. A static thing that is merely hidden or leaves the view may
-        # fit somewhere else too, but whatever stands there was there before.
-        landed = moved.landing >= 0
+        shift = np.linalg.norm(move(motions - self._ego_motion, groups.mean(self._points[groups.members])), axis=1)
+        # What is hidden behind something else may fit in another place too, but that is no sign that it went there.
+        witnesses = present.cover[groups.members] < np.repeat(shift + SELF_COVER, groups.sizes)
+        # A mover also arrives: what it lands on was not there before.
+        landed, backwards = moved.landing >= 0, rigid.invert(self._ego_motion)
         arrival = np.full(len(landed), 2 * UNSEEN)
-        arrival[landed] = match_one(
-            self._next_view, self._view, moved.landing[landed], rigid.invert(self._ego_motion)
-        ).cost
-        own_cost = groups.mean(moved.cost)
-        gain = np.minimum(groups.mean(cost[groups.members]), groups.mean(arrival)) - own_cost
-        shift = move(motions - self._ego_motion, groups.mean(self._points[groups.members]))
-        speed = np.linalg.norm(shift, axis=1) / self._dt
-        DEBUG.extend(
-            zip(
-                segments,
-                shift,
-                own_cost,
-                groups.mean(cost[groups.members]),
-                groups.mean(arrival),
-                groups.mean(landed * 1.0),
-                gain - _needed_gain(groups.sizes),
-            )
-        )
-        plausible = (own_cost < 2 * UNSEEN) & (speed > MIN_SPEED) & (speed < MAX_SPEED)
-        return plausible & (gain > _needed_gain(groups.sizes))
+        arrival[landed] = match_one(self._next_view, self._view, moved.landing[landed], backwards).cost
+
+        cost, speed = groups.mean(moved.cost), shift / self._dt
+        share = np.maximum(groups.mean(witnesses.astype(np.float32)), 1e-6)
+        departure_gain = groups.mean(witnesses * (present.cost[groups.members] - moved.cost)) / share
+        believable = (cost < MAX_COST) & (speed > MIN_SPEED) & (speed < MAX_SPEED) & (share > 0.25)
+        departs = departure_gain > _needed_gain(share * groups.sizes, speed) / np.sqrt(share)
+        return believable & departs & (groups.mean(arrival) - cost > _needed_gain(groups.sizes, speed))
 
     def _flow_guesses(self, segments: list[np.ndarray]) -> np.ndarray:
         """S×7×3 shifts: none, those of five points that follow the flow onto the next surface, and a median."""
@@ -129,12 +123,19 @@ class MotionFit:
         shifts = (self._view.camera.lift(ends, depth) - static).reshape(len(segments), -1, 3)
         return np.concatenate([np.zeros_like(shifts[:, :1]), shifts[:, 2::5], np.median(shifts, 1, keepdims=True)], 1)
 
-    def _grid_guesses(self, count: int) -> np.ndarray:
-        """count×K×3 shifts that cover a level disc."""
-        steps = np.linspace(-1, 1, 23)
+    def _disc_guesses(self, segments: list[np.ndarray]) -> np.ndarray:
+        """S×K×3 shifts that cover a level disc."""
+        steps = np.linspace(-1, 1, 15)
         grid = np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
         shifts = grid[np.linalg.norm(grid, axis=1) <= 1] * (SEARCH_SPEED * self._dt) @ self._axes[::2]
-        return np.tile(shifts, (count, 1, 1))
+        return np.tile(shifts, (len(segments), 1, 1))
+
+    def _line_guesses(self, segments: list[np.ndarray]) -> np.ndarray:
+        """S×K×3 finely spaced shifts along each segment's longer level axis, where range says little."""
+        level = self._axes[::2]
+        spreads = np.array([np.cov(level @ self._points[thin(segment, 100)].T) for segment in segments])
+        directions = np.linalg.eigh(spreads)[1][..., 1] @ level
+        return np.linspace(-0.6, 0.6, 61)[:, None] * (SEARCH_SPEED * self._dt) * directions[:, None]
 
     def _prior_information(self, on_ground: bool) -> np.ndarray:
         """Things on the ground slide and turn about the vertical; they barely rise, pitch or roll."""
@@ -146,12 +147,10 @@ class MotionFit:
         return information
 
 
-DEBUG = []
-
-
 def _sampled(segments: list[np.ndarray], size: int, times: int = 1) -> Groups:
     return Groups.of([thin(segment, size) for segment in segments], times)
 
 
-def _needed_gain(sizes: np.ndarray) -> np.ndarray:
-    return MIN_GAIN + GAIN_NOISE / np.sqrt(sizes)
+def _needed_gain(sizes: np.ndarray, speed: np.ndarray | float = 0.0) -> np.ndarray:
+    # The further a segment may jump, the more places it can fit by chance.
+    return MIN_GAIN + GAIN_NOISE * (1 + 2 * (speed / SEARCH_SPEED) ** 2) / np.sqrt(sizes)

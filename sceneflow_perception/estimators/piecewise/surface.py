@@ -19,7 +19,7 @@ MAX_BASELINE = 60  # pixels
 
 class Surface(NamedTuple):
     points: np.ndarray
-    """N×3 float32: the visible points, at most one per cell."""
+    """N×3 float32: the visible points, at most one per cell, in raster order."""
     source: np.ndarray
     """N indices of those in the cloud."""
     pixels: np.ndarray
@@ -28,31 +28,52 @@ class Surface(NamedTuple):
     """N×3 float32: plane · X = 1 around each point, so plane · ray is the inverse depth along a ray with z = 1."""
     neighbours: np.ndarray
     """N×4 int32: left, right, up and down in the image; −1 where there is none."""
+    front: np.ndarray
+    """N float32: the least depth just left and right of each point. The image may show that in its place."""
     owner: np.ndarray
     """H/CELL × W/CELL int32: the point nearest to each cell."""
     reach: float
     """Pixels from a point within which its plane counts as measured."""
+    lens: tuple[float, float, float, float]
+    """The camera's fx, fy, cx and cy."""
 
 
 def build_surface(camera: Camera, points: np.ndarray) -> Surface:
     """The surface through N×3 points in view. An empty one has the owner −1 throughout."""
     visible = np.flatnonzero(visible_to_camera(camera, points))
     pixels = camera.project(points)
-    columns, rows = ((np.take(pixels, visible, axis=0).T + 0.5) / CELL).astype(np.intp)
-    seeds = np.full((-(-camera.height // CELL), -(-camera.width // CELL)), -1, np.int32)
-    seeds[rows.clip(max=seeds.shape[0] - 1), columns.clip(max=seeds.shape[1] - 1)] = visible
-    source = seeds[seeds >= 0]  # in raster order, as OpenCV numbers its labels
+    shape = (-(-camera.height // CELL), -(-camera.width // CELL))
+    seeds = np.full(shape, -1, np.int32)
+    seeds[_cells(shape, np.take(pixels, visible, axis=0))] = visible
+    source = seeds[seeds >= 0]
     points, pixels = np.take(points, source, axis=0), np.take(pixels, source, axis=0)
+    lens = (float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy))
     if len(points) == 0:
-        return Surface(points, source, pixels, points, np.zeros((0, 4), np.int32), seeds, 0.0)
-    empty = (seeds < 0).view(np.uint8)
-    owner = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)[1] - 1
+        return Surface(
+            points, source, pixels, points, np.zeros((0, 4), np.int32), np.zeros(0, np.float32), seeds, 0.0, lens
+        )
+    owner = nearest_point_map(shape, pixels)
     neighbours = _find_neighbours(pixels, owner)
     inverse_depth = 1 / points[:, 2]
     across, down = _fit_slopes(pixels, inverse_depth, neighbours).T
     centre = inverse_depth - across * (pixels[:, 0] - camera.cx) - down * (pixels[:, 1] - camera.cy)
     planes = np.stack([across * camera.fx, down * camera.fy, centre], 1).astype(np.float32)
-    return Surface(points, source, pixels, planes, neighbours, owner, 2.5 * point_spacing(pixels))
+    front = np.append(points[:, 2], np.float32(np.inf))  # the last entry answers for a missing neighbour
+    for _ in range(2):
+        front[:-1] = np.minimum(front[:-1], np.minimum(front[neighbours[:, 0]], front[neighbours[:, 1]]))
+    return Surface(points, source, pixels, planes, neighbours, front[:-1], owner, 2.5 * point_spacing(pixels), lens)
+
+
+def nearest_point_map(shape: tuple[int, ...], pixels: np.ndarray) -> np.ndarray:
+    """For each cell, the index of the nearest of N×2 pixels, which must lie in distinct cells in raster order."""
+    empty = np.ones(shape, np.uint8)
+    empty[_cells(shape, pixels)] = 0
+    return cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)[1] - 1
+
+
+def _cells(shape: tuple[int, ...], pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    columns, rows = ((pixels.T + 0.5) / CELL).astype(np.intp)
+    return rows.clip(max=shape[0] - 1), columns.clip(max=shape[1] - 1)
 
 
 @kernel

@@ -14,6 +14,9 @@ from sceneflow_perception.geometry.camera import Camera
 LEVELS = 4
 NOISE_FLOOR = 4.0  # grey levels; weaker texture is not amplified to full contrast
 
+WIDE_CAMERA = Camera(width=520, height=200, fx=100.0, fy=100.0, cx=259.5, cy=79.5)  # 138° across
+SURROUNDINGS_DEPTH = 20.0  # metres; what is further away leaves the image slowly
+
 
 @dataclass(frozen=True, eq=False)
 class View:
@@ -28,18 +31,24 @@ class View:
     textures: tuple[np.ndarray, ...]
     """The image at halving resolutions, free of local brightness and contrast, so that exposure may change."""
     surface: Surface
+    surroundings: Surface
+    """What the LiDAR sees nearby beside and below the image, so that things can be followed out of it."""
 
 
 def observe(camera: Camera, frame: Frame) -> View:
     assert frame.points is not None
-    points = points_in_view(camera, frame.points)
+    ahead = np.compress(frame.points[:, 2] > 0, frame.points, axis=0)
+    in_view = camera.sees(ahead)
+    points = np.compress(in_view, ahead, axis=0)
+    beside = points_in_view(WIDE_CAMERA, np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3])
     working = working_camera(camera)
     image = grey(frame.image, working)
     pyramid = [image.astype(np.float32)]
     while len(pyramid) < LEVELS:
         pyramid.append(cv2.pyrDown(pyramid[-1]))
     textures = tuple(_texture(level) for level in pyramid)
-    return View(frame, camera, points, working, image, is_blank(image), textures, build_surface(working, points))
+    surface, surroundings = build_surface(working, points), build_surface(WIDE_CAMERA, beside)
+    return View(frame, camera, points, working, image, is_blank(image), textures, surface, surroundings)
 
 
 def _texture(image: np.ndarray) -> np.ndarray:
