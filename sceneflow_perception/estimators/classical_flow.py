@@ -32,7 +32,7 @@ def is_blank(image: np.ndarray) -> bool:
     """Whether a grey image holds nothing but sensor noise: a covered lens, a bare wall."""
     small = cv2.resize(image, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
     contrast = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    return np.count_nonzero(contrast > 8) < MIN_CONTRAST * contrast.size
+    return bool(np.count_nonzero(contrast > 8) < MIN_CONTRAST * contrast.size)
 
 
 def dense_flow(image: np.ndarray, next_image: np.ndarray, *, rough: bool = False) -> np.ndarray:

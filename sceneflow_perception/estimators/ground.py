@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from sceneflow_perception.geometry import rigid
+
 MAX_TILT = np.radians(50)  # between the camera's y axis and the vertical
 MIN_SHARE = 0.08  # of the points; a smaller plane is not called ground
 CELL = 1.0  # metres
@@ -25,7 +27,9 @@ def fit_ground_plane(points: np.ndarray) -> tuple[np.ndarray, float] | None:
     if not plausible.any():
         return None
     normals, heights = normals[plausible], heights[plausible, None]
-    below = (normals @ sample.T - heights) / heights  # in camera heights, so that the cloud's scale does not matter
+    below = (
+        np.einsum("hi,pi->hp", normals, sample) - heights
+    ) / heights  # in camera heights, so that the cloud's scale does not matter
     on_plane = np.abs(below) < 0.03
     # Nothing lies far under the floor, which tells it from a table top or a row of car roofs.
     support = on_plane.sum(1) - (below > 0.25).sum(1)
@@ -47,7 +51,7 @@ def level_axes(down: np.ndarray) -> np.ndarray:
 
 def height_above_ground(points: np.ndarray, down: np.ndarray, camera_height: float) -> np.ndarray:
     """N metres above the local ground, which may rise and fall gently about the fitted plane."""
-    right, below, forward = level_axes(down).astype(np.float32) @ points.T
+    right, below, forward = rigid.rotate(level_axes(down), points).T
     height = np.float32(camera_height) - below
     columns, rows = ((np.clip(axis, -MAX_RANGE, MAX_RANGE) / CELL).astype(np.intp) for axis in (right, forward))
     columns, rows = columns - columns.min(), rows - rows.min()

@@ -28,9 +28,17 @@ def invert(motion: np.ndarray) -> np.ndarray:
 
 def rotate(motion: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Turn ...×3 vectors, keeping their float type."""
-    return vectors @ motion[:3, :3].T.astype(vectors.dtype)
+    return _transform(motion[:3, :3], vectors)
 
 
 def apply(motion: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Move ...×3 points, keeping their float type."""
-    return rotate(motion, points) + motion[:3, 3].astype(points.dtype)
+    return _transform(motion[:3], points)
+
+
+def _transform(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    # A matrix product would wake BLAS's threads, which stall for tens of milliseconds when the cores are busy.
+    points = np.asarray(points, np.result_type(points, np.float32))
+    if points.size == 0 or not np.isfinite(matrix).all():
+        return np.full_like(points, np.nan)
+    return cv2.transform(points.reshape(1, -1, 3), matrix.astype(np.float64)).reshape(points.shape)

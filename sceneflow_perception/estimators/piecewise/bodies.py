@@ -5,6 +5,7 @@ from pykdtree.kdtree import KDTree
 
 from sceneflow_perception.estimators.piecewise.alignment import Groups, match, match_one, thin
 from sceneflow_perception.estimators.piecewise.view import View
+from sceneflow_perception.geometry import rigid
 
 BODY_REACH = 1.5  # metres around a mover within which a loose part may belong to it
 FOOT_REACH = 0.2  # metres beside a mover within which low points are its wheels or feet
@@ -84,9 +85,9 @@ class Bodies:
         """Give those of some low points that lie under a mover to it. `axes` are level: right, down, forward."""
         moving = np.flatnonzero(self.labels)
         if len(moving) and len(low):
-            scaling = (axes.T / (FOOT_REACH, FOOT_DROP, FOOT_REACH)).astype(np.float32)
-            tree = KDTree(self._points[moving] @ scaling)
-            distance, nearest = tree.query(self._points[low] @ scaling, distance_upper_bound=1)
+            scaling = axes / np.array([[FOOT_REACH], [FOOT_DROP], [FOOT_REACH]])
+            tree = KDTree(rigid.rotate(scaling, self._points[moving]))
+            distance, nearest = tree.query(rigid.rotate(scaling, self._points[low]), distance_upper_bound=1)
             self.labels[low[distance < 1]] = self.labels[moving[nearest[distance < 1]]]
 
     def labels_of(self, points: np.ndarray) -> np.ndarray:

@@ -41,7 +41,9 @@ def find_bodies(view: View, next_view: View, flow: np.ndarray, ego_motion: np.nd
     bodies.gather(segments + parts)
     bodies.release_static()
     if ground is not None:
-        upright = np.abs(surface.planes @ ground[0]) < MAX_FOOT_FLATNESS * np.linalg.norm(surface.planes, axis=1)
+        upright = np.abs(np.einsum("ni,i->n", surface.planes, ground[0])) < MAX_FOOT_FLATNESS * np.linalg.norm(
+            surface.planes, axis=1
+        )
         feet = ~above_ground & (height > np.where(upright, *MIN_FOOT_HEIGHT))
         bodies.attach(np.flatnonzero(feet), level_axes(ground[0]))
     if movers := bodies.movers():

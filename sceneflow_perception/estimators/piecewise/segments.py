@@ -55,7 +55,7 @@ def _connect(
                 across = points[other, 0] / other_z - points[point, 0] / z
                 down = points[other, 1] / other_z - points[point, 1] / z
                 if abs(other_z - z) < min(MAX_OBLIQUITY * z * np.sqrt(across**2 + down**2), 0.5 + 0.01 * z):
-                    _join(parent, point, np.int64(other))
+                    _join(parent, point, int(other))
     for point in members:
         parent[point] = _root(parent, point)
     return parent

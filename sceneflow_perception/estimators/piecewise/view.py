@@ -43,7 +43,7 @@ def observe(camera: Camera, frame: Frame) -> View:
     beside = points_in_view(WIDE_CAMERA, np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3])
     working = working_camera(camera)
     image = grey(frame.image, working)
-    pyramid = [image.astype(np.float32)]
+    pyramid: list[np.ndarray] = [image.astype(np.float32)]
     while len(pyramid) < LEVELS:
         pyramid.append(cv2.pyrDown(pyramid[-1]))
     textures = tuple(_texture(level) for level in pyramid)
@@ -52,9 +52,9 @@ def observe(camera: Camera, frame: Frame) -> View:
 
 
 def _texture(image: np.ndarray) -> np.ndarray:
-    detail = cv2.GaussianBlur(image, (3, 3), 0)
+    detail: np.ndarray = cv2.GaussianBlur(image, (3, 3), 0)
     detail -= cv2.blur(image, (9, 9))
-    contrast = cv2.blur(np.abs(detail), (9, 9))
+    contrast: np.ndarray = cv2.blur(np.abs(detail), (9, 9))
     contrast += NOISE_FLOOR / 2
     detail /= contrast
     return detail

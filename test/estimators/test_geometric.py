@@ -1,0 +1,170 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.boards import CAMERA, Board, geometric, render, street
+
+from sceneflow_perception import Camera, SceneFlowError, create_estimator
+from sceneflow_perception.estimators import refinement
+from sceneflow_perception.estimators.lidar import visible_to_camera
+from sceneflow_perception.frames import MOVING, STATIC
+from sceneflow_perception.simulation import Drive, Rig
+
+CROSSING = Board((-4, 0.1, 12), (0, 1.5, 12), velocity=(6, 0, 0))
+
+
+@pytest.fixture(scope="module")
+def pair():
+    return [render([*street(), CROSSING], index) for index in (0, 1)]
+
+
+def on(board, points):
+    return ((points > np.subtract(board.low, 0.05)) & (points < np.add(board.high, 0.05))).all(1)
+
+
+def test_conventions_of_a_result(pair):
+    flow = geometric(*pair)
+    mover = on(CROSSING, flow.points)
+    assert (flow.stamp_ns, flow.dt, flow.warnings, flow.depth) == (0, 0.1, (), None)
+    np.testing.assert_array_equal(flow.points, pair[0].points)
+    np.testing.assert_allclose(flow.ego_motion[:3, 3], (0, 0, -0.8), atol=0.01)
+    np.testing.assert_allclose(np.median(flow.displacement[mover], 0), (0.6, 0, -0.8), atol=0.02)
+    np.testing.assert_allclose(np.median(flow.velocity[mover], 0), (6, 0, 0), atol=0.2)
+    np.testing.assert_allclose(flow.velocity[~flow.moving], 0, atol=1e-3)
+    assert np.mean(flow.moving == mover) > 0.99
+    start = CAMERA.lift(np.array([245.0, 110.0]), np.float64(12))
+    np.testing.assert_allclose(
+        flow.optical_flow[110, 245], CAMERA.project(start + np.array([0.6, 0, -0.8])) - (245, 110), atol=0.5
+    )
+    assert (flow.moving_mask[110, 245], flow.moving_mask[170, 450]) == (MOVING, STATIC)
+
+
+def test_velocity_uses_the_stamps(pair):
+    flow = geometric(pair[0], replace(pair[1], stamp_ns=50_000_000))
+    np.testing.assert_allclose(np.median(flow.velocity[flow.moving], 0), (12, 0, 0), atol=0.4)
+
+
+@pytest.mark.parametrize("truck_speed", [8.0, 14.0])
+def test_a_truck_that_fills_half_the_view_does_not_capture_the_ego_motion(truck_speed):
+    truck = [Board((-0.6, -2.5, 3.5), (2.6, 1.3, 3.5), (0, 0, truck_speed))]
+    flow = geometric(*(render(street() + truck, index) for index in (0, 1)))
+    on_truck = on(truck[0], flow.points)
+    assert on_truck.mean() > 0.5
+    np.testing.assert_allclose(flow.ego_motion[:3, 3], (0, 0, -0.8), atol=0.02)
+    np.testing.assert_allclose(np.median(flow.velocity[on_truck], 0), (0, 0, truck_speed), atol=0.3)
+
+
+@pytest.mark.parametrize(
+    "camera", [Camera(320, 240, 260.0, 200.0, 150.0, 110.0), Camera(1280, 720, 900.0, 900.0, 640.0, 340.0)]
+)
+def test_other_cameras(camera):
+    flow = geometric(*(render([*street(), CROSSING], index, camera=camera, rows=8) for index in (0, 1)), camera)
+    assert flow.optical_flow.shape[:2] == flow.moving_mask.shape == (camera.height, camera.width)
+    columns, rows = camera.project(flow.points).round().astype(int).T
+    truth = np.where(on(CROSSING, flow.points)[:, None], (0.6, 0, -0.8), (0, 0, -0.8))
+    assert np.linalg.norm(flow.displacement - truth, axis=1).mean() < 0.02
+    ends = camera.project(flow.points + truth)
+    assert np.median(np.linalg.norm(flow.optical_flow[rows, columns] - (ends - np.c_[columns, rows]), axis=1)) < 0.5
+
+
+def test_points_out_of_view_and_fillers_change_nothing(pair):
+    junk = np.array([[0, 0, 0], [0, 0, -9], [np.nan, 1, 1], [0, 0, np.inf], [900, 0, 30]], np.float32)
+    padded = geometric(*(replace(frame, points=np.vstack([junk, frame.points])) for frame in pair))
+    np.testing.assert_array_equal(padded.displacement, geometric(*pair).displacement)
+
+
+def test_the_caller_may_reuse_its_buffers(pair):
+    estimator, image, points = create_estimator("geometric", CAMERA), pair[0].image.copy(), pair[0].points.copy()
+    estimator.step(replace(pair[0], image=image, points=points))
+    image[:], points[:] = 0, 0
+    np.testing.assert_array_equal(estimator.step(pair[1]).displacement, geometric(*pair).displacement)
+
+
+def test_standing_still(pair):
+    flow = geometric(pair[0], replace(pair[0], stamp_ns=10**8))
+    assert not flow.moving.any()
+    np.testing.assert_allclose(flow.displacement, 0, atol=1e-3)
+
+
+def test_a_black_image_leaves_everything_unknown(pair):
+    flow = geometric(pair[0], replace(pair[1], image=np.zeros_like(pair[1].image)))
+    assert flow.warnings == (refinement.BLANK_IMAGE,)
+    assert np.isnan(flow.optical_flow).all() and np.isnan(flow.displacement).all()
+
+
+def test_a_frozen_camera_is_not_taken_for_standing_still():
+    parked = [Board((-8, -3, 15), (9, 1.6, 15))]
+    first, second = (render(street() + parked, index) for index in (0, 1))
+    flow = geometric(first, replace(second, image=first.image))
+    assert flow.warnings == (refinement.FROZEN_IMAGE,)
+    assert np.isnan(flow.optical_flow).all() and np.isnan(flow.velocity).all()
+
+
+def test_a_bare_tunnel_leaves_the_ego_motion_unknown():
+    tunnel = [*street(contrast=0, end=4000), Board((-3, -3, 3000), (3, 1, 3000))]
+    first, second = (render(tunnel, index) for index in (0, 1))
+    for frame in (first, second):
+        frame.image[:, 300:310] = 255  # a strip light along the tunnel: contrast, but nothing to count metres by
+    flow = geometric(first, second)
+    assert flow.warnings == (refinement.NO_EGO_MOTION,)
+    assert np.isnan(flow.ego_motion).all() and np.isnan(flow.displacement).all()
+
+
+def test_an_empty_sweep_still_gives_optical_flow(pair):
+    flow = geometric(replace(pair[0], points=np.zeros((0, 3))), pair[1])
+    assert flow.warnings == (refinement.NO_POINTS,)
+    assert len(flow.velocity) == 0 and np.isnan(flow.ego_motion).all()
+    assert np.median(np.abs(flow.optical_flow - geometric(*pair).optical_flow)) < 1
+
+
+def test_without_the_next_sweep_only_movers_are_unknown(pair):
+    flow = geometric(pair[0], replace(pair[1], points=np.zeros((0, 3))))
+    assert flow.warnings == (refinement.NO_NEXT_POINTS,)
+    np.testing.assert_allclose(flow.ego_motion[:3, 3], (0, 0, -0.8), atol=0.02)
+    assert np.mean(np.isnan(flow.displacement[:, 0]) == on(CROSSING, flow.points)) > 0.98
+
+
+@pytest.mark.parametrize("count", [1, 19, 21, 60, 400])
+def test_tiny_sweeps_give_a_right_answer_or_none(pair, count):
+    random = np.random.default_rng(count)
+    flow = geometric(*(replace(frame, points=random.permutation(frame.points)[:count]) for frame in pair))
+    assert flow.warnings or abs(flow.ego_motion[2, 3] + 0.8) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"image": np.zeros((10, 10, 3), np.uint8)}, "shape"),
+        ({"image": np.zeros((188, 620, 3), np.float32)}, "uint8"),
+        ({"points": None}, "needs points"),
+        ({"points": np.zeros((5, 4))}, r"\(N, 3\)"),
+        ({"stamp_ns": 0}, "stamp"),
+    ],
+)
+def test_a_bad_frame_is_refused_and_loses_nothing(pair, change, message):
+    estimator = create_estimator("geometric", CAMERA)
+    estimator.step(pair[0])
+    with pytest.raises(SceneFlowError, match=message):
+        estimator.step(replace(pair[1], **change))
+    assert estimator.step(pair[1]).dt == 0.1
+
+
+def test_points_behind_a_nearer_surface_are_hidden(pair):
+    behind = CAMERA.lift(np.array([[245.0, 110.0], [450.0, 60.0]]), np.array([30.0, 5.0])).astype(np.float32)
+    visible = visible_to_camera(CAMERA, np.vstack([behind, pair[0].points]))
+    assert visible[:2].tolist() == [False, True]
+    assert visible[2:].mean() > 0.99
+
+
+def test_simulated_drives():
+    errors, found, truly = [], [], []
+    for seed, beams in [(901, 64), (902, 64), (903, 32), (904, 64)]:
+        drive = Drive(seed, Rig(beams=beams))
+        frame, truth = drive.frame(20), drive.truth(20)
+        flow = geometric(frame, drive.frame(21), drive.camera)
+        errors.append(np.linalg.norm(flow.displacement - truth.displacement, axis=1))
+        found.append(flow.moving)
+        truly.append(truth.moving)
+    errors, found, truly = map(np.concatenate, (errors, found, truly))
+    assert errors[truly].mean() <= 0.10
+    assert 2 * np.sum(found & truly) / (found.sum() + truly.sum()) >= 0.85
