@@ -34,7 +34,7 @@ def main(arguments: argparse.Namespace) -> None:
     outputs, settings = _outputs(arguments), settings_from(arguments)
     with open_recording(arguments.input) as recording:
         replay = Replay(recording, settings, topics_from(arguments))
-        inputs = [recording.path, *filter(None, [settings.calibration, settings.weights])]
+        inputs = [recording.path, *(Path(file) for file in (settings.calibration, settings.weights) if file)]
         started = time.perf_counter()
         _run(replay, arguments, inputs)
     count, choice = replay.scale_sources.total(), replay.pipeline.choice
@@ -57,7 +57,7 @@ def _outputs(arguments: argparse.Namespace) -> list[Path]:
     return paths
 
 
-def _run(replay: Replay, arguments: argparse.Namespace, inputs: list[str | Path]) -> None:
+def _run(replay: Replay, arguments: argparse.Namespace, inputs: list[Path]) -> None:
     name, force = replay.pipeline.choice.name, arguments.force
     sinks: list[Callable[[Result], object]] = []
     if arguments.report:

@@ -91,7 +91,9 @@ class _Examination:
                 )
         values = self._replay.pipeline.health.report().values
         facts |= {name: values[name] for name in ("stamp gap (ms)", LATE, BAD) if name in values}
-        facts["results to expect"] = f"{windows}" + (f", {windows - full} of them short of a sweep" * (full < windows))
+        if all(problem.level < ERROR for problem in self._replay.problems.values()):
+            short = f", {windows - full} of them short of a sweep" if full < windows else ""
+            facts["results to expect"] = f"{windows}{short}"
         return facts
 
     def _describe_topic(self, topic: str) -> str:

@@ -23,7 +23,7 @@ ROLE_TYPES = {
 }
 _TF_TYPE = "tf2_msgs/msg/TFMessage"
 # Depth cameras' and Ouster's pictures of distance, which are no camera's view.
-_NOT_A_PICTURE = re.compile(r"depth|disparity|/(range|signal|reflec|nearir)_image$", re.IGNORECASE)
+_NOT_A_PICTURE = re.compile(r"depth|disparity|/(range|signal|intensity|noise|reflec|nearir)_image$", re.IGNORECASE)
 _IMAGE_PIPELINE_NAME = re.compile(r"image(_raw|_mono|_color|_rect|_rect_color)?")
 _KITTI_CAMERA = "/kitti/camera_color_left/"  # of the four that converters write, the one that KITTI's folders use
 

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.stream.messages import Message, frame_name
@@ -142,6 +143,15 @@ class Rectifier:
             columns, rows = self._maps = build(*lens, calibration.matrix, (width, height), cv2.CV_32FC1)
             blind = ~self.camera.contains(np.stack([columns, rows], -1))
             self.blind = blind if blind.any() else None
+
+    def sighted(self, points: np.ndarray) -> np.ndarray:
+        """For N×3 points, False where one falls on a blind pixel."""
+        sighted = np.ones(len(points), bool)
+        if self.blind is not None:
+            pixels = self.camera.project(points)
+            inside = np.flatnonzero(self.camera.contains(pixels))
+            sighted[inside] = ~at_pixels(self.blind, pixels.take(inside, 0))
+        return sighted
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         if self._maps is None:

@@ -72,7 +72,8 @@ def _relative_seconds(raw: np.ndarray, stamp: float) -> np.ndarray | None:
         first, last = (values.min(), values.max()) if len(values) else (0.0, 0.0)
         span = last - first
     unit = next((unit for unit in _TIME_UNITS if 0 < span * unit <= _LONGEST_SWEEP), None)
-    if unit is None:
+    coarse = raw.dtype.kind == "f" and np.spacing(raw.dtype.type(abs(last))) > span / 20  # float32 since 1970
+    if unit is None or coarse:
         return None
     start = first * unit
     if abs(start) > _LONGEST_SWEEP:  # absolute times

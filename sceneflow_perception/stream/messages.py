@@ -69,8 +69,7 @@ class Messages:
     def cloud(self, header: Message, points: np.ndarray) -> Message:
         """An unorganised PointCloud2 with the fields of a structured array."""
         fields = []
-        for name in points.dtype.names or ():
-            kind, offset = points.dtype.fields[name][:2]
+        for name, (kind, offset, *_) in (points.dtype.fields or {}).items():
             code = _POINT_FIELD_CODES[kind.str[1:]]
             fields.append(self.new("sensor_msgs/msg/PointField", name=name, offset=offset, datatype=code, count=1))
         return self.new(

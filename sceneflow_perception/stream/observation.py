@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
@@ -90,8 +89,7 @@ class Observer:
         if sweep.times is not None and self._settings.deskew:
             seen.times = sweep.times + np.float32(capture.gap_ns / 1e9)
         if rectifier.blind is not None:
-            pixels = rectifier.camera.project(points)
-            sighted = ~(rectifier.camera.contains(pixels) & at_pixels(rectifier.blind, np.nan_to_num(pixels)))
+            sighted = rectifier.sighted(points)
             points, seen.times = points.compress(sighted, 0), None if seen.times is None else seen.times[sighted]
         seen.frame = replace(seen.frame, points=points)
         seen.share_in_view = _share_in_view(rectifier.camera, points)

@@ -15,7 +15,7 @@ PATIENCE_NS = 500 * MS  # how long an image waits for its sweep, beyond the LiDA
 MAX_DELAY_NS = 2000 * MS  # streams further apart than this are on different clocks
 BRIDGE_NS = 350 * MS  # up to two lost sweeps are bridged by a longer interval
 ALONE_INTERVAL_NS = 75 * MS  # without sweeps to set the pace, images go on about 0.1 s apart
-_MAX_IMAGES, _MAX_CLOUDS = 128, 32
+_MAX_IMAGES, _MAX_CLOUDS = 128, 20
 _NEVER = -(2**63)
 
 LATE, UNUSED = "images late or repeated", "images not needed"

@@ -122,5 +122,6 @@ def check_value(parameter: Parameter, value: Any) -> None:
         raise SceneFlowError(f"{name} must be of type {kind.__name__}, got {value!r}")
     if parameter.choices and value not in parameter.choices:
         raise SceneFlowError(f"{name} must be one of {', '.join(parameter.choices)}, got {value!r}")
-    if parameter.minimum is not None and not parameter.minimum <= value <= parameter.maximum:
-        raise SceneFlowError(f"{name} must be between {parameter.minimum:g} and {parameter.maximum:g}, got {value}")
+    low, high = parameter.minimum, parameter.maximum
+    if low is not None and high is not None and not low <= value <= high:
+        raise SceneFlowError(f"{name} must be between {low:g} and {high:g}, got {value}")

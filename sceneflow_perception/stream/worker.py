@@ -9,13 +9,13 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.base import Estimator
-from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.estimators.registry import CLASSICAL, EstimatorChoice, create_estimator
 from sceneflow_perception.estimators.window import MAX_INTERVAL_NS
 from sceneflow_perception.frames import UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.stream import twist
+from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.deskew import deskew
 from sceneflow_perception.stream.health import ERROR, FAILED, WARN, Health, Problem
 from sceneflow_perception.stream.intake import Window
@@ -78,7 +78,7 @@ class Worker:
             return None
         estimator = self._estimator_for(rectifier.camera)
         self._deskew(seen)
-        flow = _blank_out(estimator.estimate([each.frame for each in seen]), rectifier.camera, rectifier.blind)
+        flow = _blank_out(estimator.estimate([each.frame for each in seen]), rectifier)
         self._remember_motion(flow)
         self.problems += [Problem(warning, warning) for warning in flow.warnings]
         self._health.describe("scale from", flow.scale_source)
@@ -133,13 +133,13 @@ class Worker:
             torch.cuda.empty_cache()
 
 
-def _blank_out(flow: SceneFlow, camera: Camera, blind: np.ndarray | None) -> SceneFlow:
+def _blank_out(flow: SceneFlow, rectifier: Rectifier) -> SceneFlow:
     """Mark as unknown the pixels that rectification filled from outside the raw image."""
-    if blind is None:
+    if (blind := rectifier.blind) is None:
         return flow
     optical_flow, moving_mask = flow.optical_flow.copy(), flow.moving_mask.copy()
     optical_flow[blind], moving_mask[blind] = np.nan, UNKNOWN
-    sighted = ~at_pixels(blind, np.nan_to_num(camera.project(flow.points)))
+    sighted = rectifier.sighted(flow.points)
     return replace(
         flow,
         optical_flow=optical_flow,

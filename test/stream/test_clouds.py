@@ -58,7 +58,7 @@ def test_point_times_become_seconds_from_the_stamp(name, values, start):
     np.testing.assert_allclose(decode_cloud(cloud(START, POINTS, **{name: values})).times, TIMES + start, atol=2e-6)
 
 
-@pytest.mark.parametrize("value", [0.0, 12.5, np.nan])
+@pytest.mark.parametrize("value", [0.0, 12.5, np.nan, np.float32([1.7e9, 1.7e9 + 128] * 12)])
 def test_times_that_say_nothing_are_ignored(value):
     assert decode_cloud(cloud(START, POINTS, time=np.full(24, value))).times is None
 
