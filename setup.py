@@ -12,7 +12,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={"": ["py.typed", "*.html", "*.json"]},
+    package_data={"": ["py.typed", "*.html", "*.json", "*.xml"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
@@ -45,6 +45,7 @@ setup(
     entry_points={
         "console_scripts": [
             f"sceneflow = {NAME}.cli:main",
+            *(f"{node} = {NAME}.ros.entry_points:{node}" for node in ("camlidar_flow", "mono_flow", "flow_visualizer")),
         ],
     },
 )

@@ -1,0 +1,29 @@
+# The defaults of camlidar_flow. Copy this file and pass it as params_file:=FILE; launch arguments override it.
+/**/camlidar_flow:  # in any namespace
+  ros__parameters:
+    # Which estimator runs; auto takes the best one that this machine can run.
+    estimator: auto
+    # A network's weight file, or the name of installed weights.
+    weights: ""
+    # Where a network runs: auto, cpu, cuda or cuda:N.
+    device: auto
+    # Find the ego-motion and make the static part of a network's flow rigid.
+    refine: true
+    # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
+    calibration: ""
+    # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
+    rectify: auto
+    # A rigid 4x4 matrix, row-major, from the LiDAR's frame to the optical frame of CameraInfo. Overrides TF.
+    lidar_to_camera: ""
+    # Seconds added to LiDAR stamps.
+    time_offset: 0.0
+    # Most seconds between an image and the sweep paired with it.
+    max_stamp_gap: 0.06
+    # Move points that carry times to the image's stamp. Turn off if the driver does it.
+    deskew: true
+    # camliflow scales larger images down to this area; 0 chooses.
+    max_pixels: 0
+    # The flow that gets full colour, as a share of the image's width.
+    color_scale: 0.04
+    # How images and sweeps are paired: by nearest stamp, or by message_filters' approximate or exact policy.
+    sync: nearest

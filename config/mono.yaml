@@ -1,0 +1,25 @@
+# The defaults of mono_flow. Copy this file and pass it as params_file:=FILE; launch arguments override it.
+/**/mono_flow:  # in any namespace
+  ros__parameters:
+    # Which estimator runs; auto takes the best one that this machine can run.
+    estimator: auto
+    # A network's weight file, or the name of installed weights.
+    weights: ""
+    # Where a network runs: auto, cpu, cuda or cuda:N.
+    device: auto
+    # Find the ego-motion and make the static part of a network's flow rigid.
+    refine: true
+    # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
+    calibration: ""
+    # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
+    rectify: auto
+    # Metres from the ground to the camera, for scale; 0 if unknown.
+    camera_height: 0.0
+    # Refinement iterations of raft-msf.
+    iterations: 10
+    # Average raft-msf with a second pass on the mirrored images.
+    mirror: false
+    # Pixels between the points of the published cloud; 0 chooses.
+    stride: 0
+    # The flow that gets full colour, as a share of the image's width.
+    color_scale: 0.04

@@ -1,0 +1,71 @@
+"""`sceneflow play`: publish a bag or KITTI folder."""
+
+import argparse
+import logging
+import math
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.io import Recording, open_recording
+from sceneflow_perception.ros.entry_points import require_ros, until_stopped
+
+if TYPE_CHECKING:
+    from sceneflow_perception.ros.player import Player
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, metavar="INPUT", help="a ROS 2 or ROS 1 bag, or a KITTI folder")
+    parser.add_argument("--rate", type=float, default=1.0, help="speed, as a multiple of real time (default: 1)")
+    parser.add_argument("--loop", action="store_true", help="start again at the end, until Ctrl-C")
+    parser.add_argument("--clock", action="store_true", help="publish /clock, for nodes with use_sim_time")
+    parser.add_argument("--topics", nargs="+", metavar="TOPIC", help="publish only these")
+    parser.add_argument(
+        "--subscribers",
+        type=int,
+        default=1,
+        metavar="N",
+        help="wait until an image or cloud topic has this many; 0 starts at once (default: 1)",
+    )
+
+
+def main(arguments: argparse.Namespace) -> None:
+    if not 0 < arguments.rate < math.inf:
+        raise SceneFlowError(f"--rate must be above 0, got {arguments.rate:g}")
+    require_ros()
+    until_stopped(lambda: _play(arguments))
+
+
+def _play(arguments: argparse.Namespace) -> None:
+    from sceneflow_perception.ros.player import Player  # needs ROS, which --help does without
+    from sceneflow_perception.ros.session import open_node
+
+    with open_recording(arguments.input) as recording, open_node("sceneflow_play") as node:
+        player = Player(node, recording, arguments.topics, clock=arguments.clock)
+        _introduce(player, recording, waiting=arguments.subscribers > 0)
+        player.wait_for_subscribers(arguments.subscribers)
+        total = sum(recording.topics[name].count for name in player.publishers)
+        with tqdm(total=total, unit=" messages", disable=None) as progress:
+            while True:
+                player.play(arguments.rate, lambda _: progress.update())
+                if not arguments.loop:
+                    break
+                progress.reset()
+        player.wait_until_delivered()
+
+
+def _introduce(player: "Player", recording: Recording, *, waiting: bool) -> None:
+    log.info("Publishing %s", ", ".join(player.publishers))
+    for topic, reason in player.left_out.items():
+        log.warning("Leaving out %s: %s", topic, reason)
+    has_lidar = any(topic.type == "sensor_msgs/msg/PointCloud2" for topic in recording.topics.values())
+    parameter = shlex.quote(f"recording:={recording.path.resolve()}")
+    log.info("To start a node with this recording's topics and transforms:")
+    log.info("  sceneflow node %s --ros-args -p %s", "camlidar" if has_lidar else "mono", parameter)
+    if waiting:
+        log.info("Waiting for a subscriber (--subscribers 0 starts at once)")

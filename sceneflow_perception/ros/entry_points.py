@@ -1,0 +1,81 @@
+"""The executables. They import little until they run, so that Ctrl-C and a missing ROS end them cleanly."""
+
+import importlib
+import importlib.util
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators.registry import Mode
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def require_ros() -> None:
+    if importlib.util.find_spec("rclpy") is None:
+        raise SceneFlowError(
+            "this needs ROS 2; source its setup.bash or, on a machine without ROS, install the [ros] extra with pip"
+        )
+
+
+def require_full_ros(purpose: str, *packages: str) -> None:
+    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+        raise SceneFlowError(f"{purpose} needs {', '.join(missing)}; source a full ROS 2 install and run rosdep")
+
+
+def until_stopped(work: Callable[[], None]) -> None:
+    """Run `work` until it returns, or until SIGINT or SIGTERM, which are not errors."""
+    stopping = False
+
+    def stop(*_: object) -> None:
+        nonlocal stopping
+        stopping = True
+        raise KeyboardInterrupt
+
+    def stop_unless_unwinding(*_: object) -> None:
+        # Ctrl-C under `ros2 launch` arrives twice, and the second must not interrupt the clean-up.
+        if not (stopping and sys.exc_info()[0]):
+            stop()
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, stop_unless_unwinding)
+    try:
+        work()
+    except BaseException:
+        if not stopping:  # compiled code turns an interrupt into errors of its own
+            raise
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+
+
+def run_flow_node(mode: Mode, ros_arguments: Sequence[str]) -> None:
+    require_ros()
+    until_stopped(lambda: importlib.import_module(f"{__package__}.flow_node").run(mode, ros_arguments))
+
+
+def run_visualizer(ros_arguments: Sequence[str]) -> None:
+    require_ros()
+    require_full_ros("it", "cv_bridge", "message_filters", "sensor_msgs_py", "tf2_msgs", "tf_transformations")
+    until_stopped(lambda: importlib.import_module(f"{__package__}.visualizer").run(ros_arguments))
+
+
+def camlidar_flow() -> int:
+    return _exit_code("camlidar_flow", lambda words: run_flow_node("camlidar", words))
+
+
+def mono_flow() -> int:
+    return _exit_code("mono_flow", lambda words: run_flow_node("mono", words))
+
+
+def flow_visualizer() -> int:
+    return _exit_code("flow_visualizer", run_visualizer)
+
+
+def _exit_code(name: str, run: Callable[[Sequence[str]], None]) -> int:
+    try:
+        run(sys.argv[1:])
+    except (SceneFlowError, OSError) as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        return 1
+    return 0

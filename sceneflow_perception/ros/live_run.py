@@ -1,0 +1,124 @@
+"""Playing a recording to a real node in another process, and collecting what it publishes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.node import Node
+
+from sceneflow_perception.estimators.registry import Mode
+from sceneflow_perception.io import Record, open_recording
+from sceneflow_perception.io.bag import TYPESTORE
+from sceneflow_perception.io.discovery import find_topics
+from sceneflow_perception.ros.diagnostics import IN_PROGRESS
+from sceneflow_perception.ros.isolation import NodeProcess, private_domain
+from sceneflow_perception.ros.player import Player
+from sceneflow_perception.ros.session import Spinner, open_node
+from sceneflow_perception.ros.subscriptions import quality
+from sceneflow_perception.stream.messages import Message, rclpy_messages, stamp_ns, time_ns
+from sceneflow_perception.stream.outputs import NODE_NAMES, output_types
+
+
+@dataclass(frozen=True)
+class LiveResult:
+    stamp_ns: int
+    messages: dict[str, Message]
+    """By output name, as rosbags objects."""
+    latency_s: float
+    """From publishing the image that the flow leads to, until the last of these messages arrived."""
+
+
+@dataclass(frozen=True)
+class LiveRun:
+    results: list[LiveResult]
+    frames_sent: int
+    diagnostics: dict[str, str]
+    """The values of the node's last report."""
+    startup_s: float
+    """From starting the process until it listened."""
+    log: str
+
+
+def run_live(
+    path: str | Path,
+    mode: Mode = "camlidar",
+    parameters: Mapping[str, Any] | None = None,
+    outputs: Collection[str] | None = None,
+    rate: float = 1.0,
+) -> LiveRun:
+    """Start `sceneflow node MODE`, play a recording to it over DDS on this machine only, and stop it again.
+
+    `outputs` names those to listen to, by default all; `interval` is always among them. They are all kept in memory.
+    """
+    parameters = {"recording": Path(path).expanduser().resolve(), **(parameters or {})}
+    with (
+        open_recording(path) as recording,
+        private_domain() as domain,
+        open_node("sceneflow_live_run", (), domain) as node,
+    ):
+        topics = find_topics(recording, mode, calibrated=bool(parameters.get("calibration")))
+        player = Player(node, recording, set(topics.values()))
+        listener = _Listener(node, mode, outputs)
+        sent: dict[int, float] = {}
+
+        def note_sending(record: Record) -> None:
+            if record.topic == topics["image"]:
+                sent[stamp_ns(record.message)] = time.monotonic()
+
+        started = time.monotonic()
+        with Spinner(node), NodeProcess.flow_node(mode, parameters) as process:
+            process.wait_until(player.publishers[topics["image"]].get_subscription_count, "to start")
+            startup_s = time.monotonic() - started
+            player.wait_for_subscribers(1, process.check)
+            player.play(rate, note_sending)
+            player.wait_until_delivered()
+            reports = listener.reports  # the next one may have been made before the last frame came
+            process.wait_until(lambda: listener.reports > reports + 1 and listener.has_everything(), "to finish")
+        return LiveRun(listener.results(sent), len(sent), listener.diagnostics, startup_s, process.log)
+
+
+class _Listener:
+    """Keeps messages undecoded until the end, so as to take little time from the node."""
+
+    def __init__(self, node: Node, mode: Mode, outputs: Collection[str] | None) -> None:
+        self.diagnostics: dict[str, str] = {}
+        self.reports = 0
+        self._idle_reports = 0
+        self._types = {
+            name: kind for name, kind in output_types(mode).items() if outputs is None or name in {*outputs, "interval"}
+        }
+        self._received: list[tuple[str, bytes, float]] = []
+        for name, kind in self._types.items():
+            message_class, topic = rclpy_messages().message_class(kind), f"/{NODE_NAMES[mode]}/{name}"
+            node.create_subscription(message_class, topic, partial(self._keep, name), quality(100), raw=True)
+        node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, quality(10))
+
+    def has_everything(self) -> bool:
+        """Whether the node was idle for two reports, which leaves its last messages a second to arrive."""
+        return self._idle_reports >= 2
+
+    def results(self, sent: Mapping[int, float]) -> list[LiveResult]:
+        messages: defaultdict[int, dict[str, Message]] = defaultdict(dict)
+        arrivals = {}
+        for name, data, arrival in self._received:
+            message = TYPESTORE.deserialize_cdr(data, self._types[name])
+            messages[stamp_ns(message)][name], arrivals[stamp_ns(message)] = message, arrival
+        return [
+            LiveResult(stamp, found, arrivals[stamp] - sent[time_ns(found["interval"].time_ref)])
+            for stamp, found in sorted(messages.items())
+            if "interval" in found
+        ]
+
+    def _keep(self, name: str, data: bytes) -> None:
+        self._received.append((name, data, time.monotonic()))
+
+    def _on_diagnostics(self, message: DiagnosticArray) -> None:
+        values = {entry.key: entry.value for entry in message.status[0].values}
+        self._idle_reports = self._idle_reports + 1 if values.get(IN_PROGRESS) == "0" else 0
+        self.diagnostics = values
+        self.reports += 1

@@ -1,0 +1,136 @@
+"""`flow_visualizer`: a flow node's results as RViz arrows and as an overlay on the camera image.
+
+It is also the example of consuming those topics: all messages of one result share a stamp, so an exact synchroniser
+joins them. Velocities that are unknown are NaN.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import message_filters
+import numpy as np
+from cv_bridge import CvBridge
+from geometry_msgs.msg import Point
+from rclpy.node import Node
+from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from sensor_msgs_py import point_cloud2
+from std_msgs.msg import ColorRGBA, Header
+from tf2_msgs.msg import TFMessage
+from tf_transformations import euler_matrix, inverse_matrix
+from visualization_msgs.msg import Marker, MarkerArray
+
+from sceneflow_perception.drawing.overlays import ARROW_SECONDS, MOVING_COLOR, draw_motion
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.frames import MOVING
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.ros.parameters import declare, read
+from sceneflow_perception.ros.session import Spinner, logging_to, open_node
+from sceneflow_perception.ros.subscriptions import quality, subscribe_to_tf
+from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
+from sceneflow_perception.stream.decoding import vectors
+from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns
+from sceneflow_perception.stream.settings import Parameter
+from sceneflow_perception.stream.transforms import TransformTree
+
+log = logging.getLogger(__name__)
+
+PARAMETERS = (
+    Parameter("source", "camlidar_flow", "The name of the flow node to draw."),
+    Parameter("arrow_seconds", ARROW_SECONDS, "Seconds of motion that an arrow shows.", minimum=0.01, maximum=10.0),
+    Parameter("arrow_spacing", 1.0, "Metres between arrows.", minimum=0.01, maximum=100.0),
+)
+_MAX_ARROWS = 200
+_DEPTH = 5
+_OPTICAL_TO_BODY = euler_matrix(-math.pi / 2, 0, -math.pi / 2)  # REP 103
+
+
+class FlowVisualizer:
+    def __init__(self, node: Node, source: str, arrow_seconds: float, arrow_spacing: float) -> None:
+        self._seconds, self._spacing = arrow_seconds, arrow_spacing
+        self._view_frame = f"{node.resolve_topic_name(source).lstrip('/')}_view"
+        self._view_parent: str | None = None
+        self._bridge, self._tree = CvBridge(), TransformTree()
+        self._markers = node.create_publisher(MarkerArray, f"{source}/markers", _DEPTH)
+        self._overlay = node.create_publisher(Image, f"{source}/overlay", _DEPTH)
+        self._tf_static = node.create_publisher(TFMessage, "/tf_static", quality(1, latched=True))
+        subscribe_to_tf(node, self._on_transforms)
+        inputs = {"scene_flow": PointCloud2, "camera_info": CameraInfo, "image_rect": Image, "moving_mask": Image}
+        subscribers = [message_filters.Subscriber(node, kind, f"{source}/{name}") for name, kind in inputs.items()]
+        for subscriber in subscribers:
+            subscriber.registerCallback(self._forget_the_future)
+        self._synchronizer = message_filters.TimeSynchronizer(subscribers, _DEPTH)
+        self._synchronizer.registerCallback(self._on_result)
+
+    def _forget_the_future(self, message: Image | CameraInfo | PointCloud2) -> None:
+        """The synchroniser keeps its highest stamps, so leftovers from before a bag looped would block it."""
+        for queue in self._synchronizer.queues:
+            for stamp in [stamp for stamp in queue if stamp > stamp_ns(message) + 500_000_000]:
+                del queue[stamp]
+
+    def _on_transforms(self, role: str, message: TFMessage) -> None:
+        for transform in message.transforms:
+            with suppress(SceneFlowError):  # the flow node reports bad transforms
+                self._tree.add(transform, static=role == "tf_static")
+
+    def _on_result(self, cloud: PointCloud2, info: CameraInfo, image: Image, mask: Image) -> None:
+        points = point_cloud2.read_points(cloud)
+        movers = points[points["moving"] == MOVING]
+        positions, velocities = vectors(movers), vectors(movers, "v")
+        self._place_view(cloud.header, optical=cloud.header.frame_id == info.header.frame_id)
+        if self._markers.get_subscription_count():
+            self._markers.publish(self._arrows(cloud.header, positions, velocities))
+        if self._overlay.get_subscription_count():
+            to_camera = self._tree.lookup(info.header.frame_id, cloud.header.frame_id, stamp_ns(cloud))
+            if to_camera is None:  # without TF, movers are still tinted but get no arrows
+                to_camera, positions, velocities = np.eye(4), positions[:0], velocities[:0]
+            calibration = from_camera_info(info, rectify="never")
+            to_camera = calibration.rectification @ to_camera
+            picture = draw_motion(
+                self._bridge.imgmsg_to_cv2(image),  # pass-through: cv_bridge cannot convert colours under NumPy 2
+                Rectifier(calibration, info.width, info.height).camera,
+                rigid.apply(to_camera, positions),
+                rigid.rotate(to_camera, velocities),
+                self._bridge.imgmsg_to_cv2(mask),
+            )
+            overlay = self._bridge.cv2_to_imgmsg(picture)
+            overlay.header, overlay.encoding = image.header, "rgb8"
+            self._overlay.publish(overlay)
+
+    def _place_view(self, header: Header, *, optical: bool) -> None:
+        """Give RViz a fixed frame of a known name that sits on the sensor with z up, whatever the robot's are."""
+        if header.frame_id != self._view_parent:
+            self._view_parent = header.frame_id
+            pose = inverse_matrix(_OPTICAL_TO_BODY) if optical else np.eye(4)
+            self._tf_static.publish(TFMessage(transforms=[rclpy_messages().transform(header, self._view_frame, pose)]))
+
+    def _arrows(self, header: Header, positions: np.ndarray, velocities: np.ndarray) -> MarkerArray:
+        """One arrow for each occupied cell of a grid, nearest first."""
+        chosen = np.unique(np.floor(positions / self._spacing), axis=0, return_index=True)[1]
+        chosen = chosen[np.argsort(np.linalg.norm(positions[chosen], axis=1))][:_MAX_ARROWS]
+        red, green, blue = (channel / 255 for channel in MOVING_COLOR)
+        markers = [Marker(header=header, action=Marker.DELETEALL)]
+        for number, (start, velocity) in enumerate(zip(positions[chosen], velocities[chosen], strict=True)):
+            arrow = Marker(header=header, ns="velocity", id=number, type=Marker.ARROW)
+            ends = start.tolist(), (start + self._seconds * velocity).tolist()
+            arrow.points = [Point(x=x, y=y, z=z) for x, y, z in ends]
+            arrow.scale.x, arrow.scale.y = 0.06, 0.16  # the diameters of shaft and head
+            arrow.color = ColorRGBA(r=red, g=green, b=blue, a=1.0)
+            markers.append(arrow)
+        return MarkerArray(markers=markers)
+
+
+def run(arguments: Sequence[str]) -> None:
+    with open_node("flow_visualizer", arguments) as node, logging_to(node):
+        values, warnings = read(node, PARAMETERS)
+        declare(node, PARAMETERS, values)
+        for warning in warnings:
+            log.warning("%s", warning)
+        FlowVisualizer(node, **values)
+        log.info("ready; drawing %s", node.resolve_topic_name(values["source"]))
+        with Spinner(node) as spinner:
+            while True:
+                spinner.check()
+                time.sleep(0.2)
