@@ -49,15 +49,20 @@ def read_results(recording: Recording, namespace: str, outputs: Collection[str] 
     essential = {"camera_info", "interval"}
     if missing := sorted(essential - set(names.values())):
         raise SceneFlowError(f"{recording.path} lacks {namespace}/{missing[0]}; record all of the node's topics")
-    tree = TransformTree()
-    for record in recording.messages([name for name in present if name.endswith("/tf_static")]):
-        for transform in record.message.transforms:
-            tree.add(transform, static=True)
+    tree = static_transforms(recording)
     for messages in _by_stamp(recording, names, tree):
         if essential <= messages.keys():
-            yield decode_result(messages, _cloud_to_camera(messages, tree))
+            yield decode_result(messages, cloud_to_camera(messages, tree))
         else:
             recording.note(f"{namespace} has results without their camera_info or interval; skipping them")
+
+
+def static_transforms(recording: Recording) -> TransformTree:
+    tree = TransformTree()
+    for record in recording.messages([name for name in recording.topics if name.endswith("/tf_static")]):
+        for transform in record.message.transforms:
+            tree.add(transform, static=True)
+    return tree
 
 
 def _by_stamp(recording: Recording, names: dict[str, str], tree: TransformTree) -> Iterator[dict[str, Any]]:
@@ -73,7 +78,7 @@ def _by_stamp(recording: Recording, names: dict[str, str], tree: TransformTree) 
     yield from waiting.values()
 
 
-def _cloud_to_camera(messages: dict[str, Any], tree: TransformTree) -> Any:
+def cloud_to_camera(messages: dict[str, Any], tree: TransformTree) -> Any:
     info, placed = messages["camera_info"], messages.get("scene_flow", messages.get("ego_motion"))
     if placed is None:
         return None

@@ -1,0 +1,96 @@
+"""`sceneflow demo`: a simulated drive through both nodes, with no data, weights or ROS install needed."""
+
+import argparse
+import importlib.util
+import shlex
+import statistics
+import time
+from pathlib import Path
+from types import ModuleType
+
+from sceneflow_perception.cli import run, simulate
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators.registry import CLASSICAL, Mode
+from sceneflow_perception.evaluation.drive import DriveEvaluation
+from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION
+from sceneflow_perception.evaluation.truth import find_truth
+from sceneflow_perception.io import Recording, open_recording
+from sceneflow_perception.io.replay import Replay
+from sceneflow_perception.io.results import cloud_to_camera, static_transforms
+from sceneflow_perception.stream.decoding import decode_result
+from sceneflow_perception.stream.result import Result
+from sceneflow_perception.stream.settings import Settings
+
+_SENSORS: dict[Mode, str] = {"camlidar": "Camera + LiDAR", "mono": "One camera"}
+_HEADLINE = ("epe3d", "epe3d_moving", "moving_f1", "fl", "ego_translation_error")
+
+Timed = list[tuple[Result, float]]
+"""Results, each with its latency in seconds."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="a new folder (default: demo/DATE-TIME)")
+    parser.add_argument("--frames", type=int, default=30, help="the drive's length at 10 Hz (default 30)")
+    parser.add_argument("--offline", action="store_true", help="start no ROS node, even where ROS 2 is installed")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    folder = (arguments.out or Path("demo", time.strftime("%Y%m%d-%H%M%S"))).absolute()
+    if folder.exists() and any(folder.iterdir()):
+        raise SceneFlowError(f"{folder} is not empty; choose a new folder")
+    if arguments.frames < 3:
+        raise SceneFlowError(f"expected at least 3 frames, got {arguments.frames}")
+    live = not arguments.offline and importlib.util.find_spec("rclpy") is not None
+    if not (live or arguments.offline):
+        print("ROS 2 is not installed, so the nodes' pipeline runs offline.")
+
+    drive = folder / "drive"
+    _show(simulate, drive, "--frames", arguments.frames)
+    for mode, estimator in CLASSICAL.items():
+        outputs = ["--out", folder / mode, "--video", folder / f"{mode}.mp4", "--report", folder / f"{mode}.html"]
+        _show(run, drive, "--mode", mode, "--estimator", estimator, *outputs)
+    with open_recording(drive) as recording:
+        for mode, sensors in _SENSORS.items():
+            print(f"\n{sensors}, {'played at 10 Hz to the live node over DDS' if live else 'offline'}", flush=True)
+            _print_score(recording, mode, (_live if live else _offline)(recording, mode), arguments.frames)
+    print(f"\nOpen {folder / 'camlidar.html'} for the report, and camlidar.mp4 beside it for the video.")
+
+
+def _show(command: ModuleType, *words: object) -> None:
+    """Run another command, and show how to type it."""
+    typed, parser = [str(word) for word in words], argparse.ArgumentParser()
+    print(f"\n$ sceneflow {command.__name__.rpartition('.')[2]} {shlex.join(typed)}", flush=True)
+    command.add_arguments(parser)
+    command.main(parser.parse_args(typed))
+
+
+def _live(recording: Recording, mode: Mode) -> Timed:
+    from sceneflow_perception.ros.live_run import run_live  # imports rclpy
+
+    tree, published = static_transforms(recording), run_live(recording.path, mode, {"estimator": CLASSICAL[mode]})
+    return [
+        (decode_result(each.messages, cloud_to_camera(each.messages, tree)), each.latency_s)
+        for each in published.results
+    ]
+
+
+def _offline(recording: Recording, mode: Mode) -> Timed:
+    timed, started = [], time.perf_counter()
+    for result in Replay(recording, Settings(mode=mode, estimator=CLASSICAL[mode])).results():
+        timed.append((result, time.perf_counter() - started))
+        started = time.perf_counter()
+    return timed
+
+
+def _print_score(recording: Recording, mode: Mode, timed: Timed, frames: int) -> None:
+    evaluation = DriveEvaluation(recording.path, find_truth(recording))
+    for result, _ in timed:
+        evaluation.add(result)
+    card = evaluation.finish(CLASSICAL[mode])
+    latency = statistics.median(seconds for _, seconds in timed)
+    print(f"  {len(timed)} results from {frames} frames, with a median latency of {latency * 1000:.0f} ms")
+    columns = {column.key: column for table in card.tables for column in table.columns}
+    print(f"  {'':24}{CLASSICAL[mode]:>16}{'ego-motion only':>18}{'no motion':>12}")
+    for column in (columns[key] for key in _HEADLINE):
+        ours, ego_only, no_motion = (column.format(card.values[method]) for method in (ESTIMATE, EGO_ONLY, NO_MOTION))
+        print(f"  {column.label:24}{ours:>16}{ego_only:>18}{no_motion:>12}")
