@@ -15,10 +15,11 @@ from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.simulation.lighting import Look
 from sceneflow_perception.simulation.parts import Parts
-from sceneflow_perception.simulation.raycast import Caster, Hits
-from sceneflow_perception.simulation.renderer import Stage, gather, pixel_rays
+from sceneflow_perception.simulation.raycast import Caster, Hits, gather
+from sceneflow_perception.simulation.renderer import Stage, pixel_rays
 from sceneflow_perception.simulation.rig import Rig
 from sceneflow_perception.simulation.scenes import SCENES
+from sceneflow_perception.simulation.threads import coarse_threads
 
 START_NS = 1_700_000_000 * 10**9
 MOVING_SPEED = 0.5  # m/s over the ground above which the truth calls a point moving
@@ -112,30 +113,38 @@ class Drive:
         """4×4 from the left camera's optical frame to the world."""
         return self.vehicle_pose(index) @ self.rig.camera_to_vehicle
 
+    @coarse_threads()
     def frame(self, index: int) -> Frame:
         """The left image, the whole sweep in the camera's frame, and the pose."""
         return self._instant(index).frame
 
+    @coarse_threads()
     def image(self, index: int) -> np.ndarray:
         return self._instant(index).image
 
+    @coarse_threads()
     def right_image(self, index: int) -> np.ndarray:
         return self._instant(index).right_image()
 
+    @coarse_threads()
     def sweep(self, index: int) -> Sweep:
         return self._instant(index).sweep
 
+    @coarse_threads()
     def truth(self, index: int) -> SceneFlow:
         """What a perfect estimator gives for frames `index` and `index + 1`, with `depth`."""
         return self._instant(index).truth
 
+    @coarse_threads()
     def pixel_truth(self, index: int) -> PixelTruth:
         return self._instant(index).pixel_truth
 
+    @coarse_threads()
     def occluded(self, index: int) -> np.ndarray:
         """H×W bool: whether each pixel's point is hidden, or out of view, in the next left image."""
         return self._instant(index).hidden(in_next_frame=True, in_right_image=False)
 
+    @coarse_threads()
     def stereo_occluded(self, index: int, in_next_frame: bool = False) -> np.ndarray:
         """Like `occluded`, for the right image of this frame or the next."""
         return self._instant(index).hidden(in_next_frame, in_right_image=True)
@@ -184,7 +193,7 @@ class _Instant:
         """The LiDAR's points, and the part and the firing of each."""
         rays = self.rig.lidar_rays()
         caster = Caster(self.parts, rigid.invert(self.pose @ self.rig.lidar_to_camera), self.device)
-        hits = caster.cast_grid(torch.as_tensor(rays, device=self.device))
+        hits = caster.cast_grid(torch.as_tensor(rays, device=self.device), tile=(4, 32))
         ranges = hits.distance.cpu().numpy()
         firing = np.flatnonzero(ranges <= self.rig.max_range)
         measured = ranges[firing] + self.rng(2).standard_normal(len(firing), np.float32) * self.rig.range_noise
@@ -199,7 +208,9 @@ class _Instant:
 
     @cached_property
     def points(self) -> np.ndarray:
-        return rigid.apply(self.rig.lidar_to_camera, self.returns[0])
+        # In torch: a product this large wakes NumPy's threads, which then spin on the cores that the renderer needs.
+        mount = torch.as_tensor(self.rig.lidar_to_camera, dtype=torch.float32)
+        return torch.addmm(mount[:3, 3], torch.as_tensor(self.returns[0]), mount[:3, :3].T).numpy()
 
     @cached_property
     def frame(self) -> Frame:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.simulation.parts import Parts
-from sceneflow_perception.simulation.raycast import TILE, Caster
+from sceneflow_perception.simulation.raycast import Caster
 from sceneflow_perception.simulation.textures import Noise
 
 
@@ -82,7 +82,7 @@ class ShadowMap:
     def __init__(
         self, parts: Parts, towards: np.ndarray, centre: np.ndarray, span: float, texel: float, device: torch.device
     ) -> None:
-        size = TILE * math.ceil(span / texel / TILE)
+        size = 16 * math.ceil(span / texel / 16)
         across = np.cross(towards, (0.0, 1.0, 1e-3))
         across /= np.linalg.norm(across)
         axes = np.stack([across, np.cross(towards, across), -towards * self._SQUASH])

@@ -12,12 +12,13 @@ from sceneflow_perception.simulation import textures
 from sceneflow_perception.simulation.lighting import Look, ShadowMap
 from sceneflow_perception.simulation.materials import PAINTERS, Surface
 from sceneflow_perception.simulation.parts import PLANES, QUADRICS, Material, Parts
-from sceneflow_perception.simulation.raycast import CURVED_FACE, Caster, Hits, tile_order
+from sceneflow_perception.simulation.raycast import CURVED_FACE, Caster, Hits, gather, square_tile, tile_order
+from sceneflow_perception.simulation.threads import spread
 
 _BACKDROP = 50.0  # metres; the ground and the walls of a hall cast no shadows
 _SKY = len(PAINTERS)
 _SUBPIXELS = ((-0.125, -0.375), (0.375, -0.125), (0.125, 0.375), (-0.375, 0.125))  # a rotated grid
-_PIXELS_AT_ONCE = {"cpu": 70_000}
+_PIXELS_AT_ONCE = 50_000
 
 
 @lru_cache(maxsize=4)
@@ -25,11 +26,6 @@ def pixel_rays(camera: Camera, device: torch.device) -> Tensor:
     """H×W×3 rays through the pixels' centres with z = 1, so that a distance along one is a depth."""
     rays = camera.lift(camera.pixel_grid(), np.ones((camera.height, camera.width), np.float32))
     return torch.as_tensor(rays, device=device)
-
-
-def gather(table: Tensor, rows: Tensor) -> Tensor:
-    """The columns `rows` of a C×M table, as C×N."""
-    return table.gather(1, rows.expand(len(table), -1))
 
 
 class Stage:
@@ -47,12 +43,13 @@ class Stage:
         """3×H×W linear radiance, given the hits of `pixel_rays`. Pixels on an edge get four more rays."""
         height, width = self.camera.height, self.camera.width
         rays = pixel_rays(self.camera, self.device).view(-1, 3)
-        order, _ = tile_order(height, width, self.device)
+        tile = square_tile(height, width)
+        order, _ = tile_order(height, width, tile, self.device)
         edges = order[_on_edge((hits.part * 8 + hits.face).view(height, width)).view(-1)[order]]
         offsets = rays.new_tensor([(x / self.camera.fx, y / self.camera.fy, 0) for x, y in _SUBPIXELS])
         extra_rays = (rays[edges, None] + offsets).view(-1, 3)
         if len(edges):
-            extra = caster.cast(extra_rays, 128)
+            extra = caster.cast(extra_rays, 8 * tile[0])
             hits = Hits(*(torch.cat(pair) for pair in zip(vars(hits).values(), vars(extra).values(), strict=True)))
         radiance = _Shader(self, pose).shade(torch.cat([rays, extra_rays]).T.contiguous(), hits)
         image, samples = radiance[:, : len(rays)], radiance[:, len(rays) :]
@@ -89,6 +86,7 @@ class _Shader:
         # A face's local normal is `flat + bend * local point`.
         flat, bend = np.zeros((2, len(axes), 8, 3))
         flat[:, :CURVED_FACE] = PLANES[parts.shape, :, :3] / parts.half_size[:, None]
+        flat[parts.material == Material.ROAD] = (0, 0, 1)  # hides the millimetre steps between segments
         bend[:, CURVED_FACE] = (QUADRICS[parts.shape] / parts.half_size) ** 2
         self._faces = table(flat.reshape(-1, 3), bend.reshape(-1, 3))
         self._materials = torch.as_tensor(parts.material, dtype=torch.uint8, device=stage.device)
@@ -98,12 +96,17 @@ class _Shader:
     def shade(self, rays: Tensor, hits: Hits) -> Tensor:
         material = self._materials[hits.part].masked_fill_(hits.distance.isinf(), _SKY)
         groups = material.argsort(stable=True).split(material.bincount().tolist())
+        step = _PIXELS_AT_ONCE if rays.device.type == "cpu" else len(material)
+        pieces = [(kind, rows) for kind, group in enumerate(groups) for rows in group.split(step) if len(rows)]
         radiance = torch.empty_like(rays)
-        for kind, group in enumerate(groups):
-            for rows in group.split(_PIXELS_AT_ONCE.get(rays.device.type, len(material))) if len(group) else ():
-                some = gather(rays, rows)
-                colours = self._sky(some) if kind == _SKY else self._solid(kind, some, hits.take(rows))
-                radiance.scatter_(1, rows.expand(3, -1), colours)
+
+        def paint(piece: tuple[int, Tensor]) -> None:
+            kind, rows = piece
+            some = gather(rays, rows)
+            colours = self._sky(some) if kind == _SKY else self._solid(kind, some, hits.take(rows))
+            radiance.scatter_(1, rows.expand(3, -1), colours)
+
+        spread(paint, sorted(pieces, key=lambda piece: -len(piece[1])), rays.device)
         return radiance
 
     def _sky(self, rays: Tensor) -> Tensor:

@@ -43,9 +43,18 @@ class Road:
 
     def drive(self, station: float, offset: float, direction: int = 1) -> np.ndarray:
         """The pose of a vehicle with both axles in a lane, so that it eases into a bend."""
+        station = self._paced(station, offset)
         front, rear = (self.place(station + direction * axle, offset)[:2, 3] for axle in (1.4, -1.4))
         (x, y), (dx, dy) = (front + rear) / 2, front - rear
         return placement(x, y, 0, math.atan2(dy, dx))
+
+    def _paced(self, station: float, offset: float) -> float:
+        """A lane's length in a bend is not the centre line's. Make up the difference gently, not with a jolt."""
+        start, length = station // BLOCK * BLOCK + BEND[0], BEND[1] - BEND[0]
+        shortening = offset * self.curvature(start)
+        progress = min(max((station - start + 10) / (length + 20), 0), 1)
+        along_lane = station - shortening * length * progress**2 * (3 - 2 * progress)
+        return along_lane + shortening * min(max((along_lane - start) / (1 - shortening), 0), length)
 
     def _along(self, block: int, within: float) -> tuple[float, float, float]:
         x, y, heading = self._junctions[block]
