@@ -14,6 +14,7 @@ from sceneflow_perception.ops.threads import empty
 _BAND = 4_000_000
 _WINOGRAD_FROM = 32  # channels in and out; below that the transforms cost more than they save
 _NARROW_UP_TO = 4  # outputs
+_VECTOR = 16  # floats
 
 _onednn: Any = torch.ops.mkldnn
 
@@ -86,7 +87,8 @@ class WinogradConvolution(nn.Module):
         super().__init__()
         self._inputs, self._bias, self._slope, self._dilation = weight.shape[1], bias, slope, dilation
         # The 36 matrix products, as one grouped 1×1 convolution over the tiles.
-        matrices = winograd.transform_kernel(weight).flatten(0, 1)[..., None, None]
+        self._padding = -self._inputs % _VECTOR
+        matrices = functional.pad(winograd.transform_kernel(weight), (0, self._padding)).flatten(0, 1)[..., None, None]
         self._products = PackedConvolution(matrices, None, LINEAR, (0, 0), (1, 1), (1, 1), winograd.TERMS)
 
     def forward(self, *parts: Tensor) -> Tensor:
@@ -96,7 +98,8 @@ class WinogradConvolution(nn.Module):
         result = empty(*parts[0].shape[:3], len(self._bias))
         origins = winograd.tile_origins(*result.shape[:3], self._dilation)
         bands = -(-len(origins) * winograd.TERMS * (channels + len(self._bias)) // _BAND)
-        buffer = empty(-(-len(origins) // bands), winograd.TERMS, channels)
+        buffer = empty(-(-len(origins) // bands), winograd.TERMS, channels + self._padding)
+        buffer[..., channels:] = 0
         for start in range(0, len(origins), len(buffer)):
             band = origins[start : start + len(buffer)]
             terms, offset = buffer[: len(band)], 0

@@ -1,7 +1,5 @@
 """Turning a trained network into a fast one that computes the same."""
 
-import ctypes
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -29,7 +27,6 @@ def optimise(network: Network, device: str) -> Network:
     network.requires_grad_(False).to(device)
     if device == "cpu" and cpu_layers.is_supported():
         _replace_layers(network)
-        _keep_freed_memory()
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
@@ -71,14 +68,6 @@ def _replace_layers(module: nn.Module) -> None:
             setattr(module, name, _ChannelsFirst(cpu_layers.faster(child, LINEAR)))
         else:
             _replace_layers(child)
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning activations' memory after each layer. Faulting it back in takes a fifth of a frame."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # the option numbers of mallopt(3)
-        for option, mebibytes in ((trim_threshold, 512), (top_pad, 64), (mmap_threshold, 32)):
-            ctypes.CDLL(None).mallopt(option, mebibytes << 20)
 
 
 class _ChannelsFirst(nn.Module):

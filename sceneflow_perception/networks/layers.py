@@ -46,13 +46,12 @@ class Pointwise(nn.Module):
 
 
 class Convolution(nn.Module):
-    """A zero-padded square convolution, then batch norm if asked for, then the activation."""
+    """A zero-padded 3×3 convolution, then batch norm if asked for, then the activation."""
 
     def __init__(
         self,
         inputs: int,
         outputs: int,
-        size: int = 3,
         *,
         stride: int = 1,
         dilation: int = 1,
@@ -60,7 +59,7 @@ class Convolution(nn.Module):
         slope: float = LEAKY,
     ) -> None:
         super().__init__()
-        self.linear = nn.Conv2d(inputs, outputs, size, stride, dilation * (size // 2), dilation)
+        self.linear = nn.Conv2d(inputs, outputs, 3, stride, padding=dilation, dilation=dilation)
         self.norm = nn.BatchNorm2d(outputs) if norm else nn.Identity()
         self.slope = slope
 

@@ -6,25 +6,27 @@ import torch
 from pykdtree.kdtree import KDTree
 from torch import Tensor
 
-from sceneflow_perception.ops.threads import empty, parallel_kernel
+from sceneflow_perception.ops.threads import compiled, empty, parallel_kernel
 
 _BLOCK = 256  # points whose greatest clearance is found together
 _FAR = 1e9  # stands in for coordinates that have overflowed, so that a search still returns valid indices
 
 
 def furthest_points(points: Tensor, count: int) -> Tensor:
-    return torch.from_numpy(
-        np.stack([_furthest_points(np.array(cloud.T, order="C"), count) for cloud in points.numpy()])
-    )
+    picks = np.zeros((len(points), count), np.int64)
+    for cloud, own_picks in zip(points.numpy(), picks, strict=True):
+        x, y, z = np.array(cloud.T, order="C")
+        clearance = np.full(len(cloud), np.inf, np.float32)
+        # Non-negative floats order as their bits do, and an integer maximum vectorises.
+        _furthest_points(x, y, z, clearance, clearance.view(np.int32), own_picks)
+    return torch.from_numpy(picks)
 
 
-@numba.njit(cache=True, nogil=True)
-def _furthest_points(axes: np.ndarray, count: int) -> np.ndarray:
-    x, y, z = axes[0], axes[1], axes[2]
-    clearance = np.full(len(x), np.inf, np.float32)
-    ranks = clearance.view(np.int32)  # non-negative floats order as their bits do, and an integer maximum vectorises
-    picks = np.zeros(count, np.int64)
-    for step in range(1, count):
+@numba.njit(cache=True, nogil=True)  # without fused multiply-adds, which would reorder near ties
+def _furthest_points(
+    x: np.ndarray, y: np.ndarray, z: np.ndarray, clearance: np.ndarray, ranks: np.ndarray, picks: np.ndarray
+) -> None:
+    for step in range(1, len(picks)):
         last = picks[step - 1]
         last_x, last_y, last_z = x[last], y[last], z[last]
         for i in range(len(x)):
@@ -32,10 +34,9 @@ def _furthest_points(axes: np.ndarray, count: int) -> np.ndarray:
             distance = dx * dx + dy * dy + dz * dz
             clearance[i] = distance if distance < clearance[i] else clearance[i]
         picks[step] = _first_greatest(ranks)
-    return picks
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _first_greatest(ranks: np.ndarray) -> int:
     greatest, index = -1, 0
     for start in range(0, len(ranks), _BLOCK):

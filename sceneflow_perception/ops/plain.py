@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_DISTANCES_AT_ONCE = 1 << 24
-
 
 def furthest_points(points: Tensor, count: int) -> Tensor:
     """B×count indices into B×N×3 points: index 0, then each time the point furthest from all picks so far.
@@ -23,7 +21,8 @@ def furthest_points(points: Tensor, count: int) -> Tensor:
 
 def nearest_neighbours(points: Tensor, queries: Tensor, count: int) -> Tensor:
     """B×M×count indices of the B×N×D points nearest to each of B×M×D queries, nearest first."""
-    chunks = queries.split(max(1, _DISTANCES_AT_ONCE // points[..., 0].numel()), 1)
+    distances_at_once = 1 << (18 if points.is_cpu else 25)  # what fits a cache, or keeps a GPU busy
+    chunks = queries.split(max(1, distances_at_once // points[..., 0].numel()), 1)
     return torch.cat([_squared_distances(chunk, points).topk(count, largest=False).indices for chunk in chunks], 1)
 
 

@@ -1,5 +1,6 @@
 """Running Numba's parallel kernels on torch's threads."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -12,11 +13,25 @@ from torch import Tensor
 # With OpenMP the two libraries share one pool. A second pool would compete with torch's workers, which spin when idle.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
 
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract"},  # these let sums vectorise; the other flags would assume that nothing is NaN
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+_ONLY_PRANGE = dict.fromkeys(
+    ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
+)
+_ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function for kernels to call. That is much quicker than compiling it as part of a parallel loop."""
+    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+
 
 def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a `numba.prange` loop over arrays into a function of CPU tensors. Outputs must be contiguous."""
-    # These two flags let sums vectorise. The rest of fastmath would assume that no value is NaN.
-    compiled = numba.njit(function, cache=True, nogil=True, parallel=True, fastmath={"reassoc", "contract"})
+    kernel = numba.njit(function, cache=True, nogil=True, parallel=dict(_ONLY_PRANGE), **_OPTIONS)
 
     @wraps(function)
     def launch(*arguments: Any) -> None:
@@ -24,11 +39,13 @@ def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
         if torch.get_num_threads() != threads:  # Numba resizes the shared pool when it starts
             torch.set_num_threads(threads)
-        compiled(*(value.detach().contiguous().numpy() if isinstance(value, Tensor) else value for value in arguments))
+        kernel(*(value.detach().contiguous().numpy() if isinstance(value, Tensor) else value for value in arguments))
 
     return launch
 
 
 def empty(*shape: int) -> Tensor:
     """A float32 tensor for a kernel to fill. NumPy asks for huge pages, which makes first use several times faster."""
-    return torch.from_numpy(np.empty(shape, np.float32))
+    size = math.prod(shape)
+    memory = torch.from_numpy(np.empty(size + _ALIGNMENT // 4, np.float32))
+    return memory[-memory.data_ptr() % _ALIGNMENT // 4 :][:size].view(shape)

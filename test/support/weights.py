@@ -6,10 +6,14 @@ These are seeded random numbers, not trained weights: they exercise loading and 
 import json
 import zlib
 from collections import OrderedDict
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import torch
+
+from sceneflow_perception.networks.camliflow import CamLiFlow, CamLiFlowConfig
+from sceneflow_perception.networks.weights.files import Weights
 
 ANY_SIZE = 0.7  # the recipe is tuned to the parity input; this gain keeps other inputs finite
 
@@ -35,4 +39,28 @@ def recipe_state(specs, network="camliflow", gain=1.0):
 def write_recipe_checkpoint(path, specs, network="camliflow", gain=ANY_SIZE):
     """Write the recipe's weights for `camliflow` or `raft-msf` in the authors' container, and return `path`."""
     torch.save({"last_epoch": 1, "best_metrics": None, "state_dict": recipe_state(specs, network, gain)}, path)
+    return path
+
+
+def small_camliflow(**changes):
+    """CamLiFlow at a size that runs in milliseconds, with seeded initial weights. It needs no parity vectors."""
+    config = CamLiFlowConfig(
+        channels=(4, 8, 8, 12),
+        points=(512, 256, 128, 64),
+        neighbours=8,
+        search_radius=2,
+        aligned_channels=8,
+        image_decoder_channels=(32, 8),
+        point_decoder_channels=(8, 8, 8),
+        context_channels=(32, 8),
+        context_dilations=(2, 1),
+        upsampler_channels=8,
+    )
+    torch.manual_seed(0)
+    return CamLiFlow(replace(config, **changes)).eval()
+
+
+def write_small_camliflow(path, network=None):
+    """Write `small_camliflow` as one of our own weight files, and return `path`."""
+    Weights.of("camliflow", network or small_camliflow(), source="a test", licence="Apache-2.0").save(path)
     return path

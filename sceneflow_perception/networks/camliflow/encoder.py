@@ -10,7 +10,7 @@ from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
 from sceneflow_perception.networks.camliflow.fusion import Fusion, Projection
 from sceneflow_perception.networks.camliflow.point_layers import Neighbourhood, PointConv
 from sceneflow_perception.networks.camliflow.space import MetricSpace
-from sceneflow_perception.networks.layers import LINEAR, Convolution, activate, perceptron
+from sceneflow_perception.networks.layers import LINEAR, Convolution, Pointwise, activate, perceptron
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,11 @@ class ImageBlock(nn.Module):
         super().__init__()
         self.reduce = Convolution(inputs, outputs, stride=2, norm=True)
         self.refine = Convolution(outputs, outputs, norm=True, slope=LINEAR)
-        self.shortcut = Convolution(inputs, outputs, 1, stride=2, norm=True, slope=LINEAR)
+        # Not a strided 1×1 convolution: with few channels last, its backward pass crashes in oneDNN (torch 2.13).
+        self.shortcut = Pointwise(inputs, outputs, norm=True, slope=LINEAR)
 
     def forward(self, image: Tensor) -> Tensor:
-        return activate(self.refine(self.reduce(image)) + self.shortcut(image))
+        return activate(self.refine(self.reduce(image)) + self.shortcut(image[:, ::2, ::2]))
 
 
 class PointBlock(nn.Module):

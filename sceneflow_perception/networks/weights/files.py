@@ -11,6 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.weights import store
@@ -113,8 +114,17 @@ def _build(description: Description) -> nn.Module:
 
 def _layout(description: Description) -> State:
     """The network's tensors, as shapes without storage."""
-    with torch.device("meta"):
+    with torch.device("meta"), _WithoutInitialValues():
         return dict(_build(description).state_dict())
+
+
+class _WithoutInitialValues(TorchFunctionMode):
+    """Drawing normal values for a tensor without storage would import torch's compiler, which takes seconds."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.normal_ or func is nn.init.normal_:
+            return args[0] if args else kwargs["tensor"]
+        return (torch.empty if func is torch.randn else func)(*args, **kwargs or {})
 
 
 def _without_prefix(kind: Architecture, state: State) -> State:
