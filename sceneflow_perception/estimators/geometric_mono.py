@@ -10,20 +10,23 @@ from sceneflow_perception.estimators.base import Estimator
 from sceneflow_perception.estimators.classical_flow import dense_flow, grey, is_blank, resize_flow, working_camera
 from sceneflow_perception.estimators.monocular import epipolar, results, scale, structure
 from sceneflow_perception.estimators.monocular.grid import PointGrid
+from sceneflow_perception.estimators.monocular.lines import EpipolarLines
 from sceneflow_perception.estimators.monocular.photometry import Comparison, detail
-from sceneflow_perception.estimators.monocular.road import Road, assumed_down, find_road
+from sceneflow_perception.estimators.monocular.road import SLOW_TRAVEL, Road, assumed_down, find_road
 from sceneflow_perception.estimators.monocular.tracks import Tracks, find_corners, follow
 from sceneflow_perception.frames import MOVING, Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 
-STILL_WITHIN = 0.5  # pixels from a pure rotation
+HALVE_ABOVE = 150_000  # pixels; larger images are analysed at half size, which is all the detail that the flow has
+# Ground that has not moved belongs to a bonnet or a vehicle ahead, or else shows that the camera stands still.
+MIN_SUPPORT, MIN_SUPPORT_IF_STILL = 0.15, 0.6
 ODOMETRY_ERROR = 0.02  # of the distance; poses come without one
 
 NEEDS_SCALE = "there is neither camera_height nor odometry to give a scale, so there is optical flow only"
 FEW_TRACKS = "too few features could be followed to find the camera's motion, so there is optical flow only"
-NO_PARALLAX = "there is no parallax (standing still, or turning on the spot), so depth and velocities are unknown"
-NO_ROAD = "no ground is in view to take the scale from, so there is optical flow only; odometry would supply it"
+NO_PARALLAX = "there is too little parallax (standing, creeping or turning on the spot), so depth is unknown"
+NO_ROAD = "the ground is hidden or shows too little motion to give the scale, so there is optical flow only"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class _View:
     grey: np.ndarray
     """At the working size."""
     small: np.ndarray
-    """At half of that."""
+    """At the size of the dense analysis."""
     detail: np.ndarray
     """Of `small`."""
     blank: bool
@@ -61,8 +64,8 @@ class GeometricMonoEstimator(Estimator[_View]):
         self._camera_height = scale.check_camera_height(camera_height)
         self._grid = PointGrid(camera, stride)
         self._working = working_camera(camera)
-        # The dense flow has no more detail than this.
-        self._small = camera.resized(self._working.width // 2, self._working.height // 2)
+        self._shrink = 2 if self._working.width * self._working.height > HALVE_ABOVE else 1
+        self._small = camera.resized(self._working.width // self._shrink, self._working.height // self._shrink)
         self._small_pixels = self._small.pixel_grid().transpose(2, 0, 1).copy()
 
     def _prepare(self, frame: Frame) -> _View:
@@ -78,40 +81,57 @@ class GeometricMonoEstimator(Estimator[_View]):
         if np.array_equal(view.grey, next_view.grey):
             return results.frozen(self._grid, *frames)
 
-        flow = dense_flow(view.grey, next_view.grey)
+        odometry = scale.odometry_motion(*frames)
+        has_scale = odometry is not None or self._camera_height is not None
+        flow = dense_flow(view.grey, next_view.grey, rough=has_scale)
 
         def flow_only(reason: str) -> SceneFlow:
             return results.flow_only(self._grid, *frames, resize_flow(flow, self.camera), reason)
 
-        odometry = scale.odometry_motion(*frames)
-        if odometry is None and self._camera_height is None:
+        if not has_scale:
             return flow_only(NEEDS_SCALE)
-        tracks = follow(self._working, view.grey, next_view.grey, find_corners(view.small), flow)
+        tracks = follow(self._working, view.grey, next_view.grey, self._shrink * find_corners(view.small), flow)
         if len(tracks) < epipolar.MIN_TRACKS:
             return flow_only(FEW_TRACKS)
 
         images = Comparison(view.detail, next_view.detail)
         ends = self._small_pixels + resize_flow(flow, self._small).transpose(2, 0, 1)
-        turn = _pure_turn(tracks)
-        if travel := self._find_travel(view, next_view, tracks, odometry, has_parallax=turn is None):
+        turn = epipolar.fit_turn(tracks)
+        if travel := self._find_travel(view, next_view, tracks, turn, odometry):
             return self._triangulated(frames, travel, images, ends)
-        if turn is None:
-            return flow_only(NO_ROAD if odometry is None else scale.CONTRADICTS_ODOMETRY)
-        if odometry is not None and scale.travel(odometry) >= scale.MIN_TRAVEL:
-            return flow_only(NO_PARALLAX)  # all that is in view moves along, or is far away
-        mask = structure.mask_without_parallax(structure.EpipolarLines(self._small, turn), images, ends)
-        return replace(flow_only(NO_PARALLAX), moving_mask=self._enlarged(mask))
+        if turn.explains_most:
+            # A vehicle that moves along and fills the view looks the same as standing still.
+            stands = turn.explains_all_parts if odometry is None else scale.travel(odometry) < scale.MIN_TRAVEL
+            if not stands:
+                return flow_only(NO_PARALLAX)
+            mask = structure.mask_without_parallax(EpipolarLines(self._small, turn.motion), images, ends)
+            return replace(flow_only(NO_PARALLAX), moving_mask=self._enlarged(mask))
+        if odometry is None:
+            return flow_only(NO_ROAD)
+        disputed = flow_only(scale.CONTRADICTS_ODOMETRY)
+        return replace(disputed, ego_motion=np.full((4, 4), np.nan), scale_source=scale.NO_SCALE)
 
     def _find_travel(
-        self, view: _View, next_view: _View, tracks: Tracks, odometry: np.ndarray | None, *, has_parallax: bool
+        self, view: _View, next_view: _View, tracks: Tracks, turn: epipolar.Turn, odometry: np.ndarray | None
     ) -> _Travel | None:
         """The first motion that the ground or the odometry confirms as the camera's own."""
-        for heading in epipolar.headings(tracks, odometry):
-            road = find_road(self._small, view.detail, next_view.detail, heading.motion)
+        # Passing traffic can imitate travel, so a camera that seems to stand needs stronger evidence.
+        count, support = (1, MIN_SUPPORT_IF_STILL) if turn.explains_most else (2, MIN_SUPPORT)
+        for heading in epipolar.headings(tracks, odometry, count):
+            road = self._find_road(view, next_view, heading.motion)
+            road = road if road and road.support >= support else None
             by_height = self._camera_height / road.height if road and self._camera_height else None
-            if (road or has_parallax) and (found := scale.choose_scale(heading.motion, odometry, by_height)):
+            found = scale.choose_scale(heading.motion, odometry, by_height)
+            if found and (road or not turn.explains_all_parts):
                 return _Travel(heading, road, found)
         return None
+
+    def _find_road(self, view: _View, next_view: _View, motion: np.ndarray) -> Road | None:
+        """A slow camera needs the full resolution, and can afford it because the search is short."""
+        road = find_road(self._small, view.detail, next_view.detail, motion)
+        if self._shrink == 1 or (road and 1 / road.height > SLOW_TRAVEL):
+            return road
+        return find_road(self._working, detail(view.grey), detail(next_view.grey), motion, 1.3 * SLOW_TRAVEL) or road
 
     def _triangulated(
         self, frames: tuple[Frame, Frame], travel: _Travel, images: Comparison, ends: np.ndarray
@@ -120,7 +140,7 @@ class GeometricMonoEstimator(Estimator[_View]):
         plane = travel.road.plane if travel.road else None
         if plane is None and self._camera_height:  # the ground is hidden, but what seems to be under it still moves
             plane = assumed_down(motion[:3, 3]) * distance / self._camera_height
-        scene = structure.triangulate(structure.EpipolarLines(self._small, motion), images, ends, plane)
+        scene = structure.triangulate(EpipolarLines(self._small, motion), images, ends, plane)
 
         ego_motion = rigid.compose(motion[:3, :3], motion[:3, 3] * distance)
         depth, mask = self._enlarged(np.float32(distance) / scene.nearness), self._enlarged(scene.mask)
@@ -139,13 +159,6 @@ class GeometricMonoEstimator(Estimator[_View]):
 
     def _enlarged(self, field: np.ndarray) -> np.ndarray:
         return cv2.resize(field, (self.camera.width, self.camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
-
-
-def _pure_turn(tracks: Tracks) -> np.ndarray | None:
-    """The camera's rotation, if that alone explains most tracks, also low in the image where things are near."""
-    turn, misses = epipolar.fit_rotation(tracks)
-    low = tracks.rays[:, 1] >= np.quantile(tracks.rays[:, 1], 2 / 3)
-    return turn if max(np.median(misses), np.median(misses[low])) < STILL_WITHIN else None
 
 
 def _covariance(travel: _Travel) -> np.ndarray:

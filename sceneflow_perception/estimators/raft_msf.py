@@ -68,7 +68,7 @@ class RaftMsfEstimator(Estimator[_Encoded]):
         size: tuple[int, int] = (256, 832),
     ) -> None:
         super().__init__(camera)
-        check_size(*size)
+        check_size(size)
         self._refine, self._mirror, self._iterations = refine, mirror, check_count("iterations", iterations)
         self._camera_height = scale.check_camera_height(camera_height)
         self._grid = PointGrid(camera, stride)

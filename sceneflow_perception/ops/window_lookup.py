@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sceneflow_perception.ops.threads import empty, parallel_kernel
+
+_CHUNK = 64  # cells that share one scratch patch
+
 
 def window_lookup(levels: Sequence[Tensor], centres: Tensor, radius: int) -> Tensor:
     """Bilinear samples, zero outside the maps, as B×(levels·side²)×h×w with side = 2·radius + 1.
@@ -38,35 +42,39 @@ def plain_window_lookup(levels: Sequence[Tensor], centres: Tensor, radius: int) 
 
 def _compiled_lookup(levels: Sequence[Tensor], centres: Tensor, radius: int) -> Tensor:
     batch, _, height, width = centres.shape
-    flat_centres = centres.permute(0, 2, 3, 1).reshape(-1, 2).contiguous().numpy()
+    flat_centres = centres.permute(0, 2, 3, 1).reshape(-1, 2).contiguous()
     side = 2 * radius + 1
-    windows = torch.empty(len(flat_centres), len(levels), side, side)
+    windows = empty(len(flat_centres), len(levels), side, side)
     for index, level in enumerate(levels):
-        _sample_level(level.flatten(0, 1).contiguous().numpy(), flat_centres, index, windows.numpy())
+        _sample_level(level.flatten(0, 1), flat_centres, index, windows)
     return windows.view(batch, height, width, -1).permute(0, 3, 1, 2)
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"})
+@parallel_kernel
 def _sample_level(maps: np.ndarray, centres: np.ndarray, level: int, windows: np.ndarray) -> None:
-    """A window's samples all share their fractions, so each needs one patch, blended down and then across."""
-    count, rows, columns = maps.shape
-    side = windows.shape[2]
-    scale = np.float32(0.5**level)
-    patch = np.empty((side + 1, side + 1), np.float32)  # column first, like the result
-    for cell in range(count):
-        x, y = centres[cell, 0] * scale, centres[cell, 1] * scale
-        if not (-side < x < columns + side and -side < y < rows + side):
-            windows[cell, level] = 0 * (x + y)  # zero, unless the position is not finite
-            continue
-        across, down = x - np.floor(x), y - np.floor(y)
-        left, top = int(np.floor(x)) - side // 2, int(np.floor(y)) - side // 2
-        patch[:] = 0
-        for j in range(max(0, -top), min(side + 1, rows - top)):
-            for i in range(max(0, -left), min(side + 1, columns - left)):
-                patch[i, j] = maps[cell, np.uintp(top + j), np.uintp(left + i)]
-        for i in range(side + 1):
-            for j in range(side):
-                patch[i, j] += down * (patch[i, j + 1] - patch[i, j])
-        for i in range(side):
-            for j in range(side):
-                windows[cell, level, i, j] = patch[i, j] + across * (patch[i + 1, j] - patch[i, j])
+    side, scale = windows.shape[2], np.float32(0.5**level)
+    for chunk in numba.prange(-(-len(maps) // _CHUNK)):
+        patch = np.empty((side + 1, side + 1), np.float32)
+        for cell in range(chunk * _CHUNK, min(len(maps), (chunk + 1) * _CHUNK)):
+            _sample(maps[cell], centres[cell, 0] * scale, centres[cell, 1] * scale, patch, windows[cell, level])
+
+
+@numba.njit(inline="always")
+def _sample(scores: np.ndarray, x: float, y: float, patch: np.ndarray, window: np.ndarray) -> None:
+    """A window's samples share their fractions, so it needs one patch, blended down and across. Both are x first."""
+    (rows, columns), side = scores.shape, len(window)
+    if not (-side < x < columns + side and -side < y < rows + side):
+        window[:] = 0 * (x + y)  # zero, unless the position is not finite
+        return
+    across, down = x - np.floor(x), y - np.floor(y)
+    left, top = int(np.floor(x)) - side // 2, int(np.floor(y)) - side // 2
+    patch[:] = 0
+    for j in range(max(0, -top), min(side + 1, rows - top)):
+        for i in range(max(0, -left), min(side + 1, columns - left)):
+            patch[i, j] = scores[np.uintp(top + j), np.uintp(left + i)]
+    for i in range(side + 1):
+        for j in range(side):
+            patch[i, j] += down * (patch[i, j + 1] - patch[i, j])
+    for i in range(side):
+        for j in range(side):
+            window[i, j] = patch[i, j] + across * (patch[i + 1, j] - patch[i, j])

@@ -31,10 +31,12 @@ def anchor(flow: SceneFlow, odometry: np.ndarray | None, camera_height: float | 
     found = scale.choose_scale(flow.ego_motion, odometry if comparable else None, by_height)
     if found is not None:
         return _rescaled(flow, found)
-    unknown = _rescaled(flow, scale.Scale(np.nan, scale.NO_SCALE, (NO_ANCHOR,)))
-    if odometry is None:
-        return replace(unknown, ego_motion=np.full((4, 4), np.nan), ego_covariance=None)
-    return replace(unknown, ego_motion=odometry, ego_covariance=None, scale_source=scale.ODOMETRY)
+    disputed = odometry is not None and comparable
+    reason = scale.CONTRADICTS_ODOMETRY if disputed else NO_ANCHOR
+    unknown = replace(_rescaled(flow, scale.Scale(np.nan, scale.NO_SCALE, (reason,))), ego_covariance=None)
+    if odometry is None or disputed:
+        return replace(unknown, ego_motion=np.full((4, 4), np.nan))
+    return replace(unknown, ego_motion=odometry, scale_source=scale.ODOMETRY)
 
 
 def _rescaled(flow: SceneFlow, to: scale.Scale) -> SceneFlow:

@@ -14,8 +14,12 @@ from sceneflow_perception.estimators.monocular.tracks import Tracks
 from sceneflow_perception.geometry import rigid
 
 MIN_TRACKS = 25
+MIN_SHARE = 0.1  # of the tracks, that a motion must explain
+MAX_DIRECTION_ERROR = 0.1  # radians
+STILL_WITHIN = 0.5  # pixels from a pure rotation
 NOISE = 0.3  # pixels: the scale of the robust loss
 TOLERANCE = 0.8  # pixels from a model, within which a track supports it
+STRAIGHT_AHEAD = np.array([0.0, 0, -1])
 
 
 @dataclass(frozen=True)
@@ -29,20 +33,29 @@ class Heading:
     cost: float
 
 
-def headings(tracks: Tracks, odometry: np.ndarray | None) -> Iterator[Heading]:
+@dataclass(frozen=True)
+class Turn:
+    """The pure rotation that explains most tracks."""
+
+    motion: np.ndarray
+    explains_most: bool
+    explains_all_parts: bool
+    """Also most tracks low down, and most far out, where travel would show beside a vehicle that moves along."""
+
+
+def headings(tracks: Tracks, odometry: np.ndarray | None, count: int) -> Iterator[Heading]:
     """The motion that explains most tracks, then that of the rest: the first may be a truck's and not the world's."""
-    for _ in range(2):
-        if len(tracks) < MIN_TRACKS:
+    needed = max(MIN_TRACKS, MIN_SHARE * len(tracks))
+    for _ in range(count):
+        if len(tracks) < needed:
             return
         best = min((_refined(tracks, start) for start in _starts(tracks, odometry)), key=_badness)
-        if best.supporters.sum() < MIN_TRACKS:
-            return
-        yield best
+        if best.supporters.sum() >= needed and np.trace(best.covariance[:3, :3]) < MAX_DIRECTION_ERROR**2:
+            yield best
         tracks = tracks[~best.supporters]
 
 
-def fit_rotation(tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:
-    """The 4×4 pure rotation that explains most tracks, and the N pixels by which each misses it."""
+def fit_turn(tracks: Tracks) -> Turn:
     before, after = (rays / np.linalg.norm(rays, axis=1, keepdims=True) for rays in (tracks.rays, tracks.next_rays))
 
     def misses(rotations: np.ndarray) -> np.ndarray:
@@ -54,7 +67,12 @@ def fit_rotation(tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:
     for _ in range(4):
         weights = (1 + (misses(rotation) / NOISE) ** 2) ** -2
         rotation = _nearest_rotations((after.T * weights @ before)[None])[0]
-    return rigid.compose(rotation, np.zeros(3)), misses(rotation)
+
+    explained = misses(rotation) < STILL_WITHIN
+    below, outside = tracks.rays[:, 1], np.hypot(*tracks.rays[:, :2].T)
+    parts = explained, explained[below >= np.quantile(below, 2 / 3)], explained[outside >= np.quantile(outside, 0.85)]
+    majorities = [bool(part.mean() > 0.5) for part in parts]
+    return Turn(rigid.compose(rotation, np.zeros(3)), majorities[0], all(majorities))
 
 
 def _nearest_rotations(matrices: np.ndarray) -> np.ndarray:
@@ -69,8 +87,11 @@ def _badness(heading: Heading) -> float:
 
 
 def _starts(tracks: Tracks, odometry: np.ndarray | None) -> Iterator[np.ndarray]:
-    """The five-point solver is unsteady over short distances, so driving straight ahead is tried as well."""
-    yield odometry if odometry is not None and odometry[:3, 3].any() else rigid.compose(np.eye(3), np.array([0, 0, -1]))
+    """The five-point solver is unsteady over short distances and on flat scenes, so likely motions are tried too."""
+    yield odometry if odometry is not None and odometry[:3, 3].any() else rigid.compose(np.eye(3), STRAIGHT_AHEAD)
+    normals = np.cross(tracks.rays, tracks.next_rays)  # without a turn, all are at right angles to the translation
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1 / tracks.focal
+    yield rigid.compose(np.eye(3), np.linalg.eigh(normals.T @ normals)[1][:, 0])
     essential, _ = cv2.findEssentialMat(
         tracks.rays[:, :2], tracks.next_rays[:, :2], np.eye(3), cv2.USAC_FAST, 0.999, TOLERANCE / tracks.focal, 300
     )

@@ -5,6 +5,7 @@ import numpy as np
 
 WINDOW = (7, 7)  # pixels
 NOISE = 1.0  # grey levels; texture that is weaker cannot confirm a match
+GOOD_MATCH = 0.5  # mismatch
 
 
 def detail(image: np.ndarray) -> np.ndarray:
@@ -17,7 +18,7 @@ class Comparison:
     """Two `detail` images."""
 
     def __init__(self, image: np.ndarray, next_image: np.ndarray) -> None:
-        self._image, self._next_image = image, next_image
+        self.image, self.next_image = image, next_image
         self._energy = image * image + np.float32(NOISE**2)
 
     def mismatch(self, ends: np.ndarray) -> np.ndarray:
@@ -25,6 +26,6 @@ class Comparison:
 
         0 is a perfect match. 1 is what unrelated textures give, as do no texture and a position outside the image.
         """
-        warped = cv2.remap(self._next_image, ends[0], ends[1], cv2.INTER_LINEAR)
-        agreement = cv2.blur(self._image * warped, WINDOW)
+        warped = cv2.remap(self.next_image, ends[0], ends[1], cv2.INTER_LINEAR)
+        agreement = cv2.blur(self.image * warped, WINDOW)
         return 1 - 2 * agreement / cv2.blur(self._energy + warped * warped, WINDOW)

@@ -14,11 +14,14 @@ ODOMETRY, CAMERA_HEIGHT, LEARNED, NO_SCALE = "odometry", "camera height", "learn
 
 MAX_CAMERA_HEIGHT = 100.0  # metres
 MIN_TRAVEL = 0.002  # metres between frames; less is standing still
+CLEAR_TRAVEL = 0.05  # metres between frames that no working odometry would miss
 MAX_HEADING_GAP = np.radians(45)  # generous, because odometry without TF takes the camera to look straight ahead
 MAX_TURN_GAP = np.radians(3)
 MAX_SCALE_RATIO = 1.3
 
-CONTRADICTS_ODOMETRY = "the images do not show the motion that the odometry reports; check the odometry and its TF"
+CONTRADICTS_ODOMETRY = (
+    "the images contradict the odometry: a vehicle fills the view, or the odometry or its TF is wrong"
+)
 SCALES_DIFFER = "odometry and camera_height give scales over 30 % apart, and odometry was used; check both"
 
 
@@ -70,5 +73,5 @@ def choose_scale(seen: np.ndarray, odometry: np.ndarray | None, by_height: float
         return Scale(factor, ODOMETRY, (SCALES_DIFFER,) if differ else ())
     if by_height is None:
         return None
-    contradicted = odometry is not None and by_height * travel(seen) > travel(odometry) / 2 + 25 * MIN_TRAVEL
+    contradicted = odometry is not None and by_height * travel(seen) > CLEAR_TRAVEL
     return Scale(by_height, CAMERA_HEIGHT, (CONTRADICTS_ODOMETRY,) if contradicted else ())

@@ -39,10 +39,10 @@ def strongest_per_cell(strength: np.ndarray, side: int, minimum: float) -> np.nd
     return np.stack([column * side + across, row * side + down], 1).astype(np.float32)
 
 
-def find_corners(half_image: np.ndarray) -> np.ndarray:
-    """N×2 pixels of the image whose half-size copy is given."""
-    side = max(4, round((half_image.size / CELLS) ** 0.5))
-    return 2 * strongest_per_cell(cv2.cornerMinEigenVal(half_image, 5), side, MIN_CORNER)
+def find_corners(image: np.ndarray) -> np.ndarray:
+    """N×2 pixels of a grey image."""
+    side = max(4, round((image.size / CELLS) ** 0.5))
+    return strongest_per_cell(cv2.cornerMinEigenVal(image, 5), side, MIN_CORNER)
 
 
 def follow(camera: Camera, image: np.ndarray, next_image: np.ndarray, corners: np.ndarray, flow: np.ndarray) -> Tracks:

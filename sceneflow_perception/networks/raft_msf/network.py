@@ -1,5 +1,6 @@
 """The network: encoders, then a recurrence that refines one disparity and the scene flow in both directions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,7 +79,7 @@ class RaftMsf(nn.Module):
 
     def encode(self, image: Tensor) -> Tensor:
         """The B×256×H/8×W/8 matching features of B×3×H×W frames."""
-        check_size(*image.shape[-2:])
+        check_size(tuple(image.shape[-2:]))
         return self.feature_encoder(channels_last(image))
 
     def decode(
@@ -140,9 +141,9 @@ class RaftMsf(nn.Module):
         return Prediction(fields[:, :1], fields[:, 1:], backward_scene_flow)
 
 
-def check_size(height: int, width: int) -> None:
-    if any(side % CELL or not MIN_SIDE <= side <= MAX_SIDE for side in (height, width)):
+def check_size(size: Sequence[int]) -> None:
+    is_pair = isinstance(size, Sequence) and len(size) == 2 and all(isinstance(side, int) for side in size)
+    if not is_pair or any(side % CELL or not MIN_SIDE <= side <= MAX_SIDE for side in size):
         raise SceneFlowError(
-            f"RAFT-MSF++ needs a height and width that are multiples of {CELL} from {MIN_SIDE} to {MAX_SIDE}, "
-            f"got {height} and {width}"
+            f"RAFT-MSF++ needs a (height, width) in multiples of {CELL} from {MIN_SIDE} to {MAX_SIDE}, got {size}"
         )

@@ -1,0 +1,237 @@
+"""`geometric-mono` on simulated and real drives, and on what one camera cannot know."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+
+import cv2
+import numpy as np
+import pytest
+
+import sceneflow_perception as sf
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators import geometric_mono
+from sceneflow_perception.estimators.classical_flow import at_pixels
+from sceneflow_perception.estimators.monocular import results, scale
+from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
+from sceneflow_perception.io.flow_files import read_image, read_kitti_disparity, read_kitti_flow
+from sceneflow_perception.simulation.drive import Drive
+from sceneflow_perception.simulation.rig import Rig
+
+CAMERA = sf.Camera(480, 240, 340, 340, 239.5, 110)
+
+
+def estimate(image, next_image, camera=CAMERA, odometry=None, **options):
+    estimator = sf.create_estimator("geometric-mono", camera, **options)
+    assert estimator.step(sf.Frame(0, image, pose=odometry)) is None
+    return estimator.step(sf.Frame(10**8, next_image, pose=None if odometry is None else np.eye(4)))
+
+
+@cache
+def simulated(**mounting):
+    """Two images and the truth between them."""
+    drive = Drive(0, Rig(camera=CAMERA, beams=16, columns=64, **mounting))
+    return drive.image(0), drive.image(1), drive.truth(0)
+
+
+def noisy(image, seed=0):
+    return np.clip(image + np.random.default_rng(seed).normal(0, 1.5, image.shape), 0, 255).astype(np.uint8)
+
+
+def with_board(image, box, shift=0, zoom=1.0):
+    """The image with a textured board over (top, bottom, left, right), moved right and zoomed about the axis."""
+    texture = cv2.resize(np.random.default_rng(1).integers(0, 256, (60, 120, 3), np.uint8), image.shape[1::-1])
+    layer = np.zeros((*image.shape[:2], 4), np.uint8)
+    region = np.s_[box[0] : box[1], box[2] : box[3]]
+    layer[region] = np.dstack([texture, np.full(image.shape[:2], 255, np.uint8)])[region]
+    warp = np.array([[zoom, 0, shift + (1 - zoom) * CAMERA.cx], [0, zoom, (1 - zoom) * CAMERA.cy]])
+    layer = cv2.warpAffine(layer, warp, image.shape[1::-1])
+    return np.where(layer[..., 3:] == 255, layer[..., :3], image)
+
+
+def assert_no_metres(flow, warning):
+    assert flow.warnings == (warning,)
+    assert all(np.isnan(field).all() for field in (flow.depth, flow.points, flow.displacement, flow.velocity))
+
+
+def assert_depth(found, true, coverage):
+    errors = np.abs(found / true - 1)[true < 30]
+    assert np.isfinite(errors).mean() > coverage and np.nanmedian(errors) < 0.15
+
+
+@pytest.mark.parametrize(
+    "mounting",
+    [
+        {"camera_height": 1.65},
+        {"camera_height": 2.6, "camera_angles": (3.0, 25.0, 0.0)},
+        {"camera_height": 1.2, "camera_angles": (0.0, 10.0, 180.0)},
+        {"camera_height": 2.0, "camera_angles": (0.0, 10.0, 60.0)},
+    ],
+    ids=["level", "pitched", "rear", "oblique"],
+)
+def test_the_cameras_height_gives_speed_and_depth(mounting):
+    image, next_image, truth = simulated(**mounting)
+    flow = estimate(image, next_image, camera_height=mounting["camera_height"])
+    assert (flow.scale_source, flow.warnings) == ("camera height", ())
+    error = flow.ego_motion @ rigid.invert(truth.ego_motion)
+    assert scale.travel(error) < 0.06 * scale.travel(truth.ego_motion)
+    assert np.linalg.norm(rigid.rotation_vector(error)) < 0.002
+    static = truth.moving_mask == STATIC
+    assert_depth(flow.depth[static], truth.depth[static], coverage=0.25)
+    assert np.nanmax(np.abs(flow.velocity)) < 0.01
+    assert np.all(np.linalg.eigvalsh(flow.ego_covariance) > 0)
+
+
+def test_odometry_gives_the_scale_even_without_a_road_in_view():
+    image, next_image, truth = simulated(camera_height=1.65)
+    camera, top = replace(CAMERA, height=115), np.s_[:115]
+    assert_no_metres(estimate(image[top], next_image[top], camera, camera_height=1.65), geometric_mono.NO_ROAD)
+    flow = estimate(image[top], next_image[top], camera, odometry=truth.ego_motion)
+    assert (flow.scale_source, flow.warnings) == ("odometry", ())
+    assert_depth(flow.depth, truth.depth[top], coverage=0.25)
+
+
+def test_odometry_that_the_images_contradict_is_not_believed():
+    image, next_image, truth = simulated(camera_height=1.65)
+    flow = estimate(image, next_image, odometry=np.eye(4))
+    assert_no_metres(flow, scale.CONTRADICTS_ODOMETRY)
+    assert np.isnan(flow.ego_motion).all()
+    flow = estimate(image, next_image, odometry=rigid.invert(truth.ego_motion), camera_height=1.65)
+    assert (flow.scale_source, flow.warnings) == ("camera height", (scale.CONTRADICTS_ODOMETRY,))
+
+
+def test_without_a_scale_there_is_optical_flow_only():
+    image, next_image, truth = simulated(camera_height=1.65)
+    flow = estimate(image, next_image)
+    assert_no_metres(flow, geometric_mono.NEEDS_SCALE)
+    assert flow.scale_source == "none" and np.isnan(flow.ego_motion).all() and (flow.moving_mask == UNKNOWN).all()
+    assert np.nanmedian(np.linalg.norm(flow.optical_flow - truth.optical_flow, axis=-1)) < 1
+
+
+@pytest.mark.parametrize("motion", [{"shift": 5}, {"zoom": 1.0}], ids=["crossing", "driving ahead"])
+def test_a_mover_is_marked_and_gets_no_depth(motion):
+    image, next_image, _ = simulated(camera_height=1.65)
+    box, inside = (110, 190, 190, 280), np.s_[118:182, 198:272]
+    flow = estimate(with_board(image, box), with_board(next_image, box, **motion), camera_height=1.65)
+    assert np.isfinite(flow.ego_motion).all()
+    assert (flow.moving_mask[inside] == MOVING).mean() > 0.7 and np.isfinite(flow.depth[inside]).mean() < 0.05
+
+
+def test_an_oncoming_vehicle_gets_no_depth():
+    image, next_image, truth = simulated(camera_height=1.65)
+    depth, box, inside = 12, (115, 156, 130, 185), np.s_[118:152, 134:181]  # its foot is on the road
+    zoom = depth / (depth - 2.2 * scale.travel(truth.ego_motion))
+    turn = CAMERA.fx * rigid.rotation_vector(truth.ego_motion)[1]
+    flow = estimate(with_board(image, box), with_board(next_image, box, turn, zoom), camera_height=1.65)
+    assert np.isfinite(flow.ego_motion).all() and np.isfinite(flow.depth[inside]).mean() < 0.25
+
+
+@pytest.mark.parametrize("yaw", [0, 0.02], ids=["standing", "turning"])
+def test_without_parallax_there_is_flow_and_a_mask_but_no_depth(yaw):
+    image, box = simulated(camera_height=1.65)[0], (100, 170, 200, 300)
+    turn = CAMERA.matrix @ rigid.from_vectors([0, yaw, 0], np.zeros(3))[:3, :3] @ np.linalg.inv(CAMERA.matrix)
+    turned = cv2.warpPerspective(with_board(image, box, 4), turn, (480, 240), borderMode=cv2.BORDER_REPLICATE)
+    flow = estimate(noisy(with_board(image, box)), noisy(turned, 1), camera_height=1.65)
+    assert_no_metres(flow, geometric_mono.NO_PARALLAX)
+    assert np.isnan(flow.ego_motion).all()
+    assert np.median(flow.optical_flow[:80, 180:300, 0]) == pytest.approx(yaw * CAMERA.fx, abs=0.3)
+    assert (flow.moving_mask[105:165, 205:295] == MOVING).mean() > 0.9
+    assert (flow.moving_mask[:80] == MOVING).mean() < 0.02
+
+
+@pytest.mark.parametrize("motion", [{"shift": 8}, {"zoom": 1.03}, {}], ids=["crossing", "closing", "moving along"])
+def test_a_truck_that_fills_the_view_is_not_taken_for_the_world(motion):
+    image, next_image, _ = simulated(camera_height=1.65)
+    box = (0, 240, 30, 450)
+    flow = estimate(with_board(image, box), with_board(next_image, box, **motion), camera_height=1.65)
+    assert flow.warnings and np.isnan(flow.ego_motion).all() and np.isnan(flow.depth).all()
+
+
+@pytest.mark.parametrize("level", [0, 128], ids=["black", "bare wall"])
+def test_a_blank_image_gives_nothing(level):
+    image = simulated(camera_height=1.65)[0]
+    flow = estimate(image, noisy(np.full_like(image, level)), camera_height=1.65)
+    assert_no_metres(flow, results.BLANK)
+    assert np.isnan(flow.optical_flow).all()
+
+
+def test_a_frozen_image_has_no_flow_unless_odometry_shows_it_to_be_stale():
+    image, _, truth = simulated(camera_height=1.65)
+    flow = estimate(image, image, camera_height=1.65)
+    assert_no_metres(flow, results.FROZEN)
+    assert not flow.optical_flow.any() and np.isnan(flow.ego_motion).all()
+    flow = estimate(image, image, odometry=truth.ego_motion)
+    assert np.isnan(flow.optical_flow).all() and np.allclose(flow.ego_motion, truth.ego_motion)
+
+
+@pytest.mark.parametrize("size", [(32, 32), (97, 41), (480, 240)])
+def test_unrelated_images_give_no_metres(size):
+    images = np.random.default_rng(0).integers(0, 256, (2, size[1], size[0], 3), np.uint8)
+    flow = estimate(*images, CAMERA.resized(*size), camera_height=1.65)
+    assert flow.warnings and np.isnan(flow.depth).all() and np.isnan(flow.ego_motion).all()
+
+
+def test_a_large_image_gives_results_at_its_own_size_and_a_small_cloud():
+    image, next_image, truth = simulated(camera_height=1.65)
+    large = (cv2.resize(picture, (1920, 960)) for picture in (image, next_image))
+    flow = estimate(*large, CAMERA.resized(1920, 960), camera_height=1.65)
+    assert flow.depth.shape == flow.moving_mask.shape == flow.optical_flow.shape[:2] == (960, 1920)
+    assert len(flow.points) == len(flow.moving) == 240 * 120
+    assert scale.travel(flow.ego_motion) == pytest.approx(scale.travel(truth.ego_motion), rel=0.06)
+
+
+@pytest.mark.parametrize("height", [0, -1.65, 1650, float("nan"), "1.65", True])
+def test_an_impossible_height_is_refused(height):
+    with pytest.raises(SceneFlowError, match="camera_height must be metres"):
+        sf.create_estimator("geometric-mono", CAMERA, camera_height=height)
+
+
+def test_it_does_not_import_torch():
+    code = "import sys, sceneflow_perception.estimators.geometric_mono; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+# The distances are those of the LiDAR's sweeps, registered by point-to-plane ICP.
+@pytest.mark.parametrize(
+    ("calibration", "images", "sweeps", "distances"),
+    [
+        (
+            "kitti_tracking/training/calib/0001.txt",
+            "kitti_tracking/training/image_02/0001/*.png",
+            "kitti_tracking/training/velodyne/0001/*.bin",
+            {0: 1.119, 5: 1.111, 10: 1.102},
+        ),
+        (
+            "kitti_raw/2011_09_26",
+            "kitti_raw/*/*/image_02/data/*.png",
+            "kitti_raw/*/*/velodyne_points/data/*.bin",
+            {0: 0.243, 6: 0.236, 12: 0.227},
+        ),
+    ],
+    ids=["past parked cars", "in dense traffic"],
+)
+def test_real_drives_agree_with_the_lidar(data, calibration, images, sweeps, distances):
+    calibration = read_kitti_calibration(data / calibration)
+    images, sweeps, camera = sorted(data.glob(images)), sorted(data.glob(sweeps)), calibration.camera(1242, 375)
+    for index, distance in distances.items():
+        flow = estimate(read_image(images[index]), read_image(images[index + 1]), camera, camera_height=1.65)
+        assert scale.travel(flow.ego_motion) == pytest.approx(distance, rel=0.1)
+        points = rigid.apply(calibration.lidar_to_camera, np.fromfile(sweeps[index], np.float32).reshape(-1, 4)[:, :3])
+        points = points[camera.sees(points)]
+        assert_depth(at_pixels(flow.depth, camera.project(points)), points[:, 2], coverage=0.15)
+
+
+@pytest.mark.parametrize("scene", ["000027", "000151"])
+def test_real_static_scenes_agree_with_their_ground_truth(data, scene):
+    folder = data / "kitti_2012" / "training"
+    image, next_image = (read_image(folder / "image_0" / f"{scene}_{frame}.png") for frame in (10, 11))
+    calibration = read_kitti_calibration(folder / "calib" / f"{scene}.txt", camera=0)
+    camera = calibration.camera(*image.shape[1::-1])
+    flow = estimate(image, next_image, camera, camera_height=1.65)
+    disparity = read_kitti_disparity(folder / "disp_occ" / f"{scene}_10.png")
+    assert_depth(flow.depth, camera.fx * calibration.baseline / disparity, coverage=0.5)
+    errors = np.linalg.norm(flow.optical_flow - read_kitti_flow(folder / "flow_occ" / f"{scene}_10.png"), axis=-1)
+    assert np.nanmedian(errors) < 1.5 and (flow.moving_mask == MOVING).mean() < 0.08
