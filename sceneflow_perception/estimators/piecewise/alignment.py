@@ -5,11 +5,13 @@ line of sight. The point must land on the next sweep's surface, which fixes moti
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from sceneflow_perception.estimators.piecewise.compiled import kernel
+from sceneflow_perception.estimators.piecewise.descent import descend
 from sceneflow_perception.estimators.piecewise.surface import Surface, owner_at
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.geometry.camera import MIN_DEPTH
@@ -19,12 +21,10 @@ RANGE_NOISE = 0.04  # metres
 RANGE_NOISE_PER_METRE = 0.002
 UNSEEN = 0.45  # a residual's cost where it cannot be measured: between a match (near 0) and a mismatch (near 1)
 INDEPENDENT_POINTS = 60  # neighbours share their errors, so more points than this add no certainty against a prior
-PATCH = ((0.0, 0.0), (-1.5, -1.5), (1.5, -1.5), (-1.5, 1.5), (1.5, 1.5))  # pixels
+RADIUS = 2  # pixels
+PATCH = ((0, 0), (-RADIUS, -1), (1, -RADIUS), (-1, RADIUS), (RADIUS, 1))
 
 UNMEASURED, HIDDEN, OUT_OF_VIEW = -1, -2, -3
-
-_IDENTITY = np.eye(3)
-_CROSS = np.cross(_IDENTITY, _IDENTITY[:, None]).reshape(3, 9)  # vector @ _CROSS is its cross-product matrix, flat
 
 
 class Groups(NamedTuple):
@@ -36,12 +36,12 @@ class Groups(NamedTuple):
     @classmethod
     def of(cls, sets: Sequence[np.ndarray], times: int = 1) -> "Groups":
         """Each set of indices as `times` groups in a row, to try as many motions on it."""
-        members = np.concatenate([np.repeat(indices[None], times, 0).ravel() for indices in sets], dtype=np.int64)
-        return cls(members, np.append(0, np.repeat([len(indices) for indices in sets], times).cumsum()))
+        members = np.concatenate([indices for indices in sets for _ in range(times)], dtype=np.int64)
+        return cls(members, np.array([0, *accumulate(len(indices) for indices in sets for _ in range(times))]))
 
     @property
     def sizes(self) -> np.ndarray:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Per group, from values per member."""
@@ -77,6 +77,10 @@ def match(view: View, next_view: View, groups: Groups, motions: np.ndarray, leve
     return _measure(view, next_view, groups, motions, np.zeros((0, 3)), level)[0]
 
 
+def mean_costs(view: View, next_view: View, groups: Groups, motions: np.ndarray, level: int = 0) -> np.ndarray:
+    return groups.mean(match(view, next_view, groups, motions, level).cost)
+
+
 def match_one(view: View, next_view: View, members: np.ndarray, motion: np.ndarray) -> Match:
     return match(view, next_view, Groups.of([members]), motion[None])
 
@@ -86,19 +90,13 @@ def align(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Improve G×4×4 motions by a Gauss-Newton step on each of `levels`. Also gives their G×6×6 information."""
     centres = groups.mean(view.surface.points[groups.members].astype(np.float64))
-    weight = np.minimum(1, INDEPENDENT_POINTS / groups.sizes)[:, None, None]
-    expected = move(prior.motion, centres)
-    motions = motions.copy()
+    weights = np.minimum(1, INDEPENDENT_POINTS / groups.sizes)[:, None, None]
+    motions, expected = motions.copy(), np.broadcast_to(prior.motion, motions.shape).copy()
+    pivots = move(motions, centres)
     for level in levels:
-        pivots = move(motions, centres)
-        system = weight * _measure(view, next_view, groups, motions, pivots, level)[1]
-        information, gradient = system[:, :, :6], system[:, :, 6:]
-        turned = motions[:, :3, :3] @ prior.motion[..., :3, :3].swapaxes(-1, -2)
-        offset = np.hstack([pivots - expected, 0.5 * (turned.reshape(-1, 9) @ _CROSS.T)])[..., None]
-        step = -np.linalg.solve(information + prior.information, gradient + prior.information @ offset)[..., 0]
-        half_turn = (0.5 * step[:, 3:] @ _CROSS).reshape(-1, 3, 3)  # Cayley's map turns it into an exact rotation
-        motions[:, :3, :3] = np.linalg.solve(_IDENTITY - half_turn, _IDENTITY + half_turn) @ motions[:, :3, :3]
-        motions[:, :3, 3] += pivots + step[:, :3] - move(motions, centres)
+        systems = weights * _measure(view, next_view, groups, motions, pivots, level)[1]
+        information = systems[:, :, :6].copy()
+        descend(systems, prior.information, expected, centres, motions, pivots)
     return motions, information
 
 
@@ -213,7 +211,7 @@ def _land(
     if abs(points[target, 2] - z) > 0.01 * z:  # at a silhouette, the nearest in space is on the right side of it
         least = np.inf
         for across, down in PATCH:
-            other = owner_at(owner, column + across * reach / 4, row + down * reach / 4)
+            other = owner_at(owner, column + across * reach / 5, row + down * reach / 5)
             distance = (points[other, 0] - x) ** 2 + (points[other, 1] - y) ** 2 + (points[other, 2] - z) ** 2
             if distance < least:
                 target, least = other, distance
@@ -235,25 +233,31 @@ def _compare_patch(
     next_row: float,
     zoom: float,
 ) -> tuple[float, float, float, float, float, float]:
-    """Means over the patch of e², u², uv, v², ue and ve, for the difference e and the gradient (u, v)."""
+    """Means over the patch of e², u², uv, v², ue and ve, for the difference e and the next gradient (u, v)."""
+    height, width = texture.shape
+    # On whole pixels the first patch needs no interpolation. Unsigned indices spare Numba's check for negative ones.
+    left, top = (
+        min(max(int(column + 0.5), RADIUS), width - 1 - RADIUS),
+        min(max(int(row + 0.5), RADIUS), height - 1 - RADIUS),
+    )
     ee = uu = uv = vv = ue = ve = 0.0
     for across, down in PATCH:
-        before, u_before, v_before = _bilinear(texture, column + across, row + down)
-        after, u_after, v_after = _bilinear(next_texture, next_column + across * zoom, next_row + down * zoom)
-        e, u, v = after - before, (u_before + u_after) / 2, (v_before + v_after) / 2
+        x = min(max(next_column + (left + across - column) * zoom, 0.0), width - 1.001)
+        y = min(max(next_row + (top + down - row) * zoom, 0.0), height - 1.001)
+        j, i, one = np.uint32(x), np.uint32(y), np.uint32(1)
+        upper_slope, lower_slope = (
+            next_texture[i, j + one] - next_texture[i, j],
+            next_texture[i + one, j + one] - next_texture[i + one, j],
+        )
+        upper = next_texture[i, j] + (x - j) * upper_slope
+        u, v = (
+            upper_slope + (y - i) * (lower_slope - upper_slope),
+            next_texture[i + one, j] + (x - j) * lower_slope - upper,
+        )
+        e = upper + (y - i) * v - texture[np.uint32(top + down), np.uint32(left + across)]
         ee, uu, uv, vv, ue, ve = ee + e * e, uu + u * u, uv + u * v, vv + v * v, ue + u * e, ve + v * e
     size = len(PATCH)
     return ee / size, uu / size, uv / size, vv / size, ue / size, ve / size
-
-
-@kernel
-def _bilinear(image: np.ndarray, column: float, row: float) -> tuple[float, float, float]:
-    """The value and its two derivatives."""
-    left, top = min(max(int(column), 0), image.shape[1] - 2), min(max(int(row), 0), image.shape[0] - 2)
-    right_share, lower_share = column - left, row - top
-    upper_slope, lower_slope = image[top, left + 1] - image[top, left], image[top + 1, left + 1] - image[top + 1, left]
-    upper, lower = image[top, left] + right_share * upper_slope, image[top + 1, left] + right_share * lower_slope
-    return upper + lower_share * (lower - upper), upper_slope + lower_share * (lower_slope - upper_slope), lower - upper
 
 
 @kernel

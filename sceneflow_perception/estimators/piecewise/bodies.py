@@ -3,7 +3,7 @@
 import numpy as np
 from pykdtree.kdtree import KDTree
 
-from sceneflow_perception.estimators.piecewise.alignment import Groups, match, match_one, thin
+from sceneflow_perception.estimators.piecewise.alignment import HIDDEN, Groups, match, match_one, thin
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.geometry import rigid
 
@@ -63,10 +63,11 @@ class Bodies:
             if len(near) == 0:
                 continue
             parts = Groups.of([thin(segments[index], 200) for index in near])
-            offered = match(self._view, self._next_view, parts, np.tile(self.motions[body], (len(near), 1, 1))).cost
-            gain = parts.mean(
-                (self.match.cost[parts.members] - offered) * (self.match.cover[parts.members] < BODY_REACH)
-            )
+            offered = match(self._view, self._next_view, parts, np.tile(self.motions[body], (len(near), 1, 1)))
+            # No evidence comes from what something else hides, or from what is seen through the mover's windows.
+            inside = (offered.landing == HIDDEN) & (offered.cover < 2 * BODY_REACH) & (self.labels[parts.members] > 0)
+            witnesses = (self.match.cover[parts.members] < BODY_REACH) & ~inside
+            gain = parts.mean((self.match.cost[parts.members] - offered.cost) * witnesses)
             noise = 0.3 / np.sqrt(parts.sizes)
             # A motion of its own was fitted to a part's noise, and a part inside a body is most likely the body's.
             likely = ~static[near] | ((gap[near] < 0.2) & (4 * sizes[near] < len(own)))

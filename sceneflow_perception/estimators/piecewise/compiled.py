@@ -2,5 +2,5 @@
 
 import numba
 
-# Cached on disk, and without the GIL so that a node's executor keeps running. NaN and infinity keep their meaning.
+# Cached on disk, and without the GIL so that other threads keep running. NaN and infinity keep their meaning.
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"})

@@ -1,14 +1,17 @@
 """The ego-motion that both sensors agree on."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.estimators.ego_motion import MIN_POINTS, rigid_motions, spread_in_space
-from sceneflow_perception.estimators.piecewise.alignment import Groups, Prior, align, match, thin
+from sceneflow_perception.estimators.piecewise.alignment import Groups, Prior, align, match_one, mean_costs, thin
 from sceneflow_perception.estimators.piecewise.view import View
 
 PROBE_SHIFT = 0.04  # of the median depth
-MIN_COST_RISE = 0.04  # over that shift; where the cost is flatter, the scene does not fix the motion
+MIN_COST_RISE = 0.06  # over that shift; where the cost is flatter, the scene does not fix the motion
+POOR_COST = 0.7
 
 _WEAK = np.diag([1.0, 1.0, 1.0, 100.0, 100.0, 100.0])  # 1 m and 0.1 rad: it only keeps a blind direction in place
 
@@ -20,19 +23,28 @@ def find_ego_motion(view: View, next_view: View, flow: np.ndarray) -> np.ndarray
     """
     surface = view.surface
     voters = spread_in_space(surface.points)
-    points, pixels = surface.points[voters], surface.pixels[voters]
+    few = np.sort(voters[: len(voters) // 2 + MIN_POINTS])  # in raster order they are read much faster
+    points, pixels = surface.points[few], surface.pixels[few]
     guesses = np.array([*rigid_motions(view.camera, points, pixels + at_pixels(flow, pixels), 3), np.eye(4)])
-    groups = Groups.of([voters], len(guesses))
-    motions, information = align(view, next_view, groups, guesses, (2, 1, 1, 0, 0, 0, 0), Prior(guesses, _WEAK))
-    costs = groups.mean(match(view, next_view, groups, motions).cost)
-    best = costs.argmin()
+    groups = Groups.of([few], len(guesses))
+    motions, _ = align(view, next_view, groups, guesses, (2, 1, 1, 0), Prior(guesses, _WEAK))
+    best = motions[[mean_costs(view, next_view, groups, motions).argmin()]]
+    best, information = align(view, next_view, Groups.of([np.sort(voters)]), best, (0,) * 7, Prior(best, _WEAK))
+    return best[0] if _is_determined(view, next_view, few, best[0], information[0]) else None
 
-    axes = np.linalg.eigh(information[best, :3, :3])[1].T * (PROBE_SHIFT * np.median(points[:, 2]))
-    probes = np.tile(motions[best], (6, 1, 1))
-    probes[:, :3, 3] += np.vstack([axes, -axes])
-    groups = Groups.of([voters], len(probes))
-    rise = groups.mean(match(view, next_view, groups, probes).cost) - costs[best]
-    return motions[best] if rise.min() > MIN_COST_RISE else None
+
+def _is_determined(
+    view: View, next_view: View, voters: np.ndarray, motion: np.ndarray, information: np.ndarray
+) -> bool:
+    """Whether the cost rises in every direction of travel, and a poor fit at least beats a displaced image."""
+    axes = np.linalg.eigh(information[:3, :3])[1].T * (PROBE_SHIFT * np.median(view.surface.points[voters, 2]))
+    probes = np.tile(motion, (7, 1, 1))
+    probes[1:, :3, 3] += np.vstack([axes, -axes])
+    cost, *others = mean_costs(view, next_view, Groups.of([voters], len(probes)), probes)
+    if cost > POOR_COST:
+        displaced = replace(next_view, textures=(np.roll(next_view.textures[0], (7, 19), (0, 1)),))
+        others.append(match_one(view, displaced, voters, motion).cost.mean())
+    return min(others) > cost + MIN_COST_RISE
 
 
 def polish_ego_motion(
@@ -40,7 +52,7 @@ def polish_ego_motion(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The motion refitted to the surface points where N bool `static` holds, and its 6×6 covariance."""
     members = np.flatnonzero(static) if static.sum() >= MIN_POINTS else np.arange(len(static))
-    groups = Groups.of([thin(members, 2000)])
+    groups = Groups.of([thin(members, 1500)])
     motions, information = align(view, next_view, groups, motion[None], (0, 0), Prior(motion, _WEAK))
     # `align` turns about the points' centre; the covariance is wanted about the camera.
     about_camera = np.eye(6)

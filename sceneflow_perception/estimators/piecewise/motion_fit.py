@@ -12,6 +12,7 @@ from sceneflow_perception.estimators.piecewise.alignment import (
     align,
     match,
     match_one,
+    mean_costs,
     move,
     thin,
 )
@@ -26,6 +27,7 @@ SEARCH_SPEED = 35.0  # m/s: how far to look for a segment that the optical flow 
 MAX_SEGMENTS = 150  # tested per frame, largest first
 MAX_SEARCHES = 10
 MIN_SEARCH_POINTS = 20
+SCREEN_POINTS = 20
 MIN_GAIN = 0.08  # in mean cost, of moving over standing still, for a very large segment
 GAIN_NOISE = 1.0  # the further gain that one point would need; n points need 1/√n of it
 SELF_COVER = 1.0  # metres, beyond its shift, by which a mover can cover the place where it was
@@ -58,42 +60,49 @@ class MotionFit:
         if len(suspects) == 0:
             return []
         segments, sizes = [segments[index] for index in suspects], everything.sizes[suspects]
-        motions, costs = self._fit(segments, self._flow_guesses(segments), (2, 1, 1, 0, 0), keep=1)
+        starts = self._screen(segments, self._flow_guesses(segments), level=2, keep=1)
+        motions, costs = self._fit(segments, starts, (2, 1, 1, 0, 0))
         # The flow loses fast things, and things that slide along their own smooth side.
         lost = np.flatnonzero((costs > GOOD_COST) & (sizes >= MIN_SEARCH_POINTS))
         lost = lost[np.argsort((GOOD_COST - costs[lost]) * np.sqrt(sizes[lost]))[:MAX_SEARCHES]]
         if len(lost):
             searched = [segments[index] for index in lost]
-            for guesses, levels in ((self._disc_guesses, (3, 3, 2, 2, 1, 1, 0)), (self._line_guesses, (2, 1, 1, 0))):
-                found, found_costs = self._fit(searched, guesses(searched), levels, keep=3)
-                better = found_costs < costs[lost] - 0.03
-                motions[lost[better]], costs[lost[better]] = found[better], found_costs[better]
+            starts = [
+                self._screen(searched, self._disc_guesses(searched), level=3, keep=3),
+                self._screen(searched, self._line_guesses(searched), level=2, keep=2),
+            ]
+            found, found_costs = self._fit(searched, np.concatenate(starts, 1), (3, 2, 2, 1, 1, 0, 0))
+            better = found_costs < costs[lost] - 0.03
+            motions[lost[better]] = found[better]
         return [(segments[index], motions[index]) for index in np.flatnonzero(self._moves(segments, motions, present))]
 
     def polish(self, bodies: list[np.ndarray], motions: np.ndarray) -> np.ndarray:
         return align(self._view, self._next_view, _sampled(bodies, 500), motions, (1, 0, 0, 0), self._prior)[0]
 
-    def _fit(
-        self, segments: list[np.ndarray], shifts: np.ndarray, levels: tuple[int, ...], keep: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each of S segments' motion and cost, starting from the `keep` best of its S×K×3 guessed shifts."""
-        count, tried = shifts.shape[:2]
-        motions = np.tile(self._ego_motion, (count * tried, 1, 1))
-        motions[:, :3, 3] += shifts.reshape(-1, 3)
-        costs = self._costs(_sampled(segments, 20, tried), motions, levels[0]).reshape(count, tried)
-        best = np.argsort(costs, axis=1)[:, :keep] + tried * np.arange(count)[:, None]
-        groups = _sampled(segments, 80, keep)
-        motions, _ = align(self._view, self._next_view, groups, motions[best.ravel()], levels, self._prior)
-        costs = self._costs(groups, motions)
-        best = costs.reshape(count, keep).argmin(1) + keep * np.arange(count)
-        return motions[best], costs[best]
+    def _screen(self, segments: list[np.ndarray], shifts: np.ndarray, level: int, keep: int) -> np.ndarray:
+        """S×keep×4×4: the motions of each segment's most promising of S×K×3 shifts."""
+        motions = np.tile(self._ego_motion, (*shifts.shape[:2], 1, 1))
+        motions[..., :3, 3] += shifts
+        members = _evenly(segments, SCREEN_POINTS).repeat(shifts.shape[1], axis=0).ravel()
+        groups = Groups(members, np.arange(0, len(members) + 1, SCREEN_POINTS))
+        costs = mean_costs(self._view, self._next_view, groups, motions.reshape(-1, 4, 4), level)
+        best = np.argsort(costs.reshape(shifts.shape[:2]), axis=1)[:, :keep]
+        return motions[np.arange(len(segments))[:, None], best]
 
-    def _costs(self, groups: Groups, motions: np.ndarray, level: int = 0) -> np.ndarray:
-        return groups.mean(match(self._view, self._next_view, groups, motions, level).cost)
+    def _fit(
+        self, segments: list[np.ndarray], starts: np.ndarray, levels: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each segment's best motion, and its cost, from S×K×4×4 starts."""
+        count, tried = starts.shape[:2]
+        groups = _sampled(segments, 80, tried)
+        motions, _ = align(self._view, self._next_view, groups, starts.reshape(-1, 4, 4), levels, self._prior)
+        costs = mean_costs(self._view, self._next_view, groups, motions)
+        best = costs.reshape(count, tried).argmin(1) + tried * np.arange(count)
+        return motions[best], costs[best]
 
     def _moves(self, segments: list[np.ndarray], motions: np.ndarray, present: Match) -> np.ndarray:
         """Whether each segment's motion is believable, and clearly better than its present one."""
-        groups = _sampled(segments, 400)
+        groups = _sampled(segments, 250)
         moved = match(self._view, self._next_view, groups, motions)
         shift = np.linalg.norm(move(motions - self._ego_motion, groups.mean(self._points[groups.members])), axis=1)
         # What is hidden behind something else may fit in another place too, but that is no sign that it went there.
@@ -112,7 +121,7 @@ class MotionFit:
 
     def _flow_guesses(self, segments: list[np.ndarray]) -> np.ndarray:
         """S×7×3 shifts: none, those of five points that follow the flow onto the next surface, and a median."""
-        members = np.array([segment[np.arange(25) * len(segment) // 25] for segment in segments]).ravel()
+        members = _evenly(segments, 25).ravel()
         pixels, next_surface = self._view.surface.pixels[members], self._next_view.surface
         ends = pixels + np.nan_to_num(at_pixels(self._flow, pixels))
         static = rigid.apply(self._ego_motion, self._points[members])
@@ -133,8 +142,9 @@ class MotionFit:
     def _line_guesses(self, segments: list[np.ndarray]) -> np.ndarray:
         """S×K×3 finely spaced shifts along each segment's longer level axis, where range says little."""
         level = self._axes[::2]
-        spreads = np.array([np.cov(level @ self._points[thin(segment, 100)].T) for segment in segments])
-        directions = np.linalg.eigh(spreads)[1][..., 1] @ level
+        spread = rigid.rotate(self._axes, self._points[_evenly(segments, 50)])[..., ::2]
+        spread -= spread.mean(1, keepdims=True)
+        directions = np.linalg.eigh(spread.swapaxes(1, 2) @ spread)[1][..., 1] @ level
         return np.linspace(-0.6, 0.6, 61)[:, None] * (SEARCH_SPEED * self._dt) * directions[:, None]
 
     def _prior_information(self, on_ground: bool) -> np.ndarray:
@@ -149,6 +159,12 @@ class MotionFit:
 
 def _sampled(segments: list[np.ndarray], size: int, times: int = 1) -> Groups:
     return Groups.of([thin(segment, size) for segment in segments], times)
+
+
+def _evenly(segments: list[np.ndarray], count: int) -> np.ndarray:
+    """S×count members, repeated where a segment has fewer."""
+    groups = Groups.of(segments)
+    return groups.members[groups.starts[:-1, None] + np.arange(count) * groups.sizes[:, None] // count]
 
 
 def _needed_gain(sizes: np.ndarray, speed: np.ndarray | float = 0.0) -> np.ndarray:

@@ -21,20 +21,18 @@ def split(surface: Surface, chosen: np.ndarray) -> list[np.ndarray]:
     voxels = np.floor(points * (voxels_out / distance)[:, None]).astype(np.int64)
     keys = voxels @ np.array([1 << 40, 1 << 20, 1])
     order = np.argsort(keys)
-    roots = _connect(surface.points, surface.neighbours, chosen, members[order], keys[order])[members]
+    parent = np.arange(len(chosen))
+    _connect(surface, chosen, members[order], keys[order], parent)
+    roots = parent[members]
     order = np.argsort(roots, kind="stable")
     parts = np.split(members[order], np.flatnonzero(np.diff(roots[order])) + 1)
     return sorted(parts, key=len, reverse=True)
 
 
 @kernel
-def _connect(
-    points: np.ndarray, neighbours: np.ndarray, chosen: np.ndarray, members: np.ndarray, keys: np.ndarray
-) -> np.ndarray:
-    """Union-find over members sorted by their voxel's key. Returns every point's root."""
-    parent = np.empty(len(points), np.int64)
-    for point in range(len(points)):
-        parent[point] = point
+def _connect(surface: Surface, chosen: np.ndarray, members: np.ndarray, keys: np.ndarray, parent: np.ndarray) -> None:
+    """Union-find over members sorted by their voxel's key. It leaves each one's root in `parent`."""
+    points, neighbours = surface.points, surface.neighbours
     for column in range(5):  # its own column of voxels, and the half of the eight around it with greater keys
         offset = ((column + 1) // 3 << 40) + (((column + 1) % 3 - 1) << 20)
         first = 0
@@ -58,7 +56,6 @@ def _connect(
                     _join(parent, point, int(other))
     for point in members:
         parent[point] = _root(parent, point)
-    return parent
 
 
 @kernel

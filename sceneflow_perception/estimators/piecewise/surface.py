@@ -53,9 +53,11 @@ def build_surface(camera: Camera, points: np.ndarray) -> Surface:
             points, source, pixels, points, np.zeros((0, 4), np.int32), np.zeros(0, np.float32), seeds, 0.0, lens
         )
     owner = nearest_point_map(shape, pixels)
-    neighbours = _find_neighbours(pixels, owner)
+    neighbours, slopes = np.full((len(points), 4), -1, np.int32), np.zeros((len(points), 2), np.float32)
+    _find_neighbours(pixels, owner, neighbours)
     inverse_depth = 1 / points[:, 2]
-    across, down = _fit_slopes(pixels, inverse_depth, neighbours).T
+    _fit_slopes(pixels, inverse_depth, neighbours, slopes)
+    across, down = slopes.T
     centre = inverse_depth - across * (pixels[:, 0] - camera.cx) - down * (pixels[:, 1] - camera.cy)
     planes = np.stack([across * camera.fx, down * camera.fy, centre], 1).astype(np.float32)
     front = np.append(points[:, 2], np.float32(np.inf))  # the last entry answers for a missing neighbour
@@ -85,12 +87,10 @@ def owner_at(owner: np.ndarray, column: float, row: float) -> int:
 
 
 @kernel
-def _find_neighbours(pixels: np.ndarray, owner: np.ndarray) -> np.ndarray:
-    neighbours = np.empty((len(pixels), 4), np.int32)
+def _find_neighbours(pixels: np.ndarray, owner: np.ndarray, neighbours: np.ndarray) -> None:
     for point in range(len(pixels)):
         for side in range(4):
             axis, sign = side // 2, 2 * (side % 2) - 1
-            neighbours[point, side] = -1
             for step in range(2 * CELL, MAX_BASELINE // 2, CELL):
                 column = pixels[point, 0] + (1 - axis) * sign * step
                 other = owner_at(owner, column, pixels[point, 1] + axis * sign * step)
@@ -98,31 +98,27 @@ def _find_neighbours(pixels: np.ndarray, owner: np.ndarray) -> np.ndarray:
                 if along >= MIN_BASELINE and along >= abs(pixels[other, 1 - axis] - pixels[point, 1 - axis]):
                     neighbours[point, side] = other
                     break
-    return neighbours
 
 
 @kernel
-def _fit_slopes(pixels: np.ndarray, inverse_depth: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """N×2 change of inverse depth per pixel, which is constant on a plane.
+def _fit_slopes(pixels: np.ndarray, inverse_depth: np.ndarray, neighbours: np.ndarray, slopes: np.ndarray) -> None:
+    """Fill in the N×2 change of inverse depth per pixel, which is constant on a plane.
 
     The harmonic mean of the two one-sided slopes (van Leer's limiter) keeps a depth edge from tilting the plane.
     """
-    slopes = np.zeros((len(pixels), 2), np.float32)
-    sided = np.zeros(2, np.float32)
     for point in range(len(pixels)):
         for sweep in range(1, 4):  # the axes in turn, because neighbours lie off them
-            axis, found = sweep % 2, 0
+            axis, found, first, last = sweep % 2, 0, 0.0, 0.0
             for side in range(2 * axis, 2 * axis + 2):
                 other = neighbours[point, side]
                 if other >= 0:
                     aside = slopes[point, 1 - axis] * (pixels[other, 1 - axis] - pixels[point, 1 - axis])
                     change = inverse_depth[other] - inverse_depth[point] - aside
-                    sided[found] = change / (pixels[other, axis] - pixels[point, axis])
+                    first, last = last, change / (pixels[other, axis] - pixels[point, axis])
                     found += 1
             slope = 0.0
-            if found == 2 and sided[0] * sided[1] > 0:
-                slope = 2 * sided[0] * sided[1] / (sided[0] + sided[1])
-            elif found == 1 and abs(sided[0]) < 0.01 * inverse_depth[point]:  # a steeper one is an edge
-                slope = sided[0]
+            if found == 2 and first * last > 0:
+                slope = 2 * first * last / (first + last)
+            elif found == 1 and abs(last) < 0.01 * inverse_depth[point]:  # a steeper one is an edge
+                slope = last
             slopes[point, axis] = slope
-    return slopes
