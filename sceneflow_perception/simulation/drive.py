@@ -85,8 +85,8 @@ class Drive:
 
     def __reduce__(self) -> tuple:
         """A drive travels to a data loader's workers as its arguments."""
-        options = {"scene": self._scene_name, "look": self.look, "rate": self.rate, "device": str(self.device)}
-        return partial(Drive, self.seed, self.rig, **options), ()
+        again = partial(Drive, scene=self._scene_name, look=self.look, rate=self.rate, device=str(self.device))
+        return again, (self.seed, self.rig)
 
     def indices(self, frames: int) -> Iterable[int]:
         """The first frames' indices, with a progress bar on a terminal."""
@@ -227,14 +227,18 @@ class _Instant:
     @cached_property
     def part_shifts(self) -> Tensor:
         """12×P: the 3×4 matrix that takes a point of each part to its own travel, in this camera's frame."""
-        to_camera = rigid.invert(self.pose)
-        motions = to_camera @ self.next_parts.pose @ np.linalg.inv(to_camera @ self.parts.pose)
-        return self.rays.new_tensor((motions - np.eye(4))[:, :3].reshape(-1, 12).T.copy())
+        to_camera, before, after = rigid.invert(self.pose), self.parts.pose, self.next_parts.pose
+        moves = (before != after).any((1, 2))
+        shifts = np.zeros_like(before)
+        shifts[moves] = to_camera @ after[moves] @ np.linalg.inv(to_camera @ before[moves]) - np.eye(4)
+        return self.rays.new_tensor(shifts[:, :3].reshape(-1, 12).T.copy())
 
     def follow(self, points: Tensor, part: Tensor) -> tuple[Tensor, Tensor]:
         """The 3×N displacements of 3×N points on parts, and whether each is moving."""
-        shift = gather(self.part_shifts, part).view(3, 4, -1)
-        travel = (shift[:, :3] * points).sum(1) + shift[:, 3]
+        rows = self.part_shifts.any(0)[part].nonzero()[:, 0]  # most points are scenery
+        shift = gather(self.part_shifts, part[rows]).view(3, 4, len(rows))
+        travel = torch.zeros_like(points)
+        travel[:, rows] = (shift[:, :3] * points[:, rows]).sum(1) + shift[:, 3]
         ego = points.new_tensor(self.ego_motion - np.eye(4))
         displacement = travel + ego[:3, :3] @ (points + travel) + ego[:3, 3:]
         return displacement, travel.square().sum(0) > (MOVING_SPEED / self.drive.rate) ** 2

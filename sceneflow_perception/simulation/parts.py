@@ -103,7 +103,7 @@ class Model:
         """Add a part of a full `size`, `at` a 4×4 pose or upright at (x, y, z)."""
         pose = at if len(at) == 4 else placement(*at)
         settings = (*style, 0.0, 0.0, 0.0, 0.0)[:4]
-        self._rows.append((pose, np.multiply(size, 0.5), shape, material, np.ones(3) * colour, settings, 0))
+        self._rows.append((pose, np.multiply(size, 0.5), shape, material, np.full(3, colour, float), settings, 0))
 
     def parts(self) -> Parts:
         return Parts(*(np.array(column) for column in zip(*self._rows, strict=True)))

@@ -57,10 +57,9 @@ def vehicle(rng: Rng) -> Parts:
     at, size = (middle * length, 0, waist + cabin / 2 - 0.08), (share * length, width - 0.1, cabin)
     model.add(Shape.CABIN, at, size, paint, Material.GLAZING)
     if van:
-        livery = (0.02, rng.uniform(0.02, 0.08), 0, rng.uniform(0.1, 1.5))
-        model.add(
-            Shape.BOX, (-0.85, 0, waist + 0.62), (3.3, width + 0.1, 1.5), 0.5 + paint / 3, Material.PATTERN, livery
-        )
+        model.add(Shape.BOX, (-0.85, 0, waist + 0.62), (3.3, width + 0.1, 1.5), 0.55 + paint / 6, style=(-0.15,))
+        stripe = (3.32, width + 0.12, rng.uniform(0.15, 0.5))
+        model.add(Shape.BOX, (-0.85, 0, waist + rng.uniform(0.3, 1)), stripe, paint)
     for side in (-1, 1):
         mirror = ((middle + 0.36 * share) * length, side * (width / 2 + 0.05), waist + 0.07)
         model.add(Shape.ROUNDED, mirror, (0.1, 0.2, 0.13), paint * 0.7)
@@ -78,7 +77,7 @@ class Person:
         coat, trousers, skin = _pick(rng, _CLOTHES), _pick(rng, _TROUSERS), _pick(rng, _SKINS)
         cloth = (0.008, rng.uniform(0.1, 0.3), 0.05, rng.choice([0, 0, 0.14]))
         hip, shoulder = 0.92, 1.42
-        rows = [  # shape, centre, size, colour, the height of its joint, its swing in radians
+        rows: list[tuple] = [  # shape, centre, size, colour, the height of its joint, its swing in radians
             (Shape.BALL, (0.015, 0, 1.63), (0.2, 0.17, 0.24), skin, 0, 0),
             (Shape.BALL, (-0.015, 0, 1.67), (0.21, 0.185, 0.2), skin * rng.uniform(0.05, 0.4), 0, 0),
             (Shape.CYLINDER, (0, 0, 1.5), (0.1, 0.1, 0.12), skin, 0, 0),
@@ -124,9 +123,9 @@ def building(rng: Rng, length: float, depth: float) -> Parts:
         model.add(Shape.ROOF, at, (length, depth + 0.5, ridge), tiles, Material.PATTERN, (0.04, 0.12, 0, 0.3))
         model.add(Shape.BOX, (rng.uniform(-0.4, 0.4) * length, 1, height + ridge), (0.7, 1.1, 2.4), colour * 0.7)
     if rng.random() < 0.4:
-        at = (rng.uniform(-0.2, 0.2) * length, 0, 0.74 * storey + 0.3)
-        awning = (0.02, 0.05)
-        model.add(Shape.CABIN, at, (0.4 * length, depth + 2.2, 0.5), _pick(rng, _CLOTHES), Material.PATTERN, awning)
+        awning = (rng.uniform(-0.2, 0.2) * length, 0, 0.74 * storey + 0.3)
+        size = (0.4 * length, depth + 2.2, 0.5)
+        model.add(Shape.CABIN, awning, size, _pick(rng, _CLOTHES), Material.PATTERN, (0.02, 0.05))
     return model.parts()
 
 

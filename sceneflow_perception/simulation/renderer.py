@@ -45,16 +45,24 @@ class Stage:
         rays = pixel_rays(self.camera, self.device).view(-1, 3)
         tile = square_tile(height, width)
         order, _ = tile_order(height, width, tile, self.device)
-        edges = order[_on_edge((hits.part * 8 + hits.face).view(height, width)).view(-1)[order]]
+        edges = order[_on_edge(self._outlines(hits).view(height, width)).view(-1)[order]]
         offsets = rays.new_tensor([(x / self.camera.fx, y / self.camera.fy, 0) for x, y in _SUBPIXELS])
         extra_rays = (rays[edges, None] + offsets).view(-1, 3)
         if len(edges):
-            extra = caster.cast(extra_rays, 8 * tile[0])
+            extra = caster.cast(extra_rays, 4 * tile[0])
             hits = Hits(*(torch.cat(pair) for pair in zip(vars(hits).values(), vars(extra).values(), strict=True)))
         radiance = _Shader(self, pose).shade(torch.cat([rays, extra_rays]).T.contiguous(), hits)
         image, samples = radiance[:, : len(rays)], radiance[:, len(rays) :]
         image[:, edges] = (image[:, edges] + samples.reshape(3, -1, 4).sum(2)) / 5
         return image.reshape(3, height, width)
+
+    def _outlines(self, hits: Hits) -> Tensor:
+        """A number for each hit that changes where an edge shows. None does within the road, or among leaves."""
+        material = self.parts.material[:, None]
+        faces = np.arange(8 * len(material)).reshape(-1, 8)
+        numbers = np.where(np.isin(material, (Material.ROAD, Material.FOLIAGE)), -material, faces)
+        table = torch.as_tensor(numbers.ravel(), dtype=torch.int32, device=self.device)
+        return table.index_select(0, hits.part * 8 + hits.face)
 
 
 def _on_edge(faces: Tensor) -> Tensor:

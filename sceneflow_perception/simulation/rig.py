@@ -106,10 +106,14 @@ class Rig:
         """H×W×3 float32 linear radiance to the uint8 image that the lens and the sensor make of it."""
         if self.blur:
             radiance = cv2.GaussianBlur(radiance, (0, 0), self.blur)
-        shouldered = radiance / np.sqrt(1 + 0.6 * radiance * radiance) * 1.1  # highlights roll off before they clip
-        grey = 255 * cv2.pow(shouldered.clip(1e-6), 1 / 2.2)
-        grey += rng.standard_normal(grey.shape, np.float32) * self.image_noise + 0.5
-        return grey.clip(0, 255).astype(np.uint8)
+        # Highlights roll off before they clip. In place, because these arrays are large.
+        grey = np.square(radiance).clip(1e-12)
+        grey /= 0.5 * grey + 0.83
+        np.power(grey, 0.5 / 2.2, out=grey)
+        grey *= 255
+        if self.image_noise:
+            grey += self.image_noise * rng.standard_normal(grey.shape, np.float32)
+        return np.rint(grey, out=grey).clip(0, 255, out=grey).astype(np.uint8)
 
 
 def things_rig(width: int = 960, height: int = 540) -> Rig:

@@ -43,8 +43,8 @@ class Road:
 
     def drive(self, station: float, offset: float, direction: int = 1) -> np.ndarray:
         """The pose of a vehicle with both axles in a lane, so that it eases into a bend."""
-        station = self._paced(station, offset)
-        front, rear = (self.place(station + direction * axle, offset)[:2, 3] for axle in (1.4, -1.4))
+        axles = (self._paced(station + direction * axle, offset) for axle in (1.4, -1.4))
+        front, rear = (self.place(axle, offset)[:2, 3] for axle in axles)
         (x, y), (dx, dy) = (front + rear) / 2, front - rear
         return placement(x, y, 0, math.atan2(dy, dx))
 

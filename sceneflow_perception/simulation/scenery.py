@@ -36,7 +36,7 @@ def _surfaces(road: Road, start: float, rng: np.random.Generator) -> Parts:
     for number, within in enumerate(np.arange(_SEGMENT / 2, BLOCK, _SEGMENT).tolist()):
         station, sink = start + within, -0.001 * (number % 2)  # where neighbours overlap, one is clearly on top
         curvature = road.curvature(station)
-        size = (_SEGMENT * (1 + 10 * abs(curvature)) + 0.02, 20, 0.2)
+        size = (_SEGMENT * (1 + 10 * abs(curvature)) + 0.02, 20.0, 0.2)
         model.add(Shape.BOX, road.place(station, 0, sink - 0.1), size, asphalt, Material.ROAD, (within, curvature))
         for side, kerb in KERBS.items() if SIDE_STREET < within < BLOCK - SIDE_STREET else ():
             middle = kerb + side * PAVEMENT_WIDTH / 2

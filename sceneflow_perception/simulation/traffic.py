@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -101,7 +102,9 @@ class Traffic:
 
     def _crossers(self, time: float, junction: int) -> Iterator[tuple[tuple[int, int], Mover]]:
         rng = np.random.default_rng([self._seed, 5, junction])
-        streams = []  # model, station from the junction, velocity, and when it passes the middle of the lanes
+        streams: list[
+            tuple
+        ] = []  # model, station from the junction, velocity, and when it passes the middle of the lanes
         for direction in (-1, 1):
             velocity, first = direction * rng.uniform(6, 9), self._clear + rng.uniform(1.6, 2.6)
             passes = np.linspace(first, self.period - rng.uniform(1.6, 2.4), 3)
@@ -127,7 +130,7 @@ class Traffic:
             model, height = model.after(offset), _step_up(max(offset - KERBS[1], KERBS[-1] - offset))
         return model.moved(self._road.place(station, offset, height, math.copysign(math.pi / 2, velocity)))
 
-    def _build(self, name: tuple[int, int], kind: Callable) -> Parts | props.Person:
+    def _build(self, name: tuple[int, int], kind: Callable) -> Any:
         return kind(np.random.default_rng([self._seed, 6, name[0], name[1] % 2**32]))
 
 

@@ -50,7 +50,7 @@ class Tumbling:
             size = rng.uniform(2, 9, 3)
             height = (size[2] / 2 - 9 + rng.exponential(8)) * zoom
             at = placement(yaw=rng.normal(0, 0.5) * zoom) @ placement(rng.uniform(38, 62), 0, height, rng.uniform(0, 3))
-            self._add(model, Shape(rng.integers(len(Shape))), at, size * zoom, 0.05)
+            self._add(model, Shape(int(rng.integers(len(Shape)))), at, size * zoom, 0.05)
         return model.parts()
 
     def _cluster(self) -> Parts:
@@ -58,7 +58,7 @@ class Tumbling:
         scale = rng.uniform(1.1, 2.2) * self._zoom
         for _ in range(rng.integers(2, 7)):
             at = rigid.from_vectors(rng.normal(0, 1.5, 3), rng.uniform(-0.5, 0.5, 3) * scale)
-            self._add(model, Shape(rng.integers(len(Shape))), at, scale * np.exp(rng.uniform(-1.5, 0.8, 3)), 0.02)
+            self._add(model, Shape(int(rng.integers(len(Shape)))), at, scale * np.exp(rng.uniform(-1.5, 0.8, 3)), 0.02)
         return model.parts()
 
     def _add(self, model: Model, shape: Shape, at: np.ndarray, size: tuple | np.ndarray, texel: float) -> None:
