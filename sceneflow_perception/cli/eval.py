@@ -25,6 +25,11 @@ from sceneflow_perception.io.kitti_scenes import VALIDATION_SCENES, KittiScene, 
 from sceneflow_perception.io.outputs import check_distinct, check_output, staged, write_text
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS
 
+_PROTOCOL_OPTIONS: dict[str, dict[str, Any]] = {  # D2 needs every pixel's displacement, hence the stride
+    "raft-msf": {"stride": 1, "mirror": True},
+    "geometric-mono": {"stride": 1, "camera_height": CAMERA_HEIGHT},
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     benchmarks = parser.add_subparsers(metavar="BENCHMARK", required=True)
@@ -174,8 +179,7 @@ def _choose(arguments: argparse.Namespace, mode: Any) -> EstimatorChoice:
     common = {"weights": arguments.weights, "device": arguments.device, "mode": mode}
     plain = choose_estimator(arguments.estimator, **common)
     options: dict[str, Any] = {"refine": bool(arguments.refine) if plain.weights else arguments.refine is not False}
-    options |= {"stride": 1} if plain.mode == "mono" else {}
-    options |= {"raft-msf": {"mirror": True}, "geometric-mono": {"camera_height": CAMERA_HEIGHT}}.get(plain.name, {})
+    options |= _PROTOCOL_OPTIONS.get(plain.name, {})
     options |= {
         name: value for name in ("iterations", "mirror") if (value := getattr(arguments, name, None)) is not None
     }

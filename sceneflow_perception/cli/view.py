@@ -31,7 +31,7 @@ def main(arguments: argparse.Namespace) -> None:
             raise SceneFlowError(f"{screenshot}: a screenshot's name must end in .png or .jpg")
         check_output(screenshot, arguments.force, [arguments.input])
     with open_recording(arguments.input) as recording:
-        import_open3d()
+        import_open3d(needs_screen=not screenshot)
         results = islice(open_source(recording, arguments, progress=False).results, arguments.frame, None)
         if (first := next(results, None)) is None:
             raise SceneFlowError(f"{recording.path} has no result number {arguments.frame}; choose an earlier --frame")

@@ -70,7 +70,7 @@ def draw_motion(
 def _objects(
     camera: Camera, points: np.ndarray, velocity: np.ndarray, mask: np.ndarray
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The position and velocity of the mask's largest regions."""
+    """The position and velocity of the largest movers."""
     usable = (np.einsum("ij,ij->i", velocity, velocity) > 0.01) & camera.sees(points)
     points, velocity = points[usable], velocity[usable]
     columns, rows = np.rint(camera.project(points)).astype(np.intp).T
@@ -78,7 +78,13 @@ def _objects(
     sizes = np.bincount(regions, minlength=1)
     sizes[0] = 0
     largest = [region for region in np.argsort(-sizes)[:_MAX_LABELS] if sizes[region] >= _MIN_OBJECT_POINTS]
-    return [(np.median(points[regions == n], 0), np.median(velocity[regions == n], 0)) for n in largest]
+    objects: list[tuple[np.ndarray, np.ndarray]] = []
+    for region in largest:
+        centre, motion = np.median(points[regions == region], 0), np.median(velocity[regions == region], 0)
+        # A window or a pole splits an object's region in two.
+        if not any(np.linalg.norm(centre - c) < 3 and np.linalg.norm(motion - m) < 0.5 for c, m in objects):
+            objects.append((centre, motion))
+    return objects
 
 
 def _draw_velocity(picture: np.ndarray, camera: Camera, centre: np.ndarray, velocity: np.ndarray) -> None:

@@ -39,7 +39,7 @@ class VideoWriter:
         if self._container is None:
             self._open(*picture.shape[1::-1])
         height, width = picture.shape[:2]
-        even = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        even: Any = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
 
     def close(self) -> None:

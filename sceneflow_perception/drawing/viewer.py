@@ -1,8 +1,11 @@
 """A window that steps through results in 3D. Open3D is optional, and is imported only when it is asked for."""
 
+import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +45,14 @@ class Scene(NamedTuple):
         return np.stack([self.points[chosen], self.points[chosen] + ARROW_SECONDS * self.velocity[chosen]], 1)
 
 
-def import_open3d() -> Any:
+def import_open3d(needs_screen: bool) -> Any:
+    # Without a display, Open3D opens a window that nobody can see or close.
+    if (
+        needs_screen
+        and sys.platform == "linux"
+        and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+    ):
+        raise SceneFlowError("there is no display; use a desktop, or --screenshot, or `sceneflow run --video`")
     try:
         import open3d
     except (ImportError, OSError) as error:
@@ -55,7 +65,7 @@ class Viewer:
     """Shows at least one scene, and takes further ones as the user steps forward. Use it as a context manager."""
 
     def __init__(self, scenes: Iterator[Scene], coloring: str = COLORINGS[0], visible: bool = True) -> None:
-        self._open3d = open3d = import_open3d()
+        self._open3d = open3d = import_open3d(visible)
         self._scenes, self._history = scenes, deque([next(scenes)], maxlen=_HISTORY)
         self._position, self._coloring = 0, coloring
         self._next_step: float | None = None  # when to step next, while playing
@@ -89,19 +99,24 @@ class Viewer:
 
     def run(self) -> None:
         """Until the user closes the window."""
-        pressed: deque[Callable[[], None]] = deque()
-        actions = {
+        pressed: deque[int] = deque()
+        actions: dict[int, Callable[[], None]] = {
             _RIGHT: lambda: self.step(1),
             _LEFT: lambda: self.step(-1),
             ord(" "): self._toggle_play,
             ord("C"): self._next_coloring,
             ord("R"): self._reset_view,
         }
-        for key, action in actions.items():  # acted on below, so that no error has to pass through GLFW
-            self._window.register_key_callback(key, lambda _, action=action: pressed.append(action) or False)
+
+        def press(key: int, _: object) -> bool:
+            pressed.append(key)  # acted on below, so that no error has to pass through GLFW
+            return False
+
+        for key in actions:
+            self._window.register_key_callback(key, partial(press, key))
         while self._window.poll_events():
             while pressed:
-                pressed.popleft()()
+                actions[pressed.popleft()]()
             if self._next_step is not None and time.monotonic() >= self._next_step:
                 self._next_step = time.monotonic() + self._history[self._position].dt
                 self.step(1)

@@ -12,7 +12,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.evaluation.baselines import baseline_motion, dominant_motion
 from sceneflow_perception.evaluation.kitti_background import move_rigidly
 from sceneflow_perception.evaluation.kitti_protocol import TRUTH, KittiProtocol
-from sceneflow_perception.evaluation.kitti_rules import error_ratios, kitti_metrics
+from sceneflow_perception.evaluation.kitti_rules import error_ratios, fill_holes, kitti_metrics
 from sceneflow_perception.evaluation.pictures import benchmark_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Ledger, Scorecard, Table
 from sceneflow_perception.io.flow_files import write_kitti_disparity, write_kitti_flow
@@ -128,7 +128,8 @@ def _score(ledger: Ledger, scene: KittiScene, maps: Maps, ego_motion: np.ndarray
         if not np.isfinite(ego_motion).all():
             ledger.warn("no ego-motion was found, so that baseline takes the camera as standing")
             ego_motion = np.eye(4)
-        methods[EGO_ONLY] = move_rigidly(scene.camera, maps.disparity, ego_motion)
+        moved = move_rigidly(scene.camera, fill_holes(maps.disparity), ego_motion)
+        methods[EGO_ONLY] = moved._replace(disparity=maps.disparity)
     visible, foreground = scene.truth("noc"), scene.foreground()
     tallies = {method: kitti_metrics(estimate, truth, visible, foreground) for method, estimate in methods.items()}
     ledger.add(f"scene {scene.index}", scene.index, tallies, _RANKING, partial(_pictures, scene, maps, truth))

@@ -57,7 +57,9 @@ class KittiProtocol:
         pair = "download the stereo and flow archive again"
         needed = {scene.image_path(n): pair if n in _PAIR else "get KITTI's multi-view extension" for n in self._frames}
         if self.disparity == TRUTH:
-            remedy = f"without it, take the depth from --disparity {STEREO} or --disparity FOLDER"
+            remedy = f"take the depth from --disparity {STEREO} or --disparity FOLDER"
+            if scene.year == 2012:
+                raise SceneFlowError(f"KITTI 2012 does not label the next frame's depth; {remedy}, or use --mode mono")
             needed |= {scene.folder / n / scene.file_name(): remedy for n in ("disp_occ_0", "disp_occ_1", "flow_occ")}
         elif self.disparity == STEREO:
             needed |= {scene.image_path(n, right=True): "stereo needs the right-hand images" for n in _PAIR}

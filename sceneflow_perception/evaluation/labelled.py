@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sceneflow_perception.estimators.lidar import point_spacing, visible_to_camera
+from sceneflow_perception.estimators.lidar import visible_to_camera
 from sceneflow_perception.evaluation.metrics import Tally, displacement_metrics, end_point_error, flow_metrics, nearest
 from sceneflow_perception.evaluation.scorecard import Column, Table
 from sceneflow_perception.frames import SceneFlow
@@ -40,7 +40,10 @@ TABLES = [
     Table("EPE3D by range", tuple(_range_column(*band) for band in _RANGES)),
     Table(
         "Moving or static",
-        tuple(Column(f"moving_{name.lower()}", name, "0-1", True) for name in ("Precision", "Recall", "F1")),
+        (
+            *(Column(f"moving_{name.lower()}", name, "0-1", True) for name in ("Precision", "Recall", "F1")),
+            Column("moving_false_alarms", "Static found moving", "%"),
+        ),
         "Over all labelled points. One whose motion is unknown counts as not found moving.",
     ),
     Table(
@@ -87,7 +90,7 @@ def predict_at(camera: Camera, flow: SceneFlow, points: np.ndarray) -> Predictio
         given, asked, reach = flow.points[seen], points, _SAME_POINT
         if depth is not None:
             given, asked = camera.project(given), camera.project(points)
-            reach = float(np.median(nearest(given, given, 2)[0][:, 1])) if len(seen) > 1 else point_spacing(given)
+            reach = float(np.median(nearest(given, given, min(2, len(given)))[0][:, -1]))  # the grid's step
         distances, indices = nearest(given, asked)
         found = distances[:, 0] <= reach
         partners = seen[indices[found, 0]]
@@ -111,6 +114,7 @@ def labelled_metrics(prediction: Prediction, truth: SceneFlow, counted: np.ndarr
     tally.add("moving_precision", hits[prediction.moving])
     tally.add("moving_recall", hits[truth.moving])
     tally.add("moving_f1", np.concatenate([hits[prediction.moving], hits[truth.moving]]))  # 2 TP / (2 TP + FP + FN)
+    tally.add("moving_false_alarms", prediction.moving[~truth.moving])
     mismatch = rigid.invert(truth.ego_motion) @ prediction.ego_motion
     if np.isfinite(mismatch).all():
         tally.add("ego_translation_error", np.linalg.norm(mismatch[:3, 3]))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pykdtree.kdtree import KDTree
 
 OUTLIER_PIXELS, OUTLIER_SHARE = 3.0, 0.05  # KITTI's outliers exceed both
@@ -14,7 +15,7 @@ class Tally:
     def __init__(self) -> None:
         self._totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
 
-    def add(self, key: str, values: np.ndarray | float) -> None:
+    def add(self, key: str, values: ArrayLike) -> None:
         """Count the values that are not NaN. Booleans count as 0 or 100 per cent."""
         values = np.asarray(values)
         known = values[~np.isnan(values)]

@@ -71,6 +71,10 @@ class Scorecard:
     def metrics(self) -> Values:
         return self.values.get(ESTIMATE, {})
 
+    @property
+    def shown_facts(self) -> dict[str, Any]:
+        return {name.replace("_", " "): value for name, value in self.facts.items() if name != "benchmark"}
+
     def filled_tables(self) -> list[tuple[Table, dict[str, Values]]]:
         """The tables with their rows by name, without the columns and rows that have no figure."""
         measured = {BASELINE_NAMES.get(method, self.facts["estimator"]): row for method, row in self.values.items()}
@@ -83,7 +87,7 @@ class Scorecard:
         return filled
 
     def text(self) -> str:
-        lines = [self.title, *(f"  {name.replace('_', ' ')}: {value}" for name, value in self.facts.items())]
+        lines = [self.title, *(f"  {name}: {value}" for name, value in self.shown_facts.items())]
         for table, rows in self.filled_tables():
             cells = [[table.title, *(column.label for column in table.columns)]]
             cells += [[f"  {name}", *(column.format(row) for column in table.columns)] for name, row in rows.items()]

@@ -18,9 +18,8 @@ from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.io.results import TRUTH_NAMESPACE, read_results, result_namespaces
 from sceneflow_perception.stream import twist
 
-MOVING_SPEED = 0.5  # m/s over the ground
-
 _SAME_TIME_NS = 1_000_000
+_PARKED_SPEED, _MOVING_SPEED = 0.5, 1.0  # m/s; the boxes of parked cars drift by up to about the first
 _BOX_MARGIN = 0.2  # metres; boxes are drawn tightly, and mirrors stick out
 _ROAD_CLEARANCE = 0.15  # metres above a box's base, up to which a point may as well be the road
 _TRACK_REACH = 2  # frames either side over which a box's speed is judged: labels jitter by centimetres
@@ -100,12 +99,14 @@ class BoxTruth(Truth):
         for track, box in self._labels[first].boxes.items():
             local = rigid.apply(rigid.invert(self._to_camera @ box.pose), points)
             inside = box.contains(local, _BOX_MARGIN)
-            if (next_box := self._labels[last].boxes.get(track)) is None:
+            next_box = self._labels[last].boxes.get(track)
+            speed = np.nan if next_box is None else self._track_speed(track, first, last)
+            if next_box is None or not (speed <= _PARKED_SPEED or speed >= _MOVING_SPEED):
                 ends[inside] = np.nan
                 continue
             body = inside & (local[:, 1] < -_ROAD_CLEARANCE)
             ends[body] = rigid.apply(self._to_camera @ next_box.pose, local[body])
-            if not self._track_speed(track, first, last) <= MOVING_SPEED:
+            if speed >= _MOVING_SPEED:
                 moving[body], ends[inside & ~body] = True, np.nan
         shape = self._camera.height, self._camera.width
         flow, mask = np.full((*shape, 2), np.nan, np.float32), np.full(shape, UNKNOWN, np.uint8)

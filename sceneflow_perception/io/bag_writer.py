@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
 from rosbags.rosbag2 import StoragePlugin, Writer
@@ -16,7 +16,7 @@ from sceneflow_perception.stream.messages import stamp_ns
 
 logger = logging.getLogger(__name__)
 
-_ROSBAG2_VERSION = 8  # version 9 writes QoS in a form that Humble and Iron cannot parse
+_ROSBAG2_VERSION: Final = 8  # version 9 writes QoS in a form that Humble and Iron cannot parse
 _UNLIMITED = QosTime(9223372036, 854775807)  # RMW_DURATION_INFINITE
 
 

@@ -81,7 +81,7 @@ class KittiScene:
     def foreground(self) -> np.ndarray | None:
         """H×W bool, true on the moving vehicles; None without `obj_map`."""
         file = self.folder / "obj_map" / self.file_name()
-        return np.atleast_3d(self.fitting(decode_file(file), file)).any(-1) if file.exists() else None
+        return np.atleast_3d(self.fitting(decode_file(file), file)).max(-1) > 0 if file.exists() else None
 
     def fitting(self, values: np.ndarray, file: Path) -> np.ndarray:
         """A map that was read from `file`, if it has the size of this scene."""
@@ -119,6 +119,7 @@ def true_clouds(camera: Camera, truth: Maps) -> tuple[np.ndarray, np.ndarray, np
 
 def stereo_cloud(camera: Camera, disparity: np.ndarray) -> np.ndarray:
     """N×3 points of an estimated disparity, without the sky and the distance, where stereo is unreliable."""
-    points = lift_disparity(camera, BASELINE, disparity)[_SKY_ROWS:].reshape(-1, 3)
+    sky_rows = min(_SKY_ROWS, round(0.27 * camera.height))  # fewer only in images smaller than KITTI's
+    points = lift_disparity(camera, BASELINE, disparity)[sky_rows:].reshape(-1, 3)
     height = -(points[:, 1] * np.cos(_HEIGHT_TILT) + points[:, 2] * np.sin(_HEIGHT_TILT))
     return points[(height < _MAX_HEIGHT) & (points[:, 2] < _MAX_DEPTH)]
