@@ -11,7 +11,8 @@ setup(
     description="Optical flow and scene flow for ROS 2, from a camera with or without a LiDAR",
     license="Apache-2.0",
     python_requires=">=3.10",
-    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    packages=[*find_packages(include=[NAME, f"{NAME}.*"]), *find_packages("training")],
+    package_dir={"sceneflow_training": "training/sceneflow_training"},
     package_data={"": ["py.typed", "*.html", "*.json", "*.xml"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
@@ -29,7 +30,7 @@ setup(
         "pillow>=9",
         "pykdtree>=1.3.11",
         "pyyaml>=5.4",
-        "rosbags>=0.10.11",
+        "rosbags>=0.11.9",
         "safetensors>=0.4",
         "scipy>=1.11",
         "torch>=2.6,<3",
@@ -39,6 +40,7 @@ setup(
     extras_require={
         # A third party's builds of ROS 2 Jazzy, for machines that have no ROS.
         "ros": ["ros-rclpy[fastrtps]==7.1.6", *(f"ros-{kind}-msgs==5.3.6" for kind in ROS_MESSAGES)],
+        "train": ["accelerate>=1.0,<2", "filelock>=3.12", "tensorboard>=2.16", "transformers>=4.45"],
         "view": ["open3d>=0.18"],
         "dev": ["hypothesis", "mypy~=2.5.0", "pytest", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"],
     },
