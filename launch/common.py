@@ -119,7 +119,7 @@ def remappings(mode: str, given: dict) -> list[tuple[str, str]]:
 
 
 def player(given: dict, subscribers: int) -> ExecuteProcess:
-    command = [ExecutableInPackage("sceneflow", PACKAGE), "play", f"--subscribers={subscribers}"]
+    command = [ExecutableInPackage("sceneflow", PACKAGE), "play", "--quiet", f"--subscribers={subscribers}"]
     command += ["--loop"] * given["loop"] + ["--clock"] * given["use_sim_time"]
     return ExecuteProcess(cmd=[*command, "--", given["bag"]], name="play", output="screen")
 

@@ -1,6 +1,7 @@
 """`sceneflow play`: publish a bag or KITTI folder."""
 
 import argparse
+import json
 import logging
 import math
 import shlex
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rate", type=float, default=1.0, help="speed, as a multiple of real time (default: 1)")
     parser.add_argument("--loop", action="store_true", help="start again at the end, until Ctrl-C")
     parser.add_argument("--clock", action="store_true", help="publish /clock, for nodes with use_sim_time")
+    parser.add_argument("--quiet", action="store_true", help="print warnings only")
     parser.add_argument("--topics", nargs="+", metavar="TOPIC", help="publish only these")
     parser.add_argument(
         "--subscribers",
@@ -38,6 +40,7 @@ def main(arguments: argparse.Namespace) -> None:
     if not 0 < arguments.rate < math.inf:
         raise SceneFlowError(f"--rate must be above 0, got {arguments.rate:g}")
     require_ros()
+    log.setLevel(logging.WARNING if arguments.quiet else logging.INFO)
     until_stopped(lambda: _play(arguments))
 
 
@@ -50,7 +53,7 @@ def _play(arguments: argparse.Namespace) -> None:
         _introduce(player, recording, waiting=arguments.subscribers > 0)
         player.wait_for_subscribers(arguments.subscribers)
         total = sum(recording.topics[name].count for name in player.publishers)
-        with tqdm(total=total, unit=" messages", disable=None) as progress:
+        with tqdm(total=total, unit=" messages", disable=arguments.quiet or None) as progress:
             while True:
                 player.play(arguments.rate, lambda _: progress.update())
                 if not arguments.loop:
@@ -64,7 +67,9 @@ def _introduce(player: "Player", recording: Recording, *, waiting: bool) -> None
     for topic, reason in player.left_out.items():
         log.warning("Leaving out %s: %s", topic, reason)
     has_lidar = any(topic.type == "sensor_msgs/msg/PointCloud2" for topic in recording.topics.values())
-    parameter = shlex.quote(f"recording:={recording.path.resolve()}")
+    path = str(recording.path.resolve())
+    # ROS reads the value as YAML, of which JSON's quoted strings are a part.
+    parameter = shlex.quote(f"recording:={path if shlex.quote(path) == path else json.dumps(path, ensure_ascii=False)}")
     log.info("To start a node with this recording's topics and transforms:")
     log.info("  sceneflow node %s --ros-args -p %s", "camlidar" if has_lidar else "mono", parameter)
     if waiting:

@@ -4,12 +4,16 @@ import importlib
 import importlib.util
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stderr
+from io import StringIO
+from typing import Any
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.registry import Mode
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
+_REPEAT_S = 0.5
 
 
 def require_ros() -> None:
@@ -30,23 +34,28 @@ def until_stopped(work: Callable[[], None]) -> None:
 
     def stop(*_: object) -> None:
         nonlocal stopping
+        if stopping and sys.exc_info()[0]:
+            return  # Ctrl-C under `ros2 launch` arrives twice, and the second must not interrupt the clean-up
         stopping = True
+        # An interrupt that lands in a finaliser or in one of LLVM's callbacks is swallowed, so it is repeated.
+        sys.unraisablehook = lambda _: None
+        signal.setitimer(signal.ITIMER_REAL, _REPEAT_S, _REPEAT_S)
         raise KeyboardInterrupt
 
-    def stop_unless_unwinding(*_: object) -> None:
-        # Ctrl-C under `ros2 launch` arrives twice, and the second must not interrupt the clean-up.
-        if not (stopping and sys.exc_info()[0]):
-            stop()
-
-    for number in _STOP_SIGNALS:
-        signal.signal(number, stop_unless_unwinding)
+    handlers = {number: signal.signal(number, stop) for number in _STOP_SIGNALS}
     try:
         work()
     except BaseException:
         if not stopping:  # compiled code turns an interrupt into errors of its own
             raise
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
+        _handle(dict.fromkeys(handlers, signal.SIG_IGN))  # here, while `stop` still sees the exception
+    finally:
+        _handle(dict.fromkeys(handlers, signal.SIG_IGN) if stopping else handlers)
+
+
+def _handle(handlers: Mapping[signal.Signals, Any]) -> None:
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 def run_flow_node(mode: Mode, ros_arguments: Sequence[str]) -> None:
@@ -57,7 +66,13 @@ def run_flow_node(mode: Mode, ros_arguments: Sequence[str]) -> None:
 def run_visualizer(ros_arguments: Sequence[str]) -> None:
     require_ros()
     require_full_ros("it", "cv_bridge", "message_filters", "sensor_msgs_py", "tf2_msgs", "tf_transformations")
-    until_stopped(lambda: importlib.import_module(f"{__package__}.visualizer").run(ros_arguments))
+
+    def run() -> None:
+        with redirect_stderr(StringIO()):  # under NumPy 2 it prints a traceback about a part that is not used here
+            importlib.import_module("cv_bridge")
+        importlib.import_module(f"{__package__}.visualizer").run(ros_arguments)
+
+    until_stopped(run)
 
 
 def camlidar_flow() -> int:

@@ -1,0 +1,70 @@
+"""What needs more than rclpy: TF, message_filters, the visualizer and the launch files."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from support.ros_robot import NodeProcess, needs_full_ros
+from support.ros_sensors import batches
+from support.streams import LIDAR_TO_CAMERA, MS, SPEED, START, drive
+
+from sceneflow_perception.stream.decoding import decode_twist
+from sceneflow_perception.stream.images import decode_image
+from sceneflow_perception.stream.messages import stamp_ns, xyz
+
+VISUALIZER = "import sys; from sceneflow_perception.ros.entry_points import flow_visualizer as v; sys.exit(v())"
+
+
+@needs_full_ros("tf2_msgs", "message_filters")
+@pytest.mark.parametrize("sync", ["nearest", "approximate", "exact"])
+def test_each_sync_policy_with_tf_an_offset_and_a_loop(robot, sync):
+    robot.start("camlidar", sync=sync, time_offset=-5)
+    robot.connect([drive()[0], *next(batches())])
+    twists = robot.heard["ego_motion"]
+    robot.keep_sending(batches(lidar_offset=5000 * MS), lambda: twists, "for a result")
+    assert abs(decode_twist(twists[0])[0]) == pytest.approx(SPEED, rel=0.1)
+    looped = batches(first=-5000, lidar_offset=5000 * MS)
+    robot.keep_sending(looped, lambda: stamp_ns(twists[-1]) < START, "for a result after the loop")
+
+
+@needs_full_ros("tf2_msgs", "message_filters", "cv_bridge", "sensor_msgs_py", "tf_transformations")
+def test_the_visualizer_draws_the_mover(robot):
+    visualizer = robot.run(NodeProcess([sys.executable, "-c", VISUALIZER]))
+    robot.start("camlidar")
+    robot.listen("markers", "visualization_msgs/msg/MarkerArray", "/camlidar_flow/markers")
+    robot.listen("overlay", "sensor_msgs/msg/Image", "/camlidar_flow/overlay")
+    robot.listen("tf", "tf2_msgs/msg/TFMessage", "/tf_static", latched=True)
+    robot.connect([drive()[0], *next(batches())])
+    heard = robot.heard
+    robot.keep_sending(
+        batches(), lambda: heard["markers"] and heard["overlay"] and len(heard["tf"]) > 1, "for drawings"
+    )
+    arrows = np.array([xyz(each.points[1]) - xyz(each.points[0]) for each in heard["markers"][0].markers[1:]])
+    across = np.median(arrows @ LIDAR_TO_CAMERA[:3, :3].T, 0)
+    np.testing.assert_allclose(abs(across), [1.5, 0, 0], atol=0.3)  # the board crosses at 3 m/s
+    overlay = heard["overlay"][0]
+    plain = robot.result(stamp_ns(overlay), "image_rect")["image_rect"]
+    assert 0.02 < (decode_image(overlay) != decode_image(plain)).any(-1).mean() < 0.5
+    links = [(link.header.frame_id, link.child_frame_id) for each in heard["tf"] for link in each.transforms]
+    assert ("lidar", "camlidar_flow_view") in links
+    assert visualizer.stop() == 0
+
+
+@needs_full_ros("launch_ros", "ros2launch", "tf2_msgs")
+@pytest.mark.parametrize(("name", "modes"), [("camlidar", ["camlidar"]), ("both", ["camlidar", "mono"])])
+def test_launch_plays_a_drive(robot, data, name, modes):
+    from ament_index_python.packages import get_packages_with_prefixes
+
+    if "sceneflow_perception" not in get_packages_with_prefixes():
+        pytest.skip("needs a colcon build of this package, sourced")
+    for mode in modes:
+        robot.listen(mode, "sensor_msgs/msg/PointCloud2", f"/car/{mode}_flow/scene_flow")
+    arguments = [f"bag:={data / 'kitti_raw'}", "namespace:=car", "use_sim_time:=true"]
+    launch = robot.run(
+        NodeProcess([shutil.which("ros2"), "launch", "sceneflow_perception", f"{name}.launch.py", *arguments])
+    )
+    robot.wait(lambda: all(robot.heard[mode] for mode in modes), "to publish")
+    assert robot.heard["camlidar"][0].header.frame_id == "velodyne"
+    assert launch.stop() == 0
+    assert launch.log.count("finished cleanly") == len(modes) + 1

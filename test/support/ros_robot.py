@@ -1,0 +1,131 @@
+"""The other side of a node's topics: real publishers and subscribers, on a DDS domain of their own."""
+
+import importlib.util
+import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+pytest.importorskip("rclpy", reason="needs ROS 2, or the [ros] extra")
+
+from sceneflow_perception.io.bag import TYPESTORE
+from sceneflow_perception.ros.isolation import NodeProcess, private_domain
+from sceneflow_perception.ros.session import Spinner, open_node
+from sceneflow_perception.ros.subscriptions import quality
+from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns
+from sceneflow_perception.stream.outputs import NODE_NAMES, output_types
+
+PATIENCE = 120  # seconds; only a failure waits this long
+
+
+def needs_full_ros(*packages):
+    missing = [name for name in packages if importlib.util.find_spec(name) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"needs a full ROS 2 install, for {', '.join(missing)}")
+
+
+def as_text(matrix):
+    return " ".join(map(repr, matrix.ravel().tolist()))
+
+
+@contextmanager
+def open_robot():
+    with private_domain() as domain, open_node("robot", (), domain) as node, Spinner(node), ExitStack() as processes:
+        yield Robot(node, processes)
+
+
+class Robot:
+    def __init__(self, node, processes):
+        self.node, self._processes = node, processes
+        self.process = None
+        self.publishers = {}
+        self.heard = defaultdict(list)
+        self.listen("diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
+
+    def run(self, process):
+        self.process = self._processes.enter_context(process)
+        return process
+
+    def start(self, mode, *ros_arguments, **parameters):
+        """Start the real executable, and listen to all of its outputs."""
+        self.run(NodeProcess.flow_node(mode, parameters, *ros_arguments))
+        self.listen_to_outputs(mode)
+
+    def listen_to_outputs(self, mode, namespace=""):
+        for name, kind in output_types(mode).items():
+            self.listen(name, kind, f"{namespace}/{NODE_NAMES[mode]}/{name}")
+
+    def listen(self, name, kind, topic=None, **options):
+        message_class = rclpy_messages().message_class(kind)
+        self.node.create_subscription(message_class, topic or name, self.heard[name].append, quality(100, **options))
+
+    def advertise(self, topic, kind, **options):
+        """Offer a topic in place of any earlier one of that name."""
+        if topic in self.publishers:
+            self.node.destroy_publisher(self.publishers[topic])
+        message_class = rclpy_messages().message_class(kind)
+        self.publishers[topic] = self.node.create_publisher(message_class, topic, quality(100, **options))
+
+    def publish(self, topic, message):
+        self.publishers[topic].publish(bytes(TYPESTORE.serialize_cdr(message, message.__msgtype__)))
+
+    def connect(self, messages):
+        """Offer the topics of (topic, message) pairs, and wait until the node has met them and this listener.
+
+        Topics keep no order among themselves, so the calibration goes ahead.
+        """
+        for topic, message in dict(messages).items():
+            if topic not in self.publishers:
+                self.advertise(topic, message.__msgtype__, latched=topic == "tf_static")
+            self.wait(self.publishers[topic].get_subscription_count, f"to subscribe to {topic}")
+            if topic in ("camera_info", "tf_static"):
+                self.publish(topic, message)
+        self.next_status()
+
+    def send(self, messages):
+        for topic, message in messages:
+            self.publish(topic, message)
+
+    def wait(self, condition, purpose):
+        self.process.wait_until(condition, purpose, PATIENCE)
+
+    def result(self, stamp, *names):
+        """Wait for the named outputs of one stamp."""
+
+        def found():
+            return {name: each for name in names for each in list(self.heard[name]) if stamp_ns(each) == stamp}
+
+        self.wait(lambda: len(found()) == len(names), f"to publish {names} for {stamp}")
+        return found()
+
+    def next_status(self, condition=lambda status: True):
+        """Wait for a new diagnostic status that meets the condition."""
+        known = len(self.heard["diagnostics"])
+
+        def found():
+            return [each.status[0] for each in self.heard["diagnostics"][known:] if condition(each.status[0])]
+
+        self.wait(found, "to report")
+        return found()[0]
+
+    def told(self, text):
+        """Wait until both /diagnostics and the log say it."""
+        status = self.next_status(lambda status: text in status.message)
+        self.wait(lambda: text in self.process.log, f"to log {text!r}")
+        return status
+
+    def keep_sending(self, batches, condition, purpose):
+        """Publish lists of messages at about 10 Hz, like a sensor, until the condition holds."""
+        deadline = time.monotonic() + PATIENCE
+        for batch in batches:
+            if condition():
+                return
+            self.process.check()
+            assert time.monotonic() < deadline, f"waited in vain {purpose}:\n{self.process.log}"
+            for topic, message in batch:
+                self.publish(topic, message)
+            time.sleep(0.1)
+
+
+def values(status):
+    return {entry.key: entry.value for entry in status.values}
