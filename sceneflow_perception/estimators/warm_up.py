@@ -5,6 +5,7 @@ import numpy as np
 
 from sceneflow_perception.estimators.window import INTERVAL_NS
 from sceneflow_perception.frames import Frame
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 
 WARM_UP_CAMERA = Camera(width=416, height=128, fx=240.0, fy=240.0, cx=207.5, cy=63.5)
@@ -29,4 +30,5 @@ def _frame(index: int, texture: np.ndarray) -> Frame:
     x, y, z = np.moveaxis(np.where(on_board[..., None], board, points + np.array([0, 0, travelled])), -1, 0)
     texels = (np.stack([x, y + 0.5 * z], -1) * 20).astype(np.float32)
     image = cv2.remap(texture, texels[..., 0], texels[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
-    return Frame(index * INTERVAL_NS, image, points[::3, ::2].reshape(-1, 3))
+    pose = rigid.compose(np.eye(3), np.array([0, 0, travelled]))  # without a scale, monocular kernels would not run
+    return Frame(index * INTERVAL_NS, image, points[::3, ::2].reshape(-1, 3), pose)

@@ -1,7 +1,7 @@
 """Turning a trained network into a fast one that computes the same."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from sceneflow_perception.networks import cpu_layers
 from sceneflow_perception.networks.layers import LINEAR, Convolution, Pointwise
+from sceneflow_perception.networks.line_convolution import LineConvolution, suits_lines
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -19,7 +20,7 @@ def optimise(network: Network, device: str) -> Network:
     """Prepare a network for inference on `device`, in place. It can no longer be trained, saved or moved.
 
     Batch norms are folded into the layers before them, and convolutions become channels-last. On an x86 CPU the
-    layers of `layers`, and every wide 3×3 `nn.Conv2d`, are replaced by those of `cpu_layers`.
+    layers of `layers`, and wide `nn.Conv2d`s, are replaced by those of `cpu_layers` and `line_convolution`.
     """
     network.eval()
     for module in list(network.modules()):
@@ -37,13 +38,15 @@ def optimise(network: Network, device: str) -> Network:
 def inferring() -> Iterator[None]:
     """No gradients, and true float32: with TF32 a GPU would not compute what the CPU does."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.allow_tf32, matmul.allow_tf32
-    cudnn.allow_tf32 = matmul.allow_tf32 = False
-    try:
-        with torch.inference_mode():
-            yield
-    finally:
-        cudnn.allow_tf32, matmul.allow_tf32 = before
+    # Since torch 2.9 the older switches raise if the application has touched the newer ones.
+    convolution = getattr(cudnn, "conv", cudnn)
+    switch, off = ("allow_tf32", False) if convolution is cudnn else ("fp32_precision", "ieee")
+    with ExitStack() as stack:
+        for backend in (convolution, matmul):
+            stack.callback(setattr, backend, switch, getattr(backend, switch))
+            setattr(backend, switch, off)
+        stack.enter_context(torch.inference_mode())
+        yield
 
 
 def _fold_batch_norms(module: nn.Module) -> None:
@@ -66,6 +69,8 @@ def _replace_layers(module: nn.Module) -> None:
             setattr(module, name, cpu_layers.faster(child.linear, child.slope))
         elif type(child) is nn.Conv2d and cpu_layers.suits_winograd(child):
             setattr(module, name, _ChannelsFirst(cpu_layers.faster(child, LINEAR)))
+        elif type(child) is nn.Conv2d and suits_lines(child):
+            setattr(module, name, _ChannelsFirst(LineConvolution(child)))
         else:
             _replace_layers(child)
 

@@ -18,20 +18,19 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-_ONLY_PRANGE = dict.fromkeys(
-    ["comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"], False
-)
+_ARRAY_PASSES = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"  # slow to run
 _ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function for kernels to call. That is much quicker than compiling it as part of a parallel loop."""
-    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+    return numba.njit(function, **_OPTIONS)
 
 
 def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a `numba.prange` loop over arrays into a function of CPU tensors. Outputs must be contiguous."""
-    kernel = numba.njit(function, cache=True, nogil=True, parallel=dict(_ONLY_PRANGE), **_OPTIONS)
+    only_prange: Any = dict.fromkeys(_ARRAY_PASSES, False)
+    kernel = numba.njit(function, cache=True, nogil=True, parallel=only_prange, **_OPTIONS)
 
     @wraps(function)
     def launch(*arguments: Any) -> None:

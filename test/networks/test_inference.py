@@ -70,8 +70,11 @@ def test_torch_modules_are_optimised_too():
     assert isinstance(fast[-1], nn.BatchNorm2d)  # it follows an activation, so it cannot be folded
 
 
-def test_inferring_turns_tf32_off_and_restores_it():
-    assert torch.backends.cudnn.allow_tf32
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="this torch has only the older TF32 switches")
+def test_inferring_turns_tf32_off_and_restores_it(request):
+    backends = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    request.addfinalizer(lambda before=backends[1].fp32_precision: setattr(backends[1], "fp32_precision", before))
+    backends[1].fp32_precision = "tf32"
     with inferring():
-        assert not torch.backends.cudnn.allow_tf32
-    assert torch.backends.cudnn.allow_tf32
+        assert [backend.fp32_precision for backend in backends] == ["ieee", "ieee"]
+    assert [backend.fp32_precision for backend in backends] == ["tf32", "tf32"]

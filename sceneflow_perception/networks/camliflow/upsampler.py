@@ -1,5 +1,6 @@
 """From the flow of level 1 to the flow of every pixel."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -24,5 +25,6 @@ class ConvexUpsampler(nn.Module):
         # The published weights were trained with zeros beyond the border, and have learned around them.
         padded = functional.pad(FACTOR * flow, (0, 0, 1, 1, 1, 1))
         taps = padded.unfold(1, 3, 1).unfold(2, 3, 1).flatten(-2)  # B×H×W×2×9
-        fine = (taps @ weights).to(flow.dtype).unflatten(-1, (FACTOR, FACTOR))
+        with torch.autocast(flow.device.type, enabled=False):  # half precision would round the flow itself
+            fine = (taps @ weights).unflatten(-1, (FACTOR, FACTOR))
         return fine.permute(0, 1, 4, 2, 5, 3).reshape(batch, FACTOR * height, FACTOR * width, 2)
