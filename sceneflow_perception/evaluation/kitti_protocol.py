@@ -21,11 +21,11 @@ from sceneflow_perception.io.kitti_scenes import BASELINE, REFERENCE_FRAME, Kitt
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS, depth_to_disparity, draw_indices, lift_disparity
 
 TRUTH, STEREO = "truth", "sgbm"
+CLOUD_SEED = 23333
+MAX_FLOW = 500.0
 
 _PAIR = REFERENCE_FRAME, REFERENCE_FRAME + 1
 _PADDED_SIZE = 1242, 376  # what CamLiFlow was trained on
-_CLOUD_SEED = 23333
-_MAX_FLOW = 500.0
 _MAX_DISPARITY = 160
 
 
@@ -80,7 +80,7 @@ class KittiProtocol:
             disparity = depth_to_disparity(camera, BASELINE, flow.depth)
         else:
             disparity, clouds = self._depth(scene)
-            random = np.random.RandomState(_CLOUD_SEED)
+            random = np.random.RandomState(CLOUD_SEED)
             flow = self._estimate(scene, [cloud[draw_indices(random, len(cloud), self._points)] for cloud in clouds])
         points = lift_disparity(camera, BASELINE, disparity)
         next_depth = (points + interpolate(flow.points, flow.displacement, points))[..., 2]
@@ -90,7 +90,7 @@ class KittiProtocol:
             file = self.labels / scene.file_name()
             maps = refine_background(camera, maps, scene.fitting(decode_file(file, cv2.IMREAD_GRAYSCALE), file))
         assert maps.flow is not None
-        return maps._replace(flow=maps.flow.clip(-_MAX_FLOW, _MAX_FLOW)), flow
+        return maps._replace(flow=maps.flow.clip(-MAX_FLOW, MAX_FLOW)), flow
 
     def _depth(self, scene: KittiScene) -> tuple[np.ndarray, list[np.ndarray]]:
         """The reference frame's disparity, and both frames' clouds."""
@@ -107,7 +107,7 @@ class KittiProtocol:
         return maps[0], [stereo_cloud(scene.camera, disparity) for disparity in maps]
 
     def _estimate(self, scene: KittiScene, clouds: list[np.ndarray] | list[None]) -> SceneFlow:
-        camera = self._input_camera(scene.camera)
+        camera = padded_camera(scene.camera) if self.choice.name == "camliflow" else scene.camera
         if self._estimator is None or self._estimator.camera != camera:
             self._estimator = self.choice.create(camera)
         padding = (0, camera.height - scene.camera.height), (0, camera.width - scene.camera.width), (0, 0)
@@ -116,10 +116,12 @@ class KittiProtocol:
             [Frame(n * INTERVAL_NS, np.pad(_image(scene, n), padding), c) for n, c in inputs]
         )
 
-    def _input_camera(self, camera: Camera) -> Camera:
-        width, height = _PADDED_SIZE
-        pads = self.choice.name == "camliflow" and 0.9 * width < camera.width <= width and camera.height <= height
-        return replace(camera, width=width, height=height) if pads else camera
+
+def padded_camera(camera: Camera) -> Camera:
+    """The camera of a KITTI image with CamLiFlow's padding at the bottom and right. Other sizes stay as they are."""
+    width, height = _PADDED_SIZE
+    pads = 0.9 * width < camera.width <= width and camera.height <= height
+    return replace(camera, width=width, height=height) if pads else camera
 
 
 def _image(scene: KittiScene, frame: int, right: bool = False) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Error measures, and their pooling over the pixels or points of many frames."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +14,7 @@ class Tally:
     """Named means, in which every pixel or point counts once whichever frame it came from."""
 
     def __init__(self) -> None:
-        self._totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+        self._totals: dict[str, np.ndarray] = defaultdict(partial(np.zeros, 2))  # sum and count
 
     def add(self, key: str, values: ArrayLike) -> None:
         """Count the values that are not NaN. Booleans count as 0 or 100 per cent."""
