@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from rclpy.node import Node
 
@@ -11,6 +12,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.registry import Mode
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.discovery import find_topics, implied_settings
+from sceneflow_perception.io.kitti_drive import find_drives
 from sceneflow_perception.ros.entry_points import require_full_ros
 from sceneflow_perception.ros.parameters import declare, read, unused_files
 from sceneflow_perception.stream.messages import Message
@@ -56,6 +58,8 @@ def configure(node: Node, mode: Mode, arguments: Sequence[str]) -> Configuration
     """Check and declare the node's parameters."""
     values, warnings = read(node, node_parameters(mode))
     warnings += unused_files(arguments, node)
+    if values["calibration"] and len(drives := find_drives(Path(values["calibration"]).expanduser())) == 1:
+        values["calibration"] = str(drives[0].calibration)  # people name the folder that they play
     own = {name: values.pop(name) for name in ("sync", "recording") if name in values}
     sync = own.get("sync", "nearest")
     if sync != "nearest":

@@ -22,7 +22,8 @@ def read(node: Node, parameters: Sequence[Parameter]) -> tuple[dict[str, Any], l
 
     Those are no errors, because a file's `/**` section may serve other nodes too.
     """
-    given = {name: p.value for name, p in node.get_parameters_by_prefix("").items() if not name.startswith(_OF_ROS)}
+    names = [name for name in node.get_parameters_by_prefix("") if not name.startswith(_OF_ROS)]
+    given = {name: node.get_parameter(name).value for name in names}
     for name in given:
         node.undeclare_parameter(name)  # `open_node` declared it, without a description
     values = {parameter.name: given.get(parameter.name, parameter.default) for parameter in parameters}
@@ -61,7 +62,7 @@ def readable_arguments(arguments: Sequence[str], scratch: Path) -> list[str]:
     words = [re.sub(rf"(?s)({_MATRIX}:=)(\[.*\])\s*$", r'\1"\2"', word) for word in arguments]
     for index in _params_file_positions(words):
         document = _read_yaml(words[index])
-        if _quote_matrices(document):
+        if document and _quote_matrices(document):
             words[index] = str(scratch / f"{index}-{Path(words[index]).name}")
             Path(words[index]).write_text(yaml.serialize(document, width=1 << 20), encoding="utf-8")
     return words

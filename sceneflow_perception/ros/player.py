@@ -44,7 +44,8 @@ class Player:
     def wait_for_subscribers(self, count: int, check: Callable[[], None] = lambda: None) -> None:
         """Return once an image or cloud topic has `count` subscribers, and no topic has gained any for a moment."""
         sensors = [name for name in self.publishers if self._recording.topics[name].type in _SENSOR_TYPES]
-        before, since = {}, time.monotonic()
+        before: dict[str, int] = {}
+        since = time.monotonic()
         while count:
             check()
             counts = {name: publisher.get_subscription_count() for name, publisher in self.publishers.items()}
@@ -55,7 +56,7 @@ class Player:
                 return
             time.sleep(0.05)
 
-    def play(self, rate: float = 1.0, announce: Callable[[Record], None] = lambda _: None) -> None:
+    def play(self, rate: float = 1.0, announce: Callable[[Record], object] = lambda _: None) -> None:
         """Publish everything once. `announce` is called just before each message goes."""
         start_s, first_ns = 0.0, None
         for record in self._recording.messages(self.publishers.keys()):

@@ -1,5 +1,6 @@
 """Starting ROS, spinning beside the main thread, and shutting down."""
 
+import importlib.metadata
 import logging
 import os
 import re
@@ -48,7 +49,8 @@ def _enlarge_shared_memory() -> None:
     configured = any(map(os.environ.get, _PROFILE_VARIABLES)) or Path("DEFAULT_FASTRTPS_PROFILES.xml").exists()
     configured = configured or "FASTDDS_BUILTIN_TRANSPORTS" in os.environ
     if not configured and _SHARED_MEMORY.is_dir() and shutil.disk_usage(_SHARED_MEMORY).free > _ROOMY_BYTES:
-        os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(Path(__file__).with_name("fastdds.xml"))))
+        since_kilted = int(importlib.metadata.version("rclpy").partition(".")[0]) >= 9
+        os.environ[_PROFILE_VARIABLES[since_kilted]] = str(Path(__file__).with_name("fastdds.xml"))
 
 
 def every(node: Node, seconds: float, callback: Callable[[], None]) -> None:

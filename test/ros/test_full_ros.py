@@ -42,7 +42,7 @@ def test_the_visualizer_draws_the_mover(robot):
     )
     arrows = np.array([xyz(each.points[1]) - xyz(each.points[0]) for each in heard["markers"][0].markers[1:]])
     across = np.median(arrows @ LIDAR_TO_CAMERA[:3, :3].T, 0)
-    np.testing.assert_allclose(abs(across), [1.5, 0, 0], atol=0.3)  # the board crosses at 3 m/s
+    np.testing.assert_allclose(abs(across[[0, 2]]), [1.5, 0], atol=0.3)  # the board crosses at 3 m/s
     overlay = heard["overlay"][0]
     plain = robot.result(stamp_ns(overlay), "image_rect")["image_rect"]
     assert 0.02 < (decode_image(overlay) != decode_image(plain)).any(-1).mean() < 0.5

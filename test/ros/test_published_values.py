@@ -77,7 +77,7 @@ def assert_reports_and_stops(robot, estimator):
 
 def test_geometric(robot, data):
     drive = kitti(data / "kitti_raw", 2)
-    robot.start("camlidar", lidar_to_camera=drive.mounting)
+    robot.start("camlidar", calibration=data / "kitti_raw")
     flow = from_the_api("geometric", drive)
     published = from_the_node(robot, drive, flow.stamp_ns, "ego_motion")
     assert_equal(published, flow, drive, parse_lidar_to_camera(drive.mounting))

@@ -13,7 +13,7 @@ from support.ros_sensors import batches
 from support.streams import LIDAR_TO_CAMERA, MS, START
 
 from sceneflow_perception.ros.isolation import NodeProcess
-from sceneflow_perception.stream.messages import stamp_ns
+from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns
 from sceneflow_perception.stream.outputs import output_types
 
 FRAMES = int(os.environ.get("SCENEFLOW_SOAK_FRAMES", 300))
@@ -36,6 +36,10 @@ def is_near(results, index):
     return index - ((stamp_ns(results[-1]) - START) // (100 * MS) if results else 0) < 20
 
 
+def worst_latencies(robot):
+    return [int(values(each.status[0]).get("worst latency (ms)", 0)) for each in list(robot.heard["diagnostics"])]
+
+
 def resident_megabytes(process):
     return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
@@ -43,6 +47,10 @@ def resident_megabytes(process):
 def test_every_frame_is_published_or_counted(robot):
     node = robot.run(NodeProcess.flow_node("camlidar", {"lidar_to_camera": as_text(LIDAR_TO_CAMERA)}))
     robot.listen("interval", output_types("camlidar")["interval"], "/camlidar_flow/interval")
+    for name, kind in output_types("camlidar").items():  # outputs are built only for a listener
+        robot.node.create_subscription(
+            rclpy_messages().message_class(kind), f"/camlidar_flow/{name}", lambda _: None, 1, raw=True
+        )
     sensors = batches()
     robot.connect(next(sensors))
     images, memory = 0, []
@@ -61,7 +69,7 @@ def test_every_frame_is_published_or_counted(robot):
         return values(status)["images received"] == str(images) and values(status)["frames in progress"] == "0"
 
     counts = values(robot.next_status(settled))
-    print(f"\n{counts}\nresident MB at each tenth: {memory}")
+    print(f"\n{counts}\nresident MB at each tenth: {memory}\nworst latency: {max(worst_latencies(robot))} ms")
     assert 0 <= images - sum(int(counts[name]) for name in (*FATES, "bad messages")) <= 1  # one may await its sweep
     assert int(counts["frames dropped"]) > 0 and int(counts["bad messages"]) > 0
     robot.wait(lambda: len(robot.heard["interval"]) == int(counts["results published"]) > 0, "to deliver")
