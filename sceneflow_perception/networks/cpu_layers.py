@@ -12,7 +12,7 @@ from sceneflow_perception.ops.threads import empty
 
 # Large layers run in bands of about this many values, which stay in the cache and in the allocator's pool.
 _BAND = 4_000_000
-_WINOGRAD_FROM = 32  # channels in and out; below that the transforms cost more than they save
+_WINOGRAD_INPUTS, _WINOGRAD_OUTPUTS = 64, 32  # channels; below that the transforms cost more than they save
 _NARROW_UP_TO = 4  # outputs
 _VECTOR = 16  # floats
 
@@ -37,7 +37,7 @@ def faster(layer: nn.Linear | nn.Conv2d, slope: float) -> nn.Module:
 
 
 def suits_winograd(layer: nn.Conv2d) -> bool:
-    return _keeps_size_3x3(layer) and min(layer.in_channels, layer.out_channels) >= _WINOGRAD_FROM
+    return _keeps_size_3x3(layer) and layer.in_channels >= _WINOGRAD_INPUTS and layer.out_channels >= _WINOGRAD_OUTPUTS
 
 
 def _keeps_size_3x3(layer: nn.Conv2d) -> bool:
@@ -72,12 +72,17 @@ class PackedConvolution(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, slope: float, *geometry: Any) -> None:
         """`geometry` is padding, stride, dilation and groups."""
         super().__init__()
-        likely_input = [1, weight.shape[1] * geometry[3], 64, 64]  # its size has no bearing on the result
-        packed = _onednn._reorder_convolution_weight(weight.contiguous(), *geometry, likely_input)
-        self._arguments = (packed, bias, *geometry, *_fused_activation(slope))
+        self._weight, self._bias, self._slope, self._geometry = weight.contiguous(), bias, slope, geometry
+        self._packed, self._packed_for = self._weight, 0
 
     def forward(self, *parts: Tensor) -> Tensor:
-        return _onednn._convolution_pointwise(join(parts).movedim(-1, 1), *self._arguments).movedim(1, -1)
+        image = join(parts).movedim(-1, 1)
+        # The best packing depends on the input's size, and oneDNN converts any other on every call.
+        if image.numel() > self._packed_for:
+            self._packed = _onednn._reorder_convolution_weight(self._weight, *self._geometry, image.shape)
+            self._packed_for = image.numel()
+        arguments = self._packed, self._bias, *self._geometry, *_fused_activation(self._slope)
+        return _onednn._convolution_pointwise(image, *arguments).movedim(1, -1)
 
 
 class WinogradConvolution(nn.Module):

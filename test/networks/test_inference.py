@@ -35,7 +35,7 @@ def optimised_alike(network, *inputs):
 @given(
     batch=st.integers(1, 2),
     size=st.tuples(st.integers(1, 21), st.integers(1, 21)),
-    widths=st.sampled_from([(32,), (2, 33), (130, 1, 64)]),
+    widths=st.sampled_from([(64,), (2, 65), (130, 1, 64)]),
     outputs=st.sampled_from([32, 131]),
     dilation=st.sampled_from([1, 2, 16]),
     slope=st.sampled_from([LEAKY, RELU, LINEAR]),
@@ -52,8 +52,8 @@ def test_every_kind_of_layer(monkeypatch, band, packed):
     monkeypatch.setattr(cpu_layers, "_BAND", band)
     monkeypatch.setattr(cpu_layers, "is_supported", lambda: packed)
     layers = [
-        Pointwise(7, 40, norm=True),
-        Convolution(40, 32),
+        Pointwise(7, 70, norm=True),
+        Convolution(70, 32),
         Convolution(32, 8, stride=2, norm=True),
         Pointwise(8, 8, slope=RELU),
         Convolution(8, 2, slope=LINEAR),
@@ -63,7 +63,7 @@ def test_every_kind_of_layer(monkeypatch, band, packed):
 
 
 def test_torch_modules_are_optimised_too():
-    layers = nn.Conv2d(3, 32, 7, 2, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 48, 3, padding=1, bias=False)
+    layers = nn.Conv2d(3, 64, 7, 2, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 48, 3, padding=1, bias=False)
     network = nn.Sequential(*layers, nn.Conv2d(48, 32, 3), nn.ReLU(), nn.BatchNorm2d(32))
     fast = optimised_alike(network, torch.randn(2, 3, 30, 41))
     assert isinstance(fast[1], nn.Identity)
