@@ -20,6 +20,7 @@ COMMANDS = {
     "eval": "measure accuracy",
     "bench": "measure speed",
     "weights": "list, fetch or import weight files",
+    "train": "train a network, or adapt one to your own recording",
 }
 
 

@@ -1,0 +1,1 @@
+"""CamLiFlow's data sets, augmentation and losses."""

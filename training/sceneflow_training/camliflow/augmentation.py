@@ -1,0 +1,143 @@
+"""CamLiFlow's augmentations. Each keeps images, clouds, labels and intrinsics in agreement."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_training.camliflow.pair import Pair
+from sceneflow_training.settings import require_share
+
+_LUMA = np.array([0.2989, 0.587, 0.114], np.float32)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Flips, zooming and centring are given as probabilities."""
+
+    jitter: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    """The greatest changes of brightness, contrast and saturation as shares, and of hue in turns."""
+    flip_horizontal: float = 0.5
+    flip_vertical: float = 0.0
+    crop: tuple[int, int] = (0, 0)
+    """Height and width; 0 for the whole side."""
+    on_movers: float = 0.0
+    """Centre the crop on something that moves, where the data tells."""
+    zoom: float = 0.0
+    max_zoom: float = 1.5
+
+    def __post_init__(self) -> None:
+        require_share(self, "flip_horizontal", "flip_vertical", "on_movers", "zoom")
+        if not 1 <= self.max_zoom <= 8:
+            raise SceneFlowError(f"expected max_zoom to be from 1 to 8, got {self.max_zoom}")
+
+    def __call__(self, pair: Pair, random: np.random.Generator) -> Pair:
+        if any(self.jitter):
+            pair = jitter_colours(pair, self.jitter, random)
+        for axis, probability in enumerate((self.flip_horizontal, self.flip_vertical)):
+            if random.random() < probability:
+                pair = flip(pair, axis)
+        height, width = self.crop[0] or pair.camera.height, self.crop[1] or pair.camera.width
+        if any(self.crop):
+            pair = random_crop(pair, width, height, random, on_mover=random.random() < self.on_movers)
+        if random.random() < self.zoom:
+            scale = random.uniform(1, self.max_zoom)
+            pair = enlarge(random_crop(pair, int(width / scale), int(height / scale), random), width, height)
+        return pair
+
+
+def jitter_colours(pair: Pair, limits: tuple[float, ...], random: np.random.Generator) -> Pair:
+    """One change for both frames, its four parts in a random order."""
+    both = np.concatenate([pair.image, pair.next_image]).astype(np.float32)
+    for part in random.permutation(4):
+        if part == 3:
+            hsv = cv2.cvtColor(both, cv2.COLOR_RGB2HSV)
+            hsv[..., 0] = (hsv[..., 0] + 360 * random.uniform(-limits[3], limits[3])) % 360
+            both = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+        else:
+            grey = cv2.transform(both, _LUMA[None])[..., None]
+            neutral = (0, grey.mean(), grey)[part]
+            both = neutral + np.float32(random.uniform(max(0, 1 - limits[part]), 1 + limits[part])) * (both - neutral)
+        both = both.clip(0, 255)
+    image, next_image = np.split(np.rint(both).astype(np.uint8), 2)
+    return replace(pair, image=image, next_image=next_image)
+
+
+def flip(pair: Pair, axis: int) -> Pair:
+    """Mirror left to right (axis 0) or top to bottom (axis 1). Points keep their depth, and the camera stays."""
+    camera = pair.camera
+    last = (camera.width, camera.height)[axis] - 1
+    focal, centre = camera.matrix[axis, axis], camera.matrix[axis, 2]
+
+    def mirrored(vectors: np.ndarray) -> np.ndarray:  # linear, so it serves displacements too
+        result = vectors.copy()
+        result[:, axis] = (last - 2 * centre) / focal * vectors[:, 2] - vectors[:, axis]
+        return result
+
+    signs = np.where(np.arange(2) == axis, -1, 1).astype(np.float32)
+    return replace(
+        pair,
+        image=np.flip(pair.image, 1 - axis),
+        next_image=np.flip(pair.next_image, 1 - axis),
+        flow=np.flip(pair.flow, 1 - axis) * signs,
+        points=mirrored(pair.points),
+        next_points=mirrored(pair.next_points),
+        displacement=mirrored(pair.displacement),
+        movers=None if pair.movers is None else pair.movers * signs + last * (signs < 0),
+    )
+
+
+def random_crop(pair: Pair, width: int, height: int, random: np.random.Generator, on_mover: bool = False) -> Pair:
+    size = np.array([width, height])
+    room = (pair.camera.width, pair.camera.height) - size
+    if (room < 0).any():
+        raise SceneFlowError(
+            f"an image of {pair.camera.height},{pair.camera.width} pixels is smaller than augment.crop; lower that"
+        )
+    if on_mover and pair.movers is not None and len(pair.movers):
+        corner = (random.choice(pair.movers) - size * random.uniform(0.25, 0.75, 2)).clip(0, room).astype(int)
+    else:
+        corner = random.integers(room + 1)
+    return crop(pair, int(corner[0]), int(corner[1]), width, height)
+
+
+def crop(pair: Pair, left: int, top: int, width: int, height: int) -> Pair:
+    """Each cloud keeps the points in the window."""
+    camera = replace(pair.camera, width=width, height=height, cx=pair.camera.cx - left, cy=pair.camera.cy - top)
+    window = np.s_[top : top + height, left : left + width]
+    return replace(
+        pair.subset(camera.sees(pair.points), camera.sees(pair.next_points)),
+        camera=camera,
+        image=pair.image[window],
+        next_image=pair.next_image[window],
+        flow=pair.flow[window],
+        movers=None,
+    )
+
+
+def enlarge(pair: Pair, width: int, height: int) -> Pair:
+    """Stretch the scene sideways with the image, so that depth and focal length stay. Sparse flow stays sparse."""
+    camera = pair.camera
+    scale = np.array([(width - 1) / (camera.width - 1), (height - 1) / (camera.height - 1), 1], np.float32)
+    rows, columns = np.nonzero(np.isfinite(pair.flow).all(-1))
+    flow = np.full((height, width, 2), np.nan, np.float32)
+    targets = np.rint(rows * scale[1]).astype(int), np.rint(columns * scale[0]).astype(int)
+    flow[targets] = pair.flow[rows, columns] * scale[:2]
+    image, next_image = (
+        cv2.warpAffine(
+            np.ascontiguousarray(each), np.eye(2, 3) * scale, (width, height), borderMode=cv2.BORDER_REPLICATE
+        )
+        for each in (pair.image, pair.next_image)
+    )
+    cx, cy = camera.cx * float(scale[0]), camera.cy * float(scale[1])
+    return replace(
+        pair,
+        camera=replace(camera, width=width, height=height, cx=cx, cy=cy),
+        image=image,
+        next_image=next_image,
+        flow=flow,
+        points=pair.points * scale,
+        next_points=pair.next_points * scale,
+        displacement=pair.displacement * scale,
+    )

@@ -1,0 +1,127 @@
+"""Pairs from a user's own recording, labelled by the refined estimate where the sensors bear it out."""
+
+import logging
+from contextlib import closing
+from dataclasses import astuple, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+from filelock import FileLock
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators.camliflow import TRAINING_PIXELS
+from sceneflow_perception.estimators.classical_flow import at_pixels, resize_flow
+from sceneflow_perception.estimators.lidar import points_in_view
+from sceneflow_perception.estimators.network_cloud import network_cloud
+from sceneflow_perception.evaluation.consistency import photometric_residual
+from sceneflow_perception.evaluation.metrics import nearest
+from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.replay import Replay
+from sceneflow_perception.stream.result import Result
+from sceneflow_training.camliflow.pair import Pair
+from sceneflow_training.camliflow.samples import training_samples, validation_examples
+from sceneflow_training.camliflow.settings import Adaptation, CamLiFlowSettings
+from sceneflow_training.preparation import Sources, open_arrays, stored_camera, write_arrays
+from sceneflow_training.task import Data
+
+log = logging.getLogger(__name__)
+
+_ARRAYS = ("image", "next_image", "points", "next_points", "flow", "displacement")
+_PATCH = 7  # pixels over which the photometric residual is averaged
+_MIN_PAIRS = 3  # to train on, between, and held out
+_MAX_VALIDATION_PAIRS = 100
+
+
+def recorded_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
+    assert settings.adapt is not None
+    files = _labelled_files(settings, settings.adapt, sources)
+    if len(files) < _MIN_PAIRS:
+        raise SceneFlowError(
+            f"{sources.root} gives {len(files)} pairs of frames with confident labels, and adapting needs "
+            f"{_MIN_PAIRS}; use a longer recording, and check it with `sceneflow doctor`"
+        )
+    # The end is held out, as neighbouring frames are nearly alike. The pair between shares a frame with each part.
+    held = min(max(1, round(settings.adapt.held_out * len(files))), len(files) - 2)
+    parts = files[: -held - 1], files[-held :: -(-held // _MAX_VALIDATION_PAIRS)]
+    training, validation = ({str(file): partial(_read, file) for file in part} for part in parts)
+    return Data(training_samples(training, settings), validation_examples(validation, settings))
+
+
+def confident_pair(result: Result, adapt: Adaptation) -> Pair | None:
+    """A result's frames, with its estimate as labels where the next image and the next sweep agree with it."""
+    camera, flow = result.camera, result.flow
+    if result.next_image is None or result.next_points is None or not np.isfinite(flow.ego_motion).all():
+        return None
+    next_points = points_in_view(camera, result.next_points)
+    ends = flow.points + flow.displacement
+    if not (len(next_points) and len(ends)):
+        return None
+    residual = np.nan_to_num(photometric_residual(result, flow.optical_flow), nan=255)
+    matches = cv2.blur(residual, (_PATCH, _PATCH)) < adapt.max_photometric_error
+    lands = nearest(next_points, np.nan_to_num(ends))[0][:, 0] < adapt.max_cloud_distance
+    confident = lands & (at_pixels(matches.astype(np.float32), camera.project(flow.points)) > 0.5)
+    if not confident.any():
+        return None
+    unknown = np.float32("nan")
+    in_image = np.where(matches[..., None], flow.optical_flow, unknown)
+    on_points = np.where(confident[:, None], flow.displacement, unknown)
+    return Pair(camera, result.image, result.next_image, flow.points, next_points, in_image, on_points, scanned=True)
+
+
+def _labelled_files(settings: CamLiFlowSettings, adapt: Adaptation, sources: Sources) -> list[Path]:
+    replay = sources.replay
+    if replay.estimator in ("auto", "camliflow"):
+        replay = replace(replay, estimator="camliflow", weights=str(sources.weights), device=sources.device)
+    inputs = [_fingerprint(Path(path)) for path in (sources.root, replay.weights, replay.calibration) if path]
+    limits = adapt.max_pairs, adapt.max_photometric_error, adapt.max_cloud_distance
+    origin = {"inputs": inputs, "replay": replace(replay, device="", weights=""), "topics": sources.topics}
+    folder = sources.folder("recording", limits=limits, **origin)
+    with FileLock(folder / "lock"):
+        if not (folder / "complete").exists():
+            log.info("labelling %s with %s, into %s", sources.root, replay.estimator, folder)
+            with open_recording(sources.root) as recording:
+                _label(Replay(recording, replay, sources.topics), adapt, settings.network.points[0], folder)
+            (folder / "complete").touch()
+    return sorted(folder.glob("*.npz"))
+
+
+def _label(replay: Replay, adapt: Adaptation, point_count: int, folder: Path) -> None:
+    first_camera = None
+    with closing(replay.results(progress=True)) as results:
+        pairs = (_as_the_network_sees(pair) for result in results if (pair := confident_pair(result, adapt)))
+        usable = (pair for pair in pairs if _has_clouds(pair, point_count))
+        for number, pair in enumerate(islice(usable, adapt.max_pairs)):
+            first_camera = first_camera or pair.camera
+            if (pair.camera.width, pair.camera.height) != (first_camera.width, first_camera.height):
+                log.warning("the image size changes after %d pairs; the rest of the recording is not used", number)
+                return
+            arrays = {name: getattr(pair, name) for name in _ARRAYS}
+            write_arrays(folder / f"{number:07d}.npz", camera=astuple(pair.camera), **arrays)
+
+
+def _has_clouds(pair: Pair, count: int) -> bool:
+    return all(network_cloud(pair.camera, cloud, count) is not None for cloud in (pair.points, pair.next_points))
+
+
+def _as_the_network_sees(pair: Pair) -> Pair:
+    """A node scales large images down."""
+    if (scale := (TRAINING_PIXELS / (pair.camera.width * pair.camera.height)) ** 0.5) >= 1:
+        return pair
+    size = round(pair.camera.width * scale), round(pair.camera.height * scale)
+    image, next_image = (cv2.resize(each, size, interpolation=cv2.INTER_AREA) for each in (pair.image, pair.next_image))
+    camera = pair.camera.resized(*size)
+    return replace(pair, camera=camera, image=image, next_image=next_image, flow=resize_flow(pair.flow, camera))
+
+
+def _fingerprint(path: Path) -> object:
+    """Enough to notice that a file, or a bag's folder, was replaced."""
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    return path.resolve(), [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+
+
+def _read(file: Path) -> Pair:
+    with open_arrays(file) as arrays:
+        return Pair(stored_camera(arrays), **{name: arrays[name] for name in _ARRAYS}, scanned=True)  # type: ignore[arg-type]

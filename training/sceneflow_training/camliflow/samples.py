@@ -1,0 +1,43 @@
+"""From functions that read pairs to the samples of a run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.evaluation.kitti_protocol import CLOUD_SEED
+from sceneflow_training.camliflow.pair import Pair, PairBatch
+from sceneflow_training.camliflow.settings import CamLiFlowSettings
+from sceneflow_training.task import Randomness, Sample
+
+Reader = Callable[[], Pair]
+
+_ATTEMPTS = 100  # a crop may show nothing but sky
+
+
+def training_samples(readers: Mapping[str, Reader | Sequence[Reader]], settings: CamLiFlowSettings) -> list[Sample]:
+    """A sample for each name. Of several readers, each visit picks one."""
+    return [partial(_draw, name, [each] if callable(each) else each, settings) for name, each in readers.items()]
+
+
+def validation_examples(readers: Mapping[str, Reader], settings: CamLiFlowSettings) -> list[Reader]:
+    return [partial(_fixed, name, read, settings.network.points[0]) for name, read in readers.items()]
+
+
+def _draw(name: str, readers: Sequence[Reader], settings: CamLiFlowSettings, random: Randomness) -> list[PairBatch]:
+    pair, legacy = readers[random.own.integers(len(readers))](), np.random.RandomState(random.own.bit_generator)
+    for _ in range(_ATTEMPTS):
+        if drawn := settings.augment(pair, random.own).with_points(settings.network.points[0], legacy):
+            return [drawn.arrays()]
+    raise SceneFlowError(f"{name} has too few points in {_ATTEMPTS} crops; check its depth, or enlarge augment.crop")
+
+
+def _fixed(name: str, read: Reader, count: int) -> Pair:
+    """With the points that `sceneflow eval` takes."""
+    pair = read()
+    if len(pair.points) == len(pair.next_points) == count and not pair.scanned:
+        return pair
+    if drawn := pair.with_points(count, np.random.RandomState(CLOUD_SEED)):
+        return drawn
+    raise SceneFlowError(f"{name} has too few points to validate on; check its depth")

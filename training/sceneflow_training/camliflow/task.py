@@ -1,0 +1,53 @@
+"""Training CamLiFlow on labels."""
+
+from collections.abc import Callable
+
+import numpy as np
+from accelerate.utils import send_to_device
+from torch import Tensor, nn
+from torch.utils.data import default_collate
+
+from sceneflow_perception.evaluation.metrics import Tally, displacement_metrics, flow_metrics
+from sceneflow_perception.networks.camliflow.network import Prediction
+from sceneflow_training.camliflow.loss import supervised_losses
+from sceneflow_training.camliflow.pair import Pair, PairBatch
+from sceneflow_training.camliflow.settings import CamLiFlowSettings
+from sceneflow_training.pictures import flow_panels
+from sceneflow_training.task import Task
+
+
+class CamLiFlowTask(Task):
+    network_name = "camliflow"
+    ranking = "fl"
+    headline: tuple[str, ...] = ("epe2d", "fl", "epe3d", "acc05", "epe2d_no_motion", "epe3d_no_motion")
+
+    def __init__(self, network: nn.Module, settings: CamLiFlowSettings) -> None:
+        super().__init__(network)
+        self.settings = settings
+
+    def predict(self, batch: PairBatch) -> Prediction:
+        images, clouds = (batch.image, batch.next_image), (batch.points, batch.next_points)
+        return self.network(images, clouds, batch.intrinsics, side_outputs=self.training)
+
+    def losses(self, batch: PairBatch, outputs: Prediction, epoch: int) -> dict[str, Tensor]:
+        in_image, on_points = supervised_losses(outputs, batch.flow, batch.displacement, self.settings.loss)
+        return {"total": in_image + on_points, "2d": in_image, "3d": on_points}
+
+    def validate(self, example: Pair) -> tuple[Tally, Callable[[], np.ndarray]]:
+        prediction = self.predict(send_to_device(default_collate([example.arrays()]), self.device))
+        # The metrics skip NaN, which would flatter a network that has overflowed.
+        flow, displacement = (
+            each[0].nan_to_num(np.inf, np.inf, -np.inf).cpu().numpy()
+            for each in (prediction.optical_flow, prediction.scene_flow)
+        )
+        tally = self.score(example, flow, displacement)
+        return tally, lambda: np.concatenate([example.image, *flow_panels(flow, example.flow)])
+
+    def score(self, pair: Pair, flow: np.ndarray, displacement: np.ndarray) -> Tally:
+        tally, visible = flow_metrics(flow, pair.flow), slice(None) if pair.occluded is None else ~pair.occluded
+        tally.merge(displacement_metrics(displacement[visible], pair.displacement[visible]))
+        if pair.occluded is not None:
+            tally.merge(displacement_metrics(displacement, pair.displacement, "_all"))
+        tally.add("epe2d_no_motion", np.linalg.norm(pair.flow, axis=-1))
+        tally.add("epe3d_no_motion", np.linalg.norm(pair.displacement[visible], axis=-1))
+        return tally

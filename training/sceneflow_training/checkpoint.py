@@ -1,0 +1,66 @@
+"""The file from which a run continues."""
+
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_training.task import Metrics
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    """How many are done."""
+    skipped: int = 0
+    """How many of those changed nothing, as their loss or gradient was not finite."""
+    seconds: float = 0.0
+    initial: Metrics = field(default_factory=dict)
+    kept: Metrics = field(default_factory=dict)
+    """The validation of the weights that were written."""
+    kept_step: int = 0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """It needs no random state, as a batch depends on the seed and the step alone."""
+
+    identity: dict[str, str]
+    """What must not change during a run: its recipe, settings, amount of data and first weights."""
+    progress: Progress
+    states: dict[str, Any]
+    """Of the network, the optimiser and the loss scaler."""
+
+    def save(self, path: Path) -> None:
+        """`path` stays whole through a kill or a power cut."""
+        content = {"identity": self.identity, "progress": asdict(self.progress), "states": self.states}
+        draft = path.with_suffix(".partial")
+        with draft.open("wb") as file:
+            torch.save({"format": FORMAT_VERSION, **content}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        try:
+            content = torch.load(path, map_location="cpu", weights_only=True)
+            if (version := content["format"]) == FORMAT_VERSION:
+                return cls(content["identity"], Progress(**content["progress"]), content["states"])
+        except Exception as error:  # a damaged file can make the reader raise nearly anything
+            raise SceneFlowError(f"{path} is damaged, or not our checkpoint; pass --force to start afresh") from error
+        raise SceneFlowError(f"{path} has checkpoint format {version!r}, not {FORMAT_VERSION}; update this package")
+
+    def check_same_run(self, identity: dict[str, str], folder: Path) -> None:
+        changed = [name for name, value in identity.items() if self.identity.get(name) != value]
+        if changed:
+            was = ", ".join(f"{name}={self.identity.get(name)}" for name in changed[:3])
+            raise SceneFlowError(
+                f"{folder} holds a run with {was}; repeat that to continue it, "
+                "choose another --out, or pass --force to replace it"
+            )

@@ -1,0 +1,28 @@
+"""The labelled scenes of KITTI 2015, on which both networks train and are validated."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sceneflow_perception.io.kitti_scenes import SCENE_COUNT, KittiScene, find_scenes
+from sceneflow_training.preparation import note_count, require_files
+
+_LABELS = ("disp_occ_0", "disp_occ_1", "flow_occ")
+
+
+def labelled_scenes(root: Path, frames: Sequence[int], stereo: bool = False) -> list[KittiScene]:
+    """The scenes under `root`, once their labels, their calibration and those frames are known to be there."""
+    scenes = list(find_scenes(root).values())
+    labels = (scene.folder / name / scene.file_name() for scene in scenes for name in _LABELS)
+    require_files(labels, "name the root of KITTI 2015's scene flow archive, unpacked whole")
+    images = (scene.image_path(n, bool(right)) for scene in scenes for n in frames for right in range(1 + stereo))
+    require_files(images, "frames 10 and 11 come with the scene flow archive, the others with its multi-view extension")
+    for scene in scenes:
+        _ = scene.camera  # reads the calibration
+    note_count("KITTI 2015 scenes", len(scenes), SCENE_COUNT)
+    return scenes
+
+
+def scene_image(scene: KittiScene, frame: int, right: bool = False) -> np.ndarray:
+    return scene.fitting(scene.image(frame, right), scene.image_path(frame, right))

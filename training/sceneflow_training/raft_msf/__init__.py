@@ -1,0 +1,1 @@
+"""RAFT-MSF++'s data sets, augmentation and losses."""

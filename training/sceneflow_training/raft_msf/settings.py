@@ -1,0 +1,55 @@
+"""RAFT-MSF++'s settings. The defaults are those of its self-supervised stage."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sceneflow_perception.networks.raft_msf.network import RaftMsfConfig, check_size
+from sceneflow_training.raft_msf.augmentation import Augmentation
+from sceneflow_training.settings import Settings, require_positive, require_share
+from sceneflow_training.simulated import Simulation
+
+
+@dataclass(frozen=True)
+class Loss:
+    iteration_decay: float = 0.8
+    disparity_smoothness: float = 0.1
+    point_distance: float = 0.2
+    motion_smoothness: float = 200.0
+    occlusion_regularisation: bool = True
+    regularise_after: int = 18
+    """Epochs without the occlusion regularisation."""
+
+    def __post_init__(self) -> None:
+        require_share(self, "iteration_decay")
+
+
+@dataclass(frozen=True)
+class Kitti:
+    split: str = ""
+    """A list of the raw pairs to use, such as Self-Mono-SF's kitti_train.txt; empty for all."""
+    hold_out: bool = True
+    """Leave out the drives that KITTI 2015's scenes come from and, in fine-tuning, 40 of the scenes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RaftMsfSettings(Settings):
+    network: RaftMsfConfig = field(default_factory=RaftMsfConfig)
+    optimiser: Literal["adam", "adamw"] = "adamw"
+    learning_rate: float = 1e-4
+    cosine: bool = True
+    epsilon: float = 1e-6
+    weight_decay: float = 1e-4
+    clip_norm: float = 1.0
+    precision: Literal["fp32", "fp16", "bf16"] = "fp16"
+    size: tuple[int, int] = (256, 832)
+    """The height and width that the network sees."""
+    iterations: int = 10
+    loss: Loss = field(default_factory=Loss)
+    augment: Augmentation = field(default_factory=Augmentation)
+    simulation: Simulation | None = None
+    kitti: Kitti | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "iterations")
+        check_size(self.size)

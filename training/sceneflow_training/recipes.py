@@ -1,0 +1,202 @@
+"""The recipes: each one's data, task and settings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sceneflow_training.camliflow import augmentation as camliflow_augmentation
+from sceneflow_training.camliflow import settings as camliflow
+from sceneflow_training.camliflow.adaptation import AdaptationTask
+from sceneflow_training.camliflow.driving import driving_pairs
+from sceneflow_training.camliflow.kitti import kitti_pairs
+from sceneflow_training.camliflow.recording import recorded_pairs
+from sceneflow_training.camliflow.simulated import simulated_pairs
+from sceneflow_training.camliflow.task import CamLiFlowTask
+from sceneflow_training.camliflow.things import things_pairs
+from sceneflow_training.preparation import Sources
+from sceneflow_training.raft_msf import augmentation as raft_msf_augmentation
+from sceneflow_training.raft_msf import settings as raft_msf
+from sceneflow_training.raft_msf.kitti import labelled_and_raw_clips, raw_clips
+from sceneflow_training.raft_msf.simulated import simulated_clips
+from sceneflow_training.raft_msf.task import RaftMsfTask
+from sceneflow_training.settings import Settings, assignments, override
+from sceneflow_training.simulated import Simulation
+from sceneflow_training.task import Data
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    summary: str
+    task: Any
+    """A subclass of `Task`, made from the network and a stage's settings."""
+    data: Callable[[Any, Sources], Data]
+    stages: Mapping[str, Settings]
+    """Each starts from the weights that the one before it kept."""
+    inputs: tuple[str, ...]
+    """The flags that name its data."""
+    starts_from: str = ""
+    """The weights that it needs, if it does not train from scratch."""
+
+    @property
+    def network(self) -> str:
+        return self.task.network_name
+
+    @property
+    def replays(self) -> bool:
+        """Whether its data is a recording, which the starting weights label."""
+        return self.data is recorded_pairs
+
+    def configure(self, words: Sequence[str] = (), network: object = None) -> dict[str, Settings]:
+        """The stages after each NAME=VALUE, or STAGE.NAME=VALUE for one of them. `network` is a config."""
+        common: dict[str, str] = {}
+        own: dict[str, dict[str, str]] = {stage: {} for stage in self.stages}
+        for name, value in assignments(words).items():
+            stage, _, rest = name.partition(".")
+            if stage in own:
+                own[stage][rest] = value
+            else:
+                common[name] = value
+        return {
+            stage: override(replace(settings, network=network or settings.network), common | own[stage])
+            for stage, settings in self.stages.items()
+        }
+
+
+_ROBUST = camliflow.Loss("robust")
+_KITTI_JITTER = (0.4, 0.4, 0.2, 0.127)
+_THINGS = camliflow.CamLiFlowSettings(
+    epochs=600,
+    batch_size=32,
+    learning_rate=4e-4,
+    halve_after=(400, 500),
+    augment=camliflow_augmentation.Augmentation(flip_vertical=0.5),
+)
+_DRIVING = camliflow.CamLiFlowSettings(
+    epochs=800,
+    batch_size=8,
+    learning_rate=1e-4,
+    freeze_norm=True,
+    loss=_ROBUST,
+    augment=camliflow_augmentation.Augmentation(jitter=(0.3, 0.3, 0.3, 0.159), crop=(384, 768)),
+)
+_KITTI = replace(
+    _DRIVING,
+    epochs=300,
+    learning_rate=5e-5,
+    augment=camliflow_augmentation.Augmentation(jitter=_KITTI_JITTER, zoom=0.5),
+)
+_CAMLIFLOW_SIM = camliflow.CamLiFlowSettings(
+    epochs=200,
+    batch_size=8,
+    learning_rate=4e-4,
+    cosine=True,
+    warmup_steps=100,
+    clip_norm=100.0,
+    validate_every=5,
+    augment=camliflow_augmentation.Augmentation(jitter=_KITTI_JITTER, crop=(320, 768), on_movers=0.5),
+    simulation=Simulation(tumbling=0.25),
+)
+_ADAPT = replace(
+    _KITTI,
+    epochs=10,
+    epoch_steps=200,
+    batch_size=2,
+    cosine=True,
+    warmup_steps=20,
+    clip_norm=100.0,
+    keep="last",  # to choose on the held-out frames would bias the comparison on them
+    augment=camliflow_augmentation.Augmentation(jitter=_KITTI_JITTER),
+    adapt=camliflow.Adaptation(),
+)
+_SELF_SUPERVISED = raft_msf.RaftMsfSettings(epochs=36, epoch_steps=5510, batch_size=4, kitti=raft_msf.Kitti())
+_FINETUNE = raft_msf.RaftMsfSettings(
+    epochs=220,
+    batch_size=2,  # labelled scenes, each with a raw clip
+    validate_every=10,
+    keep="last",
+    loss=raft_msf.Loss(regularise_after=0),
+    augment=raft_msf_augmentation.Augmentation(min_window=0.94),
+    kitti=raft_msf.Kitti(hold_out=False),
+)
+_RAFT_MSF_SIM = raft_msf.RaftMsfSettings(
+    epochs=36,
+    epoch_steps=1000,
+    batch_size=4,
+    augment=raft_msf_augmentation.Augmentation(crop=(0, 0)),
+    simulation=Simulation(rigs="kitti"),  # a node shows the network every camera as KITTI's
+)
+
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe(
+            "camliflow-things",
+            "from scratch on the FlyingThings3D subset (--data): the L2 loss, then the robust one",
+            CamLiFlowTask,
+            things_pairs,
+            {"l2": _THINGS, "robust": replace(_THINGS, epochs=800, learning_rate=1e-4, halve_after=(), loss=_ROBUST)},
+            inputs=("data",),
+        ),
+        Recipe(
+            "camliflow-driving",
+            "on Driving (--data), validated on --kitti2015",
+            CamLiFlowTask,
+            driving_pairs,
+            {"main": _DRIVING},
+            inputs=("data", "kitti2015"),
+            starts_from="the result of camliflow-things",
+        ),
+        Recipe(
+            "camliflow-kitti",
+            "on 160 scenes of KITTI 2015 (--data), validated on the other 40",
+            CamLiFlowTask,
+            kitti_pairs,
+            {"main": _KITTI},
+            inputs=("data",),
+            starts_from="the result of camliflow-driving",
+        ),
+        Recipe(
+            "camliflow-sim",
+            "from scratch on the simulator, with no download",
+            CamLiFlowTask,
+            simulated_pairs,
+            {"main": _CAMLIFLOW_SIM},
+            inputs=(),
+        ),
+        Recipe(
+            "camliflow-adapt",
+            "on your own unlabelled bag or KITTI drive (--data), comparing before and after",
+            AdaptationTask,
+            recorded_pairs,
+            {"main": _ADAPT},
+            inputs=("data",),
+            starts_from="the weights to adapt",
+        ),
+        Recipe(
+            "raft-msf-kitti",
+            "from scratch and without labels on KITTI raw (--data), validated on --kitti2015",
+            RaftMsfTask,
+            raw_clips,
+            {"main": _SELF_SUPERVISED},
+            inputs=("data", "kitti2015", "segments"),
+        ),
+        Recipe(
+            "raft-msf-finetune",
+            "on the labels of --kitti2015 together with KITTI raw (--data)",
+            RaftMsfTask,
+            labelled_and_raw_clips,
+            {"main": _FINETUNE},
+            inputs=("data", "kitti2015", "segments"),
+            starts_from="the result of raft-msf-kitti",
+        ),
+        Recipe(
+            "raft-msf-sim",
+            "from scratch and without labels on the simulator, with no download",
+            RaftMsfTask,
+            simulated_clips,
+            {"main": _RAFT_MSF_SIM},
+            inputs=(),
+        ),
+    )
+}

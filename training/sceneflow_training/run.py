@@ -1,0 +1,190 @@
+"""From a recipe to a weight file: prepare the data, then take each stage in turn from where it stands."""
+
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
+from accelerate.utils import broadcast_object_list
+from filelock import FileLock, Timeout
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.networks.weights.architecture import State, architecture
+from sceneflow_perception.networks.weights.files import read_weights
+from sceneflow_training.checkpoint import Checkpoint
+from sceneflow_training.journal import EVENTS, METRICS, summarise
+from sceneflow_training.loop import CHECKPOINT, WEIGHTS, Trainer
+from sceneflow_training.preparation import Sources
+from sceneflow_training.recipes import Recipe
+from sceneflow_training.settings import Settings, describe
+from sceneflow_training.stopping import Limits
+from sceneflow_training.task import Data, Task
+
+log = logging.getLogger(__name__)
+
+Value = TypeVar("Value")
+
+
+def starting_point(recipe: Recipe, weights: Path | None) -> tuple[Any, State | None]:
+    """The network's config and state in a weight file, or the recipe's config and no state."""
+    if weights is None:
+        return next(iter(recipe.stages.values())).network, None
+    network = read_weights(weights, recipe.network).network()
+    return network.config, network.state_dict()
+
+
+def train(
+    recipe: Recipe,
+    stages: Mapping[str, Settings],
+    sources: Sources,
+    out: Path,
+    limits: Limits,
+    *,
+    state: State | None = None,
+    force: bool = False,
+) -> bool:
+    """Start or continue the run in `out`, and tell whether it has ended. An earlier stage has a folder of its own."""
+    folders = {name: out / name for name in stages} | {list(stages)[-1]: out}
+    if len({settings.precision for settings in stages.values()}) > 1:
+        raise SceneFlowError("the stages of a recipe share one precision; set it for all of them")
+    # Before the processes meet, as this may take longer than they would wait for each other.
+    data = {name: recipe.data(settings, sources) for name, settings in stages.items()}
+    origin = {"recipe": recipe.name, "weights": _digest(state)}
+    with _accelerator(next(iter(stages.values())).precision, sources.device) as accelerator, ExitStack() as stack:
+        _on_main(accelerator, lambda: _claim(out, list(folders.values()), sources.weights, force, stack))
+        for name, settings in stages.items():
+            task = recipe.task(_network(recipe.network, settings, state), settings)
+            trainer = _trainer(task, data[name], settings, accelerator, folders[name], origin)
+            stage = f"{recipe.name}{f', stage {name}' * (len(stages) > 1)}"
+            log.info(
+                "%s: at step %d of %d, with %d samples and %d for validation, on %d × %s",
+                *(stage, trainer.progress.step, trainer.total_steps, len(data[name].training)),
+                *(len(data[name].validation), accelerator.num_processes, accelerator.device.type),
+            )
+            if not data[name].validation:
+                log.warning("there is no data to validate on, so the latest weights are the ones kept")
+            trainer.run(limits, sources.workers)
+            _report(trainer, task, folders[name])
+            if folders[name] == out and trainer.finished:
+                return True
+            if not trainer.finished or any(limits.poll(float("inf"), accelerator.device)[:2]):
+                break
+            _, state = _on_main(accelerator, partial(starting_point, recipe, folders[name] / WEIGHTS))
+    log.info("paused; the same command%s continues the run", ", without --force," * force)
+    return False
+
+
+@contextmanager
+def _accelerator(precision: str, device: str) -> Iterator[Accelerator]:
+    if device == "cpu" and precision == "fp16":
+        log.info("training in fp32, as fp16 needs a GPU; a recent CPU is faster with precision=bf16")
+        precision = "fp32"
+    if ":" in device:
+        if "LOCAL_RANK" in os.environ:
+            raise SceneFlowError("under torchrun each process takes its own GPU; choose with CUDA_VISIBLE_DEVICES")
+        torch.cuda.set_device(device)
+    # The norms' statistics agree without a broadcast. Some settings, such as one iteration, leave layers unused.
+    parallel = DistributedDataParallelKwargs(broadcast_buffers=False, find_unused_parameters=True)
+    mixed = "no" if precision == "fp32" else precision
+    accelerator = Accelerator(cpu=device == "cpu", mixed_precision=mixed, kwargs_handlers=[parallel])
+    try:
+        yield accelerator
+    except torch.OutOfMemoryError:
+        raise SceneFlowError(
+            "the GPU is out of memory; use more GPUs, a smaller batch_size or precision=bf16"
+        ) from None
+    else:
+        accelerator.wait_for_everyone()
+        accelerator.end_training()
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)  # it is global, and would bind the next run
+
+
+def _on_main(accelerator: Accelerator, action: Callable[[], Value]) -> Value:
+    """Give every process the main one's result or error, so that machines need not share a disk."""
+    outcome: list[Any] = [None]
+    if accelerator.is_main_process:
+        try:
+            outcome[0] = action()
+        except (SceneFlowError, OSError) as error:
+            outcome[0] = error
+    if isinstance(result := broadcast_object_list(outcome)[0], Exception):
+        raise result
+    return result
+
+
+def _claim(out: Path, folders: list[Path], weights: Path | None, force: bool, stack: ExitStack) -> None:
+    """Lock the run's folder and, with `force`, remove what an earlier run wrote there."""
+    if weights and weights.resolve() in [(folder / WEIGHTS).resolve() for folder in folders]:
+        raise SceneFlowError(f"training would overwrite its own --weights {weights}; choose another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        stack.enter_context(FileLock(out / "lock", timeout=0))
+    except Timeout:
+        raise SceneFlowError(f"another command is training in {out}; stop it, or choose another --out") from None
+    for folder in folders:
+        if force:
+            for name in (CHECKPOINT, WEIGHTS, METRICS):
+                (folder / name).unlink(missing_ok=True)
+            shutil.rmtree(folder / EVENTS, ignore_errors=True)
+        elif (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
+            raise SceneFlowError(f"{folder / WEIGHTS} exists; choose another --out, or pass --force to replace it")
+    for earlier, later in pairwise(folders):
+        if (later / CHECKPOINT).exists() and not (earlier / CHECKPOINT).exists():
+            raise SceneFlowError(f"{out} holds a run without {earlier / CHECKPOINT}; choose another --out, or --force")
+
+
+def _network(name: str, settings: Settings, state: State | None) -> torch.nn.Module:
+    torch.manual_seed(settings.seed)
+    network = architecture(name).build(settings.network)
+    try:
+        network.load_state_dict(network.state_dict() if state is None else state)
+    except RuntimeError:
+        raise SceneFlowError("the weights do not fit the changed network settings; train that from scratch") from None
+    return network
+
+
+def _trainer(
+    task: Task, data: Data, settings: Settings, accelerator: Accelerator, folder: Path, origin: dict[str, str]
+) -> Trainer:
+    counts = {"samples": str(len(data.training)), "validation_samples": str(len(data.validation))}
+    identity = origin | describe(settings) | counts
+    checkpoint = _on_main(accelerator, lambda: _find_checkpoint(folder, identity))
+    return Trainer(task, data, settings, accelerator, folder, identity, checkpoint)
+
+
+def _find_checkpoint(folder: Path, identity: dict[str, str]) -> Checkpoint | None:
+    folder.mkdir(exist_ok=True)
+    if not (folder / CHECKPOINT).exists():
+        return None
+    checkpoint = Checkpoint.load(folder / CHECKPOINT)
+    checkpoint.check_same_run(identity, folder)
+    return checkpoint
+
+
+def _digest(state: State | None) -> str:
+    if state is None:
+        return "none"
+    return hashlib.sha256(b"".join(value.numpy().tobytes() for value in state.values())).hexdigest()[:12]
+
+
+def _report(trainer: Trainer, task: Task, folder: Path) -> None:
+    progress = trainer.progress
+    if progress.skipped:
+        log.warning("%d of %d steps were skipped as not finite", progress.skipped, progress.step)
+    if progress.kept:
+        log.info("before: %s", summarise(progress.initial, task.headline))
+        log.info("after:  %s", summarise(progress.kept, task.headline))
+        if verdict := task.verdict(progress.initial, progress.kept):
+            log.warning("%s", verdict)
+    if progress.kept_step:
+        log.info("the weights of step %d are in %s", progress.kept_step, folder / WEIGHTS)

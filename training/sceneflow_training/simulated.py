@@ -1,0 +1,74 @@
+"""The simulated data set of both networks: short drives, rendered once, with a file for each frame."""
+
+from dataclasses import astuple, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError, check_image_size
+from sceneflow_perception.simulation import Drive, Rig, scaled_camera
+from sceneflow_training.preparation import Sources, prepare, write_arrays
+from sceneflow_training.settings import require_positive, require_share
+
+_SIGNAL_CYCLE = 180  # frames in which a drive goes, turns, brakes and stands
+_FIRST_SEED = 1000  # low seeds are left to the demo and to tests of the trained weights
+
+
+@dataclass(frozen=True)
+class Simulation:
+    size: tuple[int, int] = (375, 1242)
+    """Height and width."""
+    drives: int = 300
+    validation_drives: int = 20
+    """Other worlds, lighting and rigs than any that training sees."""
+    frames: int = 6
+    """Of each drive."""
+    rigs: Literal["varied", "kitti"] = "varied"
+    tumbling: float = 0.0
+    """The share of drives among tumbling objects instead of along a street."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "drives", "validation_drives")
+        require_share(self, "tumbling")
+        check_image_size(self.size[1], self.size[0])
+        if self.frames < 4:
+            raise SceneFlowError(f"expected simulation.frames to be 4 or more, got {self.frames}")
+
+
+def render(simulation: Simulation, sources: Sources) -> tuple[list[list[Path]], list[list[Path]]]:
+    """The frames of each training drive and of each validation drive. Asking for more drives keeps those made."""
+    folder = sources.folder("simulated", size=simulation.size, rigs=simulation.rigs, tumbling=simulation.tumbling)
+    counts = simulation.drives, simulation.validation_drives
+    seeds = [[_FIRST_SEED + 2 * number + odd for number in range(count)] for odd, count in enumerate(counts)]
+    files = {
+        seed: [folder / f"{seed:06d}" / f"{frame:03d}.npz" for frame in range(simulation.frames)]
+        for seed in seeds[0] + seeds[1]
+    }
+    jobs = {frames[-1]: partial(_render_drive, simulation, seed, frames) for seed, frames in files.items()}
+    prepare(folder, jobs, sources.workers)
+    return [files[seed] for seed in seeds[0]], [files[seed] for seed in seeds[1]]
+
+
+def _render_drive(simulation: Simulation, seed: int, files: list[Path]) -> None:
+    random, (height, width) = np.random.default_rng(seed), simulation.size
+    rig = Rig.random(seed, width, height) if simulation.rigs == "varied" else Rig(scaled_camera(width, height))
+    drive = Drive(seed, rig, scene="tumbling" if random.random() < simulation.tumbling else "street")
+    for index, file in enumerate(files, int(random.integers(_SIGNAL_CYCLE))):
+        truth, pixels = drive.truth(index), drive.pixel_truth(index)
+        write_arrays(
+            file,
+            camera=astuple(drive.camera),
+            baseline=rig.baseline,
+            image=drive.image(index),
+            right_image=drive.right_image(index),
+            points=truth.points,
+            displacement=truth.displacement,
+            ego_motion=truth.ego_motion,
+            flow=pixels.optical_flow,
+            depth=pixels.depth.astype(np.float16),
+            next_depth=(pixels.depth + pixels.displacement[..., 2]).astype(np.float16),
+            moving=pixels.moving,
+            segments=np.where(pixels.instance > 0, pixels.instance % 255 + 1, 0).astype(np.uint8),
+        )
