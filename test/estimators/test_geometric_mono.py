@@ -221,7 +221,7 @@ def test_real_drives_agree_with_the_lidar(data, calibration, images, sweeps, dis
         assert scale.travel(flow.ego_motion) == pytest.approx(distance, rel=0.1)
         points = rigid.apply(calibration.lidar_to_camera, np.fromfile(sweeps[index], np.float32).reshape(-1, 4)[:, :3])
         points = points[camera.sees(points)]
-        assert_depth(at_pixels(flow.depth, camera.project(points)), points[:, 2], coverage=0.15)
+        assert_depth(at_pixels(flow.depth, camera.project(points)), points[:, 2], coverage=0.1)
 
 
 @pytest.mark.parametrize("scene", ["000027", "000151"])
@@ -235,3 +235,11 @@ def test_real_static_scenes_agree_with_their_ground_truth(data, scene):
     assert_depth(flow.depth, camera.fx * calibration.baseline / disparity, coverage=0.5)
     errors = np.linalg.norm(flow.optical_flow - read_kitti_flow(folder / "flow_occ" / f"{scene}_10.png"), axis=-1)
     assert np.nanmedian(errors) < 1.5 and (flow.moving_mask == MOVING).mean() < 0.08
+
+
+def test_a_real_car_that_creeps_ahead_in_traffic_gets_no_depth(data):
+    camera = read_kitti_calibration(data / "kitti_raw/2011_09_26").camera(1242, 375)
+    images = sorted(data.glob("kitti_raw/*/*/image_02/data/*.png"))[:2]
+    flow = estimate(*map(read_image, images), camera, camera_height=1.65)
+    car = np.s_[215:300, 565:690]
+    assert (flow.moving_mask[car] == MOVING).mean() > 0.5 and np.isfinite(flow.depth[car]).mean() < 0.05

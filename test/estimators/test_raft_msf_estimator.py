@@ -112,7 +112,7 @@ def test_an_overflow_in_the_network_is_unknown_and_reported(weights):
     estimator._network.attention.gain.fill_(torch.inf)
     flow = estimator.estimate(warm_up_frames(3))
     assert raft_msf.NOT_FINITE in flow.warnings
-    assert all(np.isnan(field).all() for field in (flow.depth, flow.optical_flow, flow.points, flow.ego_motion))
+    assert all(np.isnan(field).all() for field in (flow.depth, flow.optical_flow, flow.points, flow.velocity))
 
 
 @pytest.mark.parametrize(

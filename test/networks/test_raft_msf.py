@@ -96,7 +96,7 @@ def test_an_iteration_matches(parity, traced, index):
         "fused": network.motion_encoder.fusion.encode(gmf)[:, ::8],
         "motion": motion[:, 7::8],
         "motion_global": calls["attention"][index][1][:, 7::8],
-        "hidden": calls["gru.columns"][index][1][:, ::8],
+        "hidden": calls["column_gru"][index][1][:, ::8],
         "gmf": calls["gmf_head"][index][1][:, ::8],
         "logit": logit[0],
         "sceneflow": scene_flow,

@@ -11,9 +11,9 @@ from sceneflow_perception.estimators.monocular.lines import EpipolarLines, lengt
 from sceneflow_perception.estimators.monocular.patches import PatchSearch, inner_pixels
 from sceneflow_perception.estimators.monocular.photometry import GOOD_MATCH, Comparison
 from sceneflow_perception.estimators.monocular.tracks import strongest_per_cell
-from sceneflow_perception.geometry.camera import Camera
 
 MIN_MOTION = 0.6  # pixels from any static point's flow
+PRECISE_FLOW = 4.0  # pixels, below which the flow does not slip
 CLEARLY_BETTER = 0.2  # by this much less mismatch
 MIN_AREA = 40  # pixels
 WITNESSES = 100  # patches searched in all suspects together
@@ -27,9 +27,10 @@ CAR, TRUCK = 1.0, 2.5  # heights
 
 
 class Ground:
-    """A plane as in `Road`, seen from each pixel."""
+    """A plane as in `Road`, seen from each pixel, and how well it explains the images."""
 
-    def __init__(self, camera: Camera, plane: np.ndarray) -> None:
+    def __init__(self, lines: EpipolarLines, images: Comparison, plane: np.ndarray) -> None:
+        camera = lines.camera
         self._camera, self._plane = camera, plane
         self._height = float(1 / np.linalg.norm(plane))
         nearness, across = linear_field(camera, np.array([plane, [1, 0, 0]]))
@@ -38,6 +39,18 @@ class Ground:
         flat = (reach * FLAT_AHEAD > 1) & (np.abs(across) < FLAT_BESIDE * reach)
         self.least_nearness = self.nearness * flat / np.float32(1 + BELOW_GROUND)
         """That a static point can have."""
+        self.parallax = lines.parallax_of(self.nearness)
+        ends = lines.ends(self.parallax)
+        self.mismatch, self.stays_in_view = images.mismatch(ends), lines.in_view(ends, margin=3)
+
+    def slowly_sinking(self, nearness: np.ndarray, mismatch: np.ndarray) -> np.ndarray:
+        """Where a small flow, of this nearness and mismatch, lies under the ground.
+
+        In slow traffic a vehicle ahead is within a pixel of a static point, but so small a flow is also precise.
+        """
+        precise = (self.parallax < PRECISE_FLOW) & (self.parallax > MIN_MOTION) & self.stays_in_view
+        better = (mismatch < GOOD_MATCH) & (self.mismatch > 1.5 * mismatch + 0.05)
+        return _large_regions(precise & better & (nearness < self.least_nearness / (1 + BELOW_GROUND)))
 
     def floating(self, nearness: np.ndarray) -> np.ndarray:
         """Things no higher than a vehicle, with a clear view beneath them."""
@@ -77,10 +90,7 @@ def suspects(
     """Where the flow is not that of the best static point so far, and matches the images clearly better."""
     strays = length(ends - static_ends) > MIN_MOTION + 0.1 * length(ends - lines.far)
     better = (mismatch < GOOD_MATCH) & (static_mismatch > mismatch + CLEARLY_BETTER)
-    evident = strays & better & lines.in_view(static_ends, margin=3)
-    evident = cv2.morphologyEx(evident.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(evident)
-    return (evident > 0) & (statistics[:, cv2.CC_STAT_AREA] >= MIN_AREA)[labels]
+    return _large_regions(strays & better & lines.in_view(static_ends, margin=3))
 
 
 def confirmed(
@@ -97,9 +107,15 @@ def confirmed(
     _, _, score, _ = search.best_matches(pixels, np.array([0, 0, 1]), least_nearness[at].astype(float), MAX_NEARNESS)
     unexplained = 1 - score > 1.5 * mismatch[at] + 0.05
     votes = np.bincount(labels[at], unexplained, count)
-    return (votes > 0.4 * np.bincount(labels[at], minlength=count))[labels]
+    return (votes > 0.4 * np.bincount(labels[at], minlength=count)).take(np.asarray(labels, np.int32))
 
 
 def filled(movers: np.ndarray) -> np.ndarray:
     """Plain paintwork between a mover's edges gives no evidence of its own."""
     return cv2.morphologyEx(movers.view(np.uint8), cv2.MORPH_CLOSE, np.ones((11, 11), np.uint8)) > 0
+
+
+def _large_regions(pixels: np.ndarray) -> np.ndarray:
+    solid = cv2.morphologyEx(pixels.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(solid)
+    return (solid > 0) & (statistics[:, cv2.CC_STAT_AREA] >= MIN_AREA).take(np.asarray(labels, np.int32))

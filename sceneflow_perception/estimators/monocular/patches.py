@@ -99,7 +99,7 @@ def _correlation(image: np.ndarray, other: np.ndarray, x: int, y: int, warp: np.
         if done in (2, 4, len(_ROWS)):
             count = done * (2 * HALF_WIDTH + 1)
             spread = (sum_aa - sum_a * sum_a / count) * (sum_bb - sum_b * sum_b / count)
-            score = (sum_ab - sum_a * sum_b / count) / np.sqrt(max(spread, 1e-6))
+            score = (sum_ab - sum_a * sum_b / count) / np.sqrt(np.maximum(spread, 1e-6))
             if score < HOPELESS:
                 break
     return score

@@ -100,6 +100,7 @@ def _find_road(
     spread = np.linalg.eigvalsh(np.cov(rays[on_plane, :2].T))[0]
     if spread < MIN_SPREAD**2 or votes[on_plane].sum() < 2.5 * votes[just_above].sum():
         return None
+    # Rivals do not matter here: a zebra crossing that stands still also matches one stripe on.
     unmoved = np.count_nonzero((score > MIN_MATCH) & (np.abs(parallax) < MIN_PARALLAX / 2))
     return Road(plane @ axes, error, float(on_plane.sum() / (on_plane.sum() + unmoved)))
 
@@ -128,6 +129,7 @@ def _fit_plane(
     def misses(planes: np.ndarray) -> np.ndarray:
         return planes @ design.T - 1 / errors  # in standard deviations
 
+    # Sample consensus, with less credit for planes that lean; then reweighted least squares.
     triples = np.random.default_rng(0).choice(len(spots), (400, 3), p=votes / votes.sum())
     priors = _leeway(np.median(travels[triples], axis=1))[:, :, None] ** -2 * np.eye(3)
     rows = design[triples].swapaxes(1, 2)

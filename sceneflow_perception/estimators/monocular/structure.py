@@ -26,7 +26,7 @@ class Structure:
 
 def triangulate(lines: EpipolarLines, images: Comparison, ends: np.ndarray, plane: np.ndarray | None) -> Structure:
     """The scene from the `ends` of a dense flow, and from the ground's `plane` (as in `Road`) if there is one."""
-    ground = None if plane is None else movers.Ground(lines.camera, plane)
+    ground = None if plane is None else movers.Ground(lines, images, plane)
     flow_parallax, flow_mismatch = lines.parallax_to(ends), images.mismatch(ends)
     parallax, mismatch = _static_explanation(lines, images, flow_parallax, ground)
     static_ends, nearness = lines.ends(parallax), lines.nearness_of(parallax)
@@ -35,8 +35,11 @@ def triangulate(lines: EpipolarLines, images: Comparison, ends: np.ndarray, plan
     least_nearness = ground.least_nearness if ground else np.zeros_like(nearness)
     moving = movers.confirmed(doubtful, lines, images, flow_mismatch, least_nearness)
     if ground:
-        sure, possible = ground.upper_parts(moving, lines.nearness_of(flow_parallax))
-        moving = moving | sure
+        flow_nearness = lines.nearness_of(flow_parallax)
+        moving = moving | ground.slowly_sinking(flow_nearness, flow_mismatch)
+        sure, possible = ground.upper_parts(moving, flow_nearness)
+        moving |= sure
+        doubtful |= nearness < 1.01 * least_nearness  # held at the limit, not measured
         doubtful |= possible | _widened(ground.floating(nearness) & (mismatch < GOOD_MATCH), 3)
     moving = movers.filled(moving)
     static = (mismatch < GOOD_MATCH) & ~doubtful & ~_widened(moving, WINDOW[0])
@@ -67,13 +70,10 @@ def _static_explanation(
     mismatch = images.mismatch(lines.ends(parallax))
     if ground is None:
         return parallax, mismatch
-    ground_parallax = lines.parallax_of(ground.nearness)
-    ground_ends = lines.ends(ground_parallax)
-    ground_mismatch = images.mismatch(ground_ends)
-    matches = (ground.nearness > 0) & (cv2.blur(ground_mismatch - mismatch, WINDOW) < TIE)
+    matches = (ground.nearness > 0) & (cv2.blur(ground.mismatch - mismatch, WINDOW) < TIE)
     # Where even the ground leaves the view there is nothing to compare, but nothing static is farther than it.
-    on_ground = np.where(lines.in_view(ground_ends, margin=3), matches, ground_parallax > parallax)
-    return np.where(on_ground, ground_parallax, parallax), np.where(on_ground, ground_mismatch, mismatch)
+    on_ground = np.where(ground.stays_in_view, matches, ground.parallax > parallax)
+    return np.where(on_ground, ground.parallax, parallax), np.where(on_ground, ground.mismatch, mismatch)
 
 
 def _widened(region: np.ndarray, side: int) -> np.ndarray:

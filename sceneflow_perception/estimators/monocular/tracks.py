@@ -32,8 +32,8 @@ class Tracks:
 def strongest_per_cell(strength: np.ndarray, side: int, minimum: float) -> np.ndarray:
     """N×2 float32 pixels: the peak of each square cell of an H×W map, where it exceeds `minimum`."""
     rows, columns = strength.shape[0] // side, strength.shape[1] // side
-    cells = strength[: rows * side, : columns * side].reshape(rows, side, columns, side).swapaxes(1, 2)
-    cells = cells.reshape(rows, columns, side * side)
+    blocks = strength[: rows * side, : columns * side].reshape(rows, side, columns, side).swapaxes(1, 2)
+    cells = blocks.reshape(rows, columns, side * side)
     row, column = np.nonzero(cells.max(-1) > minimum)
     down, across = np.divmod(cells[row, column].argmax(-1), side)
     return np.stack([column * side + across, row * side + down], 1).astype(np.float32)

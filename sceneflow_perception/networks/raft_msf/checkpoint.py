@@ -43,8 +43,8 @@ _RENAMES = [
     *((rf"^motion_encoder\.{ours}\.encode\.2", f"{_MOTION}.conv{theirs}2") for ours, theirs in _BRANCHES.items()),
     (r"^motion_encoder\.(\w+)\.mix\.weight", rf"{_MOTION}.conv.weight[\1]"),
     (r"^motion_encoder\.scores\.mix\.bias", f"{_MOTION}.conv.bias"),
-    (r"^gru\.rows\.(\w+)\.(\w+)", r"update_block.gru.conv{z,r,q}1.\2[\1]"),
-    (r"^gru\.columns\.(\w+)\.(\w+)", r"update_block.gru.conv{z,r,q}2.\2[\1]"),
+    (r"^row_gru\.(\w+)\.(\w+)", r"update_block.gru.conv{z,r,q}1.\2[\1]"),
+    (r"^column_gru\.(\w+)\.(\w+)", r"update_block.gru.conv{z,r,q}2.\2[\1]"),
 ]
 
 

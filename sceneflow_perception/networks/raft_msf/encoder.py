@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from sceneflow_perception.networks.raft_msf.layers import conv
@@ -10,13 +11,15 @@ Norm = Callable[[int], nn.Module]
 
 
 class InstanceNorm(nn.Module):
-    """`nn.InstanceNorm2d` without its two copies of a channels-last input."""
+    """For channels-last maps, which `nn.InstanceNorm2d` copies twice and `nn.GroupNorm` sums inaccurately."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
 
     def forward(self, maps: Tensor) -> Tensor:
-        return nn.functional.group_norm(maps, maps.shape[1])
+        precise = torch.promote_types(maps.dtype, torch.float32)
+        centred = maps - maps.mean((2, 3), keepdim=True, dtype=precise)
+        return (centred * (centred.square().mean((2, 3), keepdim=True) + 1e-5).rsqrt()).to(maps.dtype)
 
 
 class ResidualBlock(nn.Module):

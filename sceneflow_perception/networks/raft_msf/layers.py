@@ -28,7 +28,7 @@ def conv_share(inputs: int, outputs: int, kernel: Kernel, *, of: int, bias: bool
     share = conv(inputs, outputs, kernel, bias=bias)
     with torch.no_grad():
         for parameter in share.parameters():
-            parameter *= math.sqrt(inputs / of)
+            parameter.mul_(math.sqrt(inputs / of))
     return share
 
 

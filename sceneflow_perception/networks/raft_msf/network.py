@@ -53,9 +53,8 @@ class RaftMsf(nn.Module):
         self.motion_encoder = MotionEncoder(temporal_fusion=config.temporal_fusion)
         self.attention = PositionalAttention() if config.positional_attention else None
         motion_channels = 256 if config.positional_attention else 128
-        self.gru = nn.ModuleDict(
-            {"rows": GatedUpdate(motion_channels, (1, 5)), "columns": GatedUpdate(motion_channels, (5, 1))}
-        )
+        self.row_gru = GatedUpdate(motion_channels, (1, 5))
+        self.column_gru = GatedUpdate(motion_channels, (5, 1))
         self.logit_head = head(HIDDEN_CHANNELS, 64, 32, 1)
         self.scene_flow_head = head(HIDDEN_CHANNELS, 64, 32, 3)
         self.gmf_head = head(HIDDEN_CHANNELS, 128, 128, GMF_CHANNELS) if config.temporal_fusion else None
@@ -74,8 +73,15 @@ class RaftMsf(nn.Module):
         """`images` is B×3×3×H×W: the previous, middle and next frames, RGB in [0, 1]. The rest is as in `decode`."""
         earlier, features, later = (self.encode(image) for image in images.unbind(1))
         volumes = correlate(earlier, features), correlate(features, later)
-        options = {"every_iteration": every_iteration, "backward": backward}
-        return self.decode(images[:, 1], features, volumes, intrinsics, iterations=iterations, **options)
+        return self.decode(
+            images[:, 1],
+            features,
+            volumes,
+            intrinsics,
+            iterations=iterations,
+            every_iteration=every_iteration,
+            backward=backward,
+        )
 
     def encode(self, image: Tensor) -> Tensor:
         """The B×256×H/8×W/8 matching features of B×3×H×W frames."""
@@ -100,7 +106,7 @@ class RaftMsf(nn.Module):
         """
         pyramid = CorrelationPyramid(forward=volumes[1], backward=reverse(volumes[0]))
         hidden, context = self.context_encoder(channels_last(image)).chunk(2, 1)
-        context_shares = [update.from_context(context.relu()) for update in self.gru.values()]
+        updates = [(gru, gru.from_context(context.relu())) for gru in (self.row_gru, self.column_gru)]
         attention_weights = None if self.attention is None else self.attention.weights(context)
         cell_intrinsics = intrinsics.repeat(2, 1) / CELL
 
@@ -121,7 +127,7 @@ class RaftMsf(nn.Module):
             motion = self.motion_encoder(scores, positions - grid, logit, scene_flow, gmf, initial=iteration == 0)
             if self.attention is not None:
                 motion = torch.cat([motion, self.attention(motion, attention_weights)], 1)
-            for update, context_share in zip(self.gru.values(), context_shares, strict=True):
+            for update, context_share in updates:
                 hidden = update(hidden, motion, context_share)
 
             logit = logit + self.logit_head(hidden).to(logit.dtype).unflatten(0, (2, -1)).mean(0)
