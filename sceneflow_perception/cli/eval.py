@@ -52,15 +52,21 @@ def main(arguments: argparse.Namespace) -> None:
     for path in filter(None, [arguments.json, arguments.report]):
         check_output(path, arguments.force, _inputs(arguments))
     card: Scorecard = arguments.evaluate(arguments)
-    print(card.text())
+    try:
+        _write(card, arguments)
+    finally:  # neither a closed pipe nor a full disk may lose a long run's figures
+        print(card.text())
+    if written := [str(path) for path in (arguments.submission, arguments.json, arguments.report) if path]:
+        print(f"\nWrote {', '.join(written)}")
+
+
+def _write(card: Scorecard, arguments: argparse.Namespace) -> None:
     if arguments.json:
         write_text(arguments.json, card.json(), arguments.force)
     if arguments.report:
         from sceneflow_perception.evaluation.report import write_report  # plotting takes long to load
 
         write_report(arguments.report, card, arguments.force)
-    if written := [str(path) for path in (arguments.submission, arguments.json, arguments.report) if path]:
-        print(f"\nWrote {', '.join(written)}")
 
 
 def _inputs(arguments: argparse.Namespace) -> list[str | Path]:

@@ -1,5 +1,7 @@
 """Points, movers and velocities drawn over the camera image."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -14,9 +16,13 @@ ARROW_SECONDS = 0.5  # an arrow ends where its object will be after this long
 PANEL_WIDTH = 1280  # of one picture, at most
 
 _MIN_OBJECT_POINTS = 8
-_MAX_LABELS = 12
+_MOST_MOVERS = 12
+_SAME_VELOCITY = 2.0  # m/s
 _NEAR, _FAR = 3.0, 80.0  # metres at the ends of the depth colours
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
+_MARGIN = 3  # pixels around a text
+
+Box = tuple[int, int, int, int]  # left, top, right and bottom
 
 
 def ramp_colors(shares: np.ndarray) -> np.ndarray:
@@ -62,54 +68,82 @@ def draw_motion(
     picture = cv2.copyTo(tinted, mask, image.copy())
     outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     cv2.drawContours(picture, outlines, -1, MOVING_COLOR, 1, cv2.LINE_AA)
-    for centre, motion in _objects(camera, points, velocity, mask):
-        _draw_velocity(picture, camera, centre, motion)
+    labels: list[Box] = []
+    for mover in _movers(camera, points, velocity, mask):
+        _draw_arrow(picture, camera, mover)
+        text = f"{np.linalg.norm(mover.velocity):.1f} m/s"
+        box = _label_box(picture, text, above=mover.top)
+        if not any(_overlap(box, other) for other in labels):  # in a crowd, the larger movers get the labels
+            labels.append(box)
+            _write(picture, text, box)
     return picture
 
 
-def _objects(
-    camera: Camera, points: np.ndarray, velocity: np.ndarray, mask: np.ndarray
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The position and velocity of the largest movers."""
+class _Mover(NamedTuple):
+    centre: np.ndarray
+    velocity: np.ndarray
+    top: tuple[int, int]
+    """The middle of its upper edge in the image."""
+
+
+def _movers(camera: Camera, points: np.ndarray, velocity: np.ndarray, mask: np.ndarray) -> list[_Mover]:
+    """Groups of points that share a region of the mask and a velocity, largest first."""
     usable = (np.einsum("ij,ij->i", velocity, velocity) > 0.01) & camera.sees(points)
     points, velocity = points[usable], velocity[usable]
     columns, rows = np.rint(camera.project(points)).astype(np.intp).T
-    regions = cv2.connectedComponents(mask)[1][rows, columns]
-    sizes = np.bincount(regions, minlength=1)
-    sizes[0] = 0
-    largest = [region for region in np.argsort(-sizes)[:_MAX_LABELS] if sizes[region] >= _MIN_OBJECT_POINTS]
-    objects: list[tuple[np.ndarray, np.ndarray]] = []
-    for region in largest:
-        centre, motion = np.median(points[regions == region], 0), np.median(velocity[regions == region], 0)
+    regions = cv2.connectedComponents(mask)[1][rows, columns].astype(np.int64)
+    # Objects that overlap in the image share a region, so the velocity has to tell them apart.
+    keys = (regions << 30) + np.rint(velocity.clip(-500, 500) / _SAME_VELOCITY).astype(np.int64) @ [1 << 20, 1 << 10, 1]
+    groups, sizes = np.unique(keys[regions > 0], return_counts=True)
+    movers: list[_Mover] = []
+    for index in np.argsort(-sizes)[: min(_MOST_MOVERS, np.count_nonzero(sizes >= _MIN_OBJECT_POINTS))]:
+        members = keys == groups[index]
+        centre, motion = np.median(points[members], 0), np.median(velocity[members], 0)
         # A window or a pole splits an object's region in two.
-        if not any(np.linalg.norm(centre - c) < 3 and np.linalg.norm(motion - m) < 0.5 for c, m in objects):
-            objects.append((centre, motion))
-    return objects
+        if not any(
+            np.linalg.norm(centre - c) < 3 and np.linalg.norm(motion - v) < _SAME_VELOCITY for c, v, _ in movers
+        ):
+            movers.append(_Mover(centre, motion, (int(np.median(columns[members])), int(rows[members].min()))))
+    return movers
 
 
-def _draw_velocity(picture: np.ndarray, camera: Camera, centre: np.ndarray, velocity: np.ndarray) -> None:
-    speed = float(np.linalg.norm(velocity))
-    seconds = min(ARROW_SECONDS, 0.4 * centre[2] / max(speed, 1e-6))  # the tip stays in front of the camera
+def _draw_arrow(picture: np.ndarray, camera: Camera, mover: _Mover) -> None:
+    centre, velocity, _ = mover
+    speed = max(float(np.linalg.norm(velocity)), 1e-6)
+    seconds = min(ARROW_SECONDS, 0.4 * centre[2] / speed)  # the tip stays in front of the camera
     ends = camera.project(np.stack([centre, centre + seconds * velocity]))
-    if not np.isfinite(ends).all():
-        return
-    start, tip = (tuple(end) for end in np.rint(ends).astype(int).tolist())
-    scale = _text_scale(picture)
-    head = min(0.5, 24 * scale / max(1.0, float(np.linalg.norm(ends[1] - ends[0]))))
-    for color, thickness in (((0, 0, 0), 8), ((255, 255, 255), 4)):
-        cv2.arrowedLine(picture, start, tip, color, max(1, round(thickness * scale)), cv2.LINE_AA, tipLength=head)
-    draw_label(picture, f"{speed:.1f} m/s", (start[0] - round(60 * scale), min(start[1], tip[1]) - round(60 * scale)))
+    scale, length = _text_scale(picture), float(np.linalg.norm(ends[1] - ends[0]))
+    if length >= 4:
+        start, tip = (tuple(end) for end in np.rint(ends).astype(int).tolist())
+        head = min(0.5, 24 * scale / length)
+        for color, thickness in (((0, 0, 0), 8), ((255, 255, 255), 4)):
+            cv2.arrowedLine(picture, start, tip, color, round(thickness * scale), cv2.LINE_AA, tipLength=head)
 
 
-def draw_label(picture: np.ndarray, text: str, corner: tuple[int, int] = (0, 0)) -> None:
-    """Write white on a darkened box, in place, with its top left at `corner` or as near as fits."""
+def draw_label(picture: np.ndarray, text: str) -> None:
+    """Write in the top left corner, in place."""
+    _write(picture, text, _label_box(picture, text, above=(0, 0)))
+
+
+def _label_box(picture: np.ndarray, text: str, above: tuple[int, int]) -> Box:
+    """Room for a text just above a pixel, or as near to that as fits."""
     scale = _text_scale(picture)
     (width, height), descent = cv2.getTextSize(text, _FONT, scale, 1)
-    margin = round(8 * scale)
-    box = width + 2 * margin, height + descent + 2 * margin
-    left, top = (max(0, min(corner[axis], picture.shape[1 - axis] - box[axis])) for axis in (0, 1))
-    picture[top : top + box[1], left : left + box[0]] //= 4
-    cv2.putText(picture, text, (left + margin, top + margin + height), _FONT, scale, (255, 255, 255), 1, cv2.LINE_AA)
+    width, height = width + 2 * _MARGIN, height + descent + 2 * _MARGIN
+    left, top = max(0, min(above[0] - width // 2, picture.shape[1] - width)), max(0, above[1] - height - 2)
+    return left, top, left + width, top + height
+
+
+def _overlap(box: Box, other: Box) -> bool:
+    return all(box[axis] < other[axis + 2] and other[axis] < box[axis + 2] for axis in (0, 1))
+
+
+def _write(picture: np.ndarray, text: str, box: Box) -> None:
+    """White on the darkened box."""
+    (left, top, right, bottom), scale = box, _text_scale(picture)
+    picture[top:bottom, left:right] //= 4
+    baseline = top + _MARGIN + cv2.getTextSize(text, _FONT, scale, 1)[0][1]
+    cv2.putText(picture, text, (left + _MARGIN, baseline), _FONT, scale, (255, 255, 255), 1, cv2.LINE_AA)
 
 
 def _text_scale(picture: np.ndarray) -> float:

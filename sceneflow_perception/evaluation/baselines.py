@@ -1,11 +1,44 @@
-"""The motion behind the "ego-motion only" rows."""
+"""The "ego-motion only" baseline."""
 
+from typing import NamedTuple
+
+import cv2
 import numpy as np
 
 from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.estimators.ego_motion import MIN_POINTS, rigid_motions, spread_in_space
 from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+
+
+class StaticScene(NamedTuple):
+    """What a result would be if only the sensor moved."""
+
+    ego_motion: np.ndarray
+    optical_flow: np.ndarray
+
+    @classmethod
+    def of(cls, camera: Camera, flow: SceneFlow) -> "StaticScene":
+        """Each pixel takes the depth of the result's nearest point. The flow is unknown where the result's is."""
+        motion, grid = baseline_motion(camera, flow), camera.pixel_grid()
+        ends = camera.project(rigid.apply(motion, camera.lift(grid, _nearest_depth(camera, flow.points))))
+        return cls(motion, ends - grid + 0 * flow.optical_flow)
+
+    def displacement(self, points: np.ndarray) -> np.ndarray:
+        return rigid.apply(self.ego_motion, points) - points
+
+
+def _nearest_depth(camera: Camera, points: np.ndarray) -> np.ndarray:
+    points = points[camera.sees(points)]
+    depth = np.full((camera.height, camera.width), np.nan, np.float32)
+    if len(points) == 0:
+        return depth
+    columns, rows = np.rint(camera.project(points)).astype(np.intp).T
+    np.fmin.at(depth, (rows, columns), points[:, 2])
+    empty = np.isnan(depth)
+    _, sources = cv2.distanceTransformWithLabels(empty.view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
+    return depth[~empty][sources - 1]  # the labels count the filled pixels row by row, from 1
 
 
 def baseline_motion(camera: Camera, flow: SceneFlow) -> np.ndarray:

@@ -5,11 +5,11 @@ import numpy as np
 
 from sceneflow_perception.estimators.classical_flow import at_pixels, grey
 from sceneflow_perception.estimators.lidar import points_in_view, visible_to_camera
+from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.metrics import Tally, end_point_error, nearest
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Table
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.stream.result import Result
 
 MAX_CLOUD_DISTANCE = 1.0  # metres; what the next sweep does not show must not swamp the mean
@@ -34,7 +34,7 @@ TABLES = [
             Column("ego_velocity_change", "Own", "m/s"),
         ),
         "Mean change of a point's velocity, and of the sensor's, from one result to the next. "
-        "Braking at 1 m/s² adds 0.1 m/s at 10 Hz.",
+        "Braking at 1 m/s² adds 0.1 m/s at 10 Hz. The baselines are steady because they let nothing move.",
     ),
 ]
 
@@ -48,15 +48,16 @@ def photometric_residual(result: Result, flow: np.ndarray) -> np.ndarray:
     return np.where(result.camera.contains(ends), np.abs(moved - grey(result.image)), np.nan)
 
 
-def consistency_metrics(result: Result, ego_motion: np.ndarray) -> dict[str, Tally]:
+def consistency_metrics(result: Result, static: StaticScene) -> dict[str, Tally]:
     """By method. All are measured on the same points: those that the estimate keeps in view."""
     tallies = {method: Tally() for method in (ESTIMATE, NO_MOTION, EGO_ONLY)}
     camera, flow = result.camera, result.flow
     kept = camera.sees(flow.points) & camera.sees(flow.points + flow.displacement)
     points = flow.points[kept]
-    ends = {ESTIMATE: points + flow.displacement[kept], NO_MOTION: points, EGO_ONLY: rigid.apply(ego_motion, points)}
+    ends = {ESTIMATE: points + flow.displacement[kept], NO_MOTION: points}
+    ends[EGO_ONLY] = points + static.displacement(points)
     if result.next_image is not None:
-        _add_photometric(tallies, result, points, ends)
+        _add_photometric(tallies, result, points, static)
     if result.next_points is not None and len(sweep := points_in_view(camera, result.next_points)):
         for method, moved in ends.items():
             if len(moved) and np.isfinite(moved).all():
@@ -67,42 +68,42 @@ def consistency_metrics(result: Result, ego_motion: np.ndarray) -> dict[str, Tal
     return tallies
 
 
-def _add_photometric(
-    tallies: dict[str, Tally], result: Result, points: np.ndarray, ends: dict[str, np.ndarray]
-) -> None:
+def _add_photometric(tallies: dict[str, Tally], result: Result, points: np.ndarray, static: StaticScene) -> None:
     camera, flow = result.camera, result.flow.optical_flow
-    estimated, still = photometric_residual(result, flow), photometric_residual(result, np.zeros_like(flow))
-    tallies[ESTIMATE].add("photometric_error_dense", estimated)
-    tallies[NO_MOTION].add("photometric_error_dense", still[~np.isnan(estimated)])
-    visible = visible_to_camera(camera, points)
-    pixels = camera.project(points[visible])
-    counted = ~np.isnan(at_pixels(estimated, pixels))
-    rigid_flow = _scattered(camera, pixels, camera.project(ends[EGO_ONLY][visible]) - pixels)
-    residuals = {ESTIMATE: estimated, NO_MOTION: still, EGO_ONLY: photometric_residual(result, rigid_flow)}
+    flows = {ESTIMATE: flow, NO_MOTION: np.zeros_like(flow), EGO_ONLY: static.optical_flow}
+    residuals = {method: photometric_residual(result, each) for method, each in flows.items()}
+    counted = ~np.isnan(residuals[ESTIMATE])
+    pixels = camera.project(points[visible_to_camera(camera, points)])
+    pixels = pixels[at_pixels(counted, pixels)]
     for method, residual in residuals.items():
-        tallies[method].add("photometric_error", at_pixels(residual, pixels[counted]))
+        tallies[method].add("photometric_error", at_pixels(residual, pixels))
+        tallies[method].add("photometric_error_dense", residual[counted])
 
 
-def _scattered(camera: Camera, pixels: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """H×W×2, NaN but for the vectors at N×2 pixels."""
-    field = np.full((camera.height, camera.width, 2), np.nan, np.float32)
-    columns, rows = np.rint(pixels).astype(np.intp).T
-    field[rows, columns] = vectors
-    return field
-
-
-def steadiness_metrics(flow: SceneFlow, following: SceneFlow) -> Tally:
-    """How much velocities change from a result to the one that starts where it ends."""
-    tally = Tally()
+def steadiness_metrics(flow: SceneFlow, following: SceneFlow) -> dict[str, Tally]:
+    """By method: how much velocities change from a result to the one that starts where it ends."""
     own, next_own = (-each.ego_motion[:3, 3] / each.dt for each in (flow, following))
-    tally.add("ego_velocity_change", np.linalg.norm(next_own - own))
+    own_change, (change, moving) = np.linalg.norm(next_own - own), _velocity_changes(flow, following)
+    changes = {
+        ESTIMATE: (change, own_change),
+        NO_MOTION: (0 * change, 0 * own_change),
+        EGO_ONLY: (0 * change, own_change),
+    }
+    tallies = {method: Tally() for method in changes}
+    for method, (of_points, of_sensor) in changes.items():
+        tallies[method].add("velocity_change", of_points)
+        tallies[method].add("velocity_change_moving", of_points[moving])
+        tallies[method].add("ego_velocity_change", of_sensor)
+    return tallies
+
+
+def _velocity_changes(flow: SceneFlow, following: SceneFlow) -> tuple[np.ndarray, np.ndarray]:
+    """For the points that are found again: m/s of change, and whether either result calls them moving."""
     velocity, next_velocity = rigid.rotate(flow.ego_motion, flow.velocity), following.velocity
     known, next_known = (np.flatnonzero(np.isfinite(each).all(1)) for each in (velocity, next_velocity))
-    if len(known) and len(next_known):
-        distances, indices = nearest(following.points[next_known], (flow.points + flow.displacement)[known])
-        close = distances[:, 0] < _SAME_SURFACE
-        these, partners = known[close], next_known[indices[close, 0]]
-        change = end_point_error(velocity[these], next_velocity[partners])
-        tally.add("velocity_change", change)
-        tally.add("velocity_change_moving", change[flow.moving[these] | following.moving[partners]])
-    return tally
+    if not (len(known) and len(next_known)):
+        return np.zeros(0), np.zeros(0, bool)
+    distances, indices = nearest(following.points[next_known], (flow.points + flow.displacement)[known])
+    close = distances[:, 0] < _SAME_SURFACE
+    these, partners = known[close], next_known[indices[close, 0]]
+    return end_point_error(velocity[these], next_velocity[partners]), flow.moving[these] | following.moving[partners]

@@ -10,14 +10,13 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.evaluation import consistency, labelled
-from sceneflow_perception.evaluation.baselines import baseline_motion
+from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.labelled import Prediction
 from sceneflow_perception.evaluation.metrics import Tally, end_point_error
 from sceneflow_perception.evaluation.pictures import error_picture, point_error_picture, result_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Ledger, Scorecard
 from sceneflow_perception.evaluation.truth import Truth
 from sceneflow_perception.frames import SceneFlow
-from sceneflow_perception.geometry import rigid
 from sceneflow_perception.stream.result import Result
 
 _RANKING = labelled.EPE3D, consistency.PHOTOMETRIC, consistency.PHOTOMETRIC_DENSE, consistency.CLOUD_DISTANCE
@@ -70,13 +69,14 @@ class DriveEvaluation:
         flow = result.flow
         if following is not None:
             result = _with_next_frame(result, following)
-        ego_motion = baseline_motion(result.camera, flow)
-        tallies = consistency.consistency_metrics(result, ego_motion)
+        static = StaticScene.of(result.camera, flow)
+        tallies = consistency.consistency_metrics(result, static)
         if following is not None:
-            tallies[ESTIMATE].merge(consistency.steadiness_metrics(flow, following.flow))
+            for method, tally in consistency.steadiness_metrics(flow, following.flow).items():
+                tallies[method].merge(tally)
         errors = None
         if self._truth is not None and (truth := self._truth.at(flow.stamp_ns, flow.dt)) is not None:
-            errors = _compare(tallies, result, ego_motion, truth)
+            errors = _compare(tallies, result, static, truth)
             self._ledger.warn(*truth.warnings)
         elif self._truth is not None:
             self._ledger.warn("there is no ground truth with the result's stamp")
@@ -102,17 +102,17 @@ def _with_next_frame(result: Result, following: Result) -> Result:
 
 
 def _compare(
-    tallies: dict[str, Tally], result: Result, ego_motion: np.ndarray, truth: SceneFlow
+    tallies: dict[str, Tally], result: Result, static: StaticScene, truth: SceneFlow
 ) -> tuple[np.ndarray, np.ndarray]:
     """Add each method's errors to its tally. Returns the labelled points and the estimate's error at each."""
     flow, indices = result.flow, labelled.labelled_points(result.camera, result.flow, truth)
     points = truth.points[indices]
     truth = replace(truth, points=points, displacement=truth.displacement[indices], moving=truth.moving[indices])
-    estimate, static = labelled.predict_at(result.camera, flow, points), np.zeros(len(points), bool)
+    estimate, no_movers = labelled.predict_at(result.camera, flow, points), np.zeros(len(points), bool)
     predictions = {
         ESTIMATE: estimate,
-        NO_MOTION: Prediction(np.zeros_like(points), static, np.eye(4), flow.optical_flow * 0),
-        EGO_ONLY: Prediction(rigid.apply(ego_motion, points) - points, static, ego_motion),
+        NO_MOTION: Prediction(np.zeros_like(points), no_movers, np.eye(4), flow.optical_flow * 0),
+        EGO_ONLY: Prediction(static.displacement(points), no_movers, static.ego_motion, static.optical_flow),
     }
     counted = np.isfinite(estimate.displacement).all(1)
     for method, prediction in predictions.items():

@@ -69,7 +69,7 @@ class Prediction(NamedTuple):
     displacement: np.ndarray
     moving: np.ndarray
     ego_motion: np.ndarray
-    optical_flow: np.ndarray | None = None
+    optical_flow: np.ndarray
     depth: np.ndarray | None = None
 
 
@@ -119,7 +119,7 @@ def labelled_metrics(prediction: Prediction, truth: SceneFlow, counted: np.ndarr
     if np.isfinite(mismatch).all():
         tally.add("ego_translation_error", np.linalg.norm(mismatch[:3, 3]))
         tally.add("ego_rotation_error", np.degrees(np.linalg.norm(rigid.rotation_vector(mismatch))))
-    if prediction.optical_flow is not None and prediction.optical_flow.shape == truth.optical_flow.shape:
+    if prediction.optical_flow.shape == truth.optical_flow.shape:
         tally.merge(flow_metrics(prediction.optical_flow, truth.optical_flow))
     if prediction.depth is not None:
         tally.add("depth_error", 100 * np.abs(prediction.depth / truth.points[:, 2] - 1))

@@ -33,15 +33,21 @@ class Tally:
 
 def end_point_error(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """The length of the difference of ...×2 or ...×3 vectors."""
-    difference = estimate - truth
-    return np.sqrt(np.einsum("...i,...i->...", difference, difference))
+    return _length(estimate - truth)
 
 
 def outlier_ratio(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """H×W error of a disparity or flow over the most that KITTI tolerates: above 1 is an outlier."""
-    estimate, truth = np.atleast_3d(estimate), np.atleast_3d(truth)
-    tolerance = np.maximum(OUTLIER_PIXELS, OUTLIER_SHARE * np.linalg.norm(truth, axis=-1))
-    return end_point_error(estimate, truth) / tolerance
+    return end_point_error(np.atleast_3d(estimate), np.atleast_3d(truth)) / _tolerance(np.atleast_3d(truth))
+
+
+def _tolerance(truth: np.ndarray) -> np.ndarray:
+    return np.maximum(OUTLIER_PIXELS, OUTLIER_SHARE * _length(truth))
+
+
+def _length(vectors: np.ndarray) -> np.ndarray:
+    # Several times faster than a reduction over so short an axis.
+    return np.sqrt(sum(np.square(vectors[..., axis]) for axis in range(vectors.shape[-1])))
 
 
 def flow_metrics(flow: np.ndarray, truth: np.ndarray) -> Tally:
@@ -50,7 +56,7 @@ def flow_metrics(flow: np.ndarray, truth: np.ndarray) -> Tally:
     known = ~np.isnan(error)
     tally.add("epe2d", error)
     tally.add("acc1px", error[known] < 1)
-    tally.add("fl", outlier_ratio(flow, truth)[known] > 1)
+    tally.add("fl", (error > _tolerance(truth))[known])
     return tally
 
 

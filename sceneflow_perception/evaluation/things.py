@@ -9,7 +9,7 @@ from tqdm import tqdm
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.registry import EstimatorChoice
 from sceneflow_perception.estimators.window import INTERVAL_NS
-from sceneflow_perception.evaluation.baselines import baseline_motion
+from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.metrics import (
     Tally,
     displacement_metrics,
@@ -20,7 +20,6 @@ from sceneflow_perception.evaluation.metrics import (
 from sceneflow_perception.evaluation.pictures import benchmark_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Ledger, Scorecard, Table
 from sceneflow_perception.frames import Frame
-from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.flying_things import PAIR_COUNTS, FlyingThings, ThingsPair
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS, draw_indices
 
@@ -43,9 +42,9 @@ _TABLES = [
 _PUBLISHED = {"CamLiFlow paper": {"epe2d": 2.20, "acc1px": 87.3, "epe3d": 0.032, "acc05": 92.6}}
 
 
-def things_metrics(pair: ThingsPair, flow: np.ndarray | None, displacement: np.ndarray) -> Tally:
+def things_metrics(pair: ThingsPair, flow: np.ndarray, displacement: np.ndarray) -> Tally:
     """The paper's measures for H×W×2 flow and the N×3 displacement of `pair.points`."""
-    tally = Tally() if flow is None else flow_metrics(flow, pair.flow)
+    tally = flow_metrics(flow, pair.flow)
     tally.merge(displacement_metrics(displacement[~pair.occluded], pair.displacement[~pair.occluded]))
     tally.merge(displacement_metrics(displacement, pair.displacement, "_all"))
     return tally
@@ -67,13 +66,11 @@ def evaluate_things(data: FlyingThings, indices: Sequence[int], choice: Estimato
         ledger.warn(*flow.warnings)
         if np.isnan(displacement).any() or np.isnan(flow.optical_flow).any():
             ledger.warn("what the estimator left unknown is not counted")
+        static = StaticScene.of(pair.camera, flow)
         tallies = {
             ESTIMATE: things_metrics(pair, flow.optical_flow, displacement),
             NO_MOTION: things_metrics(pair, np.zeros_like(pair.flow), np.zeros_like(pair.points)),
-            # Depth is given at the points only, so this baseline has no dense flow.
-            EGO_ONLY: things_metrics(
-                pair, None, rigid.apply(baseline_motion(pair.camera, flow), pair.points) - pair.points
-            ),
+            EGO_ONLY: things_metrics(pair, static.optical_flow, static.displacement(pair.points)),
         }
         ledger.add(f"pair {index}", index, tallies, [_EPE2D], partial(_pictures, pair, flow.optical_flow))
     facts = {"benchmark": "things", "source": str(data.folder), "pairs": len(indices), "estimator": choice.name}

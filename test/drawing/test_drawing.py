@@ -55,6 +55,12 @@ def test_a_mover_is_tinted_and_its_arrow_points_its_way():
     assert (picture[:20] == 100).all() and (picture[120, :130] == 100).all()
 
 
+def test_movers_that_touch_in_the_image_get_an_arrow_each():
+    points = np.repeat(np.float32([[-0.5, 0, 10], [0.5, 0, 10]]), 20, axis=0)
+    picture = overlays.draw_motion(GREY, CAMERA, points, points * [12, 0, 0], np.ones((241, 321), np.uint8))
+    assert (picture[120, [90, 230]] > 200).all()
+
+
 def test_a_result_that_knows_nothing_still_gives_a_video_frame():
     nothing, flow = np.zeros((0, 3), np.float32), np.full((241, 321, 2), np.nan, np.float32)
     result = SceneFlow.unrefined(Frame(0, GREY), Frame(10**8, GREY), flow, nothing, nothing)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from sceneflow_perception.cli import main
+from sceneflow_perception.estimators.classical_flow import at_pixels
+from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.drive import DriveEvaluation
 from sceneflow_perception.evaluation.registration import register_sweeps
 from sceneflow_perception.evaluation.report import render_report
@@ -62,7 +64,14 @@ def test_the_truth_scores_perfectly_and_beats_the_baselines_without_labels_too(s
     assert ego_only["epe3d_static"] < 0.001 < ego_only["epe3d_moving"]
     assert truth["photometric_error"] < ego_only["photometric_error"] < still["photometric_error"]
     assert truth["cloud_distance_moving"] < ego_only["cloud_distance_moving"]
-    assert truth["velocity_change"] < 0.1
+    assert truth["velocity_change"] < 0.1 and ego_only["velocity_change"] == 0
+
+
+def test_the_ego_motion_baseline_has_the_true_flow_at_static_points(drive):
+    truth = drive.truth(0)
+    pixels = drive.camera.project(truth.points[~truth.moving])
+    error = at_pixels(StaticScene.of(drive.camera, truth).optical_flow - truth.optical_flow, pixels)
+    assert np.percentile(np.linalg.norm(error, axis=1), 90) < 0.3
 
 
 def test_known_mistakes_give_their_known_figures(score, perfect):
