@@ -38,7 +38,7 @@ def _nearest_depth(camera: Camera, points: np.ndarray) -> np.ndarray:
     np.fmin.at(depth, (rows, columns), points[:, 2])
     empty = np.isnan(depth)
     _, sources = cv2.distanceTransformWithLabels(empty.view(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
-    return depth[~empty][sources - 1]  # the labels count the filled pixels row by row, from 1
+    return depth[~empty][sources.astype(np.intp) - 1]  # the labels count the filled pixels row by row, from 1
 
 
 def baseline_motion(camera: Camera, flow: SceneFlow) -> np.ndarray:

@@ -50,7 +50,8 @@ class Bag(Recording):
             raise SceneFlowError(f"{path} holds no readable messages; record or copy it again")
         storage, _, indexed = self._parts[0]
         if indexed and not description:
-            description = _parse_description(storage.rosbag2_metadata())
+            with suppress(*storage.damage):
+                description = _parse_description(storage.rosbag2_metadata())
         self.metadata = {str(key): str(value) for key, value in (description.get("custom_data") or {}).items()}
         if (version := self.metadata.get(BAG_FORMAT_KEY, BAG_FORMAT)) != BAG_FORMAT:
             raise SceneFlowError(f"{path} has sceneflow's bag format {version}, not {BAG_FORMAT}; upgrade sceneflow")

@@ -157,3 +157,15 @@ def test_the_report_is_one_file_in_which_names_stay_text(score):
     assert "<script" not in page and page.count("&lt;script&gt;") == page.count("{{ 7 * 7 }}") == 3
     assert {link[:15] for link in re.findall(r'(?:src|href)="([^"]*)"', page)} == {"data:image/png;", "data:image/jpeg"}
     assert all(text in page for text in ("oracle", "no motion", "ego-motion only", "Worst frames"))
+
+
+def test_a_tracking_sequences_oxts_gives_the_true_ego_motion(data, tmp_path):
+    for name in ("calib", "image_02", "velodyne", "label_02"):
+        (tmp_path / name).symlink_to(data / "kitti_tracking/training" / name)
+    (tmp_path / "oxts").mkdir()
+    eastwards = [f"0 {np.degrees(2 * frame / 6378137)}" + " 0" * 28 for frame in range(12)]  # 2 m a frame
+    (tmp_path / "oxts/0001.txt").write_text("\n".join(eastwards))
+    with open_recording(tmp_path) as recording:
+        truth = find_truth(recording)
+        motion = truth.at(recording.image_stamps[0], 0.1).ego_motion
+    assert "oxts" in truth.description and motion[:3, 3] == pytest.approx([0, 0, -2], abs=0.03)

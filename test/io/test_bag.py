@@ -1,6 +1,7 @@
 import shutil
 import sqlite3
 import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -117,6 +118,17 @@ def test_a_truncated_bag_gives_its_readable_part_and_says_so(tmp_path, kind, sha
     images, recording = images_in(file)
     assert images == list(range(len(images))) and share * COUNT - 5 <= len(images) == recording.topics["/image"].count
     assert len(recording.notes) == 1 and "truncated" in recording.notes[0]
+
+
+@pytest.mark.parametrize("kind", ["bare mcap", "sqlite without definitions", "ros1 lz4"])
+def test_a_damaged_index_is_survived_or_named(tmp_path, kind):
+    file, random = WRITERS[kind](tmp_path / "bag"), np.random.default_rng(0)
+    whole, survived = file.read_bytes(), 0
+    for back in range(20, 3000, 150):
+        file.write_bytes(whole[:-back] + random.bytes(16) + whole[16 - back :])
+        with suppress(SceneFlowError), open_recording(file) as recording:
+            survived += bool(list(recording.messages()))
+    assert survived > 10
 
 
 def test_messages_in_a_killed_recorders_write_ahead_log_are_read(tmp_path):

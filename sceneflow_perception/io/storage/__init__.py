@@ -1,11 +1,15 @@
 """The three kinds of file that hold a bag's serialised messages."""
 
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from sceneflow_perception.io.recording import Topic
+
+# What the libraries' parsers and decompressors let through when they meet corrupt bytes.
+PARSER_ERRORS = (AssertionError, EOFError, KeyError, OverflowError, RuntimeError, ValueError, struct.error)
 
 
 class RawMessage(NamedTuple):

@@ -1,36 +1,38 @@
 """MCAP files, with ROS 2 or ROS 1 messages."""
 
 import io
-import struct
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from mcap.exceptions import McapError
 from mcap.reader import SeekingReader
 from mcap.records import Channel, Message, Schema
-from mcap.stream_reader import CRCValidationError, StreamReader
+from mcap.stream_reader import StreamReader
 from zstandard import ZstdError
 
 from sceneflow_perception.io.recording import Topic
-from sceneflow_perception.io.storage import RawMessage, Storage
+from sceneflow_perception.io.storage import PARSER_ERRORS, RawMessage, Storage
 
 
 class _WholeReads(io.BufferedReader):
     """The mcap package takes a short read for a whole one, and would hand on half a message."""
 
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path))
+        self._end = path.stat().st_size
+
     def read(self, size: int | None = -1, /) -> bytes:
-        data = super().read(size)
-        if len(data) < (size or 0):
+        if self.tell() + (size or 0) > self._end:
             raise EOFError
-        return data
+        return super().read(size)
 
 
 class McapStorage(Storage):
     magic = b"\x89MCAP0\r\n"
-    # lz4 raises RuntimeError.
-    damage = (EOFError, McapError, CRCValidationError, ZstdError, RuntimeError, struct.error, UnicodeError, KeyError)
+    damage = (McapError, ZstdError, *PARSER_ERRORS)
 
     def index(self) -> list[Topic] | None:
-        with self._open() as file:
+        with _WholeReads(self.path) as file:
             file.seek(-len(self.magic), io.SEEK_END)
             if file.read() != self.magic:
                 return None
@@ -45,14 +47,14 @@ class McapStorage(Storage):
         ]
 
     def read(self, topics: Collection[str]) -> Iterator[RawMessage]:
-        with self._open() as file:
+        with _WholeReads(self.path) as file:
             for schema, channel, message in SeekingReader(file, validate_crcs=True).iter_messages(topics):
                 yield _raw(schema, channel, message)
 
     def scan(self) -> Iterator[RawMessage]:
         schemas: dict[int, Schema] = {}
         channels: dict[int, Channel] = {}
-        with self._open() as file:
+        with _WholeReads(self.path) as file:
             for record in StreamReader(file, validate_crcs=True).records:
                 if isinstance(record, Schema):
                     schemas[record.id] = record
@@ -63,12 +65,9 @@ class McapStorage(Storage):
                     yield _raw(schemas.get(channel.schema_id), channel, record)
 
     def rosbag2_metadata(self) -> str:
-        with self._open() as file:
+        with _WholeReads(self.path) as file:
             copies = [record.metadata for record in SeekingReader(file).iter_metadata() if record.name == "rosbag2"]
         return copies[-1].get("serialized_metadata", "") if copies else ""
-
-    def _open(self) -> _WholeReads:
-        return _WholeReads(io.FileIO(self.path))
 
 
 def _type_name(schema: Schema | None) -> str:

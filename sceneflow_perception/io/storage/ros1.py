@@ -7,12 +7,12 @@ from typing import BinaryIO
 from rosbags.rosbag1.reader import Header, Reader, ReaderError, RecordType, decompressors, read_bytes, read_uint32
 
 from sceneflow_perception.io.recording import Topic
-from sceneflow_perception.io.storage import RawMessage, Storage
+from sceneflow_perception.io.storage import PARSER_ERRORS, RawMessage, Storage
 
 
 class Ros1Storage(Storage):
     magic = b"#ROSBAG V2.0\n"
-    damage = (ReaderError, RuntimeError, KeyError, OSError, ValueError)  # lz4 and bz2 raise the general ones
+    damage = (ReaderError, OSError, *PARSER_ERRORS)  # bz2 raises OSError
 
     def index(self) -> list[Topic] | None:
         with Reader(self.path) as reader:
