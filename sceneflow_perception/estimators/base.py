@@ -28,6 +28,8 @@ class Estimator(ABC, Generic[Prepared]):
     device = "cpu"
 
     def __init__(self, camera: Camera) -> None:
+        # Freeing one large block makes glibc keep freed memory, instead of faulting in every frame's arrays afresh.
+        np.empty(30 << 20, np.uint8)
         self.camera = camera
         self._window = FrameWindow[Frame](self.window_size, thin=not self.uses_points)
         self._prepared: dict[Frame, Prepared] = {}

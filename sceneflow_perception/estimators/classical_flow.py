@@ -7,7 +7,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry.camera import Camera
 
 WORKING_PIXELS = 600_000  # larger images are scaled down: beyond this, detail costs time and buys little
-MIN_SIDE = 32  # pixels; DIS needs a few patches on its coarsest level
+MIN_SIDE = 40  # pixels; an eighth of it must still hold a patch
 MIN_CONTRAST = 0.002  # share of pixels on an edge, below which an image shows nothing to follow
 
 

@@ -13,6 +13,7 @@ from sceneflow_perception.estimators.piecewise.dense import dense_motion
 from sceneflow_perception.estimators.piecewise.ego import find_ego_motion, polish_ego_motion
 from sceneflow_perception.estimators.piecewise.scene import find_bodies
 from sceneflow_perception.estimators.piecewise.view import View
+from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
@@ -45,11 +46,12 @@ def refine_with_lidar(view: View, next_view: View, raw: SceneFlow) -> SceneFlow:
     ego_motion, covariance = polish_ego_motion(view, next_view, ego_motion, bodies.labels == 0)
     bodies.motions[0] = ego_motion
 
-    flow, mask = dense_motion(view, next_view, bodies, free_flow)
+    (flow, mask), labels = together(
+        lambda: dense_motion(view, next_view, bodies, free_flow), lambda: bodies.labels_of(raw.points)
+    )
     if view.camera != view.full_camera:
         flow = resize_flow(flow, view.full_camera)
         mask = cv2.resize(mask, flow.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    labels = bodies.labels_of(raw.points)
     moving = labels > 0
     displacement = rigid.apply(ego_motion, raw.points) - raw.points
     if np.isfinite(raw.displacement).any():

@@ -3,7 +3,7 @@
 import numpy as np
 from pykdtree.kdtree import KDTree
 
-from sceneflow_perception.estimators.piecewise.alignment import HIDDEN, Groups, match, match_one, thin
+from sceneflow_perception.estimators.piecewise.alignment import Groups, match, match_one, thin
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.geometry import rigid
 
@@ -65,7 +65,7 @@ class Bodies:
             parts = Groups.of([thin(segments[index], 200) for index in near])
             offered = match(self._view, self._next_view, parts, np.tile(self.motions[body], (len(near), 1, 1)))
             # No evidence comes from what something else hides, or from what is seen through the mover's windows.
-            inside = (offered.landing == HIDDEN) & (offered.cover < 2 * BODY_REACH) & (self.labels[parts.members] > 0)
+            inside = (offered.cover > 0.3) & (offered.cover < 2 * BODY_REACH) & (self.labels[parts.members] > 0)
             witnesses = (self.match.cover[parts.members] < BODY_REACH) & ~inside
             gain = parts.mean((self.match.cost[parts.members] - offered.cost) * witnesses)
             noise = 0.3 / np.sqrt(parts.sizes)

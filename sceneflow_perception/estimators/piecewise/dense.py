@@ -5,11 +5,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sceneflow_perception.estimators.piecewise.alignment import HIDDEN
-from sceneflow_perception.estimators.piecewise.bodies import Bodies
+from sceneflow_perception.estimators.piecewise.bodies import BODY_REACH, Bodies
 from sceneflow_perception.estimators.piecewise.compiled import kernel
+from sceneflow_perception.estimators.piecewise.residuals import HIDDEN
 from sceneflow_perception.estimators.piecewise.surface import CELL, Surface, nearest_point_map
 from sceneflow_perception.estimators.piecewise.view import View
+from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 
 # How much lower the free flow's texture error must be for it to replace the rigid one.
@@ -25,7 +26,7 @@ OVERHANG = 0.6  # metres that a mover may extend past its points
 AGREEMENT = 2.0  # pixels between two flows that count as the same
 
 
-class _Candidate(NamedTuple):
+class _Fit(NamedTuple):
     """A flow per cell of the owner map, and how well it fits the images."""
 
     flow: np.ndarray
@@ -33,66 +34,90 @@ class _Candidate(NamedTuple):
     leaves_view: np.ndarray
 
 
+class _Rigid(NamedTuple):
+    """The flow that each cell gets from a surface point."""
+
+    owner: np.ndarray
+    gap: np.ndarray
+    """To that point, in reaches."""
+    fit: _Fit
+
+
 def dense_motion(view: View, next_view: View, bodies: Bodies, free_flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """H×W×2 optical flow and the H×W moving mask, at the working resolution.
 
     The flow is rigid near the LiDAR's points. `free_flow` stays far from them, and where it fits the images better.
     """
-    owner = view.surface.owner
-    cell_flow, gap = _rigid_flow(view, bodies, owner, CELL)
-    rigid = _tried(view, next_view, cell_flow)
-    if bodies.labels.any():
-        owner, gap, rigid = _complete_movers(view, next_view, bodies, gap, rigid)
-    free = _tried(view, next_view, _at_cells(free_flow))
-
-    moves = np.take(bodies.labels > 0, owner)
-    trust = np.select(
-        [bodies.match.landing == HIDDEN, bodies.on_ground], [MARGIN_HIDDEN, MARGIN_GROUND], MARGIN_MEASURED
+    rigid, (free, mover) = together(
+        lambda: _rigid(view, next_view, bodies, view.surface.owner),
+        lambda: (_tried(view, next_view, _at_cells(free_flow)), _nearest_mover(view, next_view, bodies)),
     )
-    fade = np.where(moves, np.float32(MOVER_FADE), np.float32(STATIC_FADE))
-    margin = np.take(trust.astype(np.float32), owner) * np.clip(1 - fade * (gap - 1), 0, 1) + MARGIN_UNMEASURED
-    keep_free = np.where(rigid.leaves_view, moves & (margin < 0), free.error + margin < rigid.error)
-
-    disagree = cv2.magnitude(*cv2.split(free.flow - rigid.flow)) > AGREEMENT
-    mask = np.where(moves, np.uint8(MOVING), np.uint8(STATIC))
-    mask[np.where(moves, gap > 1.5, keep_free & disagree)] = UNKNOWN
-    flow, _ = _rigid_flow(view, bodies, owner, 1)
+    if mover is not None:
+        rigid = _with_whole_movers(view, bodies, rigid, mover)
+    (flow, _), (keep_free, mask) = together(
+        lambda: _rigid_flow(view, bodies, rigid.owner, 1), lambda: _choose(bodies, rigid, free)
+    )
     cv2.copyTo(free_flow, _at_pixels(keep_free.view(np.uint8), flow.shape), flow)
     return flow, _at_pixels(mask, flow.shape)
 
 
-def _complete_movers(
-    view: View, next_view: View, bodies: Bodies, gap: np.ndarray, rigid: _Candidate
-) -> tuple[np.ndarray, np.ndarray, _Candidate]:
+def _choose(bodies: Bodies, rigid: _Rigid, free: _Fit) -> tuple[np.ndarray, np.ndarray]:
+    """Per cell: whether to keep the free flow, and the mask's code."""
+    owner, gap = rigid.owner, rigid.gap
+    moves = np.take(bodies.labels > 0, owner)
+    hidden = (bodies.match.landing == HIDDEN) & (bodies.match.cover > BODY_REACH)
+    trust = np.select([bodies.on_ground, hidden], [MARGIN_GROUND, MARGIN_HIDDEN], MARGIN_MEASURED)
+    fade = np.where(moves, np.float32(MOVER_FADE), np.float32(STATIC_FADE))
+    margin = np.take(trust.astype(np.float32), owner) * np.clip(1 - fade * (gap - 1), 0, 1) + MARGIN_UNMEASURED
+    keep_free = np.where(rigid.fit.leaves_view, moves & (margin < 0), free.error + margin < rigid.fit.error)
+    disagree = cv2.magnitude(*cv2.split(free.flow - rigid.fit.flow)) > AGREEMENT
+    mask = np.where(moves, np.uint8(MOVING), np.uint8(STATIC))
+    mask[np.where(moves, gap > 1.5, keep_free & disagree)] = UNKNOWN
+    return keep_free, mask
+
+
+def _rigid(view: View, next_view: View, bodies: Bodies, owner: np.ndarray) -> _Rigid:
+    flow, gap = _rigid_flow(view, bodies, owner, CELL)
+    return _Rigid(owner, gap, _tried(view, next_view, flow))
+
+
+def _nearest_mover(view: View, next_view: View, bodies: Bodies) -> _Rigid | None:
+    moving = np.flatnonzero(bodies.labels).astype(np.int32)
+    if len(moving) == 0:
+        return None
+    nearest = nearest_point_map(view.surface.owner.shape, view.surface.pixels[moving])
+    return _rigid(view, next_view, bodies, np.take(moving, nearest))
+
+
+def _with_whole_movers(view: View, bodies: Bodies, rigid: _Rigid, mover: _Rigid) -> _Rigid:
     """Give movers the cells where the LiDAR looked through their windows or got nothing back from their paint."""
-    surface = view.surface
-    depth, moving = surface.points[:, 2], np.flatnonzero(bodies.labels)
-    mover_owner = np.take(moving, nearest_point_map(surface.owner.shape, surface.pixels[moving]))
-    cell_flow, mover_gap = _rigid_flow(view, bodies, mover_owner, CELL)
-    mover = _tried(view, next_view, cell_flow)
-
-    margin = np.full(gap.shape, MARGIN_OUTSIDE_OUTLINE, np.float32)
+    margin = np.full(rigid.gap.shape, MARGIN_OUTSIDE_OUTLINE, np.float32)
     for members in bodies.movers().values():
-        outline = cv2.convexHull((surface.pixels[members] / CELL).round().astype(np.int32))
+        outline = cv2.convexHull((view.surface.pixels[members] / CELL).round().astype(np.int32))
         cv2.fillConvexPoly(margin, outline, (MARGIN_INSIDE_OUTLINE,))
-    mover_depth = np.take(depth, mover_owner)
-    behind = np.take(np.where(bodies.labels > 0, 0, depth), surface.owner) > mover_depth + 0.5
-    close = mover_gap * mover_depth < OVERHANG * view.camera.fx / surface.reach
-    margin[np.take(bodies.on_ground, surface.owner) & (gap < 0.4)] = np.inf
-    taken = behind & close & (mover.error + margin < rigid.error)
-    for field, replacement in zip(rigid, mover, strict=True):
+    cells = np.flatnonzero(mover.fit.error + margin < rigid.fit.error)
+    present, depth = rigid.owner.take(cells), view.surface.points[:, 2]
+    mover_depth = depth[mover.owner.take(cells)]
+    behind = (bodies.labels[present] == 0) & (depth[present] > mover_depth + 0.5)
+    close = mover.gap.take(cells) * view.surface.reach * mover_depth < OVERHANG * view.camera.fx
+    measured_ground = bodies.on_ground[present] & (rigid.gap.take(cells) < 0.4)
+    taken = np.unravel_index(cells[behind & close & ~measured_ground], margin.shape)
+
+    owner = rigid.owner.copy()
+    owner[taken], rigid.gap[taken] = mover.owner[taken], np.minimum(mover.gap[taken], 1)
+    for field, replacement in zip(rigid.fit, mover.fit, strict=True):
         field[taken] = replacement[taken]
-    return np.where(taken, mover_owner, surface.owner), np.where(taken, np.minimum(mover_gap, 1), gap), rigid
+    return rigid._replace(owner=owner)
 
 
-def _tried(view: View, next_view: View, cell_flow: np.ndarray) -> _Candidate:
+def _tried(view: View, next_view: View, cell_flow: np.ndarray) -> _Fit:
     height, width = cell_flow.shape[:2]
     columns = cell_flow[..., 0] / CELL + np.arange(width, dtype=np.float32)
     rows = cell_flow[..., 1] / CELL + np.arange(height, dtype=np.float32)[:, None]
     # The second texture level has one pixel per cell.
     warped = cv2.remap(next_view.textures[1], columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     error = cv2.blur(np.minimum(cv2.absdiff(warped, view.textures[1]), 1.5), (7, 7))
-    return _Candidate(cell_flow, error, (columns < 0) | (columns > width - 1) | (rows < 0) | (rows > height - 1))
+    return _Fit(cell_flow, error, (columns < 0) | (columns > width - 1) | (rows < 0) | (rows > height - 1))
 
 
 def _at_cells(flow: np.ndarray) -> np.ndarray:
@@ -114,7 +139,7 @@ def _rigid_flow(view: View, bodies: Bodies, owner: np.ndarray, step: int) -> tup
     projections[..., :3] = projections[..., :3] @ np.linalg.inv(camera.matrix)
     flow = np.empty((-(-camera.height // step), -(-camera.width // step), 2), np.float32)
     gap = np.empty(owner.shape, np.float32)
-    _fill_rigid_flow(view.surface, owner.astype(np.int32, copy=False), bodies.labels, projections, step, flow, gap)
+    _fill_rigid_flow(view.surface, owner, bodies.labels, projections, step, flow, gap)
     return flow, gap
 
 

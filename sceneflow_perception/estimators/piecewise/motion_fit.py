@@ -5,9 +5,7 @@ import numpy as np
 from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.estimators.ground import level_axes
 from sceneflow_perception.estimators.piecewise.alignment import (
-    UNSEEN,
     Groups,
-    Match,
     Prior,
     align,
     match,
@@ -16,6 +14,7 @@ from sceneflow_perception.estimators.piecewise.alignment import (
     move,
     thin,
 )
+from sceneflow_perception.estimators.piecewise.residuals import UNSEEN, Match
 from sceneflow_perception.estimators.piecewise.surface import CELL
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.geometry import rigid
@@ -67,11 +66,11 @@ class MotionFit:
         lost = lost[np.argsort((GOOD_COST - costs[lost]) * np.sqrt(sizes[lost]))[:MAX_SEARCHES]]
         if len(lost):
             searched = [segments[index] for index in lost]
-            starts = [
+            options = [
                 self._screen(searched, self._disc_guesses(searched), level=3, keep=3),
                 self._screen(searched, self._line_guesses(searched), level=2, keep=2),
             ]
-            found, found_costs = self._fit(searched, np.concatenate(starts, 1), (3, 2, 2, 1, 1, 0, 0))
+            found, found_costs = self._fit(searched, np.concatenate(options, 1), (3, 2, 2, 1, 1, 0, 0))
             better = found_costs < costs[lost] - 0.03
             motions[lost[better]] = found[better]
         return [(segments[index], motions[index]) for index in np.flatnonzero(self._moves(segments, motions, present))]

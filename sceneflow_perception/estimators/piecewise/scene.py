@@ -3,9 +3,9 @@
 import numpy as np
 
 from sceneflow_perception.estimators.ground import fit_ground_plane, height_above_ground, level_axes
-from sceneflow_perception.estimators.piecewise.alignment import OUT_OF_VIEW, UNSEEN
 from sceneflow_perception.estimators.piecewise.bodies import Bodies
 from sceneflow_perception.estimators.piecewise.motion_fit import MotionFit
+from sceneflow_perception.estimators.piecewise.residuals import OUT_OF_VIEW, UNSEEN
 from sceneflow_perception.estimators.piecewise.segments import split
 from sceneflow_perception.estimators.piecewise.view import View
 

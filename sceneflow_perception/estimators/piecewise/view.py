@@ -8,6 +8,7 @@ import numpy as np
 from sceneflow_perception.estimators.classical_flow import grey, is_blank, working_camera
 from sceneflow_perception.estimators.lidar import points_in_view
 from sceneflow_perception.estimators.piecewise.surface import Surface, build_surface
+from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry.camera import Camera
 
@@ -37,18 +38,24 @@ class View:
 
 def observe(camera: Camera, frame: Frame) -> View:
     assert frame.points is not None
+    working = working_camera(camera)
     ahead = np.compress(frame.points[:, 2] > 0, frame.points, axis=0)
     in_view = camera.sees(ahead)
     points = np.compress(in_view, ahead, axis=0)
-    beside = points_in_view(WIDE_CAMERA, np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3])
-    working = working_camera(camera)
+    beside = np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3]
     image = grey(frame.image, working)
+    (surface, surroundings), textures = together(
+        lambda: (build_surface(working, points), build_surface(WIDE_CAMERA, points_in_view(WIDE_CAMERA, beside))),
+        lambda: _textures(image),
+    )
+    return View(frame, camera, points, working, image, is_blank(image), textures, surface, surroundings)
+
+
+def _textures(image: np.ndarray) -> tuple[np.ndarray, ...]:
     pyramid: list[np.ndarray] = [image.astype(np.float32)]
     while len(pyramid) < LEVELS:
         pyramid.append(cv2.pyrDown(pyramid[-1]))
-    textures = tuple(_texture(level) for level in pyramid)
-    surface, surroundings = build_surface(working, points), build_surface(WIDE_CAMERA, beside)
-    return View(frame, camera, points, working, image, is_blank(image), textures, surface, surroundings)
+    return tuple(_texture(level) for level in pyramid)
 
 
 def _texture(image: np.ndarray) -> np.ndarray:
