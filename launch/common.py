@@ -23,6 +23,7 @@ ARGUMENTS = {
     "estimator": "auto, or an estimator's name",
     "weights": "A network's weight file",
     "device": "auto, cpu, cuda or cuda:N",
+    "quality": "high, medium or low",
     "calibration": "A camera_calibration YAML file, or a KITTI calibration file or folder",
     "bag": "A bag or KITTI folder to play",
 }
@@ -88,7 +89,7 @@ def flow_node(mode: str, given: dict) -> Node:
     params_file = Path(given["params_file"] or get_package_share_path(PACKAGE) / "config" / f"{mode}.yaml").expanduser()
     if not params_file.is_file():  # launch_ros would only warn, and run on the defaults
         raise FileNotFoundError(f"params_file {params_file} does not exist")
-    kinds = dict.fromkeys(("estimator", "weights", "device", "calibration"), str) | PARAMETERS[mode]
+    kinds = dict.fromkeys(("estimator", "weights", "device", "quality", "calibration"), str) | PARAMETERS[mode]
     values = {name: ParameterValue(kind(given[name]), value_type=kind) for name, kind in kinds.items() if given[name]}
     if given["bag"]:
         values["recording"] = ParameterValue(given["bag"], value_type=str)

@@ -71,7 +71,7 @@ def test_lidar_to_camera_as_people_write_it(robot, tmp_path, text):
     ("arguments", "cause"),
     [
         ("--ros-args -p sync:=nearset", "sync must be one of nearest, approximate, exact"),
-        ("--ros-args -p estimator:=camliflow", "sceneflow weights fetch"),
+        ("--ros-args -p calibration:=absent.yaml", "absent.yaml does not exist"),
         ("--ros-args -p estimator", "ROS cannot use its arguments"),
         ("estimator:=geometric", "write --ros-args"),
     ],
