@@ -13,7 +13,7 @@ from typing import ParamSpec
 import torch
 from torch import Tensor
 
-from sceneflow_perception.ops import cpu, plain
+from sceneflow_perception.ops import cpu, cpu_gradients, plain
 
 Arguments = ParamSpec("Arguments")
 
@@ -59,9 +59,17 @@ def nearest_neighbours(points: Tensor, queries: Tensor, count: int) -> Tensor:
     return _nearest_neighbours(points.detach(), queries.detach(), count)
 
 
+def local_correlation(first: Tensor, second: Tensor, radius: int) -> Tensor:
+    """See `plain.local_correlation`. On a CPU its gradient has a kernel too."""
+    trains = torch.is_grad_enabled() and (first.requires_grad or second.requires_grad)
+    if trains and first.is_cpu and first.dtype != torch.float64 and not _plain_only.get():
+        return cpu_gradients.local_correlation(first, second, radius)
+    return _local_correlation(first, second, radius)
+
+
 _nearest_neighbours = _either(plain.nearest_neighbours, cpu.nearest_neighbours)
 gather = plain.gather
 sample = _either(plain.sample, cpu.sample)
-local_correlation = _either(plain.local_correlation, cpu.local_correlation)
+_local_correlation = _either(plain.local_correlation, cpu.local_correlation)
 indexed_dot = _either(plain.indexed_dot, cpu.indexed_dot)
 neighbour_sums = _either(plain.neighbour_sums, cpu.neighbour_sums)

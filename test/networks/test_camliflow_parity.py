@@ -14,10 +14,10 @@ from sceneflow_perception.networks.camliflow.checkpoint import published_key
 from sceneflow_perception.networks.inference import inferring, optimise
 from sceneflow_perception.networks.layers import join
 from sceneflow_perception.networks.weights.files import load_network
+from sceneflow_training.camliflow.loss import supervised_losses
+from sceneflow_training.camliflow.settings import Loss
 
 LEVELS = [1, 2, 3, 4, 5]
-LEVEL_WEIGHTS = torch.tensor([8, 4, 2, 1, 0.5])
-PENALTIES = {"l2": lambda error: error.norm(dim=-1), "robust": lambda error: (error.abs().sum(-1) + 0.01) ** 0.4}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
@@ -127,19 +127,24 @@ def differentiable(checkpoint, vectors):
 
 
 @pytest.mark.parametrize("branch", ["2d", "3d"])
-@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("penalty", ["l2", "robust"])
 def test_losses_and_gradients(differentiable, vectors, branch, penalty):
-    target, valid = (torch.from_numpy(vectors[key + branch]) for key in ("target", "valid"))
-    terms = []
-    for output in (differentiable.prediction, *differentiable.prediction.side_outputs):
-        where = ... if branch == "2d" or output.indices is None else output.indices[0]
-        error = (output.optical_flow if branch == "2d" else output.scene_flow)[0] - target[where]
-        terms.append(PENALTIES[penalty](error[valid[where]]).mean())
-    np.testing.assert_allclose(torch.stack(terms).detach(), vectors[f"loss_{penalty}_{branch}_terms"], rtol=1e-5)
+    labels = [
+        torch.from_numpy(np.where(vectors[f"valid{key}"][..., None], vectors[f"target{key}"], np.float32("nan")))[None]
+        for key in ("2d", "3d")
+    ]
+
+    def branch_loss(settings):
+        return supervised_losses(differentiable.prediction, *labels, settings)[branch == "3d"]
+
+    terms = [branch_loss(Loss(penalty, tuple(only_one))).item() for only_one in np.eye(len(LEVELS))]
+    np.testing.assert_allclose(terms, vectors[f"loss_{penalty}_{branch}_terms"], rtol=1e-5)
+    loss = branch_loss(Loss(penalty))
+    np.testing.assert_allclose(loss.item(), vectors[f"loss_{penalty}_{branch}"], rtol=1e-5)
 
     parameters = {f"pwc_fusion_core.{published_key(key)}": p for key, p in differentiable.network.named_parameters()}
     in_order = [parameters[name] for name in vectors["grad_names"]]
-    gradients = torch.autograd.grad(LEVEL_WEIGHTS @ torch.stack(terms), in_order, retain_graph=True, allow_unused=True)
+    gradients = torch.autograd.grad(loss, in_order, retain_graph=True, allow_unused=True)
     norms = np.array([0 if gradient is None else gradient.norm().item() for gradient in gradients])
     expected = vectors[f"gradnorm_{penalty}_{branch}"]
     assert not norms[expected == 0].any()  # among them, the whole of the other branch

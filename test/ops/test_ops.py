@@ -69,6 +69,14 @@ def test_local_correlation_kernel(batch, height, width, channels, radius):
     agree("local_correlation", *torch.randn(2, batch, height, width, channels), radius)
 
 
+@given(batches, sides, sides, widths, st.integers(1, 4))
+def test_local_correlation_gradient_kernel(batch, height, width, channels, radius):
+    maps = [torch.randn(batch, height, width, channels, requires_grad=True) for _ in range(2)]
+    costs = [kind.local_correlation(*maps, radius) for kind in (ops, plain)]
+    weights = torch.randn_like(costs[0])
+    torch.testing.assert_close(*(torch.autograd.grad(cost, maps, weights) for cost in costs), atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("kind", [cpu, plain])
 def test_local_correlation_matches_the_parity_vector(kind, specs):
     vectors = np.load(specs / "camliflow" / "parity_small.npz")

@@ -17,6 +17,8 @@ class InstanceNorm(nn.Module):
         super().__init__()
 
     def forward(self, maps: Tensor) -> Tensor:
+        if self.training:  # fused, so several times faster with its gradient and a fraction of the memory
+            return torch.cat([nn.functional.batch_norm(each, None, None, training=True) for each in maps.split(1)])
         precise = torch.promote_types(maps.dtype, torch.float32)
         centred = maps - maps.mean((2, 3), keepdim=True, dtype=precise)
         return (centred * (centred.square().mean((2, 3), keepdim=True) + 1e-5).rsqrt()).to(maps.dtype)
