@@ -85,7 +85,8 @@ def prepare(folder: Path, jobs: Mapping[Path, Callable[[], None]], workers: int)
     if all(file.exists() for file in jobs):
         return
     with FileLock(folder / "lock"):
-        pending = [job for file, job in jobs.items() if not file.exists()]
+        if not (pending := [job for file, job in jobs.items() if not file.exists()]):
+            return
         log.info("preparing %d of %d items in %s", len(pending), len(jobs), folder)
         with tqdm(total=len(jobs), initial=len(jobs) - len(pending), desc="Preparing", disable=None) as bar:
             for _ in _in_parallel(pending, workers) if workers else (job() for job in pending):

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from sceneflow_perception import ops
+from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.consistency import (
     CLOUD_DISTANCE,
     MAX_CLOUD_DISTANCE,
@@ -49,7 +50,7 @@ class AdaptationTask(CamLiFlowTask):
             estimate, pair.image, pair.camera, "", "", next_image=pair.next_image, next_points=pair.next_points
         )
         tally = super().score(pair, flow, displacement)
-        tally.merge(consistency_metrics(result, np.eye(4))[ESTIMATE])
+        tally.merge(consistency_metrics(result, StaticScene(np.eye(4), np.zeros_like(flow)))[ESTIMATE])
         return tally
 
     def verdict(self, before: Metrics, after: Metrics) -> str:

@@ -72,7 +72,7 @@ def confident_pair(result: Result, adapt: Adaptation) -> Pair | None:
 
 
 def _labelled_files(settings: CamLiFlowSettings, adapt: Adaptation, sources: Sources) -> list[Path]:
-    replay = sources.replay
+    replay = replace(sources.replay, weights="", device="auto")
     if replay.estimator in ("auto", "camliflow"):
         replay = replace(replay, estimator="camliflow", weights=str(sources.weights), device=sources.device)
     inputs = [_fingerprint(Path(path)) for path in (sources.root, replay.weights, replay.calibration) if path]
