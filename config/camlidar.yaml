@@ -7,6 +7,10 @@
     weights: ""
     # Where a network runs: auto, cpu, cuda or cuda:N.
     device: auto
+    # How a network runs on a GPU: plain torch, or fast kernels and graphs in half precision or in float32.
+    gpu_path: plain
+    # Lower ones save time on small computers: fewer pixels, points and iterations.
+    quality: high
     # Find the ego-motion and make the static part of a network's flow rigid.
     refine: true
     # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.

@@ -7,6 +7,10 @@
     weights: ""
     # Where a network runs: auto, cpu, cuda or cuda:N.
     device: auto
+    # How a network runs on a GPU: plain torch, or fast kernels and graphs in half precision or in float32.
+    gpu_path: plain
+    # Lower ones save time on small computers: fewer pixels, points and iterations.
+    quality: high
     # Find the ego-motion and make the static part of a network's flow rigid.
     refine: true
     # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
@@ -15,8 +19,8 @@
     rectify: auto
     # Metres from the ground to the camera, for scale; 0 if unknown.
     camera_height: 0.0
-    # Refinement iterations of raft-msf.
-    iterations: 10
+    # Refinement iterations of raft-msf; 0 leaves them to quality.
+    iterations: 0
     # Average raft-msf with a second pass on the mirrored images.
     mirror: false
     # Pixels between the points of the published cloud; 0 chooses.

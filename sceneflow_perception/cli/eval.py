@@ -11,6 +11,7 @@ from typing import Any
 
 from sceneflow_perception.cli.result_source import add_source_options, open_source
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators.quality import PRESETS
 from sceneflow_perception.estimators.registry import MODES, EstimatorChoice, choose_estimator
 from sceneflow_perception.evaluation.drive import DriveEvaluation
 from sceneflow_perception.evaluation.kitti import SUBMISSION_FOLDERS, evaluate_kitti, score_submission
@@ -25,6 +26,7 @@ from sceneflow_perception.io.kitti_scenes import VALIDATION_SCENES, KittiScene, 
 from sceneflow_perception.io.outputs import check_distinct, check_output, staged, write_text
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS
 
+_TUNING = ("quality", "iterations", "mirror")
 _PROTOCOL_OPTIONS: dict[str, dict[str, Any]] = {  # D2 needs every pixel's displacement, hence the stride
     "raft-msf": {"stride": 1, "mirror": True},
     "geometric-mono": {"stride": 1, "camera_height": CAMERA_HEIGHT},
@@ -79,6 +81,7 @@ def _add_estimator(parser: argparse.ArgumentParser) -> Any:
     group.add_argument("--estimator", default="auto", metavar="NAME", help=f"auto (default), {', '.join(MODES)}")
     group.add_argument("--weights", metavar="FILE", help="a network's weight file, or the name of installed weights")
     group.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    group.add_argument("--quality", choices=PRESETS, help="default: high")
     group.add_argument(
         "--refine",
         action=argparse.BooleanOptionalAction,
@@ -102,7 +105,7 @@ def _add_kitti(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--results", type=Path, metavar="FOLDER", help="score this submission, and run no estimator")
     group = _add_estimator(parser)
     group.add_argument("--mode", choices=["camlidar", "mono"], help="the sensors that auto has (default: camlidar)")
-    group.add_argument("--iterations", type=int, metavar="N", help="of raft-msf (default: 10)")
+    group.add_argument("--iterations", type=int, metavar="N", help="of raft-msf (default: 10 at high quality)")
     group.add_argument("--mirror", action=argparse.BooleanOptionalAction, help="raft-msf's second pass (default: on)")
 
 
@@ -126,7 +129,7 @@ def _kitti(arguments: argparse.Namespace) -> Scorecard:
         words = [str(index) for index in VALIDATION_SCENES if index in present] or ["0"]
     scenes = [present[index] for index in _select(words, present, "scene")]
     if arguments.results:
-        for name in ("disparity", "points", "labels", "submission", "weights", "mode", "iterations", "mirror"):
+        for name in ("disparity", "points", "labels", "submission", "weights", "mode", *_TUNING):
             if getattr(arguments, name) is not None:
                 raise SceneFlowError(f"--results scores finished maps, so --{name} has no effect; leave one out")
         card = score_submission(scenes, arguments.results)
@@ -186,9 +189,7 @@ def _choose(arguments: argparse.Namespace, mode: Any) -> EstimatorChoice:
     plain = choose_estimator(arguments.estimator, **common)
     options: dict[str, Any] = {"refine": bool(arguments.refine) if plain.weights else arguments.refine is not False}
     options |= _PROTOCOL_OPTIONS.get(plain.name, {})
-    options |= {
-        name: value for name in ("iterations", "mirror") if (value := getattr(arguments, name, None)) is not None
-    }
+    options |= {name: value for name in _TUNING if (value := getattr(arguments, name, None)) is not None}
     chosen = choose_estimator(plain.name, weights=plain.weights, device=plain.device, **options)
     return replace(chosen, warnings=plain.warnings)
 

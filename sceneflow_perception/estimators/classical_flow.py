@@ -11,9 +11,9 @@ MIN_SIDE = 40  # pixels; an eighth of it must still hold a patch
 MIN_CONTRAST = 0.002  # share of pixels on an edge, below which an image shows nothing to follow
 
 
-def working_camera(camera: Camera) -> Camera:
+def working_camera(camera: Camera, pixels: int = WORKING_PIXELS) -> Camera:
     """The camera at the resolution where classical methods work."""
-    scale = min(1.0, (WORKING_PIXELS / (camera.width * camera.height)) ** 0.5)
+    scale = min(1.0, (pixels / (camera.width * camera.height)) ** 0.5)
     working = camera if scale == 1 else camera.resized(round(camera.width * scale), round(camera.height * scale))
     if min(working.width, working.height) < MIN_SIDE:
         raise SceneFlowError(f"an image of {camera.width}x{camera.height} is too small: optical flow needs {MIN_SIDE}")

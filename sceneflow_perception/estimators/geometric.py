@@ -7,8 +7,10 @@ import numpy as np
 from sceneflow_perception.estimators.base import Estimator
 from sceneflow_perception.estimators.classical_flow import dense_flow, resize_flow
 from sceneflow_perception.estimators.piecewise.view import View, observe
+from sceneflow_perception.estimators.quality import preset
 from sceneflow_perception.estimators.refinement import refine_with_lidar
 from sceneflow_perception.frames import Frame, SceneFlow
+from sceneflow_perception.geometry.camera import Camera
 
 
 class GeometricEstimator(Estimator[View]):
@@ -18,8 +20,12 @@ class GeometricEstimator(Estimator[View]):
     uses_points = True
     window_size = 2
 
+    def __init__(self, camera: Camera, *, quality: str = "high") -> None:
+        super().__init__(camera)
+        self._pixels = preset(quality).working_pixels
+
     def _prepare(self, frame: Frame) -> View:
-        return observe(self.camera, frame)
+        return observe(self.camera, frame, self._pixels)
 
     def _estimate(self, window: Sequence[View]) -> SceneFlow:
         view, next_view = window

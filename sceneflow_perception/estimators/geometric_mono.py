@@ -14,11 +14,12 @@ from sceneflow_perception.estimators.monocular.lines import EpipolarLines
 from sceneflow_perception.estimators.monocular.photometry import Comparison, detail
 from sceneflow_perception.estimators.monocular.road import SLOW_TRAVEL, Road, assumed_down, find_road
 from sceneflow_perception.estimators.monocular.tracks import Tracks, find_corners, follow
+from sceneflow_perception.estimators.quality import preset
 from sceneflow_perception.frames import MOVING, Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 
-HALVE_ABOVE = 150_000  # pixels; larger images are analysed at half size, which is all the detail that the flow has
+HALVE_ABOVE = 0.25  # of the working area; larger images are analysed at half size, which is all the flow's detail
 # Ground that has not moved belongs to a bonnet or a vehicle ahead, or else shows that the camera stands still.
 MIN_SUPPORT, MIN_SUPPORT_IF_STILL = 0.15, 0.6
 ODOMETRY_ERROR = 0.02  # of the distance; poses come without one
@@ -59,12 +60,15 @@ class GeometricMonoEstimator(Estimator[_View]):
     uses_points = False
     window_size = 2
 
-    def __init__(self, camera: Camera, *, camera_height: float | None = None, stride: int | None = None) -> None:
+    def __init__(
+        self, camera: Camera, *, camera_height: float | None = None, stride: int | None = None, quality: str = "high"
+    ) -> None:
         super().__init__(camera)
         self._camera_height = scale.check_camera_height(camera_height)
         self._grid = PointGrid(camera, stride)
-        self._working = working_camera(camera)
-        self._shrink = 2 if self._working.width * self._working.height > HALVE_ABOVE else 1
+        pixels = preset(quality).working_pixels
+        self._working = working_camera(camera, pixels)
+        self._shrink = 2 if self._working.width * self._working.height > HALVE_ABOVE * pixels else 1
         self._small = camera.resized(self._working.width // self._shrink, self._working.height // self._shrink)
         self._small_pixels = self._small.pixel_grid().transpose(2, 0, 1).copy()
 

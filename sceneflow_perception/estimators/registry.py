@@ -10,9 +10,10 @@ from typing import Any, Literal
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.base import Estimator
+from sceneflow_perception.estimators.quality import preset
 from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.networks.device import check_device_name, resolve_device
+from sceneflow_perception.networks.device import check_device_name, check_gpu_path, resolve_device
 from sceneflow_perception.networks.weights import store
 from sceneflow_perception.networks.weights.catalogue import recommended
 
@@ -105,6 +106,8 @@ def choose_estimator(
     elif name in CLASSICAL.values():
         _refuse_network_settings(name, weights, device)
     _check_options(name, options)
+    preset(options.get("quality", "high"))
+    check_gpu_path(options.get("gpu_path", "plain"))
     if name in CLASSICAL.values():
         return EstimatorChoice(name, "cpu", None, options, tuple(warnings))
     device, path = resolve_device(device), store.require(name, weights)
@@ -154,7 +157,7 @@ def _refuse_network_settings(name: str, weights: str | Path | None, device: str)
 
 
 def _check_options(name: str, options: Mapping[str, Any]) -> None:
-    known = _option_names(name)
+    known = option_names(name)
     if unknown := [key for key in options if key not in known]:
         offer = f"its options are {', '.join(known)}" if known else "it takes none"
         raise SceneFlowError(f"{name} has no option {', '.join(unknown)}; {offer}")
@@ -163,10 +166,10 @@ def _check_options(name: str, options: Mapping[str, Any]) -> None:
 def _options_of_the_other(name: str, options: Mapping[str, Any]) -> list[str]:
     """Options meant for the estimator that `auto` passed over. The same settings must work on every machine."""
     (other,) = {NETWORKS[MODES[name]], CLASSICAL[MODES[name]]} - {name}
-    return [key for key in options if key not in _option_names(name) and key in _option_names(other)]
+    return [key for key in options if key not in option_names(name) and key in option_names(other)]
 
 
-def _option_names(name: str) -> list[str]:
+def option_names(name: str) -> list[str]:
     parameters = inspect.signature(_estimator_class(name)).parameters
     return [key for key in parameters if key not in ("camera", "weights", "device")]
 

@@ -7,9 +7,11 @@ from typing import Any
 
 from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
 from sceneflow_perception.errors import MAX_PIXELS, SceneFlowError
+from sceneflow_perception.estimators.quality import PRESETS
 from sceneflow_perception.estimators.registry import MODES, EstimatorChoice, Mode, choose_estimator
+from sceneflow_perception.networks.device import GPU_PATHS
 
-_OPTIONS = ("camera_height", "iterations", "mirror", "stride", "max_pixels")
+OPTIONS = ("quality", "camera_height", "iterations", "mirror", "stride", "max_pixels", "gpu_path")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,14 @@ class Settings:
     estimator: str = _setting("auto", "Which estimator runs; auto takes the best one that this machine can run.")
     weights: str = _setting("", "A network's weight file, or the name of installed weights.")
     device: str = _setting("auto", "Where a network runs: auto, cpu, cuda or cuda:N.")
+    gpu_path: str = _setting(
+        "plain",
+        "How a network runs on a GPU: plain torch, or fast kernels and graphs in half precision or in float32.",
+        choices=GPU_PATHS,
+    )
+    quality: str = _setting(
+        "high", "Lower ones save time on small computers: fewer pixels, points and iterations.", choices=tuple(PRESETS)
+    )
     refine: bool = _setting(True, "Find the ego-motion and make the static part of a network's flow rigid.")
     calibration: str = _setting(
         "", "A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo."
@@ -62,7 +72,9 @@ class Settings:
     camera_height: float = _setting(
         0.0, "Metres from the ground to the camera, for scale; 0 if unknown.", minimum=0.0, maximum=100.0, mode="mono"
     )
-    iterations: int = _setting(10, "Refinement iterations of raft-msf.", minimum=1, maximum=64, mode="mono")
+    iterations: int = _setting(
+        0, "Refinement iterations of raft-msf; 0 leaves them to quality.", minimum=0, maximum=64, mode="mono"
+    )
     mirror: bool = _setting(False, "Average raft-msf with a second pass on the mirrored images.", mode="mono")
     stride: int = _setting(
         0, "Pixels between the points of the published cloud; 0 chooses.", minimum=0, maximum=256, mode="mono"
@@ -96,7 +108,7 @@ class Settings:
 
     def choose_estimator(self) -> EstimatorChoice:
         # An option left at its default is not passed on, so that estimators which lack it do not object.
-        options = {name: value for name in _OPTIONS if (value := getattr(self, name)) != getattr(Settings, name)}
+        options = {name: value for name in OPTIONS if (value := getattr(self, name)) != getattr(Settings, name)}
         return choose_estimator(
             self.estimator, weights=self.weights, device=self.device, refine=self.refine, mode=self.mode, **options
         )

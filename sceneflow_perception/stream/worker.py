@@ -82,6 +82,8 @@ class Worker:
         self._remember_motion(flow)
         self.problems += [Problem(warning, warning) for warning in flow.warnings]
         self._health.describe("scale from", flow.scale_source)
+        if estimator.device != "cpu":
+            self._health.describe("gpu path", estimator.gpu_path)
         return Result(
             flow,
             reference.frame.image,
@@ -105,7 +107,9 @@ class Worker:
         if all(each.times is None for each in seen):
             return
         if (velocity := self._velocity_near(seen[0].frame.stamp_ns)) is None:
-            rough = create_estimator(CLASSICAL["camlidar"], seen[0].rectifier.camera)
+            rough = create_estimator(
+                CLASSICAL["camlidar"], seen[0].rectifier.camera, quality=self.choice.options.get("quality")
+            )
             self._remember_motion(rough.estimate([each.frame for each in seen]))
             velocity = self._velocity_near(seen[0].frame.stamp_ns)
         if velocity is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from sceneflow_perception.estimators.classical_flow import grey, is_blank, working_camera
+from sceneflow_perception.estimators.classical_flow import WORKING_PIXELS, grey, is_blank, working_camera
 from sceneflow_perception.estimators.lidar import points_in_view
 from sceneflow_perception.estimators.piecewise.surface import Surface, build_surface
 from sceneflow_perception.estimators.threads import together
@@ -36,9 +36,9 @@ class View:
     """What the LiDAR sees nearby beside and below the image, so that things can be followed out of it."""
 
 
-def observe(camera: Camera, frame: Frame) -> View:
+def observe(camera: Camera, frame: Frame, pixels: int = WORKING_PIXELS) -> View:
     assert frame.points is not None
-    working = working_camera(camera)
+    working = working_camera(camera, pixels)
     ahead = np.compress(frame.points[:, 2] > 0, frame.points, axis=0)
     in_view = camera.sees(ahead)
     points = np.compress(in_view, ahead, axis=0)

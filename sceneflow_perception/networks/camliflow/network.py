@@ -1,7 +1,7 @@
 """The whole network: encode each frame once, then decode pairs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
@@ -12,7 +12,7 @@ from sceneflow_perception.networks.camliflow.encoder import Encoder, Level
 from sceneflow_perception.networks.camliflow.point_layers import interpolate
 from sceneflow_perception.networks.camliflow.space import SENSOR_STRIDE, InverseDepthSpace, MetricSpace
 from sceneflow_perception.networks.camliflow.upsampler import FACTOR, ConvexUpsampler
-from sceneflow_perception.networks.layers import resize
+from sceneflow_perception.networks.layers import constant, resize
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,11 @@ class CamLiFlow(nn.Module):
         first, second = (self.encode(image, cloud, intrinsics) for image, cloud in zip(images, clouds, strict=True))
         return self.decode(first, second, side_outputs=side_outputs)
 
+    def thin_points(self, share: float) -> None:
+        """Work on a share of the points at every level. No weight depends on their number."""
+        points = tuple(max(round(count * share), self.config.neighbours, 3) for count in self.config.points)
+        self.config = self.encoder.config = replace(self.config, points=points)
+
     def encode(self, image: Tensor, cloud: Tensor, intrinsics: Tensor) -> EncodedFrame:
         """The work on one frame, which a stream can use for two pairs.
 
@@ -95,7 +100,7 @@ def _side_output(frame: EncodedFrame, motions: list[Motion], index: int) -> Pred
 
 
 def _resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:
-    return resize(flow, size) * flow.new_tensor([size[1] / flow.shape[2], size[0] / flow.shape[1]])
+    return resize(flow, size) * constant([size[1] / flow.shape[2], size[0] / flow.shape[1]], flow)
 
 
 def _scene_flow(space: MetricSpace, level: Level, motion: Motion, points: Tensor) -> Tensor:

@@ -1,0 +1,32 @@
+"""A flag for each of a pipeline's settings."""
+
+import argparse
+from collections.abc import Collection
+from typing import Any
+
+from sceneflow_perception.stream.settings import parameters
+
+
+def add_setting_options(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
+    settings = parser.add_argument_group("settings", "The same as the nodes' parameters.")
+    for parameter in parameters():
+        if only is not None and parameter.name not in only:
+            continue
+        remarks = [f"{parameter.mode} only"] if parameter.mode else []
+        remarks += [f"default: {parameter.default}"] if parameter.default != "" else []
+        text = parameter.description + (f" ({'; '.join(remarks)})" if remarks else "")
+        if isinstance(parameter.default, bool):
+            settings.add_argument(flag(parameter.name), action=argparse.BooleanOptionalAction, help=text)
+        else:
+            kind = type(parameter.default)
+            metavar = "|".join(parameter.choices) or ("TEXT" if kind is str else "NUMBER")
+            settings.add_argument(flag(parameter.name), type=kind, metavar=metavar, help=text)
+
+
+def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    values = {parameter.name: getattr(arguments, parameter.name, None) for parameter in parameters()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
