@@ -1,0 +1,43 @@
+"""Imports run one way, and the heavy or optional libraries stay where they belong."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import sceneflow_perception
+
+ROOT = Path(sceneflow_perception.__file__).parent
+LAYERS = "errors geometry frames drawing ops networks estimators stream io simulation evaluation ros benchmark cli"
+
+
+def imports():
+    """(the importing layer, the imported module, the file) for every import in the package."""
+    for file in ROOT.rglob("*.py"):
+        layer = file.relative_to(ROOT).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((layer, alias.name, file) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((layer, f"{node.module}.{alias.name}", file) for alias in node.names)
+
+
+def test_no_layer_imports_a_later_one():
+    order = LAYERS.split()
+    for layer, module, file in imports():
+        if module.startswith(f"{ROOT.name}.") and not layer.startswith("__"):
+            assert order.index(module.split(".")[1]) <= order.index(layer), f"{file} imports {module}"
+
+
+def test_only_the_nodes_import_rclpy():
+    assert {layer for layer, module, _ in imports() if module.split(".")[0] == "rclpy"} == {"ros"}
+
+
+def test_the_classical_estimators_start_without_torch_or_ros():
+    program = """
+import sys, sceneflow_perception as sf
+for name in ("geometric", "geometric-mono"):
+    sf.create_estimator(name, sf.Camera(640, 480, 500, 500, 320, 240))
+print(*sorted({"torch", "rclpy", "rosbags", "open3d"} & sys.modules.keys()))
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "\n"
