@@ -42,7 +42,10 @@ setup(
         "ros": ["ros-rclpy[fastrtps]==7.1.6", *(f"ros-{kind}-msgs==5.3.6" for kind in ROS_MESSAGES)],
         "train": ["accelerate>=1.0,<2", "filelock>=3.12", "tensorboard>=2.16", "transformers>=4.45"],
         "view": ["open3d>=0.18"],
-        "dev": ["hypothesis", "mypy~=2.5.0", "pytest", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"],
+        "dev": [
+            *("hypothesis", "mypy~=2.5.0", "pytest", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"),
+            "triton>=3.2; sys_platform == 'linux' and platform_machine == 'x86_64'",  # torch for CUDA brings its own
+        ],
     },
     entry_points={
         "console_scripts": [

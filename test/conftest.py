@@ -6,6 +6,9 @@ from hypothesis import settings
 
 DATA = Path(os.environ.get("SCENEFLOW_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
+# Triton reads this when it is imported, which torch may do at any time. `make gpu-check` sets it to 0.
+os.environ.setdefault("TRITON_INTERPRET", "1")
+
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 

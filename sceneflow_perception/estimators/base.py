@@ -26,6 +26,8 @@ class Estimator(ABC, Generic[Prepared]):
     window_size: ClassVar[int]
     """Frames per result. The reference frame is the last but one."""
     device = "cpu"
+    gpu_path = "plain"
+    """The path that runs, which is the plain one if the one asked for failed its check."""
 
     def __init__(self, camera: Camera) -> None:
         # Freeing one large block makes glibc keep freed memory, instead of faulting in every frame's arrays afresh.

@@ -14,14 +14,14 @@ _GROUND, _WALL, _BOARD = 1.6, 20.0, 7.0  # metres below, ahead and ahead
 _ADVANCE, _CROSSING = 0.4, 0.3  # metres a frame
 
 
-def warm_up_frames(count: int) -> list[Frame]:
+def warm_up_frames(count: int, camera: Camera = WARM_UP_CAMERA) -> list[Frame]:
     """Driving over flat ground towards a wall, while a board crosses in front."""
     texture = cv2.resize(np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8), (512, 512))
-    return [_frame(index, texture) for index in range(count)]
+    return [_frame(index, texture, camera) for index in range(count)]
 
 
-def _frame(index: int, texture: np.ndarray) -> Frame:
-    camera, travelled = WARM_UP_CAMERA, index * _ADVANCE
+def _frame(index: int, texture: np.ndarray, camera: Camera) -> Frame:
+    travelled = index * _ADVANCE
     rays = camera.lift(camera.pixel_grid(), np.ones((camera.height, camera.width), np.float32))
     board = rays * (_BOARD - travelled) - (index * _CROSSING, 0, 0)
     on_board = (np.abs(board[..., 0]) < 1.2) & (board[..., 1] > -0.2) & (board[..., 1] < _GROUND - 0.2)

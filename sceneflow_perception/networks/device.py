@@ -1,8 +1,17 @@
 """Where a network runs."""
 
 import re
+from typing import Literal, get_args
 
 from sceneflow_perception.errors import SceneFlowError
+
+GpuPath = Literal["plain", "fast", "fast-float32"]
+GPU_PATHS: tuple[str, ...] = get_args(GpuPath)
+
+
+def check_gpu_path(path: str) -> None:
+    if path not in GPU_PATHS:
+        raise SceneFlowError(f"unknown gpu_path {path!r}; choose {', '.join(GPU_PATHS)}")
 
 
 def check_device_name(device: str) -> None:

@@ -19,6 +19,11 @@ def join(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(tuple(parts), -1)
 
 
+def constant(values: Sequence[float], like: Tensor) -> Tensor:
+    """As `like.new_tensor`, without the copy from the host, which a CUDA graph cannot hold."""
+    return torch.stack([like.new_full((), value) for value in values])
+
+
 def activate(values: Tensor, slope: float = LEAKY) -> Tensor:
     """Leaky ReLU, in place."""
     return values if slope == LINEAR else functional.leaky_relu_(values, slope)

@@ -45,7 +45,7 @@ def sample(image: Tensor, positions: Tensor) -> Tensor:
     batch, height, width, channels = image.shape
     columns, rows = positions.reshape(batch, 1, -1, 2).unbind(-1)
     grid = torch.stack([2 * columns / (width - 1) - 1, 2 * rows / (height - 1) - 1], -1)
-    values = functional.grid_sample(image.movedim(-1, 1), grid, align_corners=True)
+    values = functional.grid_sample(image.movedim(-1, 1).to(grid.dtype), grid, align_corners=True)
     return values.movedim(1, -1).reshape(*positions.shape[:-1], channels)
 
 

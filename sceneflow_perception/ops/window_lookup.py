@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sceneflow_perception.ops import backend
 from sceneflow_perception.ops.threads import empty, parallel_kernel
 
 _CHUNK = 64  # cells that share one scratch patch
@@ -19,8 +20,10 @@ def window_lookup(levels: Sequence[Tensor], centres: Tensor, radius: int) -> Ten
     Each level is B×(h·w)×rows×columns, half the size of the one before. `centres` is B×2×h×w, column first, in cells
     of the first level. Channels run over levels, then over columns, then over rows.
     """
-    tensors = (centres, *levels)
-    if centres.is_cpu and all(t.dtype == torch.float32 and not t.requires_grad for t in tensors):
+    if backend.chosen() == "triton" and not backend.needs_gradient(centres):
+        return backend.triton_kernel("window_lookup")(levels, centres, radius)
+    suits_cpu = all(t.is_cpu and t.dtype == torch.float32 and not t.requires_grad for t in (centres, *levels))
+    if backend.chosen() == "default" and suits_cpu:
         return _compiled_lookup(levels, centres, radius)
     return plain_window_lookup(levels, centres, radius)
 

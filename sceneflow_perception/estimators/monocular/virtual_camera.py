@@ -44,8 +44,11 @@ class VirtualCamera:
 
     def to_network(self, image: np.ndarray, device: str) -> Tensor:
         """The real H×W×3 uint8 image as 1×3×height×width in [0, 1]."""
-        crop = torch.from_numpy(self.cut(image)).to(device)[None].permute(0, 3, 1, 2) / 255
-        exact = self._like_kitti
+        return self.from_crop(torch.from_numpy(self.cut(image)).to(device))
+
+    def from_crop(self, pixels: Tensor) -> Tensor:
+        """As `to_network`, for an image that is already cut and on the device."""
+        crop, exact = pixels[None].permute(0, 3, 1, 2) / 255, self._like_kitti
         return functional.interpolate(crop, self._size, mode="bilinear", align_corners=exact, antialias=not exact)
 
     def to_crop(self, fields: Tensor) -> Tensor:

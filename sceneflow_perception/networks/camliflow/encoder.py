@@ -1,6 +1,7 @@
 """All the work on one frame: the two feature pyramids and their fusion."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 from torch import Tensor, nn
@@ -67,16 +68,23 @@ class Encoder(nn.Module):
 
     def forward(self, image: Tensor, points: Tensor, space: MetricSpace) -> list[Level]:
         """Levels 1 and up, from a B×H×W×3 image in 0..1 and B×N×3 points in `space`."""
-        picks = ops.furthest_points(points, self.config.points[1])
+        # Sampling takes thousands of steps in a row on one of a GPU's processors, and leaves the rest to the image.
+        sample = partial(ops.furthest_points, points, self.config.points[1])
+        picks, images = ops.side_by_side(sample, partial(self._image_pyramid, image), like=points)
         picked = ops.gather(points, picks)  # every level is a prefix of these
-        image = self.image_stem(image)
         features = self.point_stem(points.new_zeros(len(points), 1, 3)).expand(-1, points.shape[1], -1)
         levels = []
         for index, count in enumerate(self.config.points[1:]):
             near = Neighbourhood.search(points, picked[:, :count], self.config.neighbours)
             points = picked[:, :count]
-            image, features = self.image_blocks[index](image), self.point_blocks[index](near, features)
+            image, features = images[index], self.point_blocks[index](near, features)
             projection = Projection.of(points, image, space)
             fused_image, fused_features = self.fusions[index]([image], features, projection)
             levels.append(Level(fused_image, fused_features, points, picks[:, :count], projection))
         return levels
+
+    def _image_pyramid(self, image: Tensor) -> list[Tensor]:
+        images = [self.image_stem(image)]
+        for block in self.image_blocks:
+            images.append(block(images[-1]))
+        return images[1:]

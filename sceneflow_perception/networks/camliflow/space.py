@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from sceneflow_perception.networks.layers import constant
+
 SENSOR_STRIDE = 32  # pixels of the network's input to a cell of the virtual sensor
 
 
 def cell_ratio(size: tuple[int, int], other: tuple[int, int], like: Tensor) -> Tensor:
     """The factors, horizontal first, from positions on an `other` (height, width) grid to the same view at `size`."""
-    return like.new_tensor([(size[axis] - 1) / max(other[axis] - 1, 1) for axis in (1, 0)])
+    return constant([(size[axis] - 1) / max(other[axis] - 1, 1) for axis in (1, 0)], like)
 
 
 class MetricSpace:
@@ -46,7 +48,7 @@ class InverseDepthSpace(MetricSpace):
 
     def __init__(self, intrinsics: Tensor, image_size: tuple[int, int], input_size: tuple[int, int]) -> None:
         super().__init__(intrinsics, image_size, input_size)
-        self._centre = intrinsics.new_tensor([(cells - 1) / 2 for cells in reversed(self.sensor_size)])
+        self._centre = constant([(cells - 1) / 2 for cells in reversed(self.sensor_size)], intrinsics)
         self._depth_scale = self._cells_per_pixel.min()
 
     def from_metres(self, points: Tensor) -> Tensor:

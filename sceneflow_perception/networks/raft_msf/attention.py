@@ -21,8 +21,8 @@ class PositionalAttention(nn.Module):
     def factors(self, context: Tensor) -> tuple[Tensor, Tensor]:
         """The weight that each cell gives to each row (B×h×w×h) and to each column (B×h×w×w)."""
         query = self.query(context) * context.shape[1] ** -0.5
-        rows = torch.einsum("bcyx,yvc->byxv", query, _between(self.row_offsets, query.shape[2]))
-        columns = torch.einsum("bcyx,xuc->byxu", query, _between(self.column_offsets, query.shape[3]))
+        rows = torch.einsum("bcyx,yvc->byxv", query, _between(self.row_offsets.to(query.dtype), query.shape[2]))
+        columns = torch.einsum("bcyx,xuc->byxu", query, _between(self.column_offsets.to(query.dtype), query.shape[3]))
         return rows.softmax(-1), columns.softmax(-1)
 
     def weights(self, context: Tensor) -> Tensor:
