@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from sceneflow_training.camliflow.driving import FOCAL_LENGTHS, SEQUENCES
 from support.training import SMALL_CAMLIFLOW, SMALL_SIMULATION, TWO_STEPS, train
 
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.io.flow_files import write_image, write_pfm
 from sceneflow_perception.simulation import Drive, Rig, layouts, scaled_camera
 from sceneflow_perception.simulation.rig import things_rig
+from sceneflow_training.camliflow.driving import FOCAL_LENGTHS, SEQUENCES
 
-RIG = Rig(scaled_camera(192, 64), beams=16, columns=256)
+RIG = Rig(scaled_camera(192, 58), beams=16, columns=256)
 
 
 @pytest.fixture(scope="package", autouse=True)

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry.camera import Camera
 from sceneflow_training.camliflow import augmentation as camliflow
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.raft_msf import augmentation as raft_msf
 from sceneflow_training.raft_msf.clip import Clip
 from sceneflow_training.task import Randomness
-
-from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.geometry.camera import Camera
 
 seeds = st.integers(0, 2**32 - 1)
 cameras = st.builds(

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+
 from sceneflow_training.raft_msf.loss import (
     Correspondence,
     Estimate,

@@ -21,7 +21,7 @@ from sceneflow_training.journal import Journal, finite
 from sceneflow_training.learner import Learner
 from sceneflow_training.settings import Settings
 from sceneflow_training.stopping import Limits
-from sceneflow_training.task import Data, Metrics, Task, error
+from sceneflow_training.task import OVERFLOWED, Data, Metrics, Task, error
 
 log = logging.getLogger(__name__)
 
@@ -131,6 +131,9 @@ class Trainer:
 
     def _keep_if_best(self, metrics: Metrics) -> None:
         progress, ranking = self.progress, self._task.ranking
+        if metrics.get(OVERFLOWED, 0) > 50:
+            log.warning("not keeping the weights of step %d: most of their estimates are not finite", progress.step)
+            return
         if self._settings.keep == "best" and error(metrics, ranking) > error(progress.kept, ranking):
             return
         progress.kept, progress.kept_step = metrics, progress.step

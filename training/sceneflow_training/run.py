@@ -188,3 +188,5 @@ def _report(trainer: Trainer, task: Task, folder: Path) -> None:
             log.warning("%s", verdict)
     if progress.kept_step:
         log.info("the weights of step %d are in %s", progress.kept_step, folder / WEIGHTS)
+    elif trainer.finished:
+        raise SceneFlowError("the run diverged, and wrote no weights; start afresh with a lower learning_rate")

@@ -14,6 +14,8 @@ from sceneflow_perception.evaluation.metrics import Tally
 
 Metrics = dict[str, float]
 
+OVERFLOWED = "overflowed"  # a metric of every task: the per cent of examples whose estimate is not finite
+
 
 def error(metrics: Metrics, name: str) -> float:
     """A metric for comparisons, in which what could not be measured is the worst."""

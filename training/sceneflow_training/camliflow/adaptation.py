@@ -56,7 +56,7 @@ class AdaptationTask(CamLiFlowTask):
     def verdict(self, before: Metrics, after: Metrics) -> str:
         if worse := [words for key, words in _COMPARED.items() if error(after, key) > error(before, key)]:
             return (
-                f"it got WORSE on the held-out frames, in {' and '.join(worse)}: keep the original weights, "
+                f"it got WORSE on the held-out frames, in {', '.join(worse)}: keep the original weights, "
                 "or try a longer recording or a lower learning_rate"
             )
         return "it got better on the held-out frames, by every measure"

@@ -13,7 +13,7 @@ from sceneflow_training.camliflow.loss import supervised_losses
 from sceneflow_training.camliflow.pair import Pair, PairBatch
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
 from sceneflow_training.pictures import flow_panels
-from sceneflow_training.task import Task
+from sceneflow_training.task import OVERFLOWED, Task
 
 
 class CamLiFlowTask(Task):
@@ -41,6 +41,7 @@ class CamLiFlowTask(Task):
             for each in (prediction.optical_flow, prediction.scene_flow)
         )
         tally = self.score(example, flow, displacement)
+        tally.add(OVERFLOWED, np.isinf(flow).any() | np.isinf(displacement).any())
         return tally, lambda: np.concatenate([example.image, *flow_panels(flow, example.flow)])
 
     def score(self, pair: Pair, flow: np.ndarray, displacement: np.ndarray) -> Tally:

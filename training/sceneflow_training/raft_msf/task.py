@@ -26,7 +26,7 @@ from sceneflow_training.raft_msf.loss import (
     total_loss,
 )
 from sceneflow_training.raft_msf.settings import RaftMsfSettings
-from sceneflow_training.task import Task
+from sceneflow_training.task import OVERFLOWED, Task
 
 
 class Outputs(NamedTuple):
@@ -108,6 +108,7 @@ class RaftMsfTask(Task):
         assert truth.disparity is not None and truth.flow is not None
         disparities, flows = (estimate[0], truth.disparity), (estimate[2], truth.flow)
         tally.add("disparity_error", np.abs(np.subtract(*disparities)))
+        tally.add(OVERFLOWED, np.isnan(estimate[2]).any())
         tally.add("epe2d_no_motion", np.linalg.norm(truth.flow, axis=-1))
         image = virtual.cut(example.images[1])
         return tally, lambda: np.concatenate([image, *disparity_panels(*disparities), *flow_panels(*flows)])
