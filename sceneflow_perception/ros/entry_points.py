@@ -1,5 +1,6 @@
 """The executables. They import little until they run, so that Ctrl-C and a missing ROS end them cleanly."""
 
+import gc
 import importlib
 import importlib.util
 import signal
@@ -49,6 +50,7 @@ def until_stopped(work: Callable[[], None]) -> None:
         if not stopping:  # compiled code turns an interrupt into errors of its own
             raise
         _handle(dict.fromkeys(handlers, signal.SIG_IGN))  # here, while `stop` still sees the exception
+        gc.freeze()  # on a busy machine the collections at exit can outlast the 5 s that launch allows
     finally:
         _handle(dict.fromkeys(handlers, signal.SIG_IGN) if stopping else handlers)
 
