@@ -1,9 +1,32 @@
 """Optical flow and scene flow from a camera, with or without a LiDAR."""
 
-from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.base import Estimator
-from sceneflow_perception.estimators.registry import create_estimator
-from sceneflow_perception.frames import Frame, SceneFlow
-from sceneflow_perception.geometry.camera import Camera
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = ["Camera", "Estimator", "Frame", "SceneFlow", "SceneFlowError", "create_estimator"]
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.spinning import limit_spinning
+
+__all__ = ["Camera", "Estimator", "Frame", "SceneFlow", "SceneFlowError", "create_estimator", "limit_spinning"]
+
+if TYPE_CHECKING:
+    from sceneflow_perception.estimators.base import Estimator
+    from sceneflow_perception.estimators.registry import create_estimator
+    from sceneflow_perception.frames import Frame, SceneFlow
+    from sceneflow_perception.geometry.camera import Camera
+else:
+    # Imported on first use, so that `limit_spinning` can come before NumPy.
+    _MODULES = {
+        "Camera": "geometry.camera",
+        "Estimator": "estimators.base",
+        "Frame": "frames",
+        "SceneFlow": "frames",
+        "create_estimator": "estimators.registry",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

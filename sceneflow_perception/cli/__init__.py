@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.spinning import limit_spinning
 
 COMMANDS = {
     "demo": "simulate a drive, play it to the live node and score the result",
@@ -25,6 +26,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    limit_spinning()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="sceneflow", description="Optical flow and scene flow for robots.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

@@ -8,10 +8,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
 from io import StringIO
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.registry import Mode
+from sceneflow_perception.spinning import limit_spinning
+
+if TYPE_CHECKING:
+    from sceneflow_perception.estimators.registry import Mode
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
 _REPEAT_S = 0.5
@@ -60,7 +63,7 @@ def _handle(handlers: Mapping[signal.Signals, Any]) -> None:
         signal.signal(number, handler)
 
 
-def run_flow_node(mode: Mode, ros_arguments: Sequence[str]) -> None:
+def run_flow_node(mode: "Mode", ros_arguments: Sequence[str]) -> None:
     require_ros()
     until_stopped(lambda: importlib.import_module(f"{__package__}.flow_node").run(mode, ros_arguments))
 
@@ -90,6 +93,7 @@ def flow_visualizer() -> int:
 
 
 def _exit_code(name: str, run: Callable[[Sequence[str]], None]) -> int:
+    limit_spinning()
     try:
         run(sys.argv[1:])
     except (SceneFlowError, OSError) as error:
