@@ -58,6 +58,18 @@ class EstimatorChoice:
 
     def warm_up(self) -> None:
         """Compile the kernels and start the device, by running once on a small generated scene."""
+        if self.name != NETWORKS["camlidar"]:
+            self._run_once()
+            return
+        from sceneflow_perception.compiling import compiling_ahead  # imports Numba
+
+        # Whether a network takes the refinement through all of its kernels depends on the weights.
+        classical = CLASSICAL["camlidar"]
+        with compiling_ahead(f"import {__name__} as registry; registry.choose_estimator({classical!r}).warm_up()"):
+            self._run_once()
+            choose_estimator(classical).warm_up()
+
+    def _run_once(self) -> None:
         self.create(WARM_UP_CAMERA).estimate(warm_up_frames(self.window_size))
 
 

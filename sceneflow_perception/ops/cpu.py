@@ -6,6 +6,7 @@ import torch
 from pykdtree.kdtree import KDTree
 from torch import Tensor
 
+from sceneflow_perception.compiling import compile_kernel
 from sceneflow_perception.ops.threads import compiled, empty, parallel_kernel
 
 _BLOCK = 256  # points whose greatest clearance is found together
@@ -22,7 +23,7 @@ def furthest_points(points: Tensor, count: int) -> Tensor:
     return torch.from_numpy(picks)
 
 
-@numba.njit(cache=True, nogil=True)  # without fused multiply-adds, which would reorder near ties
+@compile_kernel  # without fused multiply-adds, which would reorder near ties
 def _furthest_points(
     x: np.ndarray, y: np.ndarray, z: np.ndarray, clearance: np.ndarray, ranks: np.ndarray, picks: np.ndarray
 ) -> None:

@@ -10,27 +10,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sceneflow_perception.compiling import compile_helper, compile_kernel
+
 # With OpenMP the two libraries share one pool. A second pool would compete with torch's workers, which spin when idle.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
 
-_OPTIONS: dict[str, Any] = {
-    "fastmath": {"reassoc", "contract"},  # these let sums vectorise; the other flags would assume that nothing is NaN
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
+_FAST_MATH = {"reassoc", "contract"}  # these let sums vectorise; the other flags would assume that nothing is NaN
 _ARRAY_PASSES = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"  # slow to run
 _ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function for kernels to call. That is much quicker than compiling it as part of a parallel loop."""
-    return numba.njit(function, **_OPTIONS)
+    return compile_helper(function, fastmath=_FAST_MATH)
+
+
+def allocating(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `compiled`, for a function that makes scratch arrays."""
+    return compile_helper(function, fastmath=_FAST_MATH, _nrt=True)
 
 
 def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a `numba.prange` loop over arrays into a function of CPU tensors. Outputs must be contiguous."""
     only_prange: Any = dict.fromkeys(_ARRAY_PASSES, False)
-    kernel = numba.njit(function, cache=True, nogil=True, parallel=only_prange, **_OPTIONS)
+    kernel = compile_kernel(function, parallel=only_prange, fastmath=_FAST_MATH)
 
     @wraps(function)
     def launch(*arguments: Any) -> None:

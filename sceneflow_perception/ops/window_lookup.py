@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sceneflow_perception.ops import backend
-from sceneflow_perception.ops.threads import empty, parallel_kernel
+from sceneflow_perception.ops.threads import allocating, compiled, empty, parallel_kernel
 
 _CHUNK = 64  # cells that share one scratch patch
 
@@ -55,14 +55,19 @@ def _compiled_lookup(levels: Sequence[Tensor], centres: Tensor, radius: int) -> 
 
 @parallel_kernel
 def _sample_level(maps: np.ndarray, centres: np.ndarray, level: int, windows: np.ndarray) -> None:
-    side, scale = windows.shape[2], np.float32(0.5**level)
     for chunk in numba.prange(-(-len(maps) // _CHUNK)):
-        patch = np.empty((side + 1, side + 1), np.float32)
-        for cell in range(chunk * _CHUNK, min(len(maps), (chunk + 1) * _CHUNK)):
-            _sample(maps[cell], centres[cell, 0] * scale, centres[cell, 1] * scale, patch, windows[cell, level])
+        _sample_chunk(maps, centres, level, np.int64(chunk) * _CHUNK, windows)
 
 
-@numba.njit(inline="always")
+@allocating
+def _sample_chunk(maps: np.ndarray, centres: np.ndarray, level: int, first: int, windows: np.ndarray) -> None:
+    side, scale = windows.shape[2], np.float32(0.5**level)
+    patch = np.empty((side + 1, side + 1), np.float32)
+    for cell in range(first, min(len(maps), first + _CHUNK)):
+        _sample(maps[cell], centres[cell, 0] * scale, centres[cell, 1] * scale, patch, windows[cell, level])
+
+
+@compiled
 def _sample(scores: np.ndarray, x: float, y: float, patch: np.ndarray, window: np.ndarray) -> None:
     """A window's samples share their fractions, so it needs one patch, blended down and across. Both are x first."""
     (rows, columns), side = scores.shape, len(window)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sceneflow_perception.ops.threads import compiled, parallel_kernel
+from sceneflow_perception.ops.threads import allocating, compiled, parallel_kernel
 
 TILE, SPAN = 4, 6  # pixels across an output tile and an input tile
 TERMS = SPAN * SPAN
@@ -45,7 +45,7 @@ def transform_tiles(image: np.ndarray, origins: np.ndarray, dilation: int, terms
         _transform_tile(image[origins[tile, 0]], origins[tile, 1], origins[tile, 2], dilation, terms[tile], offset)
 
 
-@compiled
+@allocating
 def _transform_tile(image: np.ndarray, top: int, left: int, dilation: int, terms: np.ndarray, offset: int) -> None:
     height, width, channels = image.shape
     scratch = np.empty((TERMS, _LANES), np.float32)
@@ -74,7 +74,7 @@ def restore_tiles(
         _restore_tile(terms[tile], origins[tile, 1], origins[tile, 2], dilation, bias, slope, image[origins[tile, 0]])
 
 
-@compiled
+@allocating
 def _restore_tile(
     terms: np.ndarray, top: int, left: int, dilation: int, bias: np.ndarray, slope: float, image: np.ndarray
 ) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sceneflow_perception.estimators.piecewise.compiled import kernel
+from sceneflow_perception.estimators.piecewise.compiled import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
 
 HALF_WIDTH, HALF_HEIGHT = 6, 3  # of a patch, in pixels
@@ -31,7 +31,9 @@ class PatchSearch:
         The first two are NaN where the scores have no peak.
         """
         slant = normal @ self._to_rays
-        return tuple(_search(*self._images, pixels, self._homography, self._epipole, slant, lowest, highest).T)
+        matches, scratch = np.empty((len(pixels), 4)), (np.empty(max(self._images[0].shape) // 3), np.empty((3, 3)))
+        _search(*self._images, pixels, self._homography, self._epipole, slant, lowest, highest, scratch, matches)
+        return tuple(matches.T)
 
 
 def inner_pixels(shape: tuple[int, ...]) -> np.ndarray:
@@ -51,12 +53,15 @@ def _search(
     slant: np.ndarray,
     lowest: np.ndarray,
     highest: float,
-) -> np.ndarray:
-    matches = np.empty((len(pixels), 4))
-    scores, warp = np.empty(max(image.shape) // 3), np.empty((3, 3))
+    scratch: tuple[np.ndarray, np.ndarray],
+    matches: np.ndarray,
+) -> None:
+    scores, warp = scratch
     for index in range(len(pixels)):
         x, y = int(pixels[index, 0]), int(pixels[index, 1])
-        u, v, w = homography[:, 0] * x + homography[:, 1] * y + homography[:, 2]
+        u = homography[0, 0] * x + homography[0, 1] * y + homography[0, 2]
+        v = homography[1, 0] * x + homography[1, 1] * y + homography[1, 2]
+        w = homography[2, 0] * x + homography[2, 1] * y + homography[2, 2]
         nearness = (slant[0] * x + slant[1] * y + slant[2]) / w
         # The centre moves s·speed / (1 + s·closing) pixels.
         speed = nearness * np.hypot(epipole[0] - u / w * epipole[2], epipole[1] - v / w * epipole[2]) + 1e-9
@@ -72,11 +77,11 @@ def _search(
             scores[k] = _correlation(image, other, x, y, warp)
         peak, score, rival = _peak(scores[:count])
         parallax = start + peak * STEP
-        matches[index] = parallax / (speed - parallax * closing), parallax, score, rival
-    return matches
+        matches[index, 0], matches[index, 1] = parallax / (speed - parallax * closing), parallax
+        matches[index, 2], matches[index, 3] = score, rival
 
 
-@kernel
+@helper
 def _correlation(image: np.ndarray, other: np.ndarray, x: int, y: int, warp: np.ndarray) -> float:
     """The normalised correlation of a patch with where a homography takes it. Within a row it is taken as linear."""
     rows, columns = other.shape
@@ -105,7 +110,7 @@ def _correlation(image: np.ndarray, other: np.ndarray, x: int, y: int, warp: np.
     return score
 
 
-@kernel
+@helper
 def _bilinear(image: np.ndarray, u: np.float32, v: np.float32) -> np.float32:
     left, top, one = np.uint32(u), np.uint32(v), np.uint32(1)  # unsigned indices need no check for wrapping
     across, down = u - np.floor(u), v - np.floor(v)
@@ -114,7 +119,7 @@ def _bilinear(image: np.ndarray, u: np.float32, v: np.float32) -> np.float32:
     return upper + down * (lower - upper)
 
 
-@kernel
+@helper
 def _peak(scores: np.ndarray) -> tuple[float, float, float]:
     """The fractional index of the highest score, that score, and the highest one away from it."""
     best, rival = int(scores.argmax()), OUTSIDE

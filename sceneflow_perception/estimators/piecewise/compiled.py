@@ -1,6 +1,10 @@
 """The Numba settings of the geometric kernels."""
 
-import numba
+from functools import partial
 
-# Cached on disk, and without the GIL so that other threads keep running. NaN and infinity keep their meaning.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"})
+from sceneflow_perception.compiling import compile_helper, compile_kernel
+
+_FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}  # NaN and infinity keep their meaning
+
+kernel = partial(compile_kernel, fastmath=_FAST_MATH)
+helper = partial(compile_helper, fastmath=_FAST_MATH)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.estimators.piecewise.bodies import BODY_REACH, Bodies
-from sceneflow_perception.estimators.piecewise.compiled import kernel
+from sceneflow_perception.estimators.piecewise.compiled import helper, kernel
 from sceneflow_perception.estimators.piecewise.residuals import HIDDEN
 from sceneflow_perception.estimators.piecewise.surface import CELL, Surface, nearest_point_map
 from sceneflow_perception.estimators.piecewise.view import View
@@ -173,7 +173,7 @@ def _fill_rigid_flow(
                     flow[i, j, 1] = _project(projections, body, 1, column, row, inverse_depth) * scale - row
 
 
-@kernel
+@helper
 def _project(projections: np.ndarray, body: int, axis: int, column: int, row: int, inverse_depth: float) -> float:
     in_plane = projections[body, axis, 0] * column + projections[body, axis, 1] * row + projections[body, axis, 2]
     return in_plane + projections[body, axis, 3] * inverse_depth

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from sceneflow_perception.estimators.piecewise.compiled import kernel
+from sceneflow_perception.estimators.piecewise.compiled import helper, kernel
 
 
-@kernel
 def descend(
     systems: np.ndarray,
     prior: np.ndarray,
@@ -18,7 +17,21 @@ def descend(
 
     The unknowns are a shift of the pivot and a turn about it. `prior` is the 6×6 information of `expected` motions.
     """
-    offset, turn, rotation = np.empty(6), np.empty((3, 3)), np.empty((3, 3))
+    _descend(systems, prior, expected, centres, motions, pivots, np.empty(6), np.empty((3, 3)), np.empty((3, 3)))
+
+
+@kernel
+def _descend(
+    systems: np.ndarray,
+    prior: np.ndarray,
+    expected: np.ndarray,
+    centres: np.ndarray,
+    motions: np.ndarray,
+    pivots: np.ndarray,
+    offset: np.ndarray,
+    turn: np.ndarray,
+    rotation: np.ndarray,
+) -> None:
     for group in range(len(motions)):
         system, motion, usual, pivot, centre = (
             systems[group],
@@ -47,12 +60,12 @@ def descend(
             motion[i, 3] = pivot[i] - _dot(motion[i], centre)
 
 
-@kernel
+@helper
 def _dot(first: np.ndarray, second: np.ndarray) -> float:
     return first[0] * second[0] + first[1] * second[1] + first[2] * second[2]
 
 
-@kernel
+@helper
 def _solve(system: np.ndarray) -> None:
     """Gauss-Jordan elimination, which leaves the solution in the last column. Positive definite needs no pivoting."""
     for i in range(6):
@@ -64,7 +77,7 @@ def _solve(system: np.ndarray) -> None:
                     system[other, j] -= system[other, i] * system[i, j]
 
 
-@kernel
+@helper
 def _rotation_by(x: float, y: float, z: float, out: np.ndarray) -> None:
     """Cayley's map: an exact rotation that agrees with a small rotation vector to second order."""
     half, squared = (x / 2, y / 2, z / 2), (x * x + y * y + z * z) / 4

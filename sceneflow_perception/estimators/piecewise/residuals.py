@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sceneflow_perception.estimators.piecewise.compiled import kernel
+from sceneflow_perception.estimators.piecewise.compiled import helper, kernel
 from sceneflow_perception.estimators.piecewise.surface import Surface, owner_at
 from sceneflow_perception.geometry.camera import MIN_DEPTH
 
@@ -102,7 +102,7 @@ def accumulate(
                     _add_residual(system, group, per_x, per_y, -(per_x * x + per_y * y) / z, arm, residual, weight)
 
 
-@kernel
+@helper
 def _moved(motions: np.ndarray, group: int, x: float, y: float, z: float) -> tuple[float, float, float]:
     return (
         motions[group, 0, 0] * x + motions[group, 0, 1] * y + motions[group, 0, 2] * z + motions[group, 0, 3],
@@ -111,7 +111,7 @@ def _moved(motions: np.ndarray, group: int, x: float, y: float, z: float) -> tup
     )
 
 
-@kernel
+@helper
 def _land(
     surface: Surface, x: float, y: float, z: float, noise: float
 ) -> tuple[int, float, float, float, float, float]:
@@ -140,7 +140,7 @@ def _land(
     return target, cover, behind, a / length, b / length, c / length
 
 
-@kernel
+@helper
 def _compare_patch(
     texture: np.ndarray,
     column: float,
@@ -170,7 +170,7 @@ def _compare_patch(
     return ee / size, uu / size, uv / size, vv / size, ue / size, ve / size
 
 
-@kernel
+@helper
 def _add_residual(
     system: np.ndarray,
     group: int,

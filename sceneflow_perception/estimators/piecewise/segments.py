@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sceneflow_perception.estimators.piecewise.compiled import kernel
+from sceneflow_perception.estimators.piecewise.compiled import helper, kernel
 from sceneflow_perception.estimators.piecewise.surface import Surface
 
 NEAR_GAP = 0.2  # metres: the voxel size at the sensor; points in touching voxels belong together
@@ -53,12 +53,12 @@ def _connect(surface: Surface, chosen: np.ndarray, members: np.ndarray, keys: np
                 across = points[other, 0] / other_z - points[point, 0] / z
                 down = points[other, 1] / other_z - points[point, 1] / z
                 if abs(other_z - z) < min(MAX_OBLIQUITY * z * np.sqrt(across**2 + down**2), 0.5 + 0.01 * z):
-                    _join(parent, point, int(other))
+                    _join(parent, point, np.int64(other))
     for point in members:
         parent[point] = _root(parent, point)
 
 
-@kernel
+@helper
 def _root(parent: np.ndarray, point: int) -> int:
     while parent[point] != point:
         parent[point] = parent[parent[point]]
@@ -66,6 +66,6 @@ def _root(parent: np.ndarray, point: int) -> int:
     return point
 
 
-@kernel
+@helper
 def _join(parent: np.ndarray, first: int, second: int) -> None:
     parent[_root(parent, first)] = _root(parent, second)

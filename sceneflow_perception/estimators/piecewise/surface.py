@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.estimators.lidar import point_spacing, visible_to_camera
-from sceneflow_perception.estimators.piecewise.compiled import kernel
+from sceneflow_perception.estimators.piecewise.compiled import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
 
 CELL = 2  # pixels along the side of a cell of the owner map
@@ -78,7 +78,7 @@ def _cells(shape: tuple[int, ...], pixels: np.ndarray) -> tuple[np.ndarray, np.n
     return rows.clip(max=shape[0] - 1), columns.clip(max=shape[1] - 1)
 
 
-@kernel
+@helper
 def owner_at(owner: np.ndarray, column: float, row: float) -> int:
     """The point nearest to a pixel position, which is clamped to the image."""
     cell_row = min(max(int((row + 0.5) / CELL), 0), owner.shape[0] - 1)

@@ -1,10 +1,12 @@
 """Reading and writing weight files: our safetensors, and the authors' checkpoints as they publish them."""
 
+import json
 import pickle
 import re
 import tempfile
 import warnings
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -114,8 +116,13 @@ def _build(description: Description) -> nn.Module:
 
 def _layout(description: Description) -> State:
     """The network's tensors, as shapes without storage."""
+    return _layout_of(description.network, json.dumps(description.config))
+
+
+@lru_cache(maxsize=8)  # a start reads its weights several times
+def _layout_of(network: str, config: str) -> State:
     with torch.device("meta"), _WithoutInitialValues():
-        return dict(_build(description).state_dict())
+        return dict(_build(Description(network, json.loads(config))).state_dict())
 
 
 class _WithoutInitialValues(TorchFunctionMode):
