@@ -5,6 +5,7 @@ import difflib
 import logging
 import math
 import os
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     work.add_argument("--steps", type=int, default=math.inf, help="pause after this many steps")
     work.add_argument("--checkpoint-minutes", type=float, default=10.0, help="the most to lose to a kill (default: 10)")
     work.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    work.add_argument("--triton", action="store_true", help="use the Triton kernels, on a GPU")
     work.add_argument("--workers", type=int, help="processes that prepare and load data (default: by the cores)")
     add_replay_options(parser, only=_REPLAY_SETTINGS)
 
@@ -80,12 +82,11 @@ def _list() -> int:
 
 
 def _train(arguments: argparse.Namespace) -> int:
+    from sceneflow_perception.networks.weights.store import locate
     from sceneflow_training import preparation, run
     from sceneflow_training.recipes import RECIPES
     from sceneflow_training.settings import describe
     from sceneflow_training.stopping import Limits
-
-    from sceneflow_perception.networks.weights.store import locate
 
     limits = Limits(arguments.minutes, arguments.steps, arguments.checkpoint_minutes)
     if (recipe := RECIPES.get(arguments.recipe)) is None:
@@ -111,8 +112,19 @@ def _train(arguments: argparse.Namespace) -> int:
         data = recipe.data(next(iter(stages.values())), sources)
         print(f"{len(data.training)} samples to train on and {len(data.validation)} for validation are ready")
         return 0
-    run.train(recipe, stages, sources, arguments.out, limits, state=state, force=arguments.force)
+    with _kernels(arguments.triton, sources.device):
+        run.train(recipe, stages, sources, arguments.out, limits, state=state, force=arguments.force)
     return 128 + limits.signal_number if limits.signal_number else 0
+
+
+def _kernels(triton: bool, device: str) -> AbstractContextManager[None]:
+    from sceneflow_perception import ops
+
+    if not triton:
+        return nullcontext()
+    if device == "cpu" or find_spec("triton") is None:
+        raise SceneFlowError("--triton needs a GPU, and the Triton that comes with torch for Linux; leave it out")
+    return ops.triton_kernels()
 
 
 def _check_inputs(recipe: "Recipe", arguments: argparse.Namespace) -> None:

@@ -16,7 +16,7 @@ from sceneflow_perception.estimators.network_cloud import is_prepared, network_c
 from sceneflow_perception.estimators.piecewise.view import View, observe
 from sceneflow_perception.estimators.quality import preset
 from sceneflow_perception.estimators.refinement import refine_with_lidar
-from sceneflow_perception.estimators.self_check import Probed, checked_runner
+from sceneflow_perception.estimators.self_check import NOT_FINITE, Probed, checked_runner
 from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.networks.camliflow import CamLiFlow, EncodedFrame
@@ -27,7 +27,6 @@ from sceneflow_perception.networks.runners import Runner
 from sceneflow_perception.networks.weights.files import load_network
 
 TOO_FEW_POINTS = "a sweep has too few points in the camera's view for the network, so the optical flow is classical"
-NOT_FINITE = "the network's output is not finite in places, which are left unknown; check the weights"
 
 TRAINING_PIXELS = 960 * 540  # the largest images that the published weights saw
 BARE_PIXELS = 1920 * 1200

@@ -15,7 +15,7 @@ from sceneflow_perception.estimators.monocular.grid import PointGrid, check_coun
 from sceneflow_perception.estimators.monocular.virtual_camera import VirtualCamera
 from sceneflow_perception.estimators.quality import preset
 from sceneflow_perception.estimators.refinement import refine_with_depth
-from sceneflow_perception.estimators.self_check import Probed, checked_runner
+from sceneflow_perception.estimators.self_check import NOT_FINITE, Probed, checked_runner
 from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry.camera import MIN_DEPTH, Camera
 from sceneflow_perception.networks.device import GpuPath, resolve_device
@@ -26,8 +26,6 @@ from sceneflow_perception.networks.raft_msf.correlation import correlate
 from sceneflow_perception.networks.raft_msf.network import Prediction, RaftMsf, check_size
 from sceneflow_perception.networks.runners import Runner
 from sceneflow_perception.networks.weights.files import load_network
-
-NOT_FINITE = "the network's output is not finite in places, which are left unknown; check the weights"
 
 
 @dataclass(eq=False)
@@ -104,9 +102,9 @@ class RaftMsfEstimator(Estimator[_Encoded]):
         # The network would answer these too, with what it has learned to expect.
         if self._refine and any(encoded.blank for encoded in window):
             return results.flow_only(self._grid, reference, following, None, results.BLANK)
-        if self._refine and np.array_equal(reference.image, following.image):
+        if self._refine and results.is_frozen(reference, following):
             return results.frozen(self._grid, reference, following)
-        if self._refine and np.array_equal(window[0].frame.image, reference.image):
+        if self._refine and results.is_frozen(window[0].frame, reference):
             return results.flow_only(self._grid, reference, following, None, results.FROZEN)
 
         *fields, finite = self._predict(self._runner, *window)

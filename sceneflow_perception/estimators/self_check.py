@@ -15,6 +15,10 @@ from sceneflow_perception.networks.runners import FastRunner, Network, Runner
 
 log = logging.getLogger(__name__)
 
+NOT_FINITE = (
+    "the network's output is not finite in places, which are left unknown;"
+    " check the weights, and if gpu_path is fast, try fast-float32"
+)
 LIMITS = {"fast": (0.05, 0.01), "fast-float32": (0.005, 0.001)}  # of the median difference, in pixels and metres
 _TAIL, _TAIL_FACTOR = 0.95, 10  # this quantile may be so much larger; beyond it, rounding tips ambiguous matches
 

@@ -3,7 +3,7 @@
 Autocast would also round the points' coordinates, which reach 100, and its rules differ between devices.
 """
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -56,7 +56,7 @@ class _Aligned(nn.Module):
 class _HalfConvolution(_Aligned):
     def __init__(self, layer: Convolution) -> None:
         super().__init__(layer)
-        self._geometry = layer.linear.stride, layer.linear.padding, layer.linear.dilation
+        self._geometry: tuple[Any, ...] = layer.linear.stride, layer.linear.padding, layer.linear.dilation
 
     def forward(self, *parts: Tensor) -> Tensor:
         image, weight = self._join(parts).movedim(-1, 1), self._weight.movedim(-1, 1)

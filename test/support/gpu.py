@@ -1,10 +1,14 @@
 """Where the GPU tests run: in Triton's interpreter on the CPU, or under `make gpu-check` on a GPU."""
 
 import os
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
 import torch
+from support.weights import small_camliflow
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from sceneflow_perception.networks.graphs import tensors_in
 from sceneflow_perception.networks.weights.architecture import architecture
@@ -26,6 +30,17 @@ def write_seeded_weights(path, name):
     return path
 
 
+def tiny_camliflow():
+    """Small enough for the interpreter, which takes a tenth of a millisecond for each instruction."""
+    return small_camliflow(channels=(4, 8, 12), points=(32, 16, 8), neighbours=3, search_radius=1)
+
+
+def enlarge_tiles(monkeypatch, values):
+    """The interpreter runs programs one after another, so fewer and larger ones are quicker."""
+    if not ON_GPU:
+        monkeypatch.setattr(import_module("sceneflow_perception.ops.gpu.tiles"), "TILE", values)
+
+
 def capture_on_cpu(work, device):
     """Keeps the contract of `cuda_runtime.capture`: each replay overwrites the one result."""
     result = work()
@@ -35,3 +50,18 @@ def capture_on_cpu(work, device):
             target.copy_(source)
 
     return result, replay
+
+
+class Float16OnCpu(TorchFunctionMode):
+    """Half-precision products as tensor cores compute them: summed in float32, and rounded before and after the bias.
+
+    A CPU's own float16 convolution is a hundred times slower.
+    """
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        if function not in (functional.conv2d, functional.linear) or arguments[0].dtype != torch.float16:
+            return function(*arguments, **(keywords or {}))
+        values, weight, bias, *geometry = arguments if len(arguments) > 2 else (*arguments, None)
+        assert weight.dtype == torch.float16 and (bias is None or bias.dtype == torch.float16)
+        result = function(values.float(), weight.float(), None, *geometry).half()
+        return result if bias is None else result + (bias if function is functional.linear else bias[:, None, None])
