@@ -27,6 +27,8 @@ class Surface:
     """1 on faces that look along the part's z, otherwise 0."""
     end: Tensor
     """1 on the front, -1 on the back, otherwise 0."""
+    rightwards: Tensor
+    """On upright faces, 1 where "across" runs to the right of someone who looks at them, otherwise -1."""
     colour: Tensor
     style: Tensor
     noise: Noise
@@ -121,8 +123,8 @@ def facade(surface: Surface) -> Paint:
 
     board = 0.015 + 0.16 * scatter((surface.colour * 1009).floor()) ** 3
     wall = over(wall, board, shop * band(height, 0.77 * storey, 0.95 * storey, dv))
-    letters = _letters(u, height - 0.86 * storey, du, dv, address) * stripes(u - bay, 3 * bay, 0.4, du)
-    return over(wall, 0.7, shop * letters), 0.6 * pane
+    letters = _letters(u * surface.rightwards, height - 0.86 * storey, du, dv, address)
+    return over(wall, 0.7, shop * letters * stripes(u - bay, 3 * bay, 0.4, du)), 0.6 * pane
 
 
 def _letters(u: Tensor, v: Tensor, du: Tensor, dv: Tensor, address: Tensor) -> Tensor:

@@ -145,7 +145,9 @@ class _Shader:
         if material == Material.BODYWORK:  # panels catch the light as if they bulged
             normal = normal + (axes * (0.35 * (local / half_size) ** 3)[:, None]).sum(0)
             normal *= _dot(normal, normal).rsqrt()
-        flattened = (on_face(local), on_face(footprint), on_face(half_size), top, end * local_normal[0].sign())
+        front = end * local_normal[0].sign()
+        rightwards = front - (1 - end) * local_normal[1].sign()
+        flattened = (on_face(local), on_face(footprint), on_face(half_size), top, front, rightwards)
         surface = Surface(*flattened, colour, style, self._stage.noise, self._stage.look.texture_contrast)
         return self._light(points, normal, *PAINTERS[material](surface))
 
