@@ -19,7 +19,7 @@ from sceneflow_perception.io.results import TRUTH_NAMESPACE, read_results, resul
 from sceneflow_perception.stream import twist
 
 _SAME_TIME_NS = 1_000_000
-_PARKED_SPEED, _MOVING_SPEED = 0.5, 1.0  # m/s; the boxes of parked cars drift by up to about the first
+_MAX_BOX_DRIFT = 0.5  # m/s that the box of a parked car may seem to move; up to twice that, it could be either
 _BOX_MARGIN = 0.2  # metres; boxes are drawn tightly, and mirrors stick out
 _ROAD_CLEARANCE = 0.15  # metres above a box's base, up to which a point may as well be the road
 _TRACK_REACH = 2  # frames either side over which a box's speed is judged: labels jitter by centimetres
@@ -101,12 +101,12 @@ class BoxTruth(Truth):
             inside = box.contains(local, _BOX_MARGIN)
             next_box = self._labels[last].boxes.get(track)
             speed = np.nan if next_box is None else self._track_speed(track, first, last)
-            if next_box is None or not (speed <= _PARKED_SPEED or speed >= _MOVING_SPEED):
+            if next_box is None or not (speed <= _MAX_BOX_DRIFT or speed >= 2 * _MAX_BOX_DRIFT):
                 ends[inside] = np.nan
                 continue
             body = inside & (local[:, 1] < -_ROAD_CLEARANCE)
             ends[body] = rigid.apply(self._to_camera @ next_box.pose, local[body])
-            if speed >= _MOVING_SPEED:
+            if speed > _MAX_BOX_DRIFT:
                 moving[body], ends[inside & ~body] = True, np.nan
         shape = self._camera.height, self._camera.width
         flow, mask = np.full((*shape, 2), np.nan, np.float32), np.full(shape, UNKNOWN, np.uint8)
