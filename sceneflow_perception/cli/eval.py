@@ -27,9 +27,9 @@ from sceneflow_perception.io.outputs import check_distinct, check_output, staged
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS
 
 _TUNING = ("quality", "iterations", "mirror")
-_PROTOCOL_OPTIONS: dict[str, dict[str, Any]] = {  # D2 needs every pixel's displacement, hence the stride
-    "raft-msf": {"stride": 1, "mirror": True},
-    "geometric-mono": {"stride": 1, "camera_height": CAMERA_HEIGHT},
+_PROTOCOL_OPTIONS: dict[str, dict[str, Any]] = {
+    "raft-msf": {"mirror": True},
+    "geometric-mono": {"camera_height": CAMERA_HEIGHT},
 }
 
 

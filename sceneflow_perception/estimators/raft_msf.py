@@ -109,7 +109,8 @@ class RaftMsfEstimator(Estimator[_Encoded]):
 
         *fields, finite = self._predict(self._runner, *window)
         depth, scene_flow, flow = map(self._virtual.to_image, fields)
-        points, displacement = self._grid.points(depth[..., 0]), self._grid.sample(scene_flow)
+        points = self._grid.points(np.minimum(depth[..., 0], projection.MAX_DEPTH))
+        displacement = self._grid.sample(scene_flow)
         raw = SceneFlow.unrefined(reference, following, flow, points, displacement)
         raw = replace(raw, depth=depth[..., 0], scale_source=scale.LEARNED, warnings=() if finite else (NOT_FINITE,))
         if not self._refine:
@@ -147,13 +148,13 @@ class RaftMsfEstimator(Estimator[_Encoded]):
     def _on_crop(self, prediction: Prediction) -> list[Tensor]:
         """H×W×C depth, scene flow and optical flow, NaN where unknown, and whether the prediction was all finite."""
         disparity, scene_flow = (self._virtual.to_crop(field.contiguous()) for field in prediction[:2])
-        depth = projection.depth_from_disparity(disparity, self._crop_intrinsics)
-        moved = projection.lift(depth, self._crop_intrinsics) + scene_flow
+        depth = projection.depth_from_disparity(disparity, self._crop_intrinsics, limit=None)
+        moved = projection.lift(depth.clamp(max=projection.MAX_DEPTH), self._crop_intrinsics) + scene_flow
         flow = projection.project(moved, self._crop_intrinsics) - projection.pixel_grid(depth)
 
-        finite = (depth + scene_flow.sum(1, keepdim=True)).isfinite()
+        finite = moved.sum(1, keepdim=True).isfinite()
         visible = finite & (moved[:, 2:] >= MIN_DEPTH)  # a point that passes the camera has no flow
-        # The clamp, which the sky gets too, says only that a point is far.
+        # Past the limit, as in the sky, the network says only that a point is far.
         ranged = finite & (depth < projection.MAX_DEPTH) if self._refine else finite
         fields = (depth, ranged), (scene_flow, ranged), (flow, visible)
         return [*(field.where(known, torch.nan)[0].permute(1, 2, 0) for field, known in fields), finite.all()]

@@ -39,7 +39,8 @@ class KittiProtocol:
         labels: Path | None = None,
         points: int = NETWORK_POINTS,
     ) -> None:
-        self.choice = choice
+        every_pixel = {"stride": 1} if choice.mode == "mono" else {}  # D2 needs each one's displacement
+        self.choice = replace(choice, options={**choice.options, **every_pixel})
         self.disparity = disparity if choice.mode == "camlidar" else None
         self.labels = labels
         self._points = points
@@ -78,12 +79,13 @@ class KittiProtocol:
             flow = self._estimate(scene, [None] * len(self._frames))
             assert flow.depth is not None
             disparity = depth_to_disparity(camera, BASELINE, flow.depth)
+            next_depth = (flow.points + flow.displacement)[:, 2].reshape(disparity.shape)
         else:
             disparity, clouds = self._depth(scene)
             random = np.random.RandomState(CLOUD_SEED)
             flow = self._estimate(scene, [cloud[draw_indices(random, len(cloud), self._points)] for cloud in clouds])
-        points = lift_disparity(camera, BASELINE, disparity)
-        next_depth = (points + interpolate(flow.points, flow.displacement, points))[..., 2]
+            points = lift_disparity(camera, BASELINE, disparity)
+            next_depth = (points + interpolate(flow.points, flow.displacement, points))[..., 2]
         optical_flow = flow.optical_flow[: camera.height, : camera.width]
         maps = Maps(disparity, depth_to_disparity(camera, BASELINE, next_depth), optical_flow)
         if self.labels is not None:

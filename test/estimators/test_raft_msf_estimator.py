@@ -81,6 +81,11 @@ def test_the_estimator_computes_what_the_trainable_network_does(bare, weights):
     np.testing.assert_allclose(disparity, virtual.to_crop(prediction.disparity)[0, 0], rtol=0, atol=1e-5)
 
 
+def test_past_80_m_the_bare_depth_goes_on_and_the_points_stop(weights):
+    flow = create(weights, replace(WARM_UP_CAMERA, fx=4e4, fy=4e4)).estimate(warm_up_frames(3))
+    assert np.nanmax(flow.depth) > 100 and np.nanmax(flow.points[:, 2]) == 80
+
+
 def test_a_fast_camera_is_thinned_and_a_gap_starts_afresh(bare):
     images = [frame.image for frame in warm_up_frames(3)]
     stamps = [index * 50_000_000 for index in (*range(5), *range(40, 45))]

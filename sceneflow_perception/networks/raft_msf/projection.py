@@ -21,10 +21,10 @@ def pixel_grid(like: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy"))[None]
 
 
-def depth_from_disparity(disparity: Tensor, intrinsics: Tensor) -> Tensor:
-    """B×1×H×W metres."""
+def depth_from_disparity(disparity: Tensor, intrinsics: Tensor, limit: float | None = MAX_DEPTH) -> Tensor:
+    """B×1×H×W metres. Scene flow belongs to the points at the depth with the default limit."""
     fx = intrinsics[:, :1, None, None]
-    return (BASELINE * fx / (disparity * disparity.shape[-1] + 1e-6)).clamp(1e-3, MAX_DEPTH)
+    return (BASELINE * fx / (disparity * disparity.shape[-1] + 1e-6)).clamp(1e-3, limit)
 
 
 def lift(depth: Tensor, intrinsics: Tensor) -> Tensor:
