@@ -28,9 +28,8 @@ Box = tuple[int, int, int, int]  # left, top, right and bottom
 def ramp_colors(shares: np.ndarray) -> np.ndarray:
     """...×3 colours from blue at 0 to red at 1; grey for NaN."""
     table = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)[:, 0, ::-1]
-    colors = table[(20 + 220 * np.nan_to_num(shares).clip(0, 1)).astype(np.intp)]  # its very ends are nearly black
-    colors[np.isnan(shares)] = UNKNOWN_COLOR
-    return colors
+    table[0] = UNKNOWN_COLOR  # the map's very ends are nearly black, and go unused
+    return table.take(np.fmax(20 + 220 * shares.clip(0, 1), 0).astype(np.intp), 0)
 
 
 def depth_colors(depth: np.ndarray) -> np.ndarray:
@@ -167,7 +166,7 @@ def result_panel(image: np.ndarray, camera: Camera, flow: SceneFlow, caption: st
     if flow.depth is None:
         depth, depth_title = draw_points(image // 2, camera, flow.points), "LiDAR depth"
     else:
-        depth = np.where(np.isfinite(flow.depth)[..., None], depth_colors(flow.depth), image // 2)
+        depth = cv2.copyTo(depth_colors(flow.depth), np.isfinite(flow.depth).view(np.uint8), image // 2)
         depth_title = "estimated depth"
     titles = (
         "  ".join(filter(None, ["moving objects", caption, _own_speed(flow)])),

@@ -42,10 +42,16 @@ TABLES = [
 def photometric_residual(result: Result, flow: np.ndarray) -> np.ndarray:
     """H×W grey levels between each pixel and where H×W×2 `flow` takes it; NaN outside the next image."""
     assert result.next_image is not None
-    ends = np.nan_to_num(result.camera.pixel_grid() + flow, nan=-1)
+    camera = result.camera
+    ends = np.moveaxis(flow, -1, 0).astype(np.float32, order="C")  # as two planes, all that follows is much faster
+    ends[0] += np.arange(camera.width, dtype=np.float32)
+    ends[1] += np.arange(camera.height, dtype=np.float32)[:, None]
+    columns, rows = (cv2.patchNaNs(plane, -1) for plane in ends)
     next_grey = grey(result.next_image).astype(np.float32)
-    moved = cv2.remap(next_grey, ends, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-    return np.where(result.camera.contains(ends), np.abs(moved - grey(result.image)), np.nan)
+    moved = cv2.remap(next_grey, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    moved -= grey(result.image)
+    moved[~camera.contains(np.moveaxis(ends, 0, -1))] = np.nan
+    return np.abs(moved, out=moved)
 
 
 def consistency_metrics(result: Result, static: StaticScene) -> dict[str, Tally]:

@@ -19,8 +19,11 @@ class Tally:
     def add(self, key: str, values: ArrayLike) -> None:
         """Count the values that are not NaN. Booleans count as 0 or 100 per cent."""
         values = np.asarray(values)
-        known = values[~np.isnan(values)]
-        self._totals[key] += known.sum(dtype=np.float64) * (100 if values.dtype == bool else 1), known.size
+        if values.dtype == bool:
+            self._totals[key] += 100 * np.count_nonzero(values), values.size
+        else:
+            known = values[~np.isnan(values)]
+            self._totals[key] += known.sum(dtype=np.float64), known.size
 
     def merge(self, other: "Tally") -> None:
         for key, total in other._totals.items():

@@ -9,19 +9,23 @@ from sceneflow_perception.estimators.classical_flow import grey
 from sceneflow_perception.stream.result import Result
 
 _ERROR_OCTAVES = (-4, -2, 0, 0.001, 1.5, 3)  # an error of 1 divides blue from orange
+_STEPS = 32  # colours an octave
 _ERROR_COLORS = ((30, 60, 160), (60, 120, 210), (150, 200, 240), (255, 210, 110), (245, 110, 50), (210, 0, 30))
 
 
 def error_colors(ratio: np.ndarray) -> np.ndarray:
     """...×3 colours for errors over what is tolerated: blue up to 1, then orange to red."""
-    octaves = np.log2(np.fmax(ratio, 1e-6))
-    return np.stack([np.interp(octaves, _ERROR_OCTAVES, c) for c in np.transpose(_ERROR_COLORS)], -1).astype(np.uint8)
+    low, high = _ERROR_OCTAVES[0], _ERROR_OCTAVES[-1]
+    octaves = np.linspace(low, high, (high - low) * _STEPS + 1)
+    table = np.stack([np.interp(octaves, _ERROR_OCTAVES, c) for c in np.transpose(_ERROR_COLORS)], -1).astype(np.uint8)
+    steps = np.ceil(np.log2(np.fmax(ratio, 2.0**low)).clip(max=high) * _STEPS)
+    return table.take(steps.astype(np.intp) - low * _STEPS, 0)
 
 
 def error_picture(image: np.ndarray, ratio: np.ndarray) -> np.ndarray:
     """H×W error ratios over the dimmed image, which shows where they are NaN."""
     ratio = _thickened(ratio)
-    return np.where(np.isnan(ratio)[..., None], _dimmed(image), error_colors(ratio))
+    return cv2.copyTo(_dimmed(image), np.isnan(ratio).view(np.uint8), error_colors(ratio))
 
 
 def benchmark_pictures(

@@ -20,16 +20,16 @@ POINT_TYPE = np.dtype({"names": [*_FLOAT_FIELDS, "moving"], "formats": ["<f4"] *
 UNKNOWN_VARIANCE = 1e6  # a filter that is given zeros would trust the twist without limit
 
 _IMAGE = "sensor_msgs/msg/Image"
-_TYPES = {
-    "optical_flow": _IMAGE,
-    "optical_flow_color": _IMAGE,
+_TYPES = {  # in the order of publishing: what a robot acts on does not wait for the large images
+    "ego_motion": "geometry_msgs/msg/TwistWithCovarianceStamped",
     "scene_flow": "sensor_msgs/msg/PointCloud2",
     "moving_mask": _IMAGE,
     "interval": "sensor_msgs/msg/TimeReference",
-    "image_rect": _IMAGE,
     "camera_info": "sensor_msgs/msg/CameraInfo",
-    "ego_motion": "geometry_msgs/msg/TwistWithCovarianceStamped",
     "depth": _IMAGE,
+    "optical_flow": _IMAGE,
+    "image_rect": _IMAGE,
+    "optical_flow_color": _IMAGE,
 }
 
 
