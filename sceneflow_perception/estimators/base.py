@@ -12,6 +12,9 @@ from sceneflow_perception.estimators.window import FrameWindow
 from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry.camera import Camera
 
+MIN_GAP_NS = 250_000  # closer stamps are in micro- or milliseconds
+MAX_COORDINATE = 1e5  # metres; more is a driver's filler for "no return", and its square may overflow
+
 Prepared = TypeVar("Prepared")
 
 
@@ -39,8 +42,11 @@ class Estimator(ABC, Generic[Prepared]):
     def step(self, frame: Frame) -> SceneFlow | None:
         """Take the next frame. Returns None until there are enough frames, and again after a gap in the stamps."""
         frame = self._checked(frame)
-        if frame.stamp_ns == self._window.last_stamp_ns:
+        gap = None if self._window.last_stamp_ns is None else frame.stamp_ns - self._window.last_stamp_ns
+        if gap == 0:
             raise SceneFlowError(f"two frames carry the stamp {frame.stamp_ns} ns; velocities need the time between")
+        if gap is not None and 0 < gap < MIN_GAP_NS:
+            raise SceneFlowError(f"two frames are only {gap} ns apart; give stamp_ns in nanoseconds")
         window = self._window.push(frame.stamp_ns, frame)
         return None if window is None else self.estimate(window)
 
@@ -76,7 +82,9 @@ class Estimator(ABC, Generic[Prepared]):
             if np.ndim(frame.points) != 2 or np.shape(frame.points)[1] != 3:
                 raise SceneFlowError(f"expected points of shape (N, 3), got {np.shape(frame.points)}")
             check_point_count(len(frame.points))
-            points = np.array(frame.points, np.float32, order="C")
+            with np.errstate(over="ignore"):
+                points = np.array(frame.points, np.float32, order="C")
+            points[np.abs(points) > MAX_COORDINATE] = np.nan
         pose = None if frame.pose is None else np.array(frame.pose, np.float64)
         if pose is not None and pose.shape != (4, 4):
             raise SceneFlowError(f"expected a pose of shape (4, 4), got {pose.shape}")

@@ -22,6 +22,13 @@ class Camera:
     cy: float
 
     def __post_init__(self) -> None:
+        # NumPy's scalars would overflow, or pass their precision on to every array.
+        for name in ("width", "height"):
+            if not float(size := getattr(self, name)).is_integer():
+                raise SceneFlowError(f"expected a {name} of whole pixels, got {size}")
+            object.__setattr__(self, name, int(size))
+        for name in ("fx", "fy", "cx", "cy"):
+            object.__setattr__(self, name, float(getattr(self, name)))
         check_image_size(self.width, self.height)
         if not (self.fx > 0 and self.fy > 0 and math.isfinite(self.fx + self.fy + self.cx + self.cy)):
             raise SceneFlowError(f"expected positive focal lengths and a finite principal point, got {self}")
@@ -35,14 +42,14 @@ class Camera:
         """...×3 metres to ...×2 pixels; NaN for points that are not in front of the camera."""
         depth = np.where(points[..., 2] >= MIN_DEPTH, points[..., 2], np.nan)
         with np.errstate(invalid="ignore", over="ignore"):
-            column = points[..., 0] / depth * float(self.fx) + float(self.cx)
-            row = points[..., 1] / depth * float(self.fy) + float(self.cy)
+            column = points[..., 0] / depth * self.fx + self.cx
+            row = points[..., 1] / depth * self.fy + self.cy
         return np.stack([column, row], -1)
 
     def lift(self, pixels: np.ndarray, depth: np.ndarray) -> np.ndarray:
         """...×2 pixels at a depth along z to ...×3 metres."""
-        x = (pixels[..., 0] - float(self.cx)) / float(self.fx) * depth
-        y = (pixels[..., 1] - float(self.cy)) / float(self.fy) * depth
+        x = (pixels[..., 0] - self.cx) / self.fx * depth
+        y = (pixels[..., 1] - self.cy) / self.fy * depth
         return np.stack([x, y, depth], -1)
 
     def contains(self, pixels: np.ndarray) -> np.ndarray:

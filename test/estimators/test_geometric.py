@@ -7,6 +7,7 @@ from support.boards import CAMERA, Board, geometric, render, street
 from sceneflow_perception import Camera, SceneFlowError, create_estimator
 from sceneflow_perception.estimators import refinement
 from sceneflow_perception.estimators.lidar import visible_to_camera
+from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.frames import MOVING, STATIC
 from sceneflow_perception.simulation import Drive, Rig
 
@@ -73,6 +74,18 @@ def test_points_out_of_view_and_fillers_change_nothing(pair):
     np.testing.assert_array_equal(padded.displacement, geometric(*pair).displacement)
 
 
+def test_huge_fillers_change_nothing(pair):
+    fillers = np.array([[1e30, 0, 1e31], [0, 0, np.finfo(np.float32).max], [0, 0, 1e300]])
+    flow = geometric(*(replace(frame, points=np.vstack([frame.points, fillers])) for frame in pair))
+    np.testing.assert_array_equal(flow.displacement, geometric(*pair).displacement)
+
+
+def test_one_scan_line_on_a_wall_leaves_the_ego_motion_unknown():
+    frames = [replace(frame, points=frame.points.reshape(-1, 208, 3)[10]) for frame in warm_up_frames(2)]
+    flow = create_estimator("geometric", WARM_UP_CAMERA).estimate(frames)
+    assert flow.warnings == (refinement.NO_EGO_MOTION,) and np.isnan(flow.ego_motion).all()
+
+
 def test_the_caller_may_reuse_its_buffers(pair):
     estimator, image, points = create_estimator("geometric", CAMERA), pair[0].image.copy(), pair[0].points.copy()
     estimator.step(replace(pair[0], image=image, points=points))
@@ -98,6 +111,14 @@ def test_a_frozen_camera_is_not_taken_for_standing_still():
     flow = geometric(first, replace(second, image=first.image))
     assert flow.warnings == (refinement.FROZEN_IMAGE,)
     assert np.isnan(flow.optical_flow).all() and np.isnan(flow.velocity).all()
+
+
+def test_a_lidar_without_noise_may_repeat_itself_at_a_standstill_or_along_a_wall():
+    first, second = (render(street(), index, speed=0) for index in (0, 1))
+    assert geometric(first, replace(second, points=first.points)).warnings == ()
+    assert geometric(first, replace(first, stamp_ns=10**8)).warnings == (refinement.BOTH_REPEAT,)
+    first, second = (render([Board((-50, -20, 10), (50, 20, 10), (3, 0, 0))], index, speed=0) for index in (0, 1))
+    assert geometric(first, replace(second, points=first.points)).ego_motion[0, 3] == pytest.approx(0.3, abs=0.02)
 
 
 def test_a_bare_tunnel_leaves_the_ego_motion_unknown():
@@ -139,6 +160,7 @@ def test_tiny_sweeps_give_a_right_answer_or_none(pair, count):
         ({"points": None}, "needs points"),
         ({"points": np.zeros((5, 4))}, r"\(N, 3\)"),
         ({"stamp_ns": 0}, "stamp"),
+        ({"stamp_ns": 100_000}, "nanoseconds"),
     ],
 )
 def test_a_bad_frame_is_refused_and_loses_nothing(pair, change, message):

@@ -30,6 +30,13 @@ def test_impossible_cameras_are_refused(values):
         Camera(*values)
 
 
+def test_numpy_scalars_and_whole_floats_become_plain_numbers():
+    camera = Camera(np.uint16(640), 480.0, *np.array([500, 500, 320, 240]))
+    assert repr(camera) == "Camera(width=640, height=480, fx=500.0, fy=500.0, cx=320.0, cy=240.0)"
+    with pytest.raises(SceneFlowError, match="whole pixels"):
+        Camera(640.5, 480, 500, 500, 320, 240)
+
+
 @pytest.mark.parametrize("shape", [(3,), (0, 3), (7, 3), (4, 5, 3)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_rigid_motion_of_any_array(shape, dtype):

@@ -8,9 +8,11 @@ from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.estimators.ego_motion import MIN_POINTS, rigid_motions, spread_in_space
 from sceneflow_perception.estimators.piecewise.alignment import Groups, Prior, align, match_one, mean_costs, thin
 from sceneflow_perception.estimators.piecewise.view import View
+from sceneflow_perception.geometry import rigid
 
 PROBE_SHIFT = 0.04  # of the median depth
-MIN_COST_RISE = 0.06  # over that shift; where the cost is flatter, the scene does not fix the motion
+PROBE_TURN = 0.1  # radians
+MIN_COST_RISE = 0.06  # over either; where the cost is flatter, the scene does not fix the motion
 POOR_COST = 0.7
 
 _WEAK = np.diag([1.0, 1.0, 1.0, 100.0, 100.0, 100.0])  # 1 m and 0.1 rad: it only keeps a blind direction in place
@@ -36,15 +38,24 @@ def find_ego_motion(view: View, next_view: View, flow: np.ndarray) -> np.ndarray
 def _is_determined(
     view: View, next_view: View, voters: np.ndarray, motion: np.ndarray, information: np.ndarray
 ) -> bool:
-    """Whether the cost rises in every direction of travel, and a poor fit at least beats a displaced image."""
-    axes = np.linalg.eigh(information[:3, :3])[1].T * (PROBE_SHIFT * np.median(view.surface.points[voters, 2]))
-    probes = np.tile(motion, (7, 1, 1))
-    probes[1:, :3, 3] += np.vstack([axes, -axes])
+    """Whether the cost rises wherever the camera is moved, and a poor fit at least beats a displaced image."""
+    points = view.surface.points[voters]
+    axes = np.linalg.eigh(information[:3, :3])[1].T * (PROBE_SHIFT * np.median(points[:, 2]))
+    probes = np.tile(motion, (8, 1, 1))
+    probes[1:7, :3, 3] += np.vstack([axes, -axes])
+    probes[7] = motion @ _swing(points)
     cost, *others = mean_costs(view, next_view, Groups.of([voters], len(probes)), probes)
     if cost > POOR_COST:
         displaced = replace(next_view, textures=(np.roll(next_view.textures[0], (7, 19), (0, 1)),))
         others.append(match_one(view, displaced, voters, motion).cost.mean())
     return min(others) > cost + MIN_COST_RISE
+
+
+def _swing(points: np.ndarray) -> np.ndarray:
+    """A turn about the longest axis of N×3 points. It moves the camera, but not points on one line or in one spot."""
+    turn = rigid.from_vectors(PROBE_TURN * np.linalg.eigh(np.cov(points.T))[1][:, -1], np.zeros(3))
+    centre = points.mean(0)
+    return rigid.compose(turn[:3, :3], centre - rigid.rotate(turn, centre))
 
 
 def polish_ego_motion(

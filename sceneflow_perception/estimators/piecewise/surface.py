@@ -47,7 +47,7 @@ def build_surface(camera: Camera, points: np.ndarray) -> Surface:
     seeds[_cells(shape, np.take(pixels, visible, axis=0))] = visible
     source = seeds[seeds >= 0]
     points, pixels = np.take(points, source, axis=0), np.take(pixels, source, axis=0)
-    lens = (float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy))
+    lens = (camera.fx, camera.fy, camera.cx, camera.cy)
     if len(points) == 0:
         return Surface(
             points, source, pixels, points, np.zeros((0, 4), np.int32), np.zeros(0, np.float32), seeds, 0.0, lens
