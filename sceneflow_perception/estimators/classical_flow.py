@@ -8,6 +8,7 @@ from sceneflow_perception.geometry.camera import Camera
 
 WORKING_PIXELS = 600_000  # larger images are scaled down: beyond this, detail costs time and buys little
 MIN_SIDE = 40  # pixels; an eighth of it must still hold a patch
+EDGE = 8  # grey levels within 3×3 pixels, at a quarter of the size
 MIN_CONTRAST = 0.002  # share of pixels on an edge, below which an image shows nothing to follow
 
 
@@ -30,9 +31,24 @@ def grey(rgb: np.ndarray, camera: Camera | None = None) -> np.ndarray:
 
 def is_blank(image: np.ndarray) -> bool:
     """Whether a grey image holds nothing but sensor noise: a covered lens, a bare wall."""
-    small = cv2.resize(image, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
-    contrast = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    return bool(np.count_nonzero(contrast > 8) < MIN_CONTRAST * contrast.size)
+    contrast = _contrast(_without_noise(image))
+    return bool(np.count_nonzero(contrast > EDGE) < MIN_CONTRAST * contrast.size)
+
+
+def is_repeat(image: np.ndarray, next_image: np.ndarray) -> bool:
+    """Whether two grey images differ by no more than noise, compression or a clock in a corner."""
+    small = _without_noise(image)
+    contrast = _contrast(small)
+    changed = cv2.absdiff(small, _without_noise(next_image)) > 5 + contrast // 10
+    return bool(np.count_nonzero(changed) <= 0.01 * np.count_nonzero(contrast > EDGE))
+
+
+def _without_noise(image: np.ndarray) -> np.ndarray:
+    return cv2.resize(image, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+
+
+def _contrast(image: np.ndarray) -> np.ndarray:
+    return cv2.morphologyEx(image, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
 
 
 def dense_flow(image: np.ndarray, next_image: np.ndarray, *, rough: bool = False) -> np.ndarray:

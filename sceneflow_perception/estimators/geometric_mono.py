@@ -82,7 +82,7 @@ class GeometricMonoEstimator(Estimator[_View]):
         frames = view.frame, next_view.frame
         if view.blank or next_view.blank:
             return results.flow_only(self._grid, *frames, None, results.BLANK)
-        if np.array_equal(view.grey, next_view.grey):
+        if results.is_frozen(*frames):
             return results.frozen(self._grid, *frames)
 
         odometry = scale.odometry_motion(*frames)

@@ -8,10 +8,11 @@ import numpy as np
 from sceneflow_perception.estimators.classical_flow import at_pixels, resize_flow
 from sceneflow_perception.estimators.ego_motion import MIN_POINTS, rigid_motions, spread_in_space
 from sceneflow_perception.estimators.lidar import point_spacing
-from sceneflow_perception.estimators.piecewise.alignment import match_one, move
+from sceneflow_perception.estimators.piecewise.alignment import move
 from sceneflow_perception.estimators.piecewise.dense import dense_motion
 from sceneflow_perception.estimators.piecewise.ego import find_ego_motion, polish_ego_motion
 from sceneflow_perception.estimators.piecewise.scene import find_bodies
+from sceneflow_perception.estimators.piecewise.stale import camera_is_frozen, lidar_is_stuck
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
@@ -20,6 +21,8 @@ from sceneflow_perception.geometry.camera import Camera
 
 BLANK_IMAGE = "the image shows no texture (dark, covered or a bare wall), so all motion is unknown"
 FROZEN_IMAGE = "the camera repeats one image while the LiDAR sees change, so all motion is unknown"
+STUCK_LIDAR = "the LiDAR repeats one sweep while the camera sees change, so only optical flow is known"
+BOTH_REPEAT = "both sensors repeat themselves exactly, which is taken for standing still; check their drivers"
 NO_POINTS = "the LiDAR has too few points in the camera's view, so only optical flow is known"
 NO_NEXT_POINTS = "the next sweep has too few points in the camera's view, so the 3D motion of movers is unknown"
 NO_EGO_MOTION = "the scene does not determine the sensor's own motion, so velocities are unknown"
@@ -36,10 +39,14 @@ def refine_with_lidar(view: View, next_view: View, raw: SceneFlow) -> SceneFlow:
         return _without_motion(raw, BLANK_IMAGE)
     if len(view.surface.points) < MIN_POINTS:
         return _warned(raw, NO_POINTS)
-    if _camera_is_frozen(view, next_view):
+    if camera_is_frozen(view, next_view):
         return _without_motion(raw, FROZEN_IMAGE)
+    if np.array_equal(view.points, next_view.points) and np.array_equal(view.grey, next_view.grey):
+        raw = _warned(raw, BOTH_REPEAT)
     free_flow = resize_flow(raw.optical_flow, view.camera)
     ego_motion = find_ego_motion(view, next_view, free_flow)
+    if lidar_is_stuck(view, next_view, ego_motion):
+        return _warned(replace(raw, displacement=np.full_like(raw.displacement, np.nan)), STUCK_LIDAR)
     if ego_motion is None:
         return _warned(raw, NO_EGO_MOTION)
     bodies = find_bodies(view, next_view, free_flow, ego_motion)
@@ -107,13 +114,6 @@ def refine_with_depth(camera: Camera, raw: SceneFlow) -> SceneFlow:
     return replace(
         raw, optical_flow=rigid_flow, displacement=displacement, moving=moving, moving_mask=mask, ego_motion=ego_motion
     )
-
-
-def _camera_is_frozen(view: View, next_view: View) -> bool:
-    if not np.array_equal(view.grey, next_view.grey) or len(next_view.surface.points) < MIN_POINTS:
-        return False
-    standing = match_one(view, next_view, spread_in_space(view.surface.points), np.eye(4))
-    return bool(np.mean(standing.cost > 0.6) > 0.25)
 
 
 def _static_ends(

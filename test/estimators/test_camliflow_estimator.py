@@ -9,6 +9,7 @@ import torch
 from support.weights import small_camliflow, write_recipe_checkpoint, write_small_camliflow
 
 import sceneflow_perception as sf
+from sceneflow_perception.estimators import refinement
 from sceneflow_perception.estimators.camliflow import NOT_FINITE, TOO_FEW_POINTS
 from sceneflow_perception.estimators.network_cloud import network_cloud
 from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA as CAMERA
@@ -77,6 +78,20 @@ def test_refinement_gives_ego_motion(weights):
     assert_complete(result, CAMERA, FRAMES[0].points)
     assert result.ego_motion[2, 3] == pytest.approx(-0.4, abs=0.03)
     assert np.median(np.linalg.norm(result.velocity, axis=1)) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ({"image": 0 * FRAMES[1].image}, refinement.BLANK_IMAGE),
+        ({"image": FRAMES[0].image}, refinement.FROZEN_IMAGE),
+        ({"points": FRAMES[0].points}, refinement.STUCK_LIDAR),
+    ],
+)
+def test_a_dead_sensor_gives_no_scene_flow(weights, change, warning):
+    result = estimate(weights, [FRAMES[0], replace(FRAMES[1], **change)], refine=True)
+    assert result.warnings == (warning,)
+    assert np.isnan(result.displacement).all() and np.isnan(result.ego_motion).all()
 
 
 def test_points_out_of_view_change_nothing(weights):

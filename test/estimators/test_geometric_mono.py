@@ -165,9 +165,11 @@ def test_a_frozen_image_has_no_flow_unless_odometry_shows_it_to_be_stale():
     assert not flow.optical_flow.any() and np.isnan(flow.ego_motion).all()
     flow = estimate(image, image, odometry=truth.ego_motion)
     assert np.isnan(flow.optical_flow).all() and np.allclose(flow.ego_motion, truth.ego_motion)
+    re_encoded = cv2.imdecode(cv2.imencode(".jpg", image)[1], cv2.IMREAD_COLOR)
+    assert np.isnan(estimate(image, re_encoded, odometry=truth.ego_motion).optical_flow).all()
 
 
-@pytest.mark.parametrize("size", [(32, 32), (97, 41), (480, 240)])
+@pytest.mark.parametrize("size", [(40, 40), (97, 41), (480, 240)])
 def test_unrelated_images_give_no_metres(size):
     images = np.random.default_rng(0).integers(0, 256, (2, size[1], size[0], 3), np.uint8)
     flow = estimate(*images, CAMERA.resized(*size), camera_height=1.65)

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from sceneflow_perception.estimators.classical_flow import grey, is_repeat
 from sceneflow_perception.estimators.monocular.grid import PointGrid
-from sceneflow_perception.estimators.monocular.scale import NO_SCALE, ODOMETRY, odometry_motion
+from sceneflow_perception.estimators.monocular.scale import NO_SCALE, ODOMETRY, odometry_motion, travel
 from sceneflow_perception.frames import Frame, SceneFlow
 
 BLANK = "the image shows nothing to follow (a covered lens, darkness or a bare wall), so flow and depth are unknown"
-FROZEN = "consecutive images are identical (a frozen camera?), so depth and motion are unknown"
+FROZEN = "consecutive images are the same (a frozen camera?), so depth and motion are unknown"
+
+_VISIBLE_TRAVEL = 0.1  # metres, after which a working camera shows something else
 
 
 def flow_only(grid: PointGrid, reference: Frame, following: Frame, flow: np.ndarray | None, *why: str) -> SceneFlow:
@@ -22,8 +25,20 @@ def flow_only(grid: PointGrid, reference: Frame, following: Frame, flow: np.ndar
     return result if odometry is None else replace(result, ego_motion=odometry, scale_source=ODOMETRY)
 
 
+def is_frozen(earlier: Frame, later: Frame) -> bool:
+    """Whether two images are identical or, although odometry shows travel, differ only as a re-encoded one does."""
+    if np.array_equal(earlier.image, later.image):
+        return True
+    odometry = odometry_motion(earlier, later)
+    return (
+        odometry is not None
+        and travel(odometry) > _VISIBLE_TRAVEL
+        and is_repeat(grey(earlier.image), grey(later.image))
+    )
+
+
 def frozen(grid: PointGrid, reference: Frame, following: Frame) -> SceneFlow:
-    """The result for identical images. Their flow is zero, unless odometry shows that they cannot be current."""
+    """The result for frozen images. Their flow is zero, unless odometry shows that they cannot be current."""
     odometry = odometry_motion(reference, following)
     stale = odometry is not None and not np.allclose(odometry, np.eye(4), atol=1e-3)
     flow = None if stale else np.zeros((*reference.image.shape[:2], 2), np.float32)
