@@ -23,7 +23,9 @@
     time_offset: 0.0
     # Most seconds between an image and the sweep paired with it.
     max_stamp_gap: 0.06
-    # Move points that carry times to the image's stamp. Turn off if the driver does it.
+    # Seconds that one sensor's messages may lag the other's. Beyond it, sweeps must be seen to fit their images.
+    max_delay: 0.25
+    # Move each sweep to its image's stamp, point by point if they carry times.
     deskew: true
     # camliflow scales larger images down to this area; 0 chooses.
     max_pixels: 0

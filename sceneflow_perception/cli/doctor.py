@@ -13,7 +13,7 @@ from sceneflow_perception.io.outputs import check_output, staged
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.stream.health import ERROR
 
-_SETTINGS = ("calibration", "rectify", "lidar_to_camera", "time_offset", "max_stamp_gap")
+_SETTINGS = ("calibration", "rectify", "lidar_to_camera", "time_offset", "max_stamp_gap", "max_delay")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -46,6 +46,7 @@ class Replay:
         self._now = 0.0
         self.pipeline = Pipeline(self.settings, self.topics, hold_ns=HOLD_NS, clock=lambda: self._now)
         self.survey = Survey(recording, self.topics, self.settings, self.pipeline.rig)
+        self.pipeline.intake.expect_delay(max(0.0, -self.survey.skew))
         self.problems: dict[str, Problem] = {}
         """Each kind of problem met so far."""
         self.scale_sources: Counter[str] = Counter()
@@ -128,12 +129,13 @@ class Replay:
         )
 
     def _records(self) -> Iterator[tuple[int, Record]]:
-        if self.survey.recorded_in_step:
+        if self.survey.recorded_in_step and not self.survey.skew:
             return ((record.time_ns, record) for record in self.recording.messages(set(self.topics.values())))
         return heapq.merge(*map(self._by_stamp, self.topics), key=lambda entry: entry[0])
 
     def _by_stamp(self, role: str) -> Iterator[tuple[int, Record]]:
-        offset_ns = round(self.settings.time_offset * 1e9) if role == "points" else 0
+        # Sweeps keep their lead over the images, so that the pipeline looks into it as a live node would.
+        offset_ns = round((self.settings.time_offset - self.survey.skew) * 1e9) if role == "points" else 0
         for record in self.recording.messages([self.topics[role]]):
             stamped = getattr(record.message, "transforms", [record.message])
             yield max(map(stamp_ns, stamped), default=0) + offset_ns, record

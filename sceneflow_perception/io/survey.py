@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.recording import Recording
-from sceneflow_perception.stream.health import ERROR, MAX_SKEW, WARN, Problem, clock_advice
+from sceneflow_perception.stream.health import ERROR, WARN, Problem, clock_advice
 from sceneflow_perception.stream.intake import ZERO_STAMPS, check_message
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
 from sceneflow_perception.stream.pairing import MAX_DELAY_NS
@@ -48,6 +48,8 @@ class Survey:
         self.camera_frame = self.lidar_frame = ""
         self.recorded_in_step = True
         """Whether the order of recording brings together the messages that belong together."""
+        self.skew = 0.0
+        """Seconds that the LiDAR's clock may be ahead of the camera's, where sweeps can be paired all the same."""
         self.start_gap = 0.0
         """Seconds from the first image's stamp to the first sweep's."""
         camera = self._opening("image", 0.0)
@@ -123,14 +125,23 @@ class Survey:
     def _compare_clocks(self, camera: _Opening, lidar: _Opening) -> None:
         """Stamps that differ at the same time of recording, and at the start as well, are on different clocks."""
         gap = self.start_gap = lidar.stamps[0] - camera.stamps[0]
-        skew = lidar.lead - camera.lead
-        skewed = self.recorded_in_step and min(abs(skew), abs(gap)) > MAX_SKEW
+        skew, tolerance = lidar.lead - camera.lead, self._settings.max_delay
+        # A converter files each message under its stamp. Then only the streams' starts can hint at an offset.
+        timed = self.recorded_in_step and max(abs(camera.lead), abs(lidar.lead - self._settings.time_offset)) > 1e-5
+        skewed = self.recorded_in_step and min(abs(skew), abs(gap)) > tolerance
         disjoint = abs(gap) > 2 * (camera if gap > 0 else lidar).duration + 1
-        self.recorded_in_step &= abs(skew) <= MAX_SKEW
-        if skewed or disjoint:
-            level = ERROR if disjoint or min(abs(skew), abs(gap)) > MAX_DELAY_NS / 1e9 else WARN
-            advice = clock_advice(skew if skewed else gap, self._settings.time_offset)
-            self.problems.append(Problem("clocks", advice, level))
-        elif abs(gap) > MAX_SKEW:
+        self.recorded_in_step &= abs(skew) <= tolerance
+        if disjoint or (skewed and min(abs(skew), abs(gap)) > MAX_DELAY_NS / 1e9):
+            self.problems.append(Problem("clocks", self._advice(skew if skewed else gap), ERROR))
+        elif skewed and timed:
+            self.skew = skew
+            self.problems.append(Problem("clocks", self._advice(skew), WARN))
+        elif abs(gap) > tolerance and not timed:
+            self.skew = gap
             text = f"the LiDAR starts {abs(gap):.2f} s {'after' if gap > 0 else 'before'} the camera"
             self.problems.append(Problem("clocks", f"{text}; if that is an offset of its clock, set `time_offset`"))
+        if abs(self.skew) > MAX_DELAY_NS / 1e9:
+            self.skew = 0.0
+
+    def _advice(self, skew: float) -> str:
+        return clock_advice(skew, self._settings.time_offset)

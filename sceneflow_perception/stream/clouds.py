@@ -76,7 +76,7 @@ def _relative_seconds(raw: np.ndarray, stamp: float) -> np.ndarray | None:
     if unit is None or coarse:
         return None
     start = first * unit
-    if abs(start) > _LONGEST_SWEEP:  # absolute times
-        # On another clock than the stamp's, assume what most drivers do: they stamp a sweep with its start.
-        start = start - stamp if abs(start - stamp) <= _LONGEST_SWEEP else 0.0
+    start = min(start, start - stamp, key=abs)  # relative times or absolute ones
+    if abs(start) > _LONGEST_SWEEP:
+        start = 0.0  # on another clock than the stamp's, so assume what most drivers do: they stamp the sweep's start
     return ((values - first) * unit + start).astype(np.float32)

@@ -1,5 +1,6 @@
 """The diagnostics: figures, and the cause and remedy of silence."""
 
+import re
 import statistics
 import threading
 import time
@@ -8,13 +9,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from sceneflow_perception.estimators.window import MAX_INTERVAL_NS
-from sceneflow_perception.stream.pairing import LATE, UNUSED
+from sceneflow_perception.stream.pairing import LATE, MAX_DELAY_NS, UNUSED
 from sceneflow_perception.stream.settings import Settings
 
 OK, WARN, ERROR = 0, 1, 2  # the levels of diagnostic_msgs
 SILENCE = 2.0  # seconds without a message before that needs explaining
 MEMORY = 5.0  # seconds for which a passing fault stays in the report
-MAX_SKEW = 0.25  # seconds between the sensors' clocks that transport delays cannot be told from
 
 PUBLISHED, DROPPED, FAILED, BAD = "results published", "frames dropped", "frames failed", "bad messages"
 
@@ -25,6 +25,11 @@ class Problem:
     """The same for as long as the cause is, while figures in `text` may change."""
     text: str
     level: int = WARN
+
+    @property
+    def gist(self) -> str:
+        """The text without its figures."""
+        return re.sub(r"[-+]?[\d.]+", "", self.text)
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,7 @@ class Health:
         self._facts: dict[str, str] = {}
         self._gaps: deque[float] = deque(maxlen=30)
         self._skews: deque[float] = deque(maxlen=9)
+        self._images_at_skew = 0
         self._latencies: deque[float] = deque(maxlen=30)
         self._started: float | None = None
         self._paired_at = -float("inf")
@@ -78,6 +84,12 @@ class Health:
     @property
     def has_paired(self) -> bool:
         return bool(self._gaps)
+
+    @property
+    def skew(self) -> float:
+        """Seconds that the LiDAR's stamps are ahead of those of the images that arrive with them."""
+        with self._lock:
+            return statistics.median(self._skews) if len(self._skews) >= 2 else 0.0
 
     def describe(self, name: str, value: str) -> None:
         with self._lock:
@@ -118,7 +130,8 @@ class Health:
             if role == "points" and camera.stamp_ns is not None and camera.steps and not camera.faulty:
                 # The camera's clock has run on since its last image, by one period at most however a bag is played.
                 waited, period = self._quiet_for("image", self._clock()), max(camera.steps)
-                if waited < SILENCE / 2:
+                if waited < SILENCE / 2 and camera.count > self._images_at_skew:  # a stalled camera tells no time
+                    self._images_at_skew = camera.count
                     self._skews.append((stamp_ns - camera.stamp_ns) / 1e9 - min(waited, period))
 
     def rejected(self, role: str, reason: str) -> None:
@@ -154,8 +167,8 @@ class Health:
         with self._lock:
             problems += [problem for _, problem in self._recent.values()]
             problems.sort(key=lambda problem: -problem.level)
-            fresh = tuple(problem.text for problem in problems if problem.key not in self._reported)
-            self._reported = {problem.key for problem in problems}
+            fresh = tuple(problem.text for problem in problems if problem.gist not in self._reported)
+            self._reported = {problem.gist for problem in problems}
             values, idle = self._values(self._clock()), not self._counts[PUBLISHED]
         texts = tuple(problem.text for problem in problems)
         message = " | ".join(texts) or ("waiting for the first frames" if idle else "running")
@@ -207,7 +220,7 @@ class Health:
             return
         skew = statistics.median(self._skews)
         unpaired = now - max(self._paired_at, camera.alive_since, lidar.alive_since) > SILENCE
-        if abs(skew) > MAX_SKEW:
+        if abs(skew) > self._settings.max_delay:
             yield Problem("clocks", clock_advice(skew, self._settings.time_offset), ERROR if unpaired else WARN)
         elif unpaired:
             text = f"no image and sweep have matching stamps (the LiDAR's are about {skew:+.3f} s off)"
@@ -234,7 +247,8 @@ class Health:
 
 def clock_advice(skew: float, time_offset: float) -> str:
     """`skew` is how far the LiDAR's stamps, with `time_offset` added, are ahead of the camera's."""
-    return (
-        f"the LiDAR's stamps are {abs(skew):.2f} s {'ahead of' if skew > 0 else 'behind'} the camera's; unless that"
-        f" is a delay in transport, put both on one clock or set `time_offset` to about {time_offset - skew:.2f}"
-    )
+    cause = f"the LiDAR's stamps are {abs(skew):.2f} s {'ahead of' if skew > 0 else 'behind'} the camera's"
+    remedy = f"put both on one clock or set `time_offset` to about {time_offset - skew:.2f}"
+    if Settings.max_delay < abs(skew) <= MAX_DELAY_NS / 1e9:
+        return f"{cause}; {remedy}, or raise `max_delay` if that is a delay in transport"
+    return f"{cause}; {remedy}"

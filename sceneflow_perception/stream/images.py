@@ -79,7 +79,16 @@ def significant_bits(colors: np.ndarray) -> int:
     if colors.dtype == np.uint8:
         return 8
     used = int(colors.max()).bit_length()
-    return max(8, used + used % 2)
+    # A dark frame is dark at any depth. Brightened, its noise would pass for texture.
+    return 16 if used <= 14 and _is_noise(colors) else max(8, used + used % 2)
+
+
+def _is_noise(colors: np.ndarray) -> bool:
+    """Whether next to nothing is left of an image's variance after averaging it over 16×16 pixels."""
+    green = colors[..., 1].astype(np.float32)
+    height, width = green.shape
+    coarse = cv2.resize(green, (max(width // 16, 1), max(height // 16, 1)), interpolation=cv2.INTER_AREA)
+    return bool(coarse.size > 1 and coarse.var() < 0.025 * green.var())
 
 
 def to_eight_bits(colors: np.ndarray, bits: int) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The cheap half of the pipeline: from messages to windows of undecoded captures."""
 
+from dataclasses import replace
+
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.window import FrameWindow
 from sceneflow_perception.stream.clouds import read_fields
@@ -22,6 +24,7 @@ Window = tuple[Capture, ...]
 """The captures of one result, oldest first."""
 
 ZERO_STAMPS = "its stamps are zero; make the driver fill in header.stamp"
+_MIN_RIVAL_GAP_NS = 150_000_000  # a sweep nearer to an image's stamp is its own, or the one before
 
 
 def check_message(role: str, message: Message) -> None:
@@ -42,6 +45,10 @@ class Intake:
         self._pairer = Pairer(max_gap_ns, hold_ns, health.count)
         self._window = FrameWindow[Capture](window_size, thin=True)
         self._zero_stamped: dict[str, Message] = {}
+        self._max_delay = settings.max_delay
+        self._latest_cloud: tuple[int, Message] | None = None
+        self._rivals: dict[int, Message] = {}
+        """By a waiting image's stamp, the sweep that arrived just before it, where their stamps differ."""
         # For an outside synchroniser: camera time since the last sweep and since the last pair.
         self._image_stamp = self._since_cloud_ns = self._since_pair_ns = 0
 
@@ -57,6 +64,10 @@ class Intake:
         if role == "points":
             return self._windows(self._pairer.add_cloud(stamp_ns(message) + self._offset_ns, message))
         return []
+
+    def expect_delay(self, seconds: float) -> None:
+        """Say how late sweeps come, so that the first images do not go on without theirs."""
+        self._pairer.expect_delay(round(seconds * 1e9))
 
     def flush(self) -> list[Window]:
         """The last windows of a recording."""
@@ -105,9 +116,18 @@ class Intake:
         except SceneFlowError as error:
             self._health.rejected(role, str(error))
             return False
-        sensor = role in ("image", "points")
-        self._health.accepted(role, stamp_ns(message) + self._offset_ns * (role == "points") if sensor else None)
+        stamp = stamp_ns(message) + self._offset_ns * (role == "points") if role in ("image", "points") else None
+        self._health.accepted(role, stamp)
+        if stamp is not None:
+            self._note_arrival(role, stamp, message)
         return True
+
+    def _note_arrival(self, role: str, stamp: int, message: Message) -> None:
+        if role == "points":
+            self._latest_cloud = stamp, message
+        elif self._latest_cloud and _MIN_RIVAL_GAP_NS < abs(self._latest_cloud[0] - stamp) <= MAX_DELAY_NS:
+            self._rivals[stamp] = self._latest_cloud[1]
+            self._rivals = {at: cloud for at, cloud in self._rivals.items() if abs(at - stamp) <= MAX_DELAY_NS}
 
     def _check(self, role: str, message: Message) -> None:
         check_message(role, message)
@@ -120,8 +140,11 @@ class Intake:
     def _windows(self, captures: list[Capture]) -> list[Window]:
         windows = []
         for capture in captures:
+            rival = self._rivals.pop(capture.stamp_ns, None)
             if capture.cloud is not None:
                 self._health.paired(capture.gap_ns)
+                if abs(skew := self._health.skew) > self._max_delay:
+                    capture = replace(capture, doubtful_skew=skew, rival=rival)
             repeated = capture.stamp_ns == self._window.last_stamp_ns
             if window := self._window.push(capture.stamp_ns, capture):
                 windows.append(window)

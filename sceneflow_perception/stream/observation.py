@@ -10,6 +10,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.clouds import decode_cloud
+from sceneflow_perception.stream.deskew import deskew
 from sceneflow_perception.stream.health import ERROR, Health, Problem
 from sceneflow_perception.stream.images import decode_colors, significant_bits, to_eight_bits
 from sceneflow_perception.stream.messages import frame_name
@@ -31,16 +32,37 @@ class Observation:
     """None without a usable sweep."""
     cloud_to_camera: np.ndarray = field(default_factory=lambda: np.eye(4))
     times: np.ndarray | None = None
-    """Each point's seconds from the image's stamp, for as long as the sweep is not deskewed."""
+    """Each point's seconds from the cloud's stamp, if the points carry times."""
+    gap: float = 0.0
+    """Seconds from the image's stamp to the cloud's."""
+    colors: np.ndarray | None = None
+    """A 16-bit image, rectified, of which `frame` shows `bits` bits."""
+    bits: int = 8
     share_in_view: float = 0.0
     problems: list[Problem] = field(default_factory=list)
+    _adjusted: dict[tuple[int, bool], Frame] = field(default_factory=dict)
+
+    def adjusted(self, bits: int, velocity: np.ndarray | None) -> Frame:
+        """The frame at its window's depth of colour, and deskewed if the sensor's velocity is given.
+
+        Two windows that ask alike get the same object, so that the estimator prepares it once.
+        """
+        key = bits, velocity is not None
+        if key not in self._adjusted:
+            frame = self.frame
+            if self.colors is not None and bits != self.bits:
+                frame = replace(frame, image=to_eight_bits(self.colors, bits))
+            if velocity is not None and frame.points is not None:
+                times = np.zeros(len(frame.points), np.float32) if self.times is None else self.times
+                frame = replace(frame, points=deskew(frame.points, times + np.float32(self.gap), velocity))
+            self._adjusted[key] = frame
+        return self._adjusted[key]
 
 
 class Observer:
     def __init__(self, settings: Settings, rig: Rig, health: Health) -> None:
         self._settings, self._rig, self._health = settings, rig, health
         self._rectifier: Rectifier | None = None
-        self._bits = 8  # only ever grows, so that a 16-bit camera's brightness does not flicker
 
     def observe(self, capture: Capture) -> Observation:
         """Raises SceneFlowError if the image is of no use. Without a usable sweep it has no points, and says why."""
@@ -48,16 +70,17 @@ class Observer:
         if calibration is None:
             raise SceneFlowError("no usable CameraInfo has come; publish it, or set `calibration` to a file")
         colors = decode_colors(capture.image)
-        self._bits = max(self._bits, significant_bits(colors))
         height, width = colors.shape[:2]
         known = self._rectifier
         if not (
             known and known.calibration is calibration and (known.camera.width, known.camera.height) == (width, height)
         ):
             known = self._rectifier = Rectifier(calibration, width, height)
-        image = known(to_eight_bits(colors, self._bits))
+        bits, colors = significant_bits(colors), known(colors)
         camera_frame = calibration.frame or frame_name(capture.image.header.frame_id)
-        seen = Observation(Frame(capture.stamp_ns, image), known, camera_frame)
+        seen = Observation(Frame(capture.stamp_ns, to_eight_bits(colors, bits)), known, camera_frame)
+        if colors.dtype != np.uint8:
+            seen.colors, seen.bits = colors, bits
         if self._settings.mode == "mono":
             self._add_pose(seen)
             return seen
@@ -86,8 +109,8 @@ class Observer:
         mounting = self._rig.lidar_to_camera(seen.camera_frame, cloud_frame, capture.stamp_ns)
         seen.cloud_frame, seen.cloud_to_camera = cloud_frame, rectifier.calibration.rectification @ mounting
         points = rigid.apply(seen.cloud_to_camera, sweep.points)
-        if sweep.times is not None and self._settings.deskew:
-            seen.times = sweep.times + np.float32(capture.gap_ns / 1e9)
+        if self._settings.deskew:
+            seen.times, seen.gap = sweep.times, capture.gap_ns / 1e9
         if rectifier.blind is not None:
             sighted = rectifier.sighted(points)
             points, seen.times = points.compress(sighted, 0), None if seen.times is None else seen.times[sighted]

@@ -15,7 +15,8 @@ PATIENCE_NS = 500 * MS  # how long an image waits for its sweep, beyond the LiDA
 MAX_DELAY_NS = 2000 * MS  # streams further apart than this are on different clocks
 BRIDGE_NS = 350 * MS  # up to two lost sweeps are bridged by a longer interval
 ALONE_INTERVAL_NS = 75 * MS  # without sweeps to set the pace, images go on about 0.1 s apart
-_MAX_IMAGES, _MAX_CLOUDS = 128, 20
+_MAX_IMAGES, _MAX_CLOUDS = 128, 64
+_SPARE_CLOUDS = 20  # kept whatever their stamps, which may be those of the next round of a looping bag
 _NEVER = -(2**63)
 
 LATE, UNUSED = "images late or repeated", "images not needed"
@@ -30,6 +31,10 @@ class Capture:
     cloud: Message | None = None
     gap_ns: int = 0
     """The sweep's stamp, with `time_offset`, less the image's."""
+    doubtful_skew: float = 0.0
+    """Seconds that LiDAR stamps are ahead of those of images that arrive with them, if that is over `max_delay`."""
+    rival: Message | None = None
+    """In that case, the sweep that arrived with the image."""
     arrived: float = field(default_factory=time.monotonic)
     """When the image came, for measuring latency."""
 
@@ -96,11 +101,17 @@ class Pairer:
 
     def add_cloud(self, stamp: int, cloud: Message) -> list[Capture]:
         self._clouds.append(_Stamped(stamp, cloud))
+        while len(self._clouds) > _SPARE_CLOUDS and abs(stamp - self._clouds[0].stamp) > MAX_DELAY_NS + PATIENCE_NS:
+            self._clouds.popleft()
         self._lidar.add(stamp)
         self._lidar_quiet_ns = 0
         if self._camera.latest is not None and 0 <= self._camera.latest - stamp <= MAX_DELAY_NS:
             self._delays.append(self._camera.latest - stamp)
         return self._release()
+
+    def expect_delay(self, delay_ns: int) -> None:
+        """Wait this long for the first sweeps, before their delay has been measured."""
+        self._delays.append(delay_ns)
 
     def flush(self) -> list[Capture]:
         """Decide on the images that still wait, at the end of a recording."""

@@ -39,4 +39,4 @@ class Pipeline:
         self.health.describe("estimator", self.choice.name)
         self.health.describe("device", self.choice.device)
         self.intake = Intake(settings, self.rig, self.health, self.choice.window_size, hold_ns)
-        self.worker = Worker(self.choice, Observer(settings, self.rig, self.health), self.health)
+        self.worker = Worker(self.choice, settings, Observer(settings, self.rig, self.health), self.health)

@@ -66,8 +66,15 @@ class Settings:
     max_stamp_gap: float = _setting(
         0.06, "Most seconds between an image and the sweep paired with it.", minimum=0.0, maximum=0.5, mode="camlidar"
     )
+    max_delay: float = _setting(
+        0.25,
+        "Seconds that one sensor's messages may lag the other's. Beyond it, sweeps must be seen to fit their images.",
+        minimum=0.25,
+        maximum=2.0,
+        mode="camlidar",
+    )
     deskew: bool = _setting(
-        True, "Move points that carry times to the image's stamp. Turn off if the driver does it.", mode="camlidar"
+        True, "Move each sweep to its image's stamp, point by point if they carry times.", mode="camlidar"
     )
     camera_height: float = _setting(
         0.0, "Metres from the ground to the camera, for scale; 0 if unknown.", minimum=0.0, maximum=100.0, mode="mono"

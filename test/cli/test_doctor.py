@@ -3,6 +3,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from support.drivers import repeating
 from support.streams import CAMERA, MS, drive, edited, transforms, write_bag
 
 from sceneflow_perception.cli import main
@@ -36,6 +37,12 @@ def test_every_problem_is_listed(capsys):
         "warning: some images are blank",
     ):
         assert expected in said
+
+
+def test_sensors_that_repeat_themselves_are_named(capsys):
+    for role, explanation in ("image", "some images repeat"), ("points", "some sweeps repeat"):
+        assert main(["doctor", str(write_bag(role, drive(1)[:1] + repeating(role)))]) == 0
+        assert explanation in capsys.readouterr().out
 
 
 def test_a_body_frame_is_suspected(capsys):

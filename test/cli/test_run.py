@@ -1,3 +1,4 @@
+import os
 import resource
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from sceneflow_perception.cli import main
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.result_bag import ResultBag
 from sceneflow_perception.stream.decoding import decode_twist
+from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.outputs import output_types
 from sceneflow_perception.stream.transforms import TransformTree
 
@@ -117,9 +119,25 @@ def test_a_full_disk_leaves_no_bag(bag, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["drive"]
 
 
-def test_a_message_that_claims_a_huge_size_is_skipped_and_reported(tmp_path, capsys):
-    huge = replace(dict(drive(1))["image"], header=build.header(START + 50 * MS, "camera"), width=10**5, height=10**5)
-    path = write_bag(tmp_path / "drive", [*drive(), ("image", huge)])
-    assert main(["run", str(path), "--out", str(tmp_path / "out")]) == 0
-    assert "100000x100000 is over the limit" in capsys.readouterr().out
+def test_messages_that_claim_a_huge_size_are_skipped_and_reported_under_a_memory_cap(tmp_path):
+    def as_jpeg(image, claim=b""):
+        data = bytearray(cv2.imencode(".jpg", decode_image(image))[1])
+        size = data.index(b"\xff\xc0") + 5
+        data[size : size + len(claim)] = claim
+        kind = "sensor_msgs/msg/CompressedImage"
+        return build.new(kind, header=image.header, format="jpeg", data=np.frombuffer(data, np.uint8))
+
+    first, header = dict(drive(1)), build.header(START + 50 * MS, "camera")
+    image = as_jpeg(replace(first["image"], header=header), claim=(32_000).to_bytes(2, "big") * 2)  # 3 GB
+    points = replace(first["points"], header=header, width=2**31)
+    path = write_bag(tmp_path / "drive", [*edited(drive(), "image", as_jpeg), ("image", image), ("points", points)])
+    finished = subprocess.run(
+        [sys.executable, "-m", "sceneflow_perception", "run", path, "--out", tmp_path / "out", "--estimator=geometric"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31)),
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "2"},  # each thread reserves memory
+        capture_output=True,
+        text=True,
+    )
+    assert "32000x32000 is over the limit" in finished.stdout, finished.stderr
+    assert "2,147,483,648 points is over the limit" in finished.stdout
     assert counts(tmp_path / "out")["/camlidar_flow/scene_flow"] == 2

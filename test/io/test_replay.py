@@ -65,7 +65,7 @@ def test_clocks_far_apart_are_measured_and_time_offset_joins_them(tmp_path, clea
     path = write_bag(tmp_path / "bag", drive(4, lidar_offset=37_033 * MS), recorded_at=recorded_at)
     with pytest.raises(SceneFlowError, match=r"37\.0\d s ahead .* `time_offset` to about -37\.0"):
         replayed(path)
-    assert_same_results(replayed(path, time_offset=-37.0), clean)
+    assert_same_results(replayed(path, time_offset=-37.03), clean)
 
 
 def test_a_bag_of_a_looping_bag(tmp_path):

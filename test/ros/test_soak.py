@@ -26,6 +26,8 @@ def with_faults(index, batch):
         return [info, ("image", replace(image, data=image.data[:100])), points]
     if index % 89 == 40:
         return [info, ("image", replace(image, data=np.zeros_like(image.data))), points]
+    if index % 79 == 20:
+        return [info, ("image", image), ("points", replace(points[1], width=0, data=points[1].data[:0]))]
     if index % 83 == 30:
         return [*batch, ("image", image)]
     return batch[:2] if 100 <= index % 500 < 120 else batch
@@ -36,8 +38,10 @@ def is_near(results, index):
     return index - ((stamp_ns(results[-1]) - START) // (100 * MS) if results else 0) < 20
 
 
-def worst_latencies(robot):
-    return [int(values(each.status[0]).get("worst latency (ms)", 0)) for each in list(robot.heard["diagnostics"])]
+def latencies(robot, name):
+    """Milliseconds in each of the diagnostics so far."""
+    reports = [values(each.status[0]) for each in list(robot.heard["diagnostics"])]
+    return [int(report[name]) for report in reports if name in report]
 
 
 def resident_megabytes(process):
@@ -69,9 +73,12 @@ def test_every_frame_is_published_or_counted(robot):
         return values(status)["images received"] == str(images) and values(status)["frames in progress"] == "0"
 
     counts = values(robot.next_status(settled))
-    print(f"\n{counts}\nresident MB at each tenth: {memory}\nworst latency: {max(worst_latencies(robot))} ms")
+    typical = [int(np.median(part)) for part in np.array_split(latencies(robot, "latency (ms)"), 10) if len(part)]
+    print(f"\n{counts}\nat each tenth, resident MB: {memory}, median latency in ms: {typical}")
+    print(f"worst latency: {max(latencies(robot, 'worst latency (ms)'))} ms")
     assert 0 <= images - sum(int(counts[name]) for name in (*FATES, "bad messages")) <= 1  # one may await its sweep
     assert int(counts["frames dropped"]) > 0 and int(counts["bad messages"]) > 0
     robot.wait(lambda: len(robot.heard["interval"]) == int(counts["results published"]) > 0, "to deliver")
     if FRAMES >= 5000 and memory:
         assert max(memory) < 1.05 * memory[0]
+        assert typical[-1] < 3 * max(typical[:3])  # a queue that grew would make it many times as long

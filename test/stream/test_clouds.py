@@ -58,6 +58,10 @@ def test_point_times_become_seconds_from_the_stamp(name, values, start):
     np.testing.assert_allclose(decode_cloud(cloud(START, POINTS, **{name: values})).times, TIMES + start, atol=2e-6)
 
 
+def test_absolute_times_just_after_simulated_time_starts():
+    np.testing.assert_allclose(decode_cloud(cloud(300_000_000, POINTS, timestamp=TIMES + 0.3)).times, TIMES, atol=1e-6)
+
+
 @pytest.mark.parametrize("value", [0.0, 12.5, np.nan, np.float32([1.7e9, 1.7e9 + 128] * 12)])
 def test_times_that_say_nothing_are_ignored(value):
     assert decode_cloud(cloud(START, POINTS, time=np.full(24, value))).times is None

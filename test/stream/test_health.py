@@ -91,6 +91,13 @@ def test_a_lidar_that_stops_and_returns():
     assert robot.windows == 59
 
 
+def test_a_camera_that_stalls_for_a_moment_is_not_taken_for_a_wrong_clock():
+    robot = Robot()
+    robot.run(3)
+    robot.run(1, without=["image"])
+    assert abs(robot.pipeline.health.skew) < 0.1
+
+
 def test_drops_and_latency_are_reported():
     health = pipeline_for().health
     health.dropped(2)

@@ -1,3 +1,4 @@
+import functools
 import struct
 import zlib
 from contextlib import suppress
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import drivers
 from support.streams import build
 
 from sceneflow_perception.errors import SceneFlowError
@@ -18,21 +20,12 @@ COLOR = np.array([200, 120, 30], np.uint8)
 FLAT = np.tile(COLOR, (16, 24, 1))
 
 
-def raw(pixels, encoding, padding=0, big_endian=False):
-    rows = pixels.astype(pixels.dtype.newbyteorder(">" if big_endian else "<"), order="C")
-    rows = np.pad(rows.reshape(len(pixels), -1).view(np.uint8), ((0, 0), (0, padding)), constant_values=77)
-    message = build.image(HEADER, pixels, encoding)
-    return replace(message, step=rows.shape[1], data=rows.ravel(), is_bigendian=int(big_endian))
+raw = functools.partial(drivers.raw, HEADER)
 
 
 def compressed(data, described):
     data = np.frombuffer(bytes(data), np.uint8)
     return build.new("sensor_msgs/msg/CompressedImage", header=HEADER, format=described, data=data)
-
-
-def mosaic(rgb, pattern):
-    channels = np.reshape(["rgb".index(letter) for letter in pattern], (2, 2))
-    return np.take_along_axis(rgb, np.tile(channels, (len(rgb) // 2, rgb.shape[1] // 2))[..., None], 2)[..., 0]
 
 
 @given(
@@ -57,9 +50,20 @@ def test_a_sensor_that_fills_part_of_16_bits_is_not_dark(bits):
     assert (decode_image(raw(pixels, "mono16")) == 200).all()
 
 
+def test_the_noise_of_a_dark_16_bit_frame_is_not_brightened():
+    noise = np.random.default_rng(0).normal(400, 100, (64, 96)).clip(0).astype(np.uint16)
+    assert decode_image(raw(noise, "bayer_rggb16")).max() < 4
+
+
+def test_a_jpeg_may_be_padded_as_usb_cam_does():
+    data = cv2.imencode(".jpg", np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))[1].tobytes()
+    whole = decode_image(compressed(data, "jpeg"))
+    np.testing.assert_array_equal(decode_image(compressed(data + bytes(5000), "jpeg")), whole)
+
+
 @pytest.mark.parametrize("pattern", ["rggb", "bggr", "gbrg", "grbg"])
 def test_bayer(pattern):
-    pixels = mosaic(FLAT, pattern)
+    pixels = drivers.mosaic(FLAT, pattern)
     png = compressed(cv2.imencode(".png", pixels)[1], f"bayer_{pattern}8; png compressed ")
     for message in raw(pixels, f"bayer_{pattern}8", 3), raw(pixels * np.uint16(257), f"bayer_{pattern}16"), png:
         np.testing.assert_array_equal(decode_image(message), FLAT)

@@ -94,6 +94,11 @@ def test_a_slow_lidar_driver_is_waited_for():
     assert pairs[-25:] == [(stamp, stamp) for stamp in tenths(40)[-25:]]
 
 
+def test_a_fast_lidars_sweeps_wait_for_a_slow_camera_driver():
+    pairs, _ = pair(arriving(tenths(40), range(1000, 5000, 50), cloud_delay=-1500))
+    assert pairs == [(stamp, stamp) for stamp in tenths(40)]
+
+
 @pytest.mark.parametrize("length", [2, 5, 40])
 @pytest.mark.parametrize("delay", [-20, 20])
 def test_a_looping_bag_loses_nothing(length, delay):

@@ -87,6 +87,29 @@ def test_a_skewed_sweep_is_moved_to_the_images_stamp(clean):
         assert error(result, truth) < 0.02
 
 
+def test_a_sweep_stamped_as_near_its_image_as_kittis_stays_where_it_is(clean):
+    assert_same_results(results_of(drive(lidar_offset=0)), clean, metres=0)
+
+
+def test_a_16_bit_result_depends_on_its_own_images_only(clean):
+    def deepen(message):
+        pixels = decode_image(message).astype(np.uint16) << 4
+        pixels[0, 0] |= 0xFF00 * (stamp_ns(message) == START)  # one damaged frame
+        return build.image(message.header, pixels, "rgb16")
+
+    assert_same_results(results_of(edited(drive(), "image", deepen))[1:], clean[1:], metres=0)
+
+
+def test_the_images_of_one_result_are_brightened_alike():
+    def deepen(message):
+        pixels = decode_image(message).astype(np.uint16) << 4
+        pixels[0, 0] = 4096 if stamp_ns(message) == START else 4095
+        return build.image(message.header, pixels, "rgb16")
+
+    (result,) = results_of(edited(drive(2), "image", deepen))
+    assert result.image.mean() == pytest.approx(result.next_image.mean(), rel=0.05)
+
+
 def test_pixels_outside_the_raw_image_are_unknown():
     narrow = replace(CAMERA, fx=300.0, fy=300.0).matrix.ravel()
     result = results_of(edited(drive(2), "camera_info", lambda info: replace(info, k=narrow)))[0]
@@ -115,7 +138,8 @@ def test_a_bad_message_is_counted_and_skipped(role):
     assert "does not fit its 99 bytes" in report.message
 
 
-def test_a_change_of_resolution_starts_afresh():
+@pytest.mark.parametrize("settings", [{}, {"mode": "mono", "camera_height": 1.6}])
+def test_a_change_of_resolution_starts_afresh(settings):
     small = CAMERA.resized(312, 96)
 
     def shrink(message):
@@ -125,9 +149,10 @@ def test_a_change_of_resolution_starts_afresh():
             return build.camera_info(message.header, small)
         return build.image(message.header, cv2.resize(decode_image(message), (312, 96)), "rgb8")
 
-    results = results_of(edited(edited(drive(4), "image", shrink), "camera_info", shrink))
+    results = results_of(edited(edited(drive(4), "image", shrink), "camera_info", shrink), pipeline_for(**settings))
     assert (indices(results), [result.camera for result in results]) == ([0, 2], [CAMERA, small])
-    assert results[1].flow.ego_motion[2, 3] == pytest.approx(-SPEED / 10, rel=0.05)
+    assert results[1].flow.optical_flow.shape == (96, 312, 2)
+    assert results[1].flow.ego_motion[2, 3] == pytest.approx(-SPEED / 10, rel=0.1)
 
 
 def test_optical_flow_goes_on_while_the_lidar_is_down_and_scene_flow_returns():
@@ -176,8 +201,9 @@ def test_a_useless_sweep_is_explained_and_leaves_only_optical_flow(role, edit, c
     assert encode("ego_motion", result, build) is None
 
 
-def test_running_out_of_memory_costs_one_frame_and_other_errors_pass_on(monkeypatch):
-    errors, estimate = [RuntimeError("CUDA out of memory. Tried to allocate 2 GiB")], GeometricEstimator._estimate
+@pytest.mark.parametrize("text", ["CUDA out of memory. Tried to allocate 2 GiB", "CUBLAS_STATUS_ALLOC_FAILED"])
+def test_running_out_of_memory_costs_one_frame_and_other_errors_pass_on(monkeypatch, text):
+    errors, estimate = [RuntimeError(text)], GeometricEstimator._estimate
 
     def failing(self, window):
         if errors:

@@ -1,0 +1,107 @@
+"""Telling a slow driver from a wrong clock.
+
+Both show as stamps that differ between messages that arrive together. After a mere delay, the sweep with an image's
+stamp has its silhouettes on that image's edges. With a wrong clock it was measured at another time, and has not.
+"""
+
+import statistics
+from collections import deque
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.spatial import KDTree
+
+from sceneflow_perception.estimators.classical_flow import at_pixels, grey, is_blank, working_camera
+from sceneflow_perception.estimators.lidar import points_in_view, visible_to_camera
+from sceneflow_perception.frames import Frame
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.stream.clouds import decode_cloud
+from sceneflow_perception.stream.observation import Observation
+from sceneflow_perception.stream.pairing import Capture
+
+# Alignment is 0.5 by chance, and 0.65 to 0.8 on a calibrated rig. One frame's scatters by about 0.06.
+_LEAST_ALIGNMENT, _SCATTER, _RIVAL_MARGIN = 0.54, 0.06, 0.02
+_PIXELS = 120_000
+_MIN_SILHOUETTE_POINTS = 15
+_ASIDE = np.array([-0.04, -0.03, -0.02, 0.02, 0.03, 0.04])  # radians to the places that a silhouette is compared with
+_SAMPLES, _MEMORY_NS, _PAUSE_NS = 20, 15_000_000_000, 500_000_000
+
+
+class _Sample(NamedTuple):
+    stamp_ns: int
+    paired: float
+    rival: float
+
+
+class ClockCheck:
+    """Weighs the last seconds' frames, since one says little. It does no work while the stamps raise no doubt."""
+
+    def __init__(self) -> None:
+        self._samples: deque[_Sample] = deque(maxlen=_SAMPLES)
+
+    def add(self, capture: Capture, seen: Observation, frame: Frame) -> None:
+        """`frame` is the observation's, deskewed."""
+        if not capture.doubtful_skew or seen.cloud_frame is None or not self._wants_sample(capture.stamp_ns):
+            return
+        assert frame.points is not None
+        camera = working_camera(seen.rectifier.camera, _PIXELS)
+        if is_blank(grey(frame.image, camera)):
+            return
+        edges = _upright_edges(frame.image, camera)
+        if (paired := _alignment(camera, edges, frame.points)) is not None:
+            rival = _alignment(camera, edges, _rival_points(capture, seen))
+            self._samples.append(_Sample(capture.stamp_ns, paired, 0.5 if rival is None else rival))
+
+    @property
+    def contradicts_stamps(self) -> bool:
+        """Whether the paired sweeps fit their images no better than chance, or worse than those that came with them."""
+        if not self._samples:
+            return False
+        _, paired, rival = map(statistics.fmean, zip(*self._samples, strict=True))
+        return paired < max(_LEAST_ALIGNMENT + _SCATTER / len(self._samples) ** 0.5, rival - _RIVAL_MARGIN)
+
+    def _wants_sample(self, stamp_ns: int) -> bool:
+        if not self._samples:
+            return True
+        since = abs(stamp_ns - self._samples[-1].stamp_ns)
+        if since > _MEMORY_NS:
+            self._samples.clear()
+        known = any(sample.stamp_ns == stamp_ns for sample in self._samples)
+        return not known and (len(self._samples) < _SAMPLES or since >= _PAUSE_NS)
+
+
+def _rival_points(capture: Capture, seen: Observation) -> np.ndarray:
+    if capture.rival is None:
+        return np.empty((0, 3), np.float32)
+    return rigid.apply(seen.cloud_to_camera, decode_cloud(capture.rival).points)
+
+
+def _upright_edges(rgb: np.ndarray, camera: Camera) -> np.ndarray:
+    small = cv2.resize(rgb, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
+    return cv2.blur(np.abs(cv2.Sobel(small, cv2.CV_32F, 1, 0)).max(2), (3, 3))
+
+
+def _alignment(camera: Camera, edges: np.ndarray, sweep: np.ndarray) -> float | None:
+    """How often the image has a stronger edge on a silhouette than beside it. None if there are too few to tell."""
+    pixels = _silhouettes(camera, sweep)
+    if len(pixels) < _MIN_SILHOUETTE_POINTS:
+        return None
+    beside = [at_pixels(edges, pixels + np.array([shift, 0])) for shift in _ASIDE * camera.fx]
+    return float(np.sign(at_pixels(edges, pixels) - beside).mean() + 1) / 2
+
+
+def _silhouettes(camera: Camera, sweep: np.ndarray) -> np.ndarray:
+    """N×2 pixels where a beam leaves a surface for something well behind it."""
+    points = points_in_view(camera, sweep)
+    points = points[visible_to_camera(camera, points)]
+    if len(points) < _MIN_SILHOUETTE_POINTS:
+        return np.empty((0, 2))
+    pixels = camera.project(points)
+    stretched = pixels * [1, 3]  # so that the nearest neighbours are those of the same beam
+    neighbours = KDTree(stretched).query(stretched, [2, 3])[1]
+    depths = points[neighbours, 2] / points[:, 2:]
+    behind = np.take_along_axis(neighbours, depths.argmax(1)[:, None], 1)[:, 0]
+    jumps = (depths.max(1) > 1.2) & (np.abs(depths.min(1) - 1) < 0.05)
+    return (pixels[jumps] + pixels[behind[jumps]]) / 2
