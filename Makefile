@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 # Installs nothing: it takes .venv if there is one, and else $(PYTHON) as it is. See docs/gpu.md.
-GPU_PYTHON ?= $(if $(wildcard .venv/installed-dev),$(BIN)/python,$(PYTHON))
+GPU_PYTHON ?= $(if $(wildcard $(BIN)/pytest),$(BIN)/python,$(PYTHON))
 GPU_OUT ?= build/gpu-check
 ON_GPU := TRITON_INTERPRET=0 PYTHONPATH=.:training$${PYTHONPATH:+:$$PYTHONPATH} $(GPU_PYTHON)
 GPU_BENCH := $(ON_GPU) -m sceneflow_perception bench --device cuda --estimator camliflow raft-msf --interface api --force

@@ -20,6 +20,7 @@ NOT_FINITE = (
     " check the weights, and if gpu_path is fast, try fast-float32"
 )
 LIMITS = {"fast": (0.05, 0.01), "fast-float32": (0.005, 0.001)}  # of the median difference, in pixels and metres
+_HALF_SHARE = 0.003  # of the median vector, if that is more: the error of rounded weights grows with the motion
 _TAIL, _TAIL_FACTOR = 0.95, 10  # this quantile may be so much larger; beyond it, rounding tips ambiguous matches
 
 
@@ -63,6 +64,9 @@ def compare(actual: Probed, expected: Probed, path: GpuPath) -> None:
     """Raise unless the two agree within the path's limits."""
     for name, unit, limit, *pair in zip(Probed._fields, ("px", "m"), LIMITS[path], actual, expected, strict=True):
         median, tail = np.quantile(differences(*pair), [0.5, _TAIL], method="higher")
+        if path == "fast":
+            lengths = np.nan_to_num(np.linalg.norm(pair[1], axis=-1), posinf=0)
+            limit = max(limit, _HALF_SHARE * float(np.median(lengths)))
         if median > limit or tail > _TAIL_FACTOR * limit:
             raise SceneFlowError(
                 f"its {name} differs from the plain path's by {median:.2g} {unit} in the median"

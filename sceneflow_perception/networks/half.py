@@ -14,6 +14,7 @@ from sceneflow_perception.networks.layers import Convolution, Pointwise, activat
 Network = TypeVar("Network", bound=nn.Module)
 
 _ALIGNMENT = 8  # channels; with other counts cuDNN pads a copy, and cuBLAS takes a slow kernel
+_GEOMETRY_CHANNELS = 3  # RAFT-MSF++'s layers with no more outputs write depth or motion, whose rounding would add up
 
 
 def halve(network: Network) -> Network:
@@ -23,6 +24,8 @@ def halve(network: Network) -> Network:
             setattr(network, name, _HalfConvolution(child))
         elif isinstance(child, Pointwise):
             setattr(network, name, _EitherPointwise(child))
+        elif isinstance(child, nn.Conv2d) and child.out_channels <= _GEOMETRY_CHANNELS:
+            child.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
         elif isinstance(child, nn.Conv2d):
             child.half().register_forward_pre_hook(lambda _, inputs: inputs[0].half())
         else:

@@ -207,6 +207,14 @@ def test_a_difference_in_all_or_in_a_tenth_fails_the_check(spoiled, value):
         compare(expected._replace(optical_flow=flow), expected, "fast")
 
 
+def test_only_half_precision_may_be_off_in_proportion_to_long_vectors():
+    expected, near, far = (Probed(np.full((9, 1), pixels), np.zeros((9, 3))) for pixels in (100, 100.2, 100.4))
+    compare(near, expected, "fast")
+    for actual, path in ((near, "fast-float32"), (far, "fast")):
+        with pytest.raises(sf.SceneFlowError):
+            compare(actual, expected, path)
+
+
 def test_what_both_leave_unknown_is_no_difference_unless_that_is_everything():
     partly, wholly = (Probed(*[np.array([[np.nan], [value]])] * 2) for value in (1, np.nan))
     compare(partly, partly, "fast-float32")

@@ -59,7 +59,8 @@ def _correlate(
     COLUMNS: tl.constexpr,
     RADIUS: tl.constexpr,
 ) -> None:
-    pixel, channel, shifts = own_rows(ROWS), tl.arange(0, COLUMNS)[None, :], (2 * RADIUS + 1) * (2 * RADIUS + 1)
+    shifts: tl.constexpr = (2 * RADIUS + 1) * (2 * RADIUS + 1)
+    pixel, channel = own_rows(ROWS), tl.arange(0, COLUMNS)[None, :]
     x, y, live = pixel % width, pixel // width % height, (pixel < pixels) & (channel < channels)
     own = tl.load(first + pixel * channels + channel, live, 0.0).to(tl.float32) / channels
     for shift in range(shifts):
@@ -84,7 +85,8 @@ def _correlate_backward(
     RADIUS: tl.constexpr,
 ) -> None:
     """Each pixel collects from its partners, which needs no atomics."""
-    pixel, channel, shifts = own_rows(ROWS), tl.arange(0, COLUMNS)[None, :], (2 * RADIUS + 1) * (2 * RADIUS + 1)
+    shifts: tl.constexpr = (2 * RADIUS + 1) * (2 * RADIUS + 1)
+    pixel, channel = own_rows(ROWS), tl.arange(0, COLUMNS)[None, :]
     x, y, live = pixel % width, pixel // width % height, (pixel < pixels) & (channel < channels)
     first_total, second_total = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
     for shift in range(shifts):

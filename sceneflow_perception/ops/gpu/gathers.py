@@ -124,12 +124,12 @@ def _indexed_dot(
 def neighbour_sums(weights: Tensor, values: Tensor, neighbours: Tensor) -> Tensor:
     (batch, asked, count, bases), (_, size, channels) = weights.shape, values.shape
     sums, depth = result_for(weights, values, batch, asked, bases, channels), triton.next_power_of_2(bases)
-    arguments = weights, values, neighbours, sums, channels, bases, count, size, asked
-    launch_on_rows(_neighbour_sums, batch * asked, channels, *arguments, depth=depth, BASES=depth)
+    arguments = weights, values, neighbours, sums, channels, bases, size, asked
+    launch_on_rows(_neighbour_sums, batch * asked, channels, *arguments, depth=depth, BASES=depth, COUNT=count)
     return sums
 
 
-@triton.jit(do_not_specialize=["count", "size", "each", "rows"])
+@triton.jit(do_not_specialize=["size", "each", "rows"])
 def _neighbour_sums(
     weights: tl.tensor,
     values: tl.tensor,
@@ -137,21 +137,21 @@ def _neighbour_sums(
     sums: tl.tensor,
     channels: tl.tensor,
     bases: tl.tensor,
-    count: tl.tensor,
     size: tl.tensor,
     each: tl.tensor,
     rows: tl.tensor,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     BASES: tl.constexpr,
+    COUNT: tl.constexpr,
 ) -> None:
     row = own_rows(ROWS)[:, :, None]
     basis, channel = tl.arange(0, BASES)[None, :, None], tl.arange(0, COLUMNS)[None, None, :]
     has_weight, has_value = (row < rows) & (basis < bases), (row < rows) & (channel < channels)
     own_values = values + row // each * size * channels + channel
     total = tl.zeros((ROWS, BASES, COLUMNS), tl.float32)
-    for place in range(count):
-        pair = row * count + place
+    for place in range(COUNT):
+        pair = row * COUNT + place
         weight = tl.load(weights + pair * bases + basis, has_weight, 0.0).to(tl.float32)
         neighbour = tl.load(neighbours + pair, row < rows, 0)
         total += weight * tl.load(own_values + neighbour * channels, has_value, 0.0).to(tl.float32)

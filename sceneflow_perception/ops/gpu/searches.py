@@ -35,21 +35,21 @@ def furthest_points(points: Tensor, count: int) -> Tensor:
     if size > MAX_POINTS:
         return plain.furthest_points(points, count)
     picks, block = points.new_empty(batch, count, dtype=torch.int64), triton.next_power_of_2(size)
-    tiles.launch(_furthest_points, (batch,), points.float(), picks, size, count, BLOCK=block, **_options(block))
+    tiles.launch(_furthest_points, (batch,), points.float(), picks, size, COUNT=count, BLOCK=block, **_options(block))
     return picks
 
 
-@triton.jit(do_not_specialize=["size", "count"])
+@triton.jit(do_not_specialize=["size"])
 def _furthest_points(
-    points: tl.tensor, picks: tl.tensor, size: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
+    points: tl.tensor, picks: tl.tensor, size: tl.tensor, COUNT: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
-    cloud, own_picks = points + tl.program_id(0) * size * 3, picks + tl.program_id(0) * count
+    cloud, own_picks = points + tl.program_id(0) * size * 3, picks + tl.program_id(0) * COUNT
     index = tl.arange(0, BLOCK)
     x = tl.load(cloud + 3 * index, index < size, 0.0)
     y = tl.load(cloud + 3 * index + 1, index < size, 0.0)
     z = tl.load(cloud + 3 * index + 2, index < size, 0.0)
     clearance = tl.where(index < size, _NEVER, -1)
-    for step in range(count):
+    for step in range(COUNT):
         pick = tl.min(tl.where(clearance == tl.max(clearance, 0), index, BLOCK), 0)
         tl.store(own_picks + step, pick)
         dx, dy, dz = x - tl.load(cloud + 3 * pick), y - tl.load(cloud + 3 * pick + 1), z - tl.load(cloud + 3 * pick + 2)
@@ -62,20 +62,20 @@ def nearest_neighbours(points: Tensor, queries: Tensor, count: int) -> Tensor:
         return plain.nearest_neighbours(points, queries, count)
     found, block = points.new_empty(batch, asked, count, dtype=torch.int64), triton.next_power_of_2(size)
     rows = max(1, 4 * tiles.TILE // block)
-    arguments = points.float(), queries.float(), found, size, asked, count
-    constants = {"AXES": axes, "ROWS": rows, "BLOCK": block, **_options(rows * block)}
+    arguments = points.float(), queries.float(), found, size, asked
+    constants = {"COUNT": count, "AXES": axes, "ROWS": rows, "BLOCK": block, **_options(rows * block)}
     tiles.launch(_nearest_neighbours, (triton.cdiv(asked, rows), batch), *arguments, **constants)
     return found
 
 
-@triton.jit(do_not_specialize=["size", "asked", "count"])
+@triton.jit(do_not_specialize=["size", "asked"])
 def _nearest_neighbours(
     points: tl.tensor,
     queries: tl.tensor,
     found: tl.tensor,
     size: tl.tensor,
     asked: tl.tensor,
-    count: tl.tensor,
+    COUNT: tl.constexpr,
     AXES: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -88,7 +88,7 @@ def _nearest_neighbours(
         difference = origin - tl.load(cloud + index * AXES + axis, index < size, 0.0)
         distance += difference * difference
     rank = tl.where(index < size, _rank(distance), _NEVER)
-    for place in range(count):
+    for place in range(COUNT):
         nearest = tl.min(tl.where(rank == tl.min(rank, 1)[:, None], index, BLOCK), 1)[:, None]
-        tl.store(found + query * count + place, nearest, row < asked)
+        tl.store(found + query * COUNT + place, nearest, row < asked)
         rank = tl.where(index == nearest, _NEVER, rank)
