@@ -12,6 +12,7 @@ from support.training import SMALL_CAMLIFLOW, SMALL_SIMULATION, checkpoint, comm
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sceneflow_perception.networks.weights.files import read_weights
+from sceneflow_training import loop
 from sceneflow_training.batches import Batches
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.recipes import RECIPES
@@ -135,7 +136,8 @@ def test_a_non_finite_step_changes_nothing(run, tmp_path, monkeypatch, caplog):
 
 def test_a_diverged_run_stops_and_leaves_a_finite_checkpoint(run, tmp_path, monkeypatch, capsys):
     corrupt_samples(monkeypatch, lambda step: step > 2)
-    assert run("epoch_steps=25") == 1
+    monkeypatch.setattr(loop, "_PATIENCE", 5)
+    assert run() == 1
     assert "has not been finite since step 3" in capsys.readouterr().err
     assert all(value.isfinite().all() for value in checkpoint(tmp_path)["states"]["network"].values())
 

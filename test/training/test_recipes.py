@@ -201,6 +201,8 @@ def test_raft_msf_sim_with_every_ablation(tmp_path, cache):
     ("recipe", "data_set", "pattern"),
     [
         ("camliflow-things", "things", "val/disparity/left/0000001.pfm"),
+        ("camliflow-things", "things", "train/flow/left/into_future/0000001.flo"),
+        ("camliflow-kitti", "kitti2015", "training/image_2/000001_10.png"),
         ("camliflow-driving", "driving", "optical_flow/35*/*backwards/fast/into_past/left/*0003_L.pfm"),
         ("camliflow-kitti", "kitti2015", "training/disp_occ_1/000001_10.png"),
         ("raft-msf-kitti", "kitti_raw", "*/*/image_03/data/0000000002.png"),

@@ -13,7 +13,11 @@ _LABELS = ("disp_occ_0", "disp_occ_1", "flow_occ")
 
 def labelled_scenes(root: Path, frames: Sequence[int], stereo: bool = False) -> list[KittiScene]:
     """The scenes under `root`, once their labels, their calibration and those frames are known to be there."""
-    scenes = list(find_scenes(root).values())
+    found = find_scenes(root)
+    folder = next(iter(found.values())).folder
+    # Those with labels too, or a scene that has lost its image would go unnoticed.
+    indices = {*found, *(int(file.name[:6]) for file in (folder / "flow_occ").glob("[0-9]" * 6 + "_10.png"))}
+    scenes = [KittiScene(folder, index) for index in sorted(indices)]
     labels = (scene.folder / name / scene.file_name() for scene in scenes for name in _LABELS)
     require_files(labels, "name the root of KITTI 2015's scene flow archive, unpacked whole")
     images = (scene.image_path(n, bool(right)) for scene in scenes for n in frames for right in range(1 + stereo))

@@ -1,13 +1,16 @@
 """Simulated pairs, with the sweeps of a LiDAR."""
 
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators.network_cloud import MIN_POINTS
 from sceneflow_training.camliflow.pair import Pair
-from sceneflow_training.camliflow.samples import training_samples, validation_examples
+from sceneflow_training.camliflow.samples import Reader, training_samples, validation_examples
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
 from sceneflow_training.preparation import Sources, open_arrays, stored_camera
 from sceneflow_training.simulated import render
@@ -17,9 +20,21 @@ from sceneflow_training.task import Data
 def simulated_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
     assert settings.simulation is not None
     drives, held_out = render(settings.simulation, sources)
-    training = {str(pair[0]): partial(read_pair, *pair) for frames in drives for pair in pairwise(frames)}
-    validation = {str(frames[0]): partial(read_pair, *frames[:2]) for frames in held_out}
+    training = _readers(pair for frames in drives for pair in pairwise(frames))
+    if not training:
+        raise SceneFlowError("the simulated sweeps have too few points in view; raise simulation.size or .drives")
+    validation = _readers(frames[:2] for frames in held_out)
     return Data(training_samples(training, settings), validation_examples(validation, settings))
+
+
+def _readers(pairs: Iterable[Sequence[Path]]) -> dict[str, Reader]:
+    """A random rig's LiDAR may see next to nothing of what its camera does."""
+    return {str(pair[0]): partial(read_pair, *pair) for pair in pairs if all(map(_has_points, pair))}
+
+
+def _has_points(file: Path) -> bool:
+    with open_arrays(file) as frame:
+        return len(frame["points"]) >= 4 * MIN_POINTS  # a crop and the range limits take their share
 
 
 def read_pair(file: Path, next_file: Path) -> Pair:

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.flow_files import write_kitti_flow
 from sceneflow_perception.io.flying_things import PAIR_COUNTS, FlyingThings
+from sceneflow_perception.io.kitti_drive import numbered_files
 from sceneflow_perception.io.outputs import staged
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.camliflow.samples import Reader, training_samples, validation_examples
@@ -20,9 +22,13 @@ _REMEDY = "unpack all of the subset's archives into one folder"
 
 
 def things_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
-    splits = [FlyingThings(sources.root / split, split) for split in PAIR_COUNTS]
+    splits = [FlyingThings(sources.root, split) for split in PAIR_COUNTS]
+    if splits[0].folder == splits[1].folder:
+        raise SceneFlowError(f"{sources.root} is one split; name the folder that holds train and val")
     for data in splits:
-        require_files((file for index in data.indices for file in data.files(index).values()), _REMEDY)
+        occlusion = data.files(0)["occlusion"]  # there is one for each pair too, so these show a flow file's absence
+        indices = sorted({*data.indices, *numbered_files(occlusion.parent, occlusion.suffix)})
+        require_files((file for index in indices for file in data.files(index).values()), _REMEDY)
         note_count(f"{data.split} pairs", len(data.indices), PAIR_COUNTS[data.split])
     training, validation = (_readers(data, sources) for data in splits)
     return Data(training_samples(training, settings), validation_examples(validation, settings))
