@@ -68,7 +68,7 @@ class _Examination:
             problems.append(Problem("blank", "some images are blank; check the lens cap and the exposure"))
         elif np.array_equal(earlier.frame.image, seen.frame.image):
             problems.append(Problem("frozen", "some images repeat the previous one exactly; check the camera driver"))
-        if seen.share_in_view and np.array_equal(*(np.asarray(each.frame.points) for each in (earlier, seen))):
+        if seen.share_in_view and np.array_equal(np.asarray(earlier.frame.points), np.asarray(seen.frame.points)):
             problems.append(Problem("stuck", "some sweeps repeat the previous one exactly; check the LiDAR driver"))
         self._replay.note(problems)
         if self._shown is None or (not blank and seen.share_in_view > 2 * self._shown.share_in_view):

@@ -16,6 +16,7 @@ from sceneflow_perception.stream.pairing import (
     UNUSED,
     Capture,
     Pairer,
+    Rivals,
 )
 from sceneflow_perception.stream.rig import Rig
 from sceneflow_perception.stream.settings import Settings
@@ -24,7 +25,6 @@ Window = tuple[Capture, ...]
 """The captures of one result, oldest first."""
 
 ZERO_STAMPS = "its stamps are zero; make the driver fill in header.stamp"
-_MIN_RIVAL_GAP_NS = 150_000_000  # a sweep nearer to an image's stamp is its own, or the one before
 
 
 def check_message(role: str, message: Message) -> None:
@@ -46,9 +46,7 @@ class Intake:
         self._window = FrameWindow[Capture](window_size, thin=True)
         self._zero_stamped: dict[str, Message] = {}
         self._max_delay = settings.max_delay
-        self._latest_cloud: tuple[int, Message] | None = None
-        self._rivals: dict[int, Message] = {}
-        """By a waiting image's stamp, the sweep that arrived just before it, where their stamps differ."""
+        self._rivals = Rivals()
         # For an outside synchroniser: camera time since the last sweep and since the last pair.
         self._image_stamp = self._since_cloud_ns = self._since_pair_ns = 0
 
@@ -118,16 +116,11 @@ class Intake:
             return False
         stamp = stamp_ns(message) + self._offset_ns * (role == "points") if role in ("image", "points") else None
         self._health.accepted(role, stamp)
-        if stamp is not None:
-            self._note_arrival(role, stamp, message)
+        if stamp is not None and role == "image":
+            self._rivals.add_image(stamp)
+        elif stamp is not None:
+            self._rivals.add_cloud(stamp, message)
         return True
-
-    def _note_arrival(self, role: str, stamp: int, message: Message) -> None:
-        if role == "points":
-            self._latest_cloud = stamp, message
-        elif self._latest_cloud and _MIN_RIVAL_GAP_NS < abs(self._latest_cloud[0] - stamp) <= MAX_DELAY_NS:
-            self._rivals[stamp] = self._latest_cloud[1]
-            self._rivals = {at: cloud for at, cloud in self._rivals.items() if abs(at - stamp) <= MAX_DELAY_NS}
 
     def _check(self, role: str, message: Message) -> None:
         check_message(role, message)
@@ -140,7 +133,7 @@ class Intake:
     def _windows(self, captures: list[Capture]) -> list[Window]:
         windows = []
         for capture in captures:
-            rival = self._rivals.pop(capture.stamp_ns, None)
+            rival = self._rivals.take(capture.stamp_ns)
             if capture.cloud is not None:
                 self._health.paired(capture.gap_ns)
                 if abs(skew := self._health.skew) > self._max_delay:

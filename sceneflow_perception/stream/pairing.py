@@ -64,6 +64,33 @@ class _Pace:
         return gap < 0.45 * min(self._periods, default=0) or gap < 5 * MS
 
 
+class Rivals:
+    """For waiting images, the sweep that arrived with each: the next one or, until that has come, the one before."""
+
+    def __init__(self) -> None:
+        self._latest: _Stamped | None = None
+        self._since_latest: deque[int] = deque(maxlen=16)
+        self._by_image: dict[int, Message] = {}
+
+    def add_image(self, stamp: int) -> None:
+        self._by_image = {at: cloud for at, cloud in self._by_image.items() if abs(at - stamp) <= MAX_DELAY_NS}
+        self._since_latest.append(stamp)
+        self._offer(stamp)
+
+    def add_cloud(self, stamp: int, cloud: Message) -> None:
+        self._latest = _Stamped(stamp, cloud)
+        while self._since_latest:
+            self._offer(self._since_latest.pop())
+
+    def take(self, stamp: int) -> Message | None:
+        return self._by_image.pop(stamp, None)
+
+    def _offer(self, stamp: int) -> None:
+        # A sweep nearer to the image's stamp is its own or a neighbour, and no rival.
+        if self._latest and 150 * MS < abs(self._latest.stamp - stamp) <= MAX_DELAY_NS:
+            self._by_image[stamp] = self._latest.message
+
+
 class Pairer:
     """Images set the timeline, so they go on alone when the LiDAR stops. Only stamps count, never the wall clock.
 

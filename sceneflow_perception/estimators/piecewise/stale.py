@@ -44,5 +44,5 @@ def _half(view: View, which: int) -> View:
 
 def _misfit_share(view: View, next_view: View, motion: np.ndarray) -> float:
     match = match_one(view, next_view, spread_in_space(view.surface.points), motion)
-    in_view = match.landing != OUT_OF_VIEW
-    return np.count_nonzero(in_view & (match.cost > MISFIT)) / max(np.count_nonzero(in_view), 1)
+    costs = match.cost[match.landing != OUT_OF_VIEW]
+    return float(np.mean(costs > MISFIT)) if len(costs) else 0.0
