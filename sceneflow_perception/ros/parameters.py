@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def read(node: Node, parameters: Sequence[Parameter]) -> tuple[dict[str, Any], l
     given = {name: node.get_parameter(name).value for name in names}
     for name in given:
         node.undeclare_parameter(name)  # `open_node` declared it, without a description
-    values = {parameter.name: given.get(parameter.name, parameter.default) for parameter in parameters}
+    values = {each.name: _unquoted(given.get(each.name, each.default), type(each.default)) for each in parameters}
     for parameter in parameters:
         check_value(parameter, values[parameter.name])
     warnings = []
@@ -35,6 +36,15 @@ def read(node: Node, parameters: Sequence[Parameter]) -> tuple[dict[str, Any], l
         remedy = f"did you mean {similar[0]}?" if similar else f"this node has {', '.join(values)}"
         warnings.append(f"ignoring the unknown parameter {name}; {remedy}")
     return values, warnings
+
+
+def _unquoted(value: Any, kind: type) -> Any:
+    """A number or a truth value that was written as text, as launch files and templates do."""
+    if not isinstance(value, str) or kind is str:
+        return value
+    with suppress(KeyError, ValueError):
+        return {"true": True, "false": False}[value.strip().lower()] if kind is bool else kind(value)
+    return value
 
 
 def declare(node: Node, parameters: Sequence[Parameter], values: Mapping[str, Any]) -> None:
@@ -58,11 +68,11 @@ def _descriptor(parameter: Parameter) -> ParameterDescriptor:
 
 
 def readable_arguments(arguments: Sequence[str], scratch: Path) -> list[str]:
-    """The arguments with each `lidar_to_camera` list as a string: rcl refuses rows, and 0 beside 0.5 in one list."""
+    """The arguments without what rcl refuses: rows or 0 beside 0.5 in `lidar_to_camera`, and a name with no value."""
     words = [re.sub(rf"(?s)({_MATRIX}:=)(\[.*\])\s*$", r'\1"\2"', word) for word in arguments]
     for index in _params_file_positions(words):
         document = _read_yaml(words[index])
-        if document and _quote_matrices(document):
+        if document and _make_readable(document):
             words[index] = str(scratch / f"{index}-{Path(words[index]).name}")
             Path(words[index]).write_text(yaml.serialize(document, width=1 << 20), encoding="utf-8")
     return words
@@ -107,13 +117,16 @@ def _sections(node: yaml.Node | None, prefix: str = "") -> Iterator[str]:
             yield from _sections(value, f"{prefix}/{str(key.value).strip('/')}")
 
 
-def _quote_matrices(node: yaml.Node | None) -> bool:
-    changed = False
-    for index, (key, value) in enumerate(entries := _entries(node)):
+def _make_readable(node: yaml.Node | None) -> bool:
+    """Returns whether anything changed."""
+    entries = _entries(node)
+    given = [(key, value) for key, value in entries if value.tag != "tag:yaml.org,2002:null" or value.value]
+    changed, entries[:] = len(given) < len(entries), given
+    for index, (key, value) in enumerate(entries):
         if key.value == _MATRIX and isinstance(value, yaml.SequenceNode):
             entries[index] = key, yaml.ScalarNode("tag:yaml.org,2002:str", _flattened(value), style='"')
             changed = True
-        changed |= _quote_matrices(value)
+        changed |= _make_readable(value)
     return changed
 
 

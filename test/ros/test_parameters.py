@@ -9,11 +9,12 @@ import pytest
 import yaml
 from support.ros_robot import rclpy_messages
 
-from sceneflow_perception.ros.configuration import node_parameters
+from sceneflow_perception.ros.configuration import configure, node_parameters
 from sceneflow_perception.ros.parameters import readable_arguments
 from sceneflow_perception.ros.session import open_node
 from sceneflow_perception.stream.calibration_files import parse_lidar_to_camera
 from sceneflow_perception.stream.outputs import NODE_NAMES, output_types
+from sceneflow_perception.stream.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 ROWS = [[0, -1, 0, 0.5], [0, 0, -1, 0], [1, 0, 0, -0.25], [0, 0, 0, 1]]
@@ -65,6 +66,21 @@ def test_lidar_to_camera_as_people_write_it(robot, tmp_path, text):
         arguments[1:] = "--params-file", str(tmp_path / "mine.yaml")
     with open_node("reader", readable_arguments(arguments, tmp_path)) as node:
         np.testing.assert_allclose(parse_lidar_to_camera(node.get_parameter("lidar_to_camera").value), ROWS, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["weights:", "time_offset: '-0.25'", 'deskew: "False"'], Settings(time_offset=-0.25, deskew=False)),
+        (["weights:"], Settings()),
+        ([], Settings()),
+    ],
+)
+def test_values_in_quotes_or_left_blank(robot, tmp_path, lines, expected):
+    (tmp_path / "mine.yaml").write_text("\n    ".join(["/**:\n  ros__parameters:", *lines]))
+    arguments = ["--ros-args", "--params-file", str(tmp_path / "mine.yaml")]
+    with open_node("camlidar_flow", readable_arguments(arguments, tmp_path)) as node:
+        assert configure(node, "camlidar", arguments).settings == expected
 
 
 @pytest.mark.parametrize(
