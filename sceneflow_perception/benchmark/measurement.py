@@ -44,9 +44,9 @@ class Measurement:
 
     def text(self) -> str:
         title = [self.interface, self.estimator and f"{self.estimator} on {self.device}", self.size]
-        title += [self.memory_mb and f"peak memory {self.memory_mb:.0f} MB"]
-        title += [self.gpu_memory_mb and f"{self.gpu_memory_mb:.0f} MB on the GPU"]
-        lines = [", ".join(str(part) for part in title if part)]
+        title += [f"peak memory {self.memory_mb:.0f} MB"] if self.memory_mb else []
+        title += [f"{self.gpu_memory_mb:.0f} MB on the GPU"] if self.gpu_memory_mb else []
+        lines = [", ".join(filter(None, title))]
         for name, stage in self.stages.items():
             cpu = "" if stage.cpu_ms is None else f"{stage.cpu_ms:.1f}"
             lines.append(f"  {name:28}{stage.median_ms:10.1f}{stage.p99_ms:10.1f}{cpu:>10}{stage.runs:6}")

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -70,7 +70,9 @@ class EstimatorChoice:
             choose_estimator(classical).warm_up()
 
     def _run_once(self) -> None:
-        self.create(WARM_UP_CAMERA).estimate(warm_up_frames(self.window_size))
+        # A CPU's kernels are the same at every size, so the least work will do.
+        lightest = replace(self, options={**self.options, "quality": "low"}) if self.device == "cpu" else self
+        lightest.create(WARM_UP_CAMERA).estimate(warm_up_frames(self.window_size))
 
 
 def create_estimator(

@@ -120,6 +120,14 @@ def test_a_mover_is_marked_and_gets_no_depth(motion):
     assert (flow.moving_mask[inside] == MOVING).mean() > 0.7 and np.isfinite(flow.depth[inside]).mean() < 0.05
 
 
+def test_a_low_vehicle_that_crosses_fast_is_followed():
+    image, next_image, _ = simulated(camera_height=1.65)
+    box, inside = (105, 130, 200, 270), np.s_[110:125, 208:262]
+    flow = estimate(with_board(image, box), with_board(next_image, box, 40), camera_height=1.65)
+    assert np.median(flow.optical_flow[inside], axis=(0, 1)) == pytest.approx((40, 0), abs=1)
+    assert (flow.moving_mask[inside] == MOVING).mean() > 0.7
+
+
 def test_an_oncoming_vehicle_gets_no_depth():
     image, next_image, truth = simulated(camera_height=1.65)
     depth, box, inside = 12, (115, 156, 130, 185), np.s_[118:152, 134:181]  # its foot is on the road
@@ -127,6 +135,16 @@ def test_an_oncoming_vehicle_gets_no_depth():
     turn = CAMERA.fx * rigid.rotation_vector(truth.ego_motion)[1]
     flow = estimate(with_board(image, box), with_board(next_image, box, turn, zoom), camera_height=1.65)
     assert np.isfinite(flow.ego_motion).all() and np.isfinite(flow.depth[inside]).mean() < 0.25
+
+
+@pytest.mark.parametrize(("share", "coverage"), [(0, 1), (0.2, 0)], ids=["parked", "slow"])
+def test_a_slow_vehicle_in_the_next_lane_gets_no_depth(share, coverage):
+    image, next_image, truth = simulated(camera_height=1.65)
+    depth, box, inside = 8, (115, 180, 300, 380), np.s_[120:174, 306:374]  # its foot is on the road
+    zoom = depth / (depth - (1 - share) * scale.travel(truth.ego_motion))
+    turn = CAMERA.fx * rigid.rotation_vector(truth.ego_motion)[1]
+    flow = estimate(with_board(image, box), with_board(next_image, box, turn, zoom), camera_height=1.65)
+    assert np.isfinite(flow.depth[inside]).mean() == pytest.approx(coverage, abs=0.2)
 
 
 @pytest.mark.parametrize("yaw", [0, 0.02], ids=["standing", "turning"])

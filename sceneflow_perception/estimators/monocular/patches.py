@@ -33,7 +33,7 @@ class PatchSearch:
         slant = normal @ self._to_rays
         matches, scratch = np.empty((len(pixels), 4)), (np.empty(max(self._images[0].shape) // 3), np.empty((3, 3)))
         _search(*self._images, pixels, self._homography, self._epipole, slant, lowest, highest, scratch, matches)
-        return tuple(matches.T)
+        return matches[:, 0], matches[:, 1], matches[:, 2], matches[:, 3]
 
 
 def inner_pixels(shape: tuple[int, ...]) -> np.ndarray:
