@@ -12,9 +12,11 @@ from sceneflow_perception.estimators.monocular import epipolar, results, scale, 
 from sceneflow_perception.estimators.monocular.grid import PointGrid
 from sceneflow_perception.estimators.monocular.lines import EpipolarLines
 from sceneflow_perception.estimators.monocular.photometry import Comparison, detail
+from sceneflow_perception.estimators.monocular.recovery import recover_lost
 from sceneflow_perception.estimators.monocular.road import SLOW_TRAVEL, Road, assumed_down, find_road
 from sceneflow_perception.estimators.monocular.tracks import Tracks, find_corners, follow
 from sceneflow_perception.estimators.quality import preset
+from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.frames import MOVING, Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
@@ -99,10 +101,14 @@ class GeometricMonoEstimator(Estimator[_View]):
             return flow_only(FEW_TRACKS)
 
         images = Comparison(view.detail, next_view.detail)
-        ends = self._small_pixels + resize_flow(flow, self._small).transpose(2, 0, 1)
         turn = epipolar.fit_turn(tracks)
-        if travel := self._find_travel(view, next_view, tracks, turn, odometry):
+        travel, ends = together(
+            lambda: self._find_travel(view, next_view, tracks, turn, odometry),
+            lambda: recover_lost(images, self._small_pixels + resize_flow(flow, self._small).transpose(2, 0, 1)),
+        )
+        if travel:
             return self._triangulated(frames, travel, images, ends)
+        flow = cv2.merge(list(ends - self._small_pixels))
         if turn.explains_most:
             # A vehicle that moves along and fills the view looks the same as standing still.
             stands = turn.explains_all_parts if odometry is None else scale.travel(odometry) < scale.MIN_TRAVEL

@@ -21,6 +21,7 @@ MAX_NEARNESS = 0.6  # nothing static is met within two frames
 
 # In camera heights.
 BELOW_GROUND = 0.3  # a static point seems no deeper under the ground than this
+ANKLE = 0.06  # what seems to stand deeper in the ground than this is not believed
 FLAT_AHEAD, FLAT_BESIDE = 30.0, 4.0  # within which the ground is taken to be flat
 KNEE = 0.25  # what stands on the ground blocks the view at this height
 CAR, TRUCK = 1.0, 2.5  # heights
@@ -34,7 +35,7 @@ class Ground:
         self._camera, self._plane = camera, plane
         self._height = float(1 / np.linalg.norm(plane))
         nearness, across = linear_field(camera, np.array([plane, [1, 0, 0]]))
-        self.nearness = np.maximum(nearness, 0)
+        self.nearness, self._signed_nearness = np.maximum(nearness, 0), nearness
         reach = nearness * np.float32(self._height)
         flat = (reach * FLAT_AHEAD > 1) & (np.abs(across) < FLAT_BESIDE * reach)
         self.least_nearness = self.nearness * flat / np.float32(1 + BELOW_GROUND)
@@ -51,6 +52,19 @@ class Ground:
         precise = (self.parallax < PRECISE_FLOW) & (self.parallax > MIN_MOTION) & self.stays_in_view
         better = (mismatch < GOOD_MATCH) & (self.mismatch > 1.5 * mismatch + 0.05)
         return _large_regions(precise & better & (nearness < self.least_nearness / (1 + BELOW_GROUND)))
+
+    def wading(self, nearness: np.ndarray, mismatch: np.ndarray) -> np.ndarray:
+        """Upright things whose foot is a little under the ground, as a slow vehicle's seems to be.
+
+        A dip in the road would explain that too, so they are only doubtful.
+        """
+        better = (mismatch < GOOD_MATCH) & (self.mismatch > 1.5 * mismatch + 0.05) & self.stays_in_view
+        under = (self.least_nearness > 0) & (nearness * (1 + ANKLE) < self.nearness)
+        feet = _large_regions(better & under)
+        level = np.maximum.accumulate((nearness * feet)[::-1])[::-1]  # of the nearest foot below each pixel
+        body = (np.abs(nearness - level) < 0.15 * level) & (self._signed_nearness > (1 - TRUCK) * level)
+        pixels_per_height = self._camera.fy * self._height * level[0]
+        return body & (body.sum(0) > CAR / 2 * pixels_per_height)
 
     def floating(self, nearness: np.ndarray) -> np.ndarray:
         """Things no higher than a vehicle, with a clear view beneath them."""

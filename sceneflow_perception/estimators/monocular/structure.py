@@ -41,6 +41,7 @@ def triangulate(lines: EpipolarLines, images: Comparison, ends: np.ndarray, plan
         moving |= sure
         doubtful |= nearness < 1.01 * least_nearness  # held at the limit, not measured
         doubtful |= possible | _widened(ground.floating(nearness) & (mismatch < GOOD_MATCH), 3)
+        doubtful |= _widened(ground.wading(flow_nearness, flow_mismatch), 2 * WINDOW[0] + 1)
     moving = movers.filled(moving)
     static = (mismatch < GOOD_MATCH) & ~doubtful & ~_widened(moving, WINDOW[0])
 
