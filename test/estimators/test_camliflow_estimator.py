@@ -139,7 +139,7 @@ def test_weights_that_overflow_give_nan_and_a_warning(tmp_path, refine):
 @pytest.mark.parametrize(
     ("size", "refine", "network_size"),
     [
-        ((48, 33), False, (33, 48)),
+        ((48, 41), False, (41, 48)),
         ((200, 333), True, (333, 200)),  # fx and fy differ eightfold
         ((1226, 370), True, (376, 1242)),
         ((1226, 370), False, (370, 1226)),
@@ -151,7 +151,7 @@ def test_other_image_sizes(weights, size, refine, network_size):
     frames = [replace(frame, image=cv2.resize(frame.image, size)) for frame in FRAMES[:2]]
     estimator = sf.create_estimator("camliflow", camera, weights=weights, device="cpu", refine=refine)
     assert_complete(estimator.estimate(frames), camera, FRAMES[0].points)
-    assert estimator._prepared[frames[1]].encoded.image_size == network_size
+    assert estimator._prepared[frames[1]].encoded.features.image_size == network_size
 
 
 def test_flow_from_a_scaled_image_is_in_the_cameras_pixels(weights):
