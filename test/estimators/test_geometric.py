@@ -68,6 +68,14 @@ def test_other_cameras(camera):
     assert np.median(np.linalg.norm(flow.optical_flow[rows, columns] - (ends - np.c_[columns, rows]), axis=1)) < 0.5
 
 
+def test_the_road_below_the_lowest_beam_has_the_roads_flow(pair):
+    flow = geometric(*(replace(frame, points=frame.points[CAMERA.project(frame.points)[:, 1] < 135]) for frame in pair))
+    pixels = CAMERA.pixel_grid()[150:, 100:500]
+    road = CAMERA.lift(pixels, 1.6 * CAMERA.fy / (pixels[..., 1] - CAMERA.cy))
+    expected = CAMERA.project(road - np.array([0, 0, 0.8])) - pixels
+    assert np.mean(np.linalg.norm(flow.optical_flow[150:, 100:500] - expected, axis=-1) < 1.5) > 0.95
+
+
 def test_points_out_of_view_and_fillers_change_nothing(pair):
     junk = np.array([[0, 0, 0], [0, 0, -9], [np.nan, 1, 1], [0, 0, np.inf], [900, 0, 30]], np.float32)
     padded = geometric(*(replace(frame, points=np.vstack([junk, frame.points])) for frame in pair))

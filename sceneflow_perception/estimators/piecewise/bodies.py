@@ -15,8 +15,11 @@ FOOT_DROP = 0.8  # metres below it, likewise
 class Bodies:
     """An assignment of surface points to rigid motions. It starts with all in body 0, the static world."""
 
-    def __init__(self, view: View, next_view: View, ego_motion: np.ndarray, on_ground: np.ndarray) -> None:
-        self.on_ground = on_ground
+    def __init__(
+        self, view: View, next_view: View, ego_motion: np.ndarray, on_ground: np.ndarray, ground_plane: np.ndarray
+    ) -> None:
+        """`ground_plane` is as in `Surface.planes`."""
+        self.on_ground, self.ground_plane = on_ground, ground_plane
         self._view, self._next_view, self._points = view, next_view, view.surface.points
         everything = np.arange(len(self._points))
         self._around = np.where(view.surface.neighbours < 0, everything[:, None], view.surface.neighbours).T.copy()

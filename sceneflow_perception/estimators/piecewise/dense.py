@@ -19,6 +19,7 @@ MARGIN_HIDDEN = 0.8  # what is hidden in the next image matches nothing, and any
 MARGIN_GROUND = 1.5  # on the ground only shadows and reflections move, and they are not the scene's motion
 STATIC_FADE, MOVER_FADE = 0.3, 1.0  # share of the margin lost per reach of distance from the nearest point
 MARGIN_UNMEASURED = -0.03
+MARGIN_UNMEASURED_GROUND = 0.2  # near ground stretches so much that even its true flow fits poorly
 
 # Likewise for a mover's flow to replace that of what is behind it.
 MARGIN_INSIDE_OUTLINE, MARGIN_OUTSIDE_OUTLINE = -0.1, 0.15
@@ -68,7 +69,8 @@ def _choose(bodies: Bodies, rigid: _Rigid, free: _Fit) -> tuple[np.ndarray, np.n
     hidden = (bodies.match.landing == HIDDEN) & (bodies.match.cover > BODY_REACH)
     trust = np.select([bodies.on_ground, hidden], [MARGIN_GROUND, MARGIN_HIDDEN], MARGIN_MEASURED)
     fade = np.where(moves, np.float32(MOVER_FADE), np.float32(STATIC_FADE))
-    margin = np.take(trust.astype(np.float32), owner) * np.clip(1 - fade * (gap - 1), 0, 1) + MARGIN_UNMEASURED
+    least = np.where(bodies.on_ground, MARGIN_UNMEASURED_GROUND, MARGIN_UNMEASURED).astype(np.float32)
+    margin = np.take(trust.astype(np.float32), owner) * np.clip(1 - fade * (gap - 1), 0, 1) + np.take(least, owner)
     keep_free = np.where(rigid.fit.leaves_view, moves & (margin < 0), free.error + margin < rigid.fit.error)
     disagree = cv2.magnitude(*cv2.split(free.flow - rigid.fit.flow)) > AGREEMENT
     mask = np.where(moves, np.uint8(MOVING), np.uint8(STATIC))
@@ -139,7 +141,9 @@ def _rigid_flow(view: View, bodies: Bodies, owner: np.ndarray, step: int) -> tup
     projections[..., :3] = projections[..., :3] @ np.linalg.inv(camera.matrix)
     flow = np.empty((-(-camera.height // step), -(-camera.width // step), 2), np.float32)
     gap = np.empty(owner.shape, np.float32)
-    _fill_rigid_flow(view.surface, owner, bodies.labels, projections, step, flow, gap)
+    _fill_rigid_flow(
+        view.surface, owner, bodies.labels, bodies.on_ground, bodies.ground_plane, projections, step, flow, gap
+    )
     return flow, gap
 
 
@@ -148,6 +152,8 @@ def _fill_rigid_flow(
     surface: Surface,
     owner: np.ndarray,
     labels: np.ndarray,
+    on_ground: np.ndarray,
+    ground_plane: np.ndarray,
     projections: np.ndarray,
     step: int,
     flow: np.ndarray,
@@ -163,7 +169,11 @@ def _fill_rigid_flow(
             reaches = np.sqrt((cell_column * CELL - u) ** 2 + (cell_row * CELL - v) ** 2) / surface.reach
             gap[cell_row, cell_column] = reaches
             trust = 1 / max(reaches, 1.0)  # a small plane's tilt is too noisy to carry far
-            across, down, at_point = planes[point, 0] / fx * trust, planes[point, 1] / fy * trust, 1 / points[point, 2]
+            # The ground goes on below the lowest beam, where its own tilt takes over.
+            trust, rest = (trust**2, 1 - trust**2) if on_ground[point] else (trust, 0.0)
+            across = (planes[point, 0] * trust + ground_plane[0] * rest) / fx
+            down = (planes[point, 1] * trust + ground_plane[1] * rest) / fy
+            at_point = 1 / points[point, 2]
             for i in range(cell_row * side, min((cell_row + 1) * side, flow.shape[0])):
                 for j in range(cell_column * side, min((cell_column + 1) * side, flow.shape[1])):
                     column, row = j * step, i * step

@@ -21,7 +21,8 @@ def find_bodies(view: View, next_view: View, flow: np.ndarray, ego_motion: np.nd
     height = np.full(len(surface.points), np.inf) if ground is None else height_above_ground(surface.points, *ground)
     above_ground = height > GROUND_CLEARANCE
     fit = MotionFit(view, next_view, flow, ego_motion, None if ground is None else ground[0])
-    bodies = Bodies(view, next_view, ego_motion, height < MIN_FOOT_HEIGHT[1])
+    plane = np.zeros(3) if ground is None else ground[0] / ground[1]
+    bodies = Bodies(view, next_view, ego_motion, height < MIN_FOOT_HEIGHT[1], plane)
 
     segments = split(surface, above_ground)
     for members, motion in fit.find_movers(segments, bodies.match):
