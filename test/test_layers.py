@@ -8,7 +8,8 @@ from pathlib import Path
 import sceneflow_perception
 
 ROOT = Path(sceneflow_perception.__file__).parent
-LAYERS = "errors geometry frames drawing ops networks estimators stream io simulation evaluation ros benchmark cli"
+LAYERS = """errors spinning compiling geometry frames drawing ops networks estimators stream io simulation evaluation ros
+benchmark cli"""
 
 
 def imports():

@@ -16,7 +16,7 @@ def spread_in_space(points: np.ndarray) -> np.ndarray:
 
     A truck that fills half the view occupies little of the space that the sensors see, so it is outvoted.
     """
-    shuffled = np.random.default_rng(0).permutation(len(points))[: 12 * MAX_VOTERS]
+    shuffled = np.random.default_rng(0).choice(len(points), min(len(points), 8 * MAX_VOTERS), replace=False)
     candidates = points[shuffled]
     voxels = np.floor(candidates * (VOXELS_PER_MEDIAN_DEPTH / np.median(candidates[:, 2]))).astype(np.int64)
     keys = voxels @ np.array([1 << 40, 1 << 20, 1])

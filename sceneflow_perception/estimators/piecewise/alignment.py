@@ -30,7 +30,7 @@ class Groups(NamedTuple):
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """Per group, from values per member."""
-        return (np.add.reduceat(values, self.starts[:-1]).T / self.sizes).T
+        return (np.add.reduceat(values, self.starts[:-1], dtype=np.float64).T / self.sizes).T
 
 
 class Prior(NamedTuple):

@@ -3,7 +3,9 @@
 import numpy as np
 from pykdtree.kdtree import KDTree
 
+from sceneflow_perception.estimators.ground import level_axes
 from sceneflow_perception.estimators.piecewise.alignment import Groups, match, match_one, thin
+from sceneflow_perception.estimators.piecewise.layout import Layout
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.geometry import rigid
 
@@ -15,11 +17,8 @@ FOOT_DROP = 0.8  # metres below it, likewise
 class Bodies:
     """An assignment of surface points to rigid motions. It starts with all in body 0, the static world."""
 
-    def __init__(
-        self, view: View, next_view: View, ego_motion: np.ndarray, on_ground: np.ndarray, ground_plane: np.ndarray
-    ) -> None:
-        """`ground_plane` is as in `Surface.planes`."""
-        self.on_ground, self.ground_plane = on_ground, ground_plane
+    def __init__(self, view: View, next_view: View, ego_motion: np.ndarray, layout: Layout) -> None:
+        self.layout = layout
         self._view, self._next_view, self._points = view, next_view, view.surface.points
         everything = np.arange(len(self._points))
         self._around = np.where(view.surface.neighbours < 0, everything[:, None], view.surface.neighbours).T.copy()
@@ -36,9 +35,8 @@ class Bodies:
 
     def assign(self, members: np.ndarray, body: int) -> None:
         self.labels[members] = body
-        for field, values in zip(
-            self.match, match_one(self._view, self._next_view, members, self.motions[body]), strict=True
-        ):
+        moved = match_one(self._view, self._next_view, members, self.motions[body])
+        for field, values in zip(self.match, moved, strict=True):
             field[members] = values
 
     def movers(self) -> dict[int, np.ndarray]:
@@ -85,11 +83,11 @@ class Bodies:
             np.flatnonzero((self.labels > 0) & (static < 0.4) & (self.smoothed(self.match.cost) > static + 0.4)), 0
         )
 
-    def attach(self, low: np.ndarray, axes: np.ndarray) -> None:
-        """Give those of some low points that lie under a mover to it. `axes` are level: right, down, forward."""
-        moving = np.flatnonzero(self.labels)
-        if len(moving) and len(low):
-            scaling = axes / np.array([[FOOT_REACH], [FOOT_DROP], [FOOT_REACH]])
+    def attach_feet(self) -> None:
+        """Give each mover the low points that lie under it."""
+        moving, low = np.flatnonzero(self.labels), self.layout.feet
+        if self.layout.down is not None and len(moving) and len(low):
+            scaling = level_axes(self.layout.down) / np.array([[FOOT_REACH], [FOOT_DROP], [FOOT_REACH]])
             tree = KDTree(rigid.rotate(scaling, self._points[moving]))
             distance, nearest = tree.query(rigid.rotate(scaling, self._points[low]), distance_upper_bound=1)
             self.labels[low[distance < 1]] = self.labels[moving[nearest[distance < 1]]]

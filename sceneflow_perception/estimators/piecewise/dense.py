@@ -49,15 +49,16 @@ def dense_motion(view: View, next_view: View, bodies: Bodies, free_flow: np.ndar
 
     The flow is rigid near the LiDAR's points. `free_flow` stays far from them, and where it fits the images better.
     """
-    rigid, (free, mover) = together(
-        lambda: _rigid(view, next_view, bodies, view.surface.owner),
-        lambda: (_tried(view, next_view, _at_cells(free_flow)), _nearest_mover(view, next_view, bodies)),
+    rigid, mover = together(
+        lambda: _rigid(view, next_view, bodies, view.surface.owner), lambda: _nearest_mover(view, next_view, bodies)
     )
     if mover is not None:
         rigid = _with_whole_movers(view, bodies, rigid, mover)
-    (flow, _), (keep_free, mask) = together(
-        lambda: _rigid_flow(view, bodies, rigid.owner, 1), lambda: _choose(bodies, rigid, free)
+    flow, choice = together(
+        lambda: _rigid_flow(view, bodies, rigid.owner, 1)[0],
+        lambda: _choose(bodies, rigid, _tried(view, next_view, _at_cells(free_flow))),
     )
+    keep_free, mask = choice
     cv2.copyTo(free_flow, _at_pixels(keep_free.view(np.uint8), flow.shape), flow)
     return flow, _at_pixels(mask, flow.shape)
 
@@ -67,9 +68,9 @@ def _choose(bodies: Bodies, rigid: _Rigid, free: _Fit) -> tuple[np.ndarray, np.n
     owner, gap = rigid.owner, rigid.gap
     moves = np.take(bodies.labels > 0, owner)
     hidden = (bodies.match.landing == HIDDEN) & (bodies.match.cover > BODY_REACH)
-    trust = np.select([bodies.on_ground, hidden], [MARGIN_GROUND, MARGIN_HIDDEN], MARGIN_MEASURED)
+    trust = np.select([bodies.layout.on_ground, hidden], [MARGIN_GROUND, MARGIN_HIDDEN], MARGIN_MEASURED)
     fade = np.where(moves, np.float32(MOVER_FADE), np.float32(STATIC_FADE))
-    least = np.where(bodies.on_ground, MARGIN_UNMEASURED_GROUND, MARGIN_UNMEASURED).astype(np.float32)
+    least = np.where(bodies.layout.on_ground, MARGIN_UNMEASURED_GROUND, MARGIN_UNMEASURED).astype(np.float32)
     margin = np.take(trust.astype(np.float32), owner) * np.clip(1 - fade * (gap - 1), 0, 1) + np.take(least, owner)
     keep_free = np.where(rigid.fit.leaves_view, moves & (margin < 0), free.error + margin < rigid.fit.error)
     disagree = cv2.magnitude(*cv2.split(free.flow - rigid.fit.flow)) > AGREEMENT
@@ -102,7 +103,7 @@ def _with_whole_movers(view: View, bodies: Bodies, rigid: _Rigid, mover: _Rigid)
     mover_depth = depth[mover.owner.take(cells)]
     behind = (bodies.labels[present] == 0) & (depth[present] > mover_depth + 0.5)
     close = mover.gap.take(cells) * view.surface.reach * mover_depth < OVERHANG * view.camera.fx
-    measured_ground = bodies.on_ground[present] & (rigid.gap.take(cells) < 0.4)
+    measured_ground = bodies.layout.on_ground[present] & (rigid.gap.take(cells) < 0.4)
     taken = np.unravel_index(cells[behind & close & ~measured_ground], margin.shape)
 
     owner = rigid.owner.copy()
@@ -141,9 +142,8 @@ def _rigid_flow(view: View, bodies: Bodies, owner: np.ndarray, step: int) -> tup
     projections[..., :3] = projections[..., :3] @ np.linalg.inv(camera.matrix)
     flow = np.empty((-(-camera.height // step), -(-camera.width // step), 2), np.float32)
     gap = np.empty(owner.shape, np.float32)
-    _fill_rigid_flow(
-        view.surface, owner, bodies.labels, bodies.on_ground, bodies.ground_plane, projections, step, flow, gap
-    )
+    ground = bodies.layout.on_ground, bodies.layout.ground_plane
+    _fill_rigid_flow(view.surface, owner, bodies.labels, *ground, projections, step, flow, gap)
     return flow, gap
 
 

@@ -17,6 +17,7 @@ from sceneflow_perception.estimators.piecewise.alignment import (
 from sceneflow_perception.estimators.piecewise.residuals import UNSEEN, Match
 from sceneflow_perception.estimators.piecewise.surface import CELL
 from sceneflow_perception.estimators.piecewise.view import View
+from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.geometry import rigid
 
 MIN_POINTS = 6
@@ -24,12 +25,12 @@ MIN_SPEED = 0.4  # m/s; slower things count as static
 MAX_SPEED = 45.0  # m/s
 SEARCH_SPEED = 35.0  # m/s: how far to look for a segment that the optical flow has lost
 MAX_SEGMENTS = 150  # tested per frame, largest first
-MAX_SEARCHES = 10
 MIN_SEARCH_POINTS = 20
 SCREEN_POINTS = 20
 MIN_GAIN = 0.08  # in mean cost, of moving over standing still, for a very large segment
 GAIN_NOISE = 1.0  # the further gain that one point would need; n points need 1/√n of it
 SELF_COVER = 1.0  # metres, beyond its shift, by which a mover can cover the place where it was
+MIN_WITNESSES = 0.25  # share of a segment that nothing else hides in the next frame
 BEST_COST = 0.15  # what noise alone leaves of a perfect match
 GOOD_COST = 0.5
 MAX_COST = 1.1  # a walking person is this far from rigid
@@ -48,14 +49,20 @@ class MotionFit:
         self._axes = level_axes(np.array([0.0, 1, 0]) if down is None else down)
         self._prior = Prior(ego_motion, self._prior_information(on_ground=down is not None))
 
-    def find_movers(self, segments: list[np.ndarray], present: Match) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The segments that a motion of their own explains better than their points' `present` one, each with it."""
+    def find_movers(
+        self, segments: list[np.ndarray], present: Match, searches: int
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The segments that a motion of their own explains better than their points' `present` one, each with it.
+
+        Up to `searches` of those that the flow does not explain are looked for without it.
+        """
         segments = [segment for segment in segments if len(segment) >= MIN_POINTS]
         if not segments:
             return []
         everything = Groups.of(segments)
         room = everything.mean(present.cost[everything.members]) - BEST_COST
-        suspects = np.flatnonzero(room > _needed_gain(everything.sizes))[:MAX_SEGMENTS]
+        hidden = everything.mean(present.cover[everything.members] > MAX_SPEED * self._dt + SELF_COVER)
+        suspects = np.flatnonzero((room > _needed_gain(everything.sizes)) & (hidden < 1 - MIN_WITNESSES))[:MAX_SEGMENTS]
         if len(suspects) == 0:
             return []
         segments, sizes = [segments[index] for index in suspects], everything.sizes[suspects]
@@ -63,13 +70,13 @@ class MotionFit:
         motions, costs = self._fit(segments, starts, (2, 1, 1, 0, 0))
         # The flow loses fast things, and things that slide along their own smooth side.
         lost = np.flatnonzero((costs > GOOD_COST) & (sizes >= MIN_SEARCH_POINTS))
-        lost = lost[np.argsort((GOOD_COST - costs[lost]) * np.sqrt(sizes[lost]))[:MAX_SEARCHES]]
+        lost = lost[np.argsort((GOOD_COST - costs[lost]) * np.sqrt(sizes[lost]))[:searches]]
         if len(lost):
             searched = [segments[index] for index in lost]
-            options = [
-                self._screen(searched, self._disc_guesses(searched), level=3, keep=3),
-                self._screen(searched, self._line_guesses(searched), level=2, keep=2),
-            ]
+            options = together(
+                lambda: self._screen(searched, self._disc_guesses(searched), level=3, keep=3),
+                lambda: self._screen(searched, self._line_guesses(searched), level=2, keep=2),
+            )
             found, found_costs = self._fit(searched, np.concatenate(options, 1), (3, 2, 2, 1, 1, 0, 0))
             better = found_costs < costs[lost] - 0.03
             motions[lost[better]] = found[better]
@@ -114,8 +121,8 @@ class MotionFit:
         cost, speed = groups.mean(moved.cost), shift / self._dt
         share = np.maximum(groups.mean(witnesses.astype(np.float32)), 1e-6)
         departure_gain = groups.mean(witnesses * (present.cost[groups.members] - moved.cost)) / share
-        believable = (cost < MAX_COST) & (speed > MIN_SPEED) & (speed < MAX_SPEED) & (share > 0.25)
-        departs = departure_gain > _needed_gain(share * groups.sizes, speed) / np.sqrt(share)
+        believable = (cost < MAX_COST) & (speed > MIN_SPEED) & (speed < MAX_SPEED) & (share > MIN_WITNESSES)
+        departs = departure_gain > _needed_gain(share * groups.sizes, speed)
         return believable & departs & (groups.mean(arrival) - cost > _needed_gain(groups.sizes, speed))
 
     def _flow_guesses(self, segments: list[np.ndarray]) -> np.ndarray:

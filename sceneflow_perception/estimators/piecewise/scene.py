@@ -2,52 +2,45 @@
 
 import numpy as np
 
-from sceneflow_perception.estimators.ground import fit_ground_plane, height_above_ground, level_axes
 from sceneflow_perception.estimators.piecewise.bodies import Bodies
+from sceneflow_perception.estimators.piecewise.layout import Layout
 from sceneflow_perception.estimators.piecewise.motion_fit import MotionFit
 from sceneflow_perception.estimators.piecewise.residuals import OUT_OF_VIEW, UNSEEN
 from sceneflow_perception.estimators.piecewise.segments import split
 from sceneflow_perception.estimators.piecewise.view import View
 
-GROUND_CLEARANCE = 0.25  # metres; lower points could link separate things through the road
-MIN_FOOT_HEIGHT = (0.04, 0.12)  # metres, for a point on an upright and on a flat surface
-MAX_FOOT_FLATNESS = 0.8  # cosine between a surface's normal and the vertical
+SEARCHES = (8, 3)  # for whole segments, and for parts of them
+SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
 
-def find_bodies(view: View, next_view: View, flow: np.ndarray, ego_motion: np.ndarray) -> Bodies:
-    """`flow` is any optical flow at the views' working resolution. It only suggests motions; the sensors decide."""
-    surface = view.surface
-    ground = fit_ground_plane(surface.points)
-    height = np.full(len(surface.points), np.inf) if ground is None else height_above_ground(surface.points, *ground)
-    above_ground = height > GROUND_CLEARANCE
-    fit = MotionFit(view, next_view, flow, ego_motion, None if ground is None else ground[0])
-    plane = np.zeros(3) if ground is None else ground[0] / ground[1]
-    bodies = Bodies(view, next_view, ego_motion, height < MIN_FOOT_HEIGHT[1], plane)
+def find_bodies(
+    view: View, next_view: View, layout: Layout, flow: np.ndarray, ego_motion: np.ndarray, *, learned: bool
+) -> Bodies:
+    """`flow` is optical flow at the views' working resolution. It only suggests motions; the sensors decide.
 
-    segments = split(surface, above_ground)
-    for members, motion in fit.find_movers(segments, bodies.match):
+    A `learned` flow does not lose movers, and its network knows their motion, so neither is worked out again.
+    """
+    fit = MotionFit(view, next_view, flow, ego_motion, layout.down)
+    bodies = Bodies(view, next_view, ego_motion, layout)
+    for members, motion in fit.find_movers(layout.segments, bodies.match, 0 if learned else SEARCHES[0]):
         bodies.add(members, motion)
 
     # Two things that touch share a segment and its verdict, but the mismatch of the smaller one stands out.
-    unexplained = (
-        above_ground & (bodies.match.landing != OUT_OF_VIEW) & (bodies.smoothed(bodies.match.cost) > 2 * UNSEEN - 0.1)
-    )
-    tested = {(segment[0], len(segment)) for segment in segments}
-    parts = [part for part in split(surface, unexplained) if (part[0], len(part)) not in tested]
-    for members, motion in fit.find_movers(parts, bodies.match):
+    unexplained = (bodies.match.landing != OUT_OF_VIEW) & (bodies.smoothed(bodies.match.cost) > 2 * UNSEEN - 0.1)
+    tested = {(segment[0], len(segment)) for segment in layout.segments}
+    parts = [
+        part for part in split(view.surface, layout.above_ground & unexplained) if (part[0], len(part)) not in tested
+    ]
+    discounted = bodies.match._replace(cost=bodies.match.cost - SELECTION_BIAS)
+    for members, motion in fit.find_movers(parts, discounted, 0 if learned else SEARCHES[1]):
         bodies.add(members, motion)
     if not bodies.labels.any():
         return bodies
 
-    bodies.gather(segments + parts)
+    bodies.gather(layout.segments + parts)
     bodies.release_static()
-    if ground is not None:
-        upright = np.abs(np.einsum("ni,i->n", surface.planes, ground[0])) < MAX_FOOT_FLATNESS * np.linalg.norm(
-            surface.planes, axis=1
-        )
-        feet = ~above_ground & (height > np.where(upright, *MIN_FOOT_HEIGHT))
-        bodies.attach(np.flatnonzero(feet), level_axes(ground[0]))
-    if movers := bodies.movers():
+    bodies.attach_feet()
+    if not learned and (movers := bodies.movers()):
         motions = fit.polish(list(movers.values()), np.array([bodies.motions[body] for body in movers]))
         for body, motion in zip(movers, motions, strict=True):
             bodies.motions[body] = motion

@@ -44,10 +44,11 @@ def observe(camera: Camera, frame: Frame, pixels: int = WORKING_PIXELS) -> View:
     points = np.compress(in_view, ahead, axis=0)
     beside = np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3]
     image = grey(frame.image, working)
-    (surface, surroundings), textures = together(
-        lambda: (build_surface(working, points), build_surface(WIDE_CAMERA, points_in_view(WIDE_CAMERA, beside))),
-        lambda: _textures(image),
+    surface, rest = together(
+        lambda: build_surface(working, points),
+        lambda: (_textures(image), build_surface(WIDE_CAMERA, points_in_view(WIDE_CAMERA, beside))),
     )
+    textures, surroundings = rest
     return View(frame, camera, points, working, image, is_blank(image), textures, surface, surroundings)
 
 
