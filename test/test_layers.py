@@ -8,8 +8,8 @@ from pathlib import Path
 import sceneflow_perception
 
 ROOT = Path(sceneflow_perception.__file__).parent
-LAYERS = """errors spinning compiling geometry frames drawing ops networks estimators stream io simulation evaluation ros
-benchmark cli"""
+LAYERS = ["errors", "spinning", "compiling", "geometry", "frames", "drawing", "ops", "networks", "estimators"]
+LAYERS += ["stream", "io", "simulation", "evaluation", "ros", "benchmark", "cli"]
 
 
 def imports():
@@ -24,10 +24,9 @@ def imports():
 
 
 def test_no_layer_imports_a_later_one():
-    order = LAYERS.split()
     for layer, module, file in imports():
         if module.startswith(f"{ROOT.name}.") and not layer.startswith("__"):
-            assert order.index(module.split(".")[1]) <= order.index(layer), f"{file} imports {module}"
+            assert LAYERS.index(module.split(".")[1]) <= LAYERS.index(layer), f"{file} imports {module}"
 
 
 def test_only_the_nodes_import_rclpy():
