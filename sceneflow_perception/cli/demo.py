@@ -22,7 +22,10 @@ from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 
 _SENSORS: dict[Mode, str] = {"camlidar": "Camera + LiDAR", "mono": "One camera"}
-_HEADLINE = ("epe3d", "epe3d_moving", "moving_f1", "fl", "ego_translation_error")
+_HEADLINE = {
+    "camlidar": ("epe3d", "epe3d_moving", "moving_f1", "fl", "ego_translation_error"),
+    "mono": ("epe3d_static", "depth_error", "coverage", "fl", "ego_translation_error"),  # movers have no depth
+}
 
 Timed = list[tuple[Result, float]]
 """Results, each with its latency in seconds."""
@@ -91,6 +94,6 @@ def _print_score(recording: Recording, mode: Mode, timed: Timed, frames: int) ->
     print(f"  {len(timed)} results from {frames} frames, with a median latency of {latency * 1000:.0f} ms")
     columns = {column.key: column for table in card.tables for column in table.columns}
     print(f"  {'':24}{CLASSICAL[mode]:>16}{'ego-motion only':>18}{'no motion':>12}")
-    for column in (columns[key] for key in _HEADLINE):
+    for column in (columns[key] for key in _HEADLINE[mode]):
         ours, ego_only, no_motion = (column.format(card.values[method]) for method in (ESTIMATE, EGO_ONLY, NO_MOTION))
         print(f"  {column.label:24}{ours:>16}{ego_only:>18}{no_motion:>12}")

@@ -12,7 +12,7 @@ def test_the_demo_scores_both_nodes_and_leaves_its_files(tmp_path, capsys, live)
     assert main(["demo", "--out", str(tmp_path), "--frames", "3", *([] if live else ["--offline"])]) == 0
     printed = capsys.readouterr().out
     assert ("over DDS" in printed) == live and printed.count("median latency") == 2
-    rows = re.findall(r"EPE3D \(m\) +(\S+) +(\S+) +(\S+)", printed)
+    rows = re.findall(r"EPE3D(?: static)? \(m\) +(\S+) +(\S+) +(\S+)", printed)
     assert len(rows) == 2
     for error, _, without_motion in rows:
         assert float(error) < float(without_motion) / 5
