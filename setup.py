@@ -43,7 +43,7 @@ setup(
         "train": ["accelerate>=1.0,<2", "filelock>=3.12", "tensorboard>=2.16", "transformers>=4.45"],
         "view": ["open3d>=0.18"],
         "dev": [
-            *("hypothesis", "mypy~=2.5.0", "pytest", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"),
+            *("hypothesis", "mypy~=2.5.0", "pytest", "pytest-xdist", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"),
             "triton>=3.2; sys_platform == 'linux' and platform_machine == 'x86_64'",  # torch for CUDA brings its own
         ],
     },
