@@ -49,7 +49,7 @@ class Augmentation:
 
 def jitter_colours(pair: Pair, limits: tuple[float, ...], random: np.random.Generator) -> Pair:
     """One change for both frames, its four parts in a random order."""
-    both = np.concatenate([pair.image, pair.next_image]).astype(np.float32)
+    both: np.ndarray = np.concatenate([pair.image, pair.next_image]).astype(np.float32)
     for part in random.permutation(4):
         if part == 3:
             hsv = cv2.cvtColor(both, cv2.COLOR_RGB2HSV)

@@ -26,7 +26,8 @@ def validation_examples(readers: Mapping[str, Reader], settings: CamLiFlowSettin
 
 
 def _draw(name: str, readers: Sequence[Reader], settings: CamLiFlowSettings, random: Randomness) -> list[PairBatch]:
-    pair, legacy = readers[random.own.integers(len(readers))](), np.random.RandomState(random.own.bit_generator)
+    pair = readers[int(random.own.integers(len(readers)))]()
+    legacy = np.random.RandomState(random.own.bit_generator)
     for _ in range(_ATTEMPTS):
         if drawn := settings.augment(pair, random.own).with_points(settings.network.points[0], legacy):
             return [drawn.arrays()]

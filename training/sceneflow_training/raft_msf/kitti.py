@@ -70,7 +70,7 @@ def _draw(read: Callable[[], Clip], settings: RaftMsfSettings, random: Randomnes
 def _draw_two(
     labelled: Callable[[], Clip], raw: Sequence[Callable[[], Clip]], settings: RaftMsfSettings, random: Randomness
 ) -> list[ClipBatch]:
-    seed, clips = random.shared.integers(2**32), (labelled(), raw[random.own.integers(len(raw))]())
+    seed, clips = random.shared.integers(2**32), (labelled(), raw[int(random.own.integers(len(raw)))]())
     draws = (Randomness(random.own, np.random.default_rng(seed)) for _ in clips)
     return [settings.augment(clip, settings.size, next(draws), with_labels=True) for clip in clips]
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -58,12 +58,13 @@ class MaskGenerator:
 
         self._settings, self._device = settings, device
         try:
-            model, report = SamModel.from_pretrained(settings.model, output_loading_info=True)
+            loaded: Any = SamModel.from_pretrained(settings.model, output_loading_info=True)
         except (OSError, ValueError, RuntimeError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise SceneFlowError(
                 f"cannot load {settings.model} ({reason}); set model to a SAM's name or folder"
             ) from None
+        model, report = loaded
         if report["missing_keys"]:
             raise SceneFlowError(f"{settings.model} is not a Segment Anything model; try facebook/sam-vit-base")
         self._model = model.to(device).eval()
@@ -73,7 +74,7 @@ class MaskGenerator:
     def __call__(self, image: np.ndarray) -> list[np.ndarray]:
         """H×W bool masks of an H×W×3 RGB image. They may overlap."""
         found = []
-        for layer, window in _crops(*image.shape[:2], self._settings.crop_layers):
+        for layer, window in _crops(image.shape[0], image.shape[1], self._settings.crop_layers):
             candidates = list(self._candidates(image, window, max(1, self._settings.points_per_side >> layer)))
             found += [_Candidate(mask, layer) for mask in _distinct(candidates)]  # a smaller crop sees more detail
         cleaned = ((_without_specks(mask, self._settings.min_area), mask) for mask in _distinct(found))
@@ -146,7 +147,7 @@ def _distinct(candidates: list[_Candidate]) -> list[np.ndarray]:
 def _without_specks(mask: np.ndarray, min_area: int) -> np.ndarray:
     """Small holes filled and small islands removed, but never the largest."""
     _, holes, statistics, _ = cv2.connectedComponentsWithStats((~mask).view(np.uint8))
-    mask = mask | (statistics[:, cv2.CC_STAT_AREA] < min_area)[holes]
+    mask = mask | (statistics[:, cv2.CC_STAT_AREA] < min_area)[holes.astype(np.intp)]
     _, islands, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
     areas = statistics[:, cv2.CC_STAT_AREA]
     return mask & (areas >= min(min_area, areas[1:].max()))[islands]

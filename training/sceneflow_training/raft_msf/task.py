@@ -84,8 +84,8 @@ class RaftMsfTask(Task):
         )
 
     def losses(self, batch: ClipBatch, outputs: Outputs, epoch: int) -> dict[str, Tensor]:
-        loss = self.settings.loss
-        views = [View(*batch.images[:, :, time].unbind(1), batch.segments[:, time - 1, None]) for time in (1, 2)]
+        loss, (left, right) = self.settings.loss, batch.images.unbind(1)
+        views = [View(left[:, time], right[:, time], batch.segments[:, time - 1, None]) for time in (1, 2)]
         regularise = loss.occlusion_regularisation and epoch >= loss.regularise_after
         terms = self_supervised_terms(views, outputs.estimates, batch.intrinsics, batch.baseline, loss, regularise)
         if outputs.merged:
