@@ -1,7 +1,9 @@
 """Using a second core for work that releases the GIL: OpenCV, NumPy and our kernels."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 First = TypeVar("First")
@@ -9,7 +11,12 @@ Second = TypeVar("Second")
 
 
 def together(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
-    """Both results, computed side by side. The thread is not kept, as a kept one would be missing after a fork."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(second)
-        return first(), pending.result()
+    """Both results, computed side by side. `second` must not call this function itself."""
+    pending = _pool(os.getpid()).submit(second)
+    return first(), pending.result()
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Kept, as a new thread starts too late for a few milliseconds' work; per process, as a fork has no threads."""
+    return ThreadPoolExecutor(thread_name_prefix="sceneflow")
