@@ -198,3 +198,10 @@ def test_simulated_drives():
     errors, found, truly = map(np.concatenate, (errors, found, truly))
     assert errors[truly].mean() <= 0.10
     assert 2 * np.sum(found & truly) / (found.sum() + truly.sum()) >= 0.85
+
+
+def test_a_creeping_thing_is_static_but_keeps_its_optical_flow():
+    near = Board((-1, -0.5, 2.5), (1, 0.5, 2.5), velocity=(0.35, 0, 0), texels_per_metre=200)
+    flow = geometric(*(render([*street(), near], index, speed=0) for index in (0, 1)))
+    assert not flow.moving.any()
+    np.testing.assert_allclose(np.median(flow.optical_flow[30:140, 200:400], (0, 1)), (360 * 0.035 / 2.5, 0), atol=0.3)

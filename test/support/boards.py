@@ -21,6 +21,7 @@ class Board:
     high: tuple
     velocity: tuple = (0, 0, 0)
     contrast: float = 1.0
+    texels_per_metre: float = 24
 
 
 def street(contrast=1.0, end=60):
@@ -43,7 +44,7 @@ def render(boards, index, speed=8.0, camera=CAMERA, rows=3):
         spot = origin + rays * distance[..., None]
         inside = ((spot > np.subtract(board.low, 1e-6)) & (spot < np.add(board.high, 1e-6))).all(-1)
         hit = inside & (distance > 0) & (distance < depth)
-        texels = (np.delete(spot, axis, -1).clip(-500, 500) * 24).astype(np.float32)
+        texels = (np.delete(spot, axis, -1).clip(-500, 500) * board.texels_per_metre).astype(np.float32)
         shade = cv2.remap(_TEXTURE, texels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
         depth[hit], image[hit] = distance[hit], 128 + board.contrast * (shade[hit] - 128.0)
     random = np.random.default_rng(index)

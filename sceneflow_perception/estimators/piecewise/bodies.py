@@ -28,6 +28,13 @@ class Bodies:
         self.motions = [ego_motion]
         """4×4 per body, from this camera frame to the next."""
         self.labels = np.zeros(len(everything), np.intp)
+        self.creeping: list[int] = []
+        """Bodies too slow to be called moving. Close by they still shift by pixels, so they keep their flow."""
+
+    @property
+    def moving(self) -> np.ndarray:
+        """Whether each surface point is called moving."""
+        return np.isin(self.labels, [0, *self.creeping], invert=True)
 
     def add(self, members: np.ndarray, motion: np.ndarray) -> None:
         self.motions.append(motion)
@@ -93,7 +100,7 @@ class Bodies:
             self.labels[low[distance < 1]] = self.labels[moving[nearest[distance < 1]]]
 
     def labels_of(self, points: np.ndarray) -> np.ndarray:
-        """The body of each of the view's N×3 points. One that the camera does not see goes with a mover beside it."""
+        """The mover that each of the view's N×3 points belongs to, or 0. A hidden one goes with the nearest seen."""
         labels = np.zeros(len(points), np.intp)
         off_surface = np.ones(len(points), bool)
         off_surface[self._view.surface.source] = False
@@ -101,4 +108,4 @@ class Bodies:
         if self.labels.any() and off_surface.any():
             distance, nearest = KDTree(self._points).query(points[off_surface])
             labels[off_surface] = np.where(distance < BODY_REACH, self.labels[nearest], 0)
-        return labels
+        return np.where(np.isin(labels, self.creeping), 0, labels)

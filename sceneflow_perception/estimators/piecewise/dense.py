@@ -66,7 +66,7 @@ def dense_motion(view: View, next_view: View, bodies: Bodies, free_flow: np.ndar
 def _choose(bodies: Bodies, rigid: _Rigid, free: _Fit) -> tuple[np.ndarray, np.ndarray]:
     """Per cell: whether to keep the free flow, and the mask's code."""
     owner, gap = rigid.owner, rigid.gap
-    moves = np.take(bodies.labels > 0, owner)
+    moves = np.take(bodies.moving, owner)
     hidden = (bodies.match.landing == HIDDEN) & (bodies.match.cover > BODY_REACH)
     trust = np.select([bodies.layout.on_ground, hidden], [MARGIN_GROUND, MARGIN_HIDDEN], MARGIN_MEASURED)
     fade = np.where(moves, np.float32(MOVER_FADE), np.float32(STATIC_FADE))

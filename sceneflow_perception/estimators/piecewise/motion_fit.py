@@ -21,7 +21,7 @@ from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.geometry import rigid
 
 MIN_POINTS = 6
-MIN_SPEED = 0.4  # m/s; slower things count as static
+CREEP_SPEED = 0.15  # m/s; less is within the error of the ego-motion
 MAX_SPEED = 45.0  # m/s
 SEARCH_SPEED = 35.0  # m/s: how far to look for a segment that the optical flow has lost
 MAX_SEGMENTS = 150  # tested per frame, largest first
@@ -61,7 +61,8 @@ class MotionFit:
             return []
         everything = Groups.of(segments)
         room = everything.mean(present.cost[everything.members]) - BEST_COST
-        hidden = everything.mean(present.cover[everything.members] > MAX_SPEED * self._dt + SELF_COVER)
+        cover = present.cover[everything.members]
+        hidden = everything.mean(np.isfinite(cover) & (cover > MAX_SPEED * self._dt + SELF_COVER))
         suspects = np.flatnonzero((room > _needed_gain(everything.sizes)) & (hidden < 1 - MIN_WITNESSES))[:MAX_SEGMENTS]
         if len(suspects) == 0:
             return []
@@ -84,6 +85,11 @@ class MotionFit:
 
     def polish(self, bodies: list[np.ndarray], motions: np.ndarray) -> np.ndarray:
         return align(self._view, self._next_view, _sampled(bodies, 500), motions, (1, 0, 0, 0), self._prior)[0]
+
+    def speeds(self, groups: Groups, motions: np.ndarray) -> np.ndarray:
+        """Of each group's centre under its motion, in m/s with the ego-motion removed."""
+        centres = groups.mean(self._points[groups.members])
+        return np.linalg.norm(move(motions - self._ego_motion, centres), axis=1) / self._dt
 
     def _screen(self, segments: list[np.ndarray], shifts: np.ndarray, level: int, keep: int) -> np.ndarray:
         """S×keep×4×4: the motions of each segment's most promising of S×K×3 shifts."""
@@ -110,18 +116,22 @@ class MotionFit:
         """Whether each segment's motion is believable, and clearly better than its present one."""
         groups = _sampled(segments, 250)
         moved = match(self._view, self._next_view, groups, motions)
-        shift = np.linalg.norm(move(motions - self._ego_motion, groups.mean(self._points[groups.members])), axis=1)
+        speed = self.speeds(groups, motions)
+        shift = speed * self._dt
         # What is hidden behind something else may fit in another place too, but that is no sign that it went there.
         witnesses = present.cover[groups.members] < np.repeat(shift + SELF_COVER, groups.sizes)
         # A mover also arrives: what it lands on was not there before.
         landed, backwards = moved.landing >= 0, rigid.invert(self._ego_motion)
         arrival = np.full(len(landed), 2 * UNSEEN)
         arrival[landed] = match_one(self._next_view, self._view, moved.landing[landed], backwards).cost
+        # Where standing still would have taken it out of both sensors' sight, that is the only evidence.
+        stayed = np.isinf(present.cover[groups.members]) & landed
+        witnesses, departure = witnesses | stayed, np.where(stayed, arrival, present.cost[groups.members])
 
-        cost, speed = groups.mean(moved.cost), shift / self._dt
+        cost = groups.mean(moved.cost)
         share = np.maximum(groups.mean(witnesses.astype(np.float32)), 1e-6)
-        departure_gain = groups.mean(witnesses * (present.cost[groups.members] - moved.cost)) / share
-        believable = (cost < MAX_COST) & (speed > MIN_SPEED) & (speed < MAX_SPEED) & (share > MIN_WITNESSES)
+        departure_gain = groups.mean(witnesses * (departure - moved.cost)) / share
+        believable = (cost < MAX_COST) & (speed > CREEP_SPEED) & (speed < MAX_SPEED) & (share > MIN_WITNESSES)
         departs = departure_gain > _needed_gain(share * groups.sizes, speed)
         return believable & departs & (groups.mean(arrival) - cost > _needed_gain(groups.sizes, speed))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sceneflow_perception.estimators.piecewise.alignment import Groups
 from sceneflow_perception.estimators.piecewise.bodies import Bodies
 from sceneflow_perception.estimators.piecewise.layout import Layout
 from sceneflow_perception.estimators.piecewise.motion_fit import MotionFit
@@ -9,6 +10,7 @@ from sceneflow_perception.estimators.piecewise.residuals import OUT_OF_VIEW, UNS
 from sceneflow_perception.estimators.piecewise.segments import split
 from sceneflow_perception.estimators.piecewise.view import View
 
+MIN_SPEED = 0.5  # m/s; slower things count as static
 SEARCHES = (8, 3)  # for whole segments, and for parts of them
 SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
@@ -40,8 +42,11 @@ def find_bodies(
     bodies.gather(layout.segments + parts)
     bodies.release_static()
     bodies.attach_feet()
-    if not learned and (movers := bodies.movers()):
-        motions = fit.polish(list(movers.values()), np.array([bodies.motions[body] for body in movers]))
-        for body, motion in zip(movers, motions, strict=True):
+    if movers := bodies.movers():
+        parts, motions = list(movers.values()), np.array([bodies.motions[body] for body in movers])
+        motions = motions if learned else fit.polish(parts, motions)
+        for body, motion, speed in zip(movers, motions, fit.speeds(Groups.of(parts), motions), strict=True):
             bodies.motions[body] = motion
+            if speed < MIN_SPEED:
+                bodies.creeping.append(body)
     return bodies

@@ -17,6 +17,7 @@ NOISE_FLOOR = 4.0  # grey levels; weaker texture is not amplified to full contra
 
 WIDE_CAMERA = Camera(width=520, height=200, fx=100.0, fy=100.0, cx=259.5, cy=79.5)  # 138° across
 SURROUNDINGS_DEPTH = 20.0  # metres; what is further away leaves the image slowly
+SURROUNDINGS_REACH = 6.0  # its pixels; a few stray points along the image's border must not speak for all around
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +47,15 @@ def observe(camera: Camera, frame: Frame, pixels: int = WORKING_PIXELS) -> View:
     image = grey(frame.image, working)
     surface, rest = together(
         lambda: build_surface(working, points),
-        lambda: (_textures(image), build_surface(WIDE_CAMERA, points_in_view(WIDE_CAMERA, beside))),
+        lambda: (_textures(image), _surroundings(beside)),
     )
     textures, surroundings = rest
     return View(frame, camera, points, working, image, is_blank(image), textures, surface, surroundings)
+
+
+def _surroundings(points: np.ndarray) -> Surface:
+    surface = build_surface(WIDE_CAMERA, points_in_view(WIDE_CAMERA, points))
+    return surface._replace(reach=min(surface.reach, SURROUNDINGS_REACH))
 
 
 def _textures(image: np.ndarray) -> tuple[np.ndarray, ...]:
