@@ -18,6 +18,7 @@ from sceneflow_perception.stream.messages import rclpy_messages
 _SENSOR_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", "sensor_msgs/msg/PointCloud2")
 _DEPTH = 20
 _SETTLING_S = 0.6  # for a subscriber's other topics to be discovered, and to adapt to what they find
+_CAMERA_INFO_S = 4.0  # DDS can take seconds to find one of a node's subscriptions, and a short recording would be over
 _DELIVERY_S = 3
 _CLOCK_PERIOD_S = 0.02
 _LOOP_PAUSE_S = 0.1
@@ -43,7 +44,9 @@ class Player:
 
     def wait_for_subscribers(self, count: int, check: Callable[[], None] = lambda: None) -> None:
         """Return once an image or cloud topic has `count` subscribers, and no topic has gained any for a moment."""
-        sensors = [name for name in self.publishers if self._recording.topics[name].type in _SENSOR_TYPES]
+        types = {name: self._recording.topics[name].type for name in self.publishers}
+        sensors = [name for name, kind in types.items() if kind in _SENSOR_TYPES]
+        calibrations = [name for name, kind in types.items() if kind == "sensor_msgs/msg/CameraInfo"]
         before: dict[str, int] = {}
         since = time.monotonic()
         while count:
@@ -52,7 +55,8 @@ class Player:
             if counts != before:
                 before, since = counts, time.monotonic()
             enough = any(counts[name] >= count for name in sensors or counts)
-            if enough and time.monotonic() - since >= _SETTLING_S:
+            calibrated = not calibrations or any(counts[name] >= count for name in calibrations)
+            if enough and time.monotonic() - since >= (_SETTLING_S if calibrated else _CAMERA_INFO_S):
                 return
             time.sleep(0.05)
 
