@@ -14,7 +14,7 @@ from sceneflow_perception.estimators.piecewise.alignment import (
     move,
     thin,
 )
-from sceneflow_perception.estimators.piecewise.residuals import UNSEEN, Match
+from sceneflow_perception.estimators.piecewise.residuals import OUT_OF_VIEW, UNSEEN, Match
 from sceneflow_perception.estimators.piecewise.surface import CELL
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.estimators.threads import together
@@ -32,6 +32,7 @@ GAIN_NOISE = 1.0  # the further gain that one point would need; n points need 1/
 SELF_COVER = 1.0  # metres, beyond its shift, by which a mover can cover the place where it was
 MIN_WITNESSES = 0.25  # share of a segment that nothing else hides in the next frame
 BEST_COST = 0.15  # what noise alone leaves of a perfect match
+JUMP_COST = 0.4  # at SEARCH_SPEED
 GOOD_COST = 0.5
 MAX_COST = 1.1  # a walking person is this far from rigid
 
@@ -108,7 +109,10 @@ class MotionFit:
         count, tried = starts.shape[:2]
         groups = _sampled(segments, 80, tried)
         motions, _ = align(self._view, self._next_view, groups, starts.reshape(-1, 4, 4), levels, self._prior)
-        costs = mean_costs(self._view, self._next_view, groups, motions)
+        moved = match(self._view, self._next_view, groups, motions)
+        # Outside the image one person or car has the shape of the next, so the nearer match is the likelier.
+        unseen = groups.mean(moved.landing == OUT_OF_VIEW)
+        costs = groups.mean(moved.cost) + unseen * JUMP_COST * self.speeds(groups, motions) / SEARCH_SPEED
         best = costs.reshape(count, tried).argmin(1) + tried * np.arange(count)
         return motions[best], costs[best]
 
