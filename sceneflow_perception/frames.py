@@ -7,6 +7,7 @@ import numpy as np
 from sceneflow_perception.geometry import rigid
 
 STATIC, MOVING, UNKNOWN = 0, 1, 255
+MOVING_SPEED = 0.5  # m/s over the ground; anything slower counts as static
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.frames import Frame, SceneFlow
+from sceneflow_perception.frames import MOVING_SPEED, Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.simulation.lighting import Look
 from sceneflow_perception.simulation.parts import Parts
@@ -22,7 +22,6 @@ from sceneflow_perception.simulation.scenes import SCENES
 from sceneflow_perception.simulation.threads import coarse_threads
 
 START_NS = 1_700_000_000 * 10**9
-MOVING_SPEED = 0.5  # m/s over the ground above which the truth calls a point moving
 MAX_SECONDS = 86_400
 
 

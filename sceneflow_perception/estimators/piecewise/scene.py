@@ -9,8 +9,8 @@ from sceneflow_perception.estimators.piecewise.motion_fit import MotionFit
 from sceneflow_perception.estimators.piecewise.residuals import OUT_OF_VIEW, UNSEEN
 from sceneflow_perception.estimators.piecewise.segments import split
 from sceneflow_perception.estimators.piecewise.view import View
+from sceneflow_perception.frames import MOVING_SPEED
 
-MIN_SPEED = 0.5  # m/s; slower things count as static
 SEARCHES = (8, 3)  # for whole segments, and for parts of them
 SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
@@ -47,6 +47,6 @@ def find_bodies(
         motions = motions if learned else fit.polish(parts, motions)
         for body, motion, speed in zip(movers, motions, fit.speeds(Groups.of(parts), motions), strict=True):
             bodies.motions[body] = motion
-            if speed < MIN_SPEED:
+            if speed < MOVING_SPEED:
                 bodies.creeping.append(body)
     return bodies
