@@ -6,20 +6,22 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from torch import Tensor
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.base import Estimator
 from sceneflow_perception.estimators.classical_flow import dense_flow, grey, resize_flow, working_camera
 from sceneflow_perception.estimators.lidar import points_in_view
 from sceneflow_perception.estimators.network_cloud import is_prepared, network_cloud
+from sceneflow_perception.estimators.piecewise.ego import ego_motion_between
+from sceneflow_perception.estimators.piecewise.rigid_flow import static_flow
 from sceneflow_perception.estimators.piecewise.view import View, observe
 from sceneflow_perception.estimators.quality import preset
 from sceneflow_perception.estimators.refinement import refine_with_lidar
 from sceneflow_perception.estimators.self_check import NOT_FINITE, Probed, checked_runner
 from sceneflow_perception.frames import Frame, SceneFlow
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.networks.camliflow import CamLiFlow, EncodedFrame
+from sceneflow_perception.networks.camliflow import CamLiFlow, CamLiFlowConfig, EncodedFrame, RigidPrior
 from sceneflow_perception.networks.camliflow.point_layers import interpolate
 from sceneflow_perception.networks.device import GpuPath, resolve_device
 from sceneflow_perception.networks.inference import optimise
@@ -28,7 +30,6 @@ from sceneflow_perception.networks.weights.files import load_network
 
 TOO_FEW_POINTS = "a sweep has too few points in the camera's view for the network, so the optical flow is classical"
 
-TRAINING_PIXELS = 960 * 540  # the largest images that the published weights saw
 BARE_PIXELS = 1920 * 1200
 LEAST_PIXELS = 128 * 128
 KITTI_WIDTHS, KITTI_HEIGHTS = range(1224, 1243), range(370, 377)  # training padded all these to the largest
@@ -36,9 +37,22 @@ KITTI_WIDTHS, KITTI_HEIGHTS = range(1224, 1243), range(370, 377)  # training pad
 
 @dataclass(frozen=True, eq=False)
 class _Encoded:
-    cloud: Tensor
-    """1×N×3 metres: what the network was given."""
+    points: np.ndarray
+    """N×3 metres: what the network was given."""
     features: EncodedFrame
+
+
+@dataclass(frozen=True, eq=False)
+class _Prior:
+    ego_motion: np.ndarray
+    flow: np.ndarray
+    """On the network's image."""
+
+    @classmethod
+    def of(cls, camera: Camera, in_view: np.ndarray, ego_motion: np.ndarray | None) -> "_Prior":
+        """Without an ego-motion, the network has all the motion to find."""
+        ego_motion = np.eye(4) if ego_motion is None else ego_motion
+        return cls(ego_motion, static_flow(camera, in_view, ego_motion))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +60,7 @@ class _Prepared:
     frame: Frame
     in_view: np.ndarray
     view: View | None
-    """For the refinement, if it is on."""
+    """For the refinement and the rigid prior, if there is either."""
     encoded: _Encoded | None = None
     """None if the sweep had too few points."""
 
@@ -76,19 +90,19 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
     ) -> None:
         super().__init__(camera)
         self._preset = preset(quality)
-        if max_pixels is None:
-            bare = not refine and self._preset.camliflow_share == 1
-            max_pixels = BARE_PIXELS if bare else round(TRAINING_PIXELS * self._preset.camliflow_share)
-        if not isinstance(max_pixels, int | np.integer) or not LEAST_PIXELS <= max_pixels <= BARE_PIXELS:
+        if max_pixels is not None and not (
+            isinstance(max_pixels, int | np.integer) and LEAST_PIXELS <= max_pixels <= BARE_PIXELS
+        ):
             raise SceneFlowError(f"expected max_pixels from {LEAST_PIXELS} to {BARE_PIXELS}, got {max_pixels!r}")
         self._refine = refine
         self._classical_camera = working_camera(camera, self._preset.working_pixels)
-        scale = (max_pixels / (camera.width * camera.height)) ** 0.5
-        seen = camera if scale >= 1 else camera.resized(round(camera.width * scale), round(camera.height * scale))
-        self._network_camera = seen
         self.device = resolve_device(device)
-        self._network: CamLiFlow = optimise(load_network(self.name, weights), self.device)
-        self._network.thin_points(self._preset.camliflow_share)
+        self._network: CamLiFlow = optimise(load_network("camliflow", weights), self.device)
+        self._network.thin_points(share := self._preset.camliflow_share)
+        self._takes_prior = (config := self._network.config).rigid_prior
+        as_the_authors = not refine and share == 1 and not self._takes_prior
+        pixels = max_pixels or (BARE_PIXELS if as_the_authors else round(config.max_pixels * share))
+        self._network_camera = seen = network_camera(camera, config, pixels)
         plain = Runner(self._network, self.device)
         self._intrinsics = plain.upload(np.array([[seen.fx, seen.fy, seen.cx, seen.cy]], np.float32))
         self._runner = checked_runner(plain, gpu_path, self._probe, camera, self.window_size)
@@ -96,9 +110,9 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
 
     def _prepare(self, frame: Frame) -> _Prepared:
         assert frame.points is not None
-        view = observe(self.camera, frame, self._preset.working_pixels) if self._refine else None
+        view = observe(self.camera, frame, self._preset.working_pixels) if self._refine or self._takes_prior else None
         in_view = view.points if view else points_in_view(self.camera, frame.points)
-        count = self._network.config.points[0]
+        count = self._network.point_counts[0]
         as_it_comes = not self._refine and is_prepared(self.camera, frame.points, count)
         points = frame.points if as_it_comes else network_cloud(self.camera, in_view, count)
         if points is None:
@@ -107,8 +121,13 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
 
     def _estimate(self, window: Sequence[_Prepared]) -> SceneFlow:
         first, second = window
+        ego_motion = None
         if first.encoded and second.encoded:
-            flow, displacement = self._predict(self._runner, first.encoded, second.encoded, first.in_view)
+            prior = None
+            if self._takes_prior and first.view and second.view:
+                ego_motion = ego_motion_between(first.view, second.view)
+                prior = _Prior.of(self._network_camera, first.in_view, ego_motion)
+            flow, displacement = self._predict(self._runner, first.encoded, second.encoded, first.in_view, prior)
             warnings = () if np.isfinite(flow).all() and np.isfinite(displacement).all() else (NOT_FINITE,)
         else:
             flow = dense_flow(*(grey(prepared.frame.image, self._classical_camera) for prepared in window))
@@ -118,27 +137,40 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
         raw = replace(raw, warnings=warnings)
         if NOT_FINITE in warnings:  # not refined: that would pass off a broken network as a working one
             return replace(raw, optical_flow=_finite_or_nan(flow), displacement=_finite_or_nan(displacement))
-        return refine_with_lidar(first.view, second.view, raw) if first.view and second.view else raw
+        if not (self._refine and first.view and second.view):
+            return raw
+        if self._takes_prior:  # its few points cannot match a rigid fit, to which its flow shows the way
+            raw = replace(raw, displacement=np.full_like(displacement, np.nan))
+        return refine_with_lidar(first.view, second.view, raw, ego_motion)
 
     def _encode(self, runner: Runner[CamLiFlow], image: np.ndarray, points: np.ndarray) -> _Encoded:
         picture, cloud = runner.upload(self._network_image(image)[None]), runner.upload(points[None])
-        return _Encoded(cloud, runner.stage(CamLiFlow.encode, picture, cloud, self._intrinsics))
+        return _Encoded(points, runner.stage(CamLiFlow.encode, picture, cloud, self._intrinsics))
 
     def _predict(
-        self, runner: Runner[CamLiFlow], first: _Encoded, second: _Encoded, in_view: np.ndarray
+        self, runner: Runner[CamLiFlow], first: _Encoded, second: _Encoded, in_view: np.ndarray, prior: _Prior | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The optical flow, and the displacement of the points in view."""
-        prediction = runner.stage(CamLiFlow.decode, first.features, second.features)
+        rigid_prior = None
+        if prior:
+            ends = runner.upload(rigid.apply(prior.ego_motion, first.points)[None])
+            rigid_prior = RigidPrior(runner.upload(prior.flow[None]), ends)
+        prediction = runner.stage(CamLiFlow.decode, first.features, second.features, rigid_prior)
+        cloud = first.features.cloud
+        vectors = cloud + prediction.scene_flow - rigid_prior.ends if rigid_prior else prediction.scene_flow
         # In metres, where a point that the camera cannot see is next to its own surface, not to what hides it.
-        on_points = runner.call(interpolate, first.cloud, prediction.scene_flow, runner.upload(in_view[None]))
+        on_points = runner.call(interpolate, cloud, vectors, runner.upload(in_view[None]))
         on_pixels = prediction.optical_flow[0, : self._network_camera.height, : self._network_camera.width]
         flow, displacement = runner.download([on_pixels, on_points[0]])
+        if prior:  # only what the network adds is interpolated, as the rest is known for every point
+            displacement = displacement + rigid.apply(prior.ego_motion, in_view) - in_view
         return resize_flow(flow, self.camera), displacement
 
     def _probe(self, runner: Runner[CamLiFlow], frames: Sequence[Frame]) -> Probed:
-        clouds = [_scattered(frame, self._network.config.points[0]) for frame in frames]
+        clouds = [_scattered(frame, self._network.point_counts[0]) for frame in frames]
         first, second = (self._encode(runner, frame.image, cloud) for frame, cloud in zip(frames, clouds, strict=True))
-        flow, displacement = self._predict(runner, first, second, clouds[0])
+        prior = _Prior.of(self._network_camera, clouds[0], None) if self._takes_prior else None
+        flow, displacement = self._predict(runner, first, second, clouds[0], prior)
         return Probed(flow * (self._network_camera.width / self.camera.width), displacement)  # the network's pixels
 
     def _network_image(self, image: np.ndarray) -> np.ndarray:
@@ -148,6 +180,14 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
         if self._refine and width in KITTI_WIDTHS and height in KITTI_HEIGHTS:
             return np.pad(image, ((0, KITTI_HEIGHTS[-1] - height), (0, KITTI_WIDTHS[-1] - width), (0, 0)))
         return image
+
+
+def network_camera(camera: Camera, config: CamLiFlowConfig, pixels: int) -> Camera:
+    """The camera whose images the network gets: this one, scaled down to about `pixels` if it has more."""
+    scale = min(1, (pixels / (camera.width * camera.height)) ** 0.5)
+    step = config.cell if config.rigid_prior else 1  # it was trained on whole cells, and has no authors to follow
+    width, height = (step * max(1, round(side * scale / step)) for side in (camera.width, camera.height))
+    return camera if (width, height) == (camera.width, camera.height) else camera.resized(width, height)
 
 
 def _scattered(frame: Frame, count: int) -> np.ndarray:

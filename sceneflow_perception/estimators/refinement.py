@@ -34,8 +34,11 @@ DEPTH_TOLERANCE = 0.25  # share of the depth
 SHIFT_TOLERANCE = 0.015  # metres of displacement per metre of depth
 
 
-def refine_with_lidar(view: View, next_view: View, raw: SceneFlow) -> SceneFlow:
-    """Refine a camera + LiDAR result. Movers keep its displacement where it has one, and get a rigid fit where not."""
+def refine_with_lidar(view: View, next_view: View, raw: SceneFlow, ego_motion: np.ndarray | None = None) -> SceneFlow:
+    """Refine a camera + LiDAR result. Movers keep its displacement where it has one, and get a rigid fit where not.
+
+    `ego_motion` is that of `find_ego_motion`, if the caller has it already.
+    """
     if view.blank or next_view.blank:
         return _without_motion(raw, BLANK_IMAGE)
     if len(view.surface.points) < MIN_POINTS:
@@ -46,7 +49,8 @@ def refine_with_lidar(view: View, next_view: View, raw: SceneFlow) -> SceneFlow:
         raw = _warned(raw, BOTH_REPEAT)
     free_flow = resize_flow(raw.optical_flow, view.camera)
     ego_motion, layout = together(
-        lambda: find_ego_motion(view, next_view, free_flow), lambda: find_layout(view.surface)
+        lambda: find_ego_motion(view, next_view, free_flow) if ego_motion is None else ego_motion,
+        lambda: find_layout(view.surface),
     )
     if lidar_is_stuck(view, next_view, ego_motion):
         return _warned(replace(raw, displacement=np.full_like(raw.displacement, np.nan)), STUCK_LIDAR)

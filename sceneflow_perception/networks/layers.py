@@ -19,6 +19,13 @@ def join(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(tuple(parts), -1)
 
 
+def _joined_input(parts: Sequence[Tensor]) -> Tensor:
+    """Under autocast, one float32 part would take all the others to float32 and back, in two slow copies."""
+    if torch.is_autocast_enabled(device := parts[0].device.type):
+        parts = [part.to(torch.get_autocast_dtype(device)) for part in parts]
+    return join(parts)
+
+
 def constant(values: Sequence[float], like: Tensor) -> Tensor:
     """As `like.new_tensor`, without the copy from the host, which a CUDA graph cannot hold."""
     return torch.stack([like.new_full((), value) for value in values])
@@ -36,6 +43,11 @@ def resize(image: Tensor, size: Sequence[int]) -> Tensor:
     return functional.interpolate(image.movedim(-1, 1), tuple(size), mode="bilinear", align_corners=True).movedim(1, -1)
 
 
+def resize_flow(flow: Tensor, size: Sequence[int]) -> Tensor:
+    """The same B×H×W×2 motion on a grid of another size, in its pixels."""
+    return resize(flow, size) * constant([size[1] / flow.shape[2], size[0] / flow.shape[1]], flow)
+
+
 class Pointwise(nn.Module):
     """A linear map of each pixel's or point's channels, then batch norm if asked for, then the activation."""
 
@@ -46,7 +58,7 @@ class Pointwise(nn.Module):
         self.slope = slope
 
     def forward(self, *parts: Tensor) -> Tensor:
-        values = self.norm(self.linear(join(parts).flatten(0, -2)))
+        values = self.norm(self.linear(_joined_input(parts).flatten(0, -2)))
         return activate(values, self.slope).unflatten(0, parts[0].shape[:-1])
 
 
@@ -69,7 +81,7 @@ class Convolution(nn.Module):
         self.slope = slope
 
     def forward(self, *parts: Tensor) -> Tensor:
-        return activate(self.norm(self.linear(join(parts).movedim(-1, 1))), self.slope).movedim(1, -1)
+        return activate(self.norm(self.linear(_joined_input(parts).movedim(-1, 1))), self.slope).movedim(1, -1)
 
 
 class Chain(nn.ModuleList):

@@ -57,9 +57,10 @@ class Checkpoint:
         raise SceneFlowError(f"{path} has checkpoint format {version!r}, not {FORMAT_VERSION}; update this package")
 
     def check_same_run(self, identity: dict[str, str], folder: Path) -> None:
-        changed = [name for name, value in identity.items() if self.identity.get(name) != value]
+        """A setting that is newer than the checkpoint does not count."""
+        changed = [name for name, value in self.identity.items() if identity.get(name) != value]
         if changed:
-            was = ", ".join(f"{name}={self.identity.get(name)}" for name in changed[:3])
+            was = ", ".join(f"{name}={self.identity[name]}" for name in changed[:3])
             raise SceneFlowError(
                 f"{folder} holds a run with {was}; repeat that to continue it, "
                 "choose another --out, or pass --force to replace it"

@@ -10,10 +10,16 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_training.distributed import average, synchronise_norms
+from sceneflow_training.muon import Muon
 from sceneflow_training.settings import Settings
 from sceneflow_training.task import Metrics, Task
 
-_OPTIMISERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+
+def _optimiser(parameters: list[torch.nn.Parameter], settings: Settings) -> torch.optim.Optimizer:
+    options: dict[str, Any] = {"eps": settings.epsilon, "weight_decay": settings.weight_decay, "fused": True}
+    if settings.optimiser == "muon":
+        return Muon(parameters, dtype=torch.bfloat16 if settings.precision == "bf16" else torch.float32, **options)
+    return (torch.optim.Adam if settings.optimiser == "adam" else torch.optim.AdamW)(parameters, **options)
 
 
 class Learner:
@@ -26,10 +32,7 @@ class Learner:
             if isinstance(module, torch.nn.Conv2d):  # as the maps are, which spares a copy in every pass
                 module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
         self._parameters = [parameter for parameter in task.parameters() if parameter.requires_grad]
-        optimiser = _OPTIMISERS[settings.optimiser](
-            self._parameters, eps=settings.epsilon, weight_decay=settings.weight_decay, fused=True
-        )
-        self._model, self._optimiser = accelerator.prepare(task, optimiser)
+        self._model, self._optimiser = accelerator.prepare(task, _optimiser(self._parameters, settings))
 
     def step(self, batch: Any, step: int, epoch: int) -> Metrics | None:
         """Learn from a batch. If a loss or the gradient is not finite, change nothing and return None."""

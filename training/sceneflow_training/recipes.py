@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sceneflow_perception.networks.camliflow import CamLiFlowConfig
 from sceneflow_training.camliflow import augmentation as camliflow_augmentation
 from sceneflow_training.camliflow import settings as camliflow
 from sceneflow_training.camliflow.adaptation import AdaptationTask
@@ -97,6 +98,45 @@ _CAMLIFLOW_SIM = camliflow.CamLiFlowSettings(
     augment=camliflow_augmentation.Augmentation(jitter=_KITTI_JITTER, crop=(320, 768), on_movers=0.5),
     simulation=Simulation(tumbling=0.25),
 )
+_SMALL = camliflow.CamLiFlowSettings(
+    network=CamLiFlowConfig(
+        channels=(16, 32, 48, 48, 64),
+        points=(2048, 1024, 512, 256, 128),
+        neighbours=12,
+        search_radius=3,
+        aligned_channels=24,
+        image_decoder_channels=(64, 48, 32),
+        point_decoder_channels=(32, 32, 32),
+        context_channels=(48, 48, 32, 32),
+        context_dilations=(1, 2, 4, 1),
+        upsampler_channels=32,
+        rigid_prior=True,
+        normalised_costs=True,
+        absolute_positions=False,
+        max_pixels=192 * 640,
+    ),
+    epochs=64,
+    epoch_steps=100,
+    batch_size=4,
+    optimiser="muon",
+    learning_rate=3e-4,
+    weight_decay=0.1,
+    cosine=True,
+    warmup_steps=30,
+    clip_norm=100.0,
+    validate_every=4,
+    keep="last",
+    augment=camliflow_augmentation.Augmentation(
+        jitter=_KITTI_JITTER,
+        crop=(192, 320),
+        point_share=0.5,
+        on_movers=0.75,
+        flicker=0.15,
+        holes=0.5,
+        prior_error=0.5,
+    ),
+    simulation=Simulation((192, 640), drives=1000, validation_drives=24, frames=3, tumbling=0.25, rates=(5.0, 12.0)),
+)
 _ADAPT = replace(
     _KITTI,
     epochs=10,
@@ -162,6 +202,14 @@ RECIPES = {
             CamLiFlowTask,
             simulated_pairs,
             {"main": _CAMLIFLOW_SIM},
+            inputs=(),
+        ),
+        Recipe(
+            "camliflow-s",
+            "the small network that starts from the rigid prior, from scratch on the simulator",
+            CamLiFlowTask,
+            simulated_pairs,
+            {"main": _SMALL},
             inputs=(),
         ),
         Recipe(

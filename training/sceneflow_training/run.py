@@ -63,6 +63,8 @@ def train(
         _on_main(accelerator, lambda: _claim(out, list(folders.values()), sources.weights, force, stack))
         for name, settings in stages.items():
             task = recipe.task(_network(recipe.network, settings, state), settings)
+            if state is None:
+                task.initialise()
             trainer = _trainer(task, data[name], settings, accelerator, folders[name], origin)
             stage = f"{recipe.name}{f', stage {name}' * (len(stages) > 1)}"
             log.info(

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 from sceneflow_perception.errors import SceneFlowError
 
 Group = TypeVar("Group")
+Optimiser = Literal["adam", "adamw", "muon"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class Settings:
     """Steps that count as an epoch; 0 for one pass over the data."""
     batch_size: int
     """Over all processes together."""
-    optimiser: Literal["adam", "adamw"]
+    optimiser: Optimiser
     learning_rate: float
     halve_after: tuple[int, ...] = ()
     """Epochs after which the rate is halved."""

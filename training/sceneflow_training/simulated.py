@@ -12,7 +12,7 @@ from sceneflow_perception.simulation import Drive, Rig, scaled_camera
 from sceneflow_training.preparation import Sources, prepare, write_arrays
 from sceneflow_training.settings import require_positive, require_share
 
-_SIGNAL_CYCLE = 180  # frames in which a drive goes, turns, brakes and stands
+_SIGNAL_CYCLE = 18  # seconds in which a drive goes, turns, brakes and stands
 _FIRST_SEED = 1000  # low seeds are left to the demo and to tests of the trained weights
 
 
@@ -28,41 +28,45 @@ class Simulation:
     rigs: Literal["varied", "kitti"] = "varied"
     tumbling: float = 0.0
     """The share of drives among tumbling objects instead of along a street."""
+    rates: tuple[float, float] = (10.0, 10.0)
+    """The least and the most frames a second. A low rate stands for fast traffic."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "drives", "validation_drives")
+        require_positive(self, "drives", "validation_drives", "rates")
         require_share(self, "tumbling")
         check_image_size(self.size[1], self.size[0])
-        if self.frames < 4:
-            raise SceneFlowError(f"expected simulation.frames to be 4 or more, got {self.frames}")
+        if self.frames < 2:
+            raise SceneFlowError(f"expected simulation.frames to be 2 or more, got {self.frames}")
 
 
-def render(simulation: Simulation, sources: Sources) -> tuple[list[list[Path]], list[list[Path]]]:
+def render(simulation: Simulation, sources: Sources, *, stereo: bool) -> tuple[list[list[Path]], list[list[Path]]]:
     """The frames of each training drive and of each validation drive. Asking for more drives keeps those made."""
-    folder = sources.folder("simulated", size=simulation.size, rigs=simulation.rigs, tumbling=simulation.tumbling)
+    origin = {name: getattr(simulation, name) for name in ("size", "rigs", "tumbling", "rates")}
+    folder = sources.folder("simulated", stereo=stereo, **origin)
     counts = simulation.drives, simulation.validation_drives
     seeds = [[_FIRST_SEED + 2 * number + odd for number in range(count)] for odd, count in enumerate(counts)]
     files = {
         seed: [folder / f"{seed:06d}" / f"{frame:03d}.npz" for frame in range(simulation.frames)]
         for seed in seeds[0] + seeds[1]
     }
-    jobs = {frames[-1]: partial(_render_drive, simulation, seed, frames) for seed, frames in files.items()}
+    jobs = {frames[-1]: partial(_render_drive, simulation, seed, frames, stereo) for seed, frames in files.items()}
     prepare(folder, jobs, sources.workers)
     return [files[seed] for seed in seeds[0]], [files[seed] for seed in seeds[1]]
 
 
-def _render_drive(simulation: Simulation, seed: int, files: list[Path]) -> None:
+def _render_drive(simulation: Simulation, seed: int, files: list[Path], stereo: bool) -> None:
     random, (height, width) = np.random.default_rng(seed), simulation.size
     rig = Rig.random(seed, width, height) if simulation.rigs == "varied" else Rig(scaled_camera(width, height))
-    drive = Drive(seed, rig, scene="tumbling" if random.random() < simulation.tumbling else "street")
-    for index, file in enumerate(files, int(random.integers(_SIGNAL_CYCLE))):
+    scene = "tumbling" if random.random() < simulation.tumbling else "street"
+    rate = np.random.default_rng([seed, 1]).uniform(*sorted(simulation.rates))
+    drive = Drive(seed, rig, scene=scene, rate=rate)
+    for index, file in enumerate(files, int(random.integers(round(_SIGNAL_CYCLE * rate)))):
         truth, pixels = drive.truth(index), drive.pixel_truth(index)
         write_arrays(
             file,
             camera=astuple(drive.camera),
             baseline=rig.baseline,
             image=drive.image(index),
-            right_image=drive.right_image(index),
             points=truth.points,
             displacement=truth.displacement,
             ego_motion=truth.ego_motion,
@@ -71,4 +75,5 @@ def _render_drive(simulation: Simulation, seed: int, files: list[Path]) -> None:
             next_depth=(pixels.depth + pixels.displacement[..., 2]).astype(np.float16),
             moving=pixels.moving,
             segments=np.where(pixels.instance > 0, pixels.instance % 255 + 1, 0).astype(np.uint8),
+            **({"right_image": drive.right_image(index)} if stereo else {}),
         )

@@ -57,6 +57,9 @@ class Task(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    def initialise(self) -> None:
+        """Called on a new network that will not be given weights."""
+
     def forward(self, batch: Any, epoch: int) -> dict[str, Tensor]:
         outputs = self.predict(batch)
         with torch.autocast(self.device.type, enabled=False):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sceneflow_perception.estimators.classical_flow import at_pixels
+from sceneflow_perception.estimators.classical_flow import at_pixels, dense_flow
 from sceneflow_perception.estimators.ego_motion import MIN_POINTS, rigid_motions, spread_in_space
 from sceneflow_perception.estimators.piecewise.alignment import Groups, Prior, align, match_one, mean_costs, thin
 from sceneflow_perception.estimators.piecewise.view import View
@@ -16,6 +16,13 @@ MIN_COST_RISE = 0.06  # over either; where the cost is flatter, the scene does n
 POOR_COST = 0.7
 
 _WEAK = np.diag([1.0, 1.0, 1.0, 100.0, 100.0, 100.0])  # 1 m and 0.1 rad: it only keeps a blind direction in place
+
+
+def ego_motion_between(view: View, next_view: View) -> np.ndarray | None:
+    """`find_ego_motion`, for a caller that has no flow yet."""
+    if view.blank or next_view.blank or len(view.surface.points) < MIN_POINTS:
+        return None
+    return find_ego_motion(view, next_view, dense_flow(view.grey, next_view.grey, rough=True))
 
 
 def find_ego_motion(view: View, next_view: View, flow: np.ndarray) -> np.ndarray | None:

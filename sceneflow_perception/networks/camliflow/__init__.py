@@ -2,5 +2,6 @@
 
 from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
 from sceneflow_perception.networks.camliflow.network import CamLiFlow, EncodedFrame, Prediction
+from sceneflow_perception.networks.camliflow.prior import RigidPrior
 
-__all__ = ["CamLiFlow", "CamLiFlowConfig", "EncodedFrame", "Prediction"]
+__all__ = ["CamLiFlow", "CamLiFlowConfig", "EncodedFrame", "Prediction", "RigidPrior"]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.networks.camliflow.space import SENSOR_STRIDE
 
 FusionStage = Literal["pyramid", "cost", "estimator"]
 FusionDirection = Literal["both", "into_image", "into_points"]
@@ -31,6 +32,14 @@ class CamLiFlowConfig:
     fusion_stages: tuple[FusionStage, ...] = ("pyramid", "cost", "estimator")
     fusion_direction: FusionDirection = "both"
     inverse_depth_scaling: bool = True
+    rigid_prior: bool = False
+    """Start from the flows of a static world, which `decode` is then given, and estimate only what differs."""
+    normalised_costs: bool = False
+    """Correlate standardised features, and give the decoder the shift that their scores favour."""
+    absolute_positions: bool = True
+    """Let point convolutions see where their points are. Without that, a crop looks to them as the whole image does."""
+    max_pixels: int = 960 * 540
+    """The area of the images that the weights are trained for. An estimator scales larger ones down."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -38,7 +47,7 @@ class CamLiFlowConfig:
             if type(value) is not type(field.default):
                 raise SceneFlowError(f"expected {field.name} to be like {field.default!r}, got {value!r}")
             sizes = value if isinstance(value, tuple) else (value,)
-            is_size = field.name not in ("fusion_stages", "fusion_direction", "inverse_depth_scaling")
+            is_size = not isinstance(value, bool) and not field.name.startswith("fusion")
             if is_size and not (sizes and all(isinstance(size, int) and size > 0 for size in sizes)):
                 raise SceneFlowError(f"expected positive whole numbers for {field.name}, got {value!r}")
         rules = {
@@ -55,7 +64,15 @@ class CamLiFlowConfig:
 
     @property
     def cost_channels(self) -> int:
-        return (2 * self.search_radius + 1) ** 2
+        return (2 * self.search_radius + 1) ** 2 + 2 * self.normalised_costs
+
+    @property
+    def cell(self) -> int:
+        """Pixels along the side of the coarsest cell. An image of whole cells is taken without stretching."""
+        return max(2 ** len(self.channels), SENSOR_STRIDE)
+
+    def point_counts(self, share: float) -> tuple[int, ...]:
+        return tuple(max(round(count * share), self.neighbours, 3) for count in self.points)
 
     def fuses(self, stage: FusionStage, direction: FusionDirection) -> bool:
         return stage in self.fusion_stages and self.fusion_direction in ("both", direction)

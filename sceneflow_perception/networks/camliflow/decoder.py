@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from sceneflow_perception import ops
 from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
 from sceneflow_perception.networks.camliflow.encoder import Level
 from sceneflow_perception.networks.camliflow.fusion import Fusion, pixel_grid
 from sceneflow_perception.networks.camliflow.point_layers import Neighbourhood, PointConv, PointCostVolume, interpolate
+from sceneflow_perception.networks.camliflow.prior import Flows, RigidPrior
 from sceneflow_perception.networks.camliflow.space import MetricSpace
 from sceneflow_perception.networks.layers import (
     LINEAR,
@@ -23,10 +25,13 @@ from sceneflow_perception.networks.layers import (
     resize,
 )
 
+_SHARPNESS = 10.0  # of the softmax over correlation coefficients
+_PRIOR_SCALE = 0.25  # brings the prior's flows, as inputs, near the size of the other features
+
 
 @dataclass(frozen=True)
 class Motion:
-    """Both flows at one level, with the features that each hands to the next."""
+    """Both flows at one level, less any rigid prior, with the features that each hands to the next."""
 
     image_flow: Tensor
     """B×H×W×2 in pixels of the level."""
@@ -60,6 +65,14 @@ def warp_points(first: Tensor, flow: Tensor, second: Tensor) -> Tensor:
     return second - interpolate(first + flow, flow, second)
 
 
+def normalised_cost(first: Tensor, second: Tensor, flow: Tensor, radius: int) -> Tensor:
+    """The correlation coefficients of two B×H×W×C maps around where `flow` points, then their soft arg max."""
+    first, second = (functional.layer_norm(each, each.shape[-1:]) for each in (first, warp_image(second, flow)))
+    scores, side = ops.local_correlation(first, second, radius), 2 * radius + 1
+    shifts = pixel_grid(scores.new_empty(0, side, side)).flatten(0, 1) - radius
+    return join([scores, (_SHARPNESS * scores).softmax(-1) @ shifts.to(scores.dtype)])
+
+
 class Matcher(nn.Module):
     """The layers that belong to one level: its cost volumes, their fusion, and the adapters to the shared decoders."""
 
@@ -73,23 +86,31 @@ class Matcher(nn.Module):
         self.align_point_cost = Pointwise(channels, config.aligned_channels)
 
     def forward(
-        self, first: Level, second: Level, prior: Motion, patch: Neighbourhood, space: MetricSpace
+        self, first: Level, second: Level, start: Motion, rigid: Flows | None, patch: Neighbourhood, space: MetricSpace
     ) -> tuple[list[Tensor], list[Tensor]]:
         """The inputs of the image decoder and of the point decoder."""
-        warped_image = warp_image(second.image_features, prior.image_flow)
-        image_cost = activate(ops.local_correlation(first.image_features, warped_image, self.config.search_radius))
+        image_flow, point_flow = start.image_flow, start.point_flow
+        if rigid:
+            image_flow, point_flow = image_flow + rigid.image, point_flow + rigid.points
+        image_cost = self._image_cost(first.image_features, second.image_features, image_flow)
 
-        warped_points = warp_points(first.points, prior.point_flow, second.points)
+        warped_points = warp_points(first.points, point_flow, second.points)
         candidates = Neighbourhood.search(warped_points, first.points, self.config.neighbours)
         point_cost = self.point_cost(first.point_features, second.point_features, candidates, patch)
 
-        flows = prior.image_flow, space.flow_on_sensor(first.points, prior.point_flow)
+        flows = image_flow, space.flow_on_sensor(first.points, point_flow)
         image_cost, point_cost = self.fusion([image_cost], point_cost, first.projection, flows)
         image_features, point_features = self.align_image(first.image_features), self.align_points(first.point_features)
-        return (
-            [image_cost, image_features, prior.image_flow, prior.image_state],
-            [self.align_point_cost(point_cost), point_features, prior.point_flow, prior.point_state],
-        )
+        for_image = [image_cost, image_features, start.image_flow, start.image_state]
+        for_points = [self.align_point_cost(point_cost), point_features, start.point_flow, start.point_state]
+        if rigid:  # what travels with the sensor has just the opposite of the prior to add
+            return [*for_image, _PRIOR_SCALE * rigid.image], [*for_points, rigid.points]
+        return for_image, for_points
+
+    def _image_cost(self, first: Tensor, second: Tensor, flow: Tensor) -> Tensor:
+        if self.config.normalised_costs:
+            return normalised_cost(first, second, flow, self.config.search_radius)
+        return activate(ops.local_correlation(first, warp_image(second, flow), self.config.search_radius))
 
 
 class ImageDecoder(nn.Module):
@@ -107,10 +128,10 @@ class ImageDecoder(nn.Module):
 
 
 class PointDecoder(nn.Module):
-    def __init__(self, inputs: int, widths: Sequence[int]) -> None:
+    def __init__(self, inputs: int, widths: Sequence[int], *, positions: bool) -> None:
         super().__init__()
-        self.first = PointConv(inputs, widths[0])
-        self.second = PointConv(widths[0], widths[1])
+        self.first = PointConv(inputs, widths[0], positions=positions)
+        self.second = PointConv(widths[0], widths[1], positions=positions)
         self.layers = perceptron(*widths[1:])
 
     def forward(self, patch: Neighbourhood, *parts: Tensor) -> Tensor:
@@ -125,9 +146,13 @@ class Decoder(nn.Module):
         self.matchers = nn.ModuleList(Matcher(config, channels) for channels in config.channels[1:])
 
         # All levels share the rest.
-        image_inputs = config.cost_channels + config.aligned_channels + 2 + image_state
+        flows = 2 if config.rigid_prior else 1
+        image_inputs = config.cost_channels + config.aligned_channels + 2 * flows + image_state
+        point_inputs = 2 * config.aligned_channels + 3 * flows + point_state
         self.image_decoder = ImageDecoder(image_inputs, config.image_decoder_channels)
-        self.point_decoder = PointDecoder(2 * config.aligned_channels + 3 + point_state, config.point_decoder_channels)
+        self.point_decoder = PointDecoder(
+            point_inputs, config.point_decoder_channels, positions=config.absolute_positions
+        )
         decoded = self.image_decoder.outputs
         self.fusion = Fusion(config, "estimator", decoded, point_state)
         self.image_head = Convolution(decoded, 2, slope=LINEAR)
@@ -135,24 +160,31 @@ class Decoder(nn.Module):
         layers = zip(pairwise((decoded + 2, *config.context_channels)), config.context_dilations, strict=True)
         self.context = Chain(Convolution(*widths, dilation=dilation) for widths, dilation in layers)
         self.context_head = Convolution(image_state, 2, slope=LINEAR)
+        if config.rigid_prior:  # untrained, it then gives the prior
+            for head in (self.image_head, self.point_head, self.context_head):
+                for parameter in head.parameters():
+                    nn.init.zeros_(parameter)
 
-    def forward(self, first: Sequence[Level], second: Sequence[Level], space: MetricSpace) -> list[Motion]:
+    def forward(
+        self, first: Sequence[Level], second: Sequence[Level], space: MetricSpace, prior: RigidPrior | None
+    ) -> list[Motion]:
         """The motion at each level, finest first."""
         motions: list[Motion] = []
         for index in reversed(range(len(first))):
             level = first[index]
-            prior = motions[0].carried(first[index + 1], level) if motions else Motion.none(level, self.config)
+            start = motions[0].carried(first[index + 1], level) if motions else Motion.none(level, self.config)
             patch = Neighbourhood.search(level.points, level.points, self.config.neighbours)
-            image, points = self.matchers[index](level, second[index], prior, patch, space)
+            rigid = prior.at(level, space) if prior else None
+            image, points = self.matchers[index](level, second[index], start, rigid, patch, space)
             image, points = self.fusion(
                 self.image_decoder(*image), self.point_decoder(patch, *points), level.projection
             )
-            motions.insert(0, self._update(prior, image, points))
+            motions.insert(0, self._update(start, image, points))
         return motions
 
-    def _update(self, prior: Motion, image: Tensor, points: Tensor) -> Motion:
-        image_flow = prior.image_flow + self.image_head(image)
+    def _update(self, start: Motion, image: Tensor, points: Tensor) -> Motion:
+        image_flow = start.image_flow + self.image_head(image)
         context = self.context(image, image_flow)
         return Motion(
-            image_flow + self.context_head(context), context, prior.point_flow + self.point_head(points), points
+            image_flow + self.context_head(context), context, start.point_flow + self.point_head(points), points
         )

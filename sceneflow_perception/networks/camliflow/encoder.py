@@ -1,5 +1,6 @@
 """All the work on one frame: the two feature pyramids and their fusion."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -46,10 +47,10 @@ class ImageBlock(nn.Module):
 class PointBlock(nn.Module):
     """Widens the features of a cloud and pools them onto fewer points."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, *, positions: bool) -> None:
         super().__init__()
         self.widen = perceptron(inputs, inputs, outputs)
-        self.pool = PointConv(outputs, outputs, norm=True)
+        self.pool = PointConv(outputs, outputs, norm=True, positions=positions)
 
     def forward(self, near: Neighbourhood, features: Tensor) -> Tensor:
         return self.pool(near, self.widen(features))
@@ -63,18 +64,20 @@ class Encoder(nn.Module):
         self.image_stem = ImageBlock(3, channels[0])
         self.point_stem = perceptron(3, channels[0], channels[0])
         self.image_blocks = nn.ModuleList(ImageBlock(*widths) for widths in pairwise(channels))
-        self.point_blocks = nn.ModuleList(PointBlock(*widths) for widths in pairwise(channels))
+        self.point_blocks = nn.ModuleList(
+            PointBlock(*widths, positions=config.absolute_positions) for widths in pairwise(channels)
+        )
         self.fusions = nn.ModuleList(Fusion(config, "pyramid", width, width) for width in channels[1:])
 
-    def forward(self, image: Tensor, points: Tensor, space: MetricSpace) -> list[Level]:
-        """Levels 1 and up, from a B×H×W×3 image in 0..1 and B×N×3 points in `space`."""
+    def forward(self, image: Tensor, points: Tensor, space: MetricSpace, counts: Sequence[int]) -> list[Level]:
+        """Levels 1 and up, with `counts` points, from a B×H×W×3 image in 0..1 and B×N×3 points in `space`."""
         # Sampling takes thousands of steps in a row on one of a GPU's processors, and leaves the rest to the image.
-        sample = partial(ops.furthest_points, points, self.config.points[1])
+        sample = partial(ops.furthest_points, points, counts[0])
         picks, images = ops.side_by_side(sample, partial(self._image_pyramid, image), like=points)
         picked = ops.gather(points, picks)  # every level is a prefix of these
         features = self.point_stem(points.new_zeros(len(points), 1, 3)).expand(-1, points.shape[1], -1)
         levels = []
-        for index, count in enumerate(self.config.points[1:]):
+        for index, count in enumerate(counts):
             near = Neighbourhood.search(points, picked[:, :count], self.config.neighbours)
             points = picked[:, :count]
             image, features = images[index], self.point_blocks[index](near, features)

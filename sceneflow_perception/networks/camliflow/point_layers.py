@@ -39,13 +39,15 @@ def interpolate(points: Tensor, values: Tensor, queries: Tensor) -> Tensor:
 class PointConv(nn.Module):
     """A convolution whose kernel is a learned function of each neighbour's offset."""
 
-    def __init__(self, inputs: int, outputs: int, *, norm: bool = False) -> None:
+    def __init__(self, inputs: int, outputs: int, *, norm: bool = False, positions: bool = True) -> None:
         super().__init__()
+        self.positions = positions
         self.kernel = perceptron(3, 8, _KERNEL_BASES)
-        self.mix = Pointwise(_KERNEL_BASES * (3 + inputs), outputs, norm=norm)
+        self.mix = Pointwise(_KERNEL_BASES * (3 * positions + inputs), outputs, norm=norm)
 
     def forward(self, near: Neighbourhood, *features: Tensor) -> Tensor:
-        sums = ops.neighbour_sums(self.kernel(near.offsets), join([near.points, *features]), near.indices)
+        values = join([near.points, *features] if self.positions else features)
+        sums = ops.neighbour_sums(self.kernel(near.offsets), values, near.indices)
         return self.mix(sums.flatten(2))
 
 

@@ -19,12 +19,12 @@ class ConvexUpsampler(nn.Module):
         self.logits = Pointwise(hidden, _TAPS * FACTOR**2, slope=LINEAR)
 
     def forward(self, flow: Tensor, state: Tensor) -> Tensor:
-        """B×H×W×2 to B×4H×4W×2."""
+        """B×H×W×C to B×4H×4W×C, multiplied by 4."""
         batch, height, width, _ = flow.shape
         weights = self.logits(self.hidden(state)).unflatten(-1, (_TAPS, FACTOR**2)).softmax(-2, dtype=flow.dtype)
         # The published weights were trained with zeros beyond the border, and have learned around them.
         padded = functional.pad(FACTOR * flow, (0, 0, 1, 1, 1, 1))
-        taps = padded.unfold(1, 3, 1).unfold(2, 3, 1).flatten(-2)  # B×H×W×2×9
+        taps = padded.unfold(1, 3, 1).unfold(2, 3, 1).flatten(-2)  # B×H×W×C×9
         with torch.autocast(flow.device.type, enabled=False):  # half precision would round the flow itself
             fine = (taps @ weights).unflatten(-1, (FACTOR, FACTOR))
-        return fine.permute(0, 1, 4, 2, 5, 3).reshape(batch, FACTOR * height, FACTOR * width, 2)
+        return fine.permute(0, 1, 4, 2, 5, 3).reshape(batch, FACTOR * height, FACTOR * width, -1)

@@ -6,15 +6,18 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry import rigid
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.settings import require_share
 
 _LUMA = np.array([0.2989, 0.587, 0.114], np.float32)
+_HOLES = 5
+_LEAST_ERROR, _RADIANS_A_METRE = 0.003, 0.04  # of a stray motion: as a share of the limit, and its turn
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Flips, zooming and centring are given as probabilities."""
+    """Flips, zooming, centring and holes are given as probabilities."""
 
     jitter: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
     """The greatest changes of brightness, contrast and saturation as shares, and of hue in turns."""
@@ -26,15 +29,22 @@ class Augmentation:
     """Centre the crop on something that moves, where the data tells."""
     zoom: float = 0.0
     max_zoom: float = 1.5
+    point_share: float = 1.0
+    """Of the network's points. With the crop's share of the image, they lie as densely as in a whole frame."""
+    flicker: float = 0.0
+    """The greatest change of exposure from one frame to the next, as a share."""
+    holes: float = 0.0
+    """Remove the points in a few patches, as windows and dark paint do."""
+    prior_error: float = 0.0
+    """The scale of the worst errors of a rigid prior's ego-motion, in metres. Most are far smaller."""
 
     def __post_init__(self) -> None:
-        require_share(self, "flip_horizontal", "flip_vertical", "on_movers", "zoom")
+        require_share(self, "flip_horizontal", "flip_vertical", "on_movers", "zoom", "point_share", "flicker")
+        require_share(self, "holes")
         if not 1 <= self.max_zoom <= 8:
             raise SceneFlowError(f"expected max_zoom to be from 1 to 8, got {self.max_zoom}")
 
     def __call__(self, pair: Pair, random: np.random.Generator) -> Pair:
-        if any(self.jitter):
-            pair = jitter_colours(pair, self.jitter, random)
         for axis, probability in enumerate((self.flip_horizontal, self.flip_vertical)):
             if random.random() < probability:
                 pair = flip(pair, axis)
@@ -44,7 +54,43 @@ class Augmentation:
         if random.random() < self.zoom:
             scale = random.uniform(1, self.max_zoom)
             pair = enlarge(random_crop(pair, int(width / scale), int(height / scale), random), width, height)
+        if any(self.jitter):
+            pair = jitter_colours(pair, self.jitter, random)
+        if self.flicker:
+            pair = flicker(pair, self.flicker, random)
+        if self.holes and random.random() < self.holes:
+            pair = cut_holes(pair, random)
+        if self.prior_error and pair.ego_motion is not None:
+            pair = replace(pair, ego_motion=stray_motion(self.prior_error, random) @ pair.ego_motion)
         return pair
+
+
+def flicker(pair: Pair, limit: float, random: np.random.Generator) -> Pair:
+    """A tone curve for both frames, from flat to harsh with burnt highlights, and a change of exposure between them."""
+    curve = 255 * np.exp(random.uniform(-0.2, 0.6)) * np.linspace(0, 1, 256) ** np.exp(random.uniform(-0.2, 0.7))
+    gains = 1, 1 + random.triangular(-limit, 0, limit)
+    tables = (np.rint(gain * curve).clip(0, 255).astype(np.uint8) for gain in gains)
+    image, next_image = map(cv2.LUT, map(np.ascontiguousarray, (pair.image, pair.next_image)), tables)
+    return replace(pair, image=image, next_image=next_image)
+
+
+def cut_holes(pair: Pair, random: np.random.Generator) -> Pair:
+    """The holes stay in place from one frame to the next."""
+    camera = pair.camera
+    centres = random.uniform(0, (camera.width, camera.height), (_HOLES, 2))
+    reaches = camera.height * random.uniform(0.02, (0.2, 0.1), (_HOLES, 2))
+
+    def outside(points: np.ndarray) -> np.ndarray:
+        columns, rows = camera.project(points).T
+        return ((abs(columns - centres[:, :1]) > reaches[:, :1]) | (abs(rows - centres[:, 1:]) > reaches[:, 1:])).all(0)
+
+    return pair.subset(outside(pair.points), outside(pair.next_points))
+
+
+def stray_motion(limit: float, random: np.random.Generator) -> np.ndarray:
+    """The rare large errors make every pixel a lesson in matching, where movers alone would be few."""
+    size = limit * _LEAST_ERROR ** random.random()
+    return rigid.from_vectors(random.normal(0, size * _RADIANS_A_METRE, 3), random.normal(0, size, 3) * (0.3, 0.1, 1))
 
 
 def jitter_colours(pair: Pair, limits: tuple[float, ...], random: np.random.Generator) -> Pair:
@@ -56,10 +102,13 @@ def jitter_colours(pair: Pair, limits: tuple[float, ...], random: np.random.Gene
             hsv[..., 0] = (hsv[..., 0] + 360 * random.uniform(-limits[3], limits[3])) % 360
             both = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
         else:
-            grey = cv2.transform(both, _LUMA[None])[..., None]
-            neutral = (0, grey.mean(), grey)[part]
-            both = neutral + np.float32(random.uniform(max(0, 1 - limits[part]), 1 + limits[part])) * (both - neutral)
-        both = both.clip(0, 255)
+            factor, blend = random.uniform(max(0, 1 - limits[part]), 1 + limits[part]), np.zeros((3, 4))
+            if part == 1:  # brightness blends with black, contrast with the mean grey, saturation with the pixel's own
+                blend[:, 3] = _LUMA @ cv2.mean(both)[:3]
+            elif part == 2:
+                blend[:, :3] = _LUMA
+            both = cv2.transform(both, factor * np.eye(3, 4) + (1 - factor) * blend)
+        both.clip(0, 255, out=both)
     image, next_image = np.split(np.rint(both).astype(np.uint8), 2)
     return replace(pair, image=image, next_image=next_image)
 
@@ -85,6 +134,7 @@ def flip(pair: Pair, axis: int) -> Pair:
         next_points=mirrored(pair.next_points),
         displacement=mirrored(pair.displacement),
         movers=None if pair.movers is None else pair.movers * signs + last * (signs < 0),
+        ego_motion=_in_new_axes(pair.ego_motion, mirrored(np.eye(3)).T),
     )
 
 
@@ -140,4 +190,11 @@ def enlarge(pair: Pair, width: int, height: int) -> Pair:
         points=pair.points * scale,
         next_points=pair.next_points * scale,
         displacement=pair.displacement * scale,
+        ego_motion=_in_new_axes(pair.ego_motion, np.diag(scale)),
     )
+
+
+def _in_new_axes(motion: np.ndarray | None, change: np.ndarray) -> np.ndarray | None:
+    """A 4×4 motion, for points to which the 3×3 `change` has been applied."""
+    whole = rigid.compose(change, np.zeros(3))
+    return None if motion is None else whole @ motion @ np.linalg.inv(whole)

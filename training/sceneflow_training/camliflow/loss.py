@@ -1,5 +1,7 @@
 """CamLiFlow's supervised loss."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -13,15 +15,25 @@ def supervised_losses(prediction: Prediction, flow: Tensor, displacement: Tensor
     """The 2D and the 3D loss over all levels, against B×H×W×2 and B×N×3 labels that are NaN where unknown."""
     levels = prediction, *prediction.side_outputs
     weights = flow.new_tensor(loss.level_weights[: len(levels)])
-    labelled, flow = flow.isfinite().all(-1), flow.nan_to_num(0, 0, 0)
     in_image, on_points = [], []
     for level in levels:
-        in_image.append(pooled_mean(_penalty(level.optical_flow - flow, loss.penalty), labelled))
+        in_image.append(_mean_penalty(level.optical_flow, _on_grid(flow, level.optical_flow.shape[1:3]), loss.penalty))
         target = displacement if level.indices is None else ops.gather(displacement, level.indices)
-        error = level.scene_flow - target.nan_to_num(0, 0, 0)
-        on_points.append(pooled_mean(_penalty(error, loss.penalty), target.isfinite().all(-1)))
+        on_points.append(_mean_penalty(level.scene_flow, target, loss.penalty))
     return weights @ torch.stack(in_image), weights @ torch.stack(on_points)
 
 
-def _penalty(error: Tensor, kind: Penalty) -> Tensor:
-    return torch.linalg.vector_norm(error, dim=-1) if kind == "l2" else (error.abs().sum(-1) + 0.01) ** 0.4
+def _on_grid(flow: Tensor, size: Sequence[int]) -> Tensor:
+    """The labels nearest to the cells of a grid whose corners are the image's."""
+    for axis, cells in enumerate(size, 1):
+        if cells != flow.shape[axis]:
+            flow = flow.index_select(
+                axis, torch.linspace(0, flow.shape[axis] - 1, cells, device=flow.device).round().long()
+            )
+    return flow
+
+
+def _mean_penalty(estimate: Tensor, target: Tensor, kind: Penalty) -> Tensor:
+    error = estimate - target.nan_to_num(0, 0, 0)
+    penalty = torch.linalg.vector_norm(error, dim=-1) if kind == "l2" else (error.abs().sum(-1) + 0.01) ** 0.4
+    return pooled_mean(penalty, sum(target.unbind(-1), target.new_zeros(())).isfinite())  # `all` is slow on this axis

@@ -7,6 +7,7 @@ import numpy as np
 
 from sceneflow_perception.estimators.network_cloud import network_cloud
 from sceneflow_perception.evaluation.metrics import interpolate
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.io.stereo_clouds import draw_indices
 
@@ -21,6 +22,9 @@ class PairBatch(NamedTuple):
     intrinsics: Any
     flow: Any
     displacement: Any
+    prior_flow: Any
+    prior_ends: Any
+    """With `prior_flow`, a `RigidPrior`; both are empty for a network that takes none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,10 @@ class Pair:
     """K×2 pixels that show something moving, on which a crop may be centred."""
     occluded: np.ndarray | None = None
     """N bool, where a benchmark scores the other points apart."""
+    ego_motion: np.ndarray | None = None
+    """4×4, from which a rigid prior is made. It need not be the true one, nor rigid after a flip or a zoom."""
+    prior_flow: np.ndarray | None = None
+    """H×W×2 pixels that `ego_motion` gives. Augmentations do not keep it, so it is made after them."""
 
     def with_points(self, count: int, random: np.random.RandomState) -> "Pair | None":
         """This pair with `count` points in each cloud, or None if a cloud has too few to stand for a scene."""
@@ -70,7 +78,10 @@ class Pair:
     def arrays(self) -> PairBatch:
         camera = self.camera
         numbers = self.points, self.next_points, [camera.fx, camera.fy, camera.cx, camera.cy], self.flow
-        floats = (np.ascontiguousarray(values, np.float32) for values in (*numbers, self.displacement))
+        prior = np.zeros(0), np.zeros(0)
+        if self.prior_flow is not None and self.ego_motion is not None:
+            prior = self.prior_flow, rigid.apply(self.ego_motion, self.points)
+        floats = (np.ascontiguousarray(values, np.float32) for values in (*numbers, self.displacement, *prior))
         return PairBatch(np.ascontiguousarray(self.image), np.ascontiguousarray(self.next_image), *floats)
 
     def _labels_at(self, points: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from filelock import FileLock
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.camliflow import TRAINING_PIXELS
+from sceneflow_perception.estimators.camliflow import network_camera
 from sceneflow_perception.estimators.classical_flow import at_pixels, resize_flow
 from sceneflow_perception.estimators.lidar import points_in_view
 from sceneflow_perception.estimators.network_cloud import network_cloud
@@ -20,6 +20,7 @@ from sceneflow_perception.evaluation.consistency import photometric_residual
 from sceneflow_perception.evaluation.metrics import nearest
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.replay import Replay
+from sceneflow_perception.networks.camliflow import CamLiFlowConfig
 from sceneflow_perception.stream.result import Result
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.camliflow.samples import training_samples, validation_examples
@@ -76,23 +77,23 @@ def _labelled_files(settings: CamLiFlowSettings, adapt: Adaptation, sources: Sou
     if replay.estimator in ("auto", "camliflow"):
         replay = replace(replay, estimator="camliflow", weights=str(sources.weights), device=sources.device)
     inputs = [_fingerprint(Path(path)) for path in (sources.root, replay.weights, replay.calibration) if path]
-    limits = adapt.max_pairs, adapt.max_photometric_error, adapt.max_cloud_distance
+    limits = adapt.max_pairs, adapt.max_photometric_error, adapt.max_cloud_distance, settings.network.max_pixels
     origin = {"inputs": inputs, "replay": replace(replay, device="", weights=""), "topics": sources.topics}
     folder = sources.folder("recording", limits=limits, **origin)
     with FileLock(folder / "lock"):
         if not (folder / "complete").exists():
             log.info("labelling %s with %s, into %s", sources.root, replay.estimator, folder)
             with open_recording(sources.root) as recording:
-                _label(Replay(recording, replay, sources.topics), adapt, settings.network.points[0], folder)
+                _label(Replay(recording, replay, sources.topics), adapt, settings.network, folder)
             (folder / "complete").touch()
     return sorted(folder.glob("*.npz"))
 
 
-def _label(replay: Replay, adapt: Adaptation, point_count: int, folder: Path) -> None:
+def _label(replay: Replay, adapt: Adaptation, network: CamLiFlowConfig, folder: Path) -> None:
     first_camera = None
     with closing(replay.results(progress=True)) as results:
-        pairs = (_as_the_network_sees(pair) for result in results if (pair := confident_pair(result, adapt)))
-        usable = (pair for pair in pairs if _has_clouds(pair, point_count))
+        pairs = (_as_seen_by(network, pair) for result in results if (pair := confident_pair(result, adapt)))
+        usable = (pair for pair in pairs if _has_clouds(pair, network.points[0]))
         for number, pair in enumerate(islice(usable, adapt.max_pairs)):
             first_camera = first_camera or pair.camera
             if (pair.camera.width, pair.camera.height) != (first_camera.width, first_camera.height):
@@ -106,13 +107,12 @@ def _has_clouds(pair: Pair, count: int) -> bool:
     return all(network_cloud(pair.camera, cloud, count) is not None for cloud in (pair.points, pair.next_points))
 
 
-def _as_the_network_sees(pair: Pair) -> Pair:
+def _as_seen_by(network: CamLiFlowConfig, pair: Pair) -> Pair:
     """A node scales large images down."""
-    if (scale := (TRAINING_PIXELS / (pair.camera.width * pair.camera.height)) ** 0.5) >= 1:
+    if (camera := network_camera(pair.camera, network, network.max_pixels)) == pair.camera:
         return pair
-    size = round(pair.camera.width * scale), round(pair.camera.height * scale)
+    size = camera.width, camera.height
     image, next_image = (cv2.resize(each, size, interpolation=cv2.INTER_AREA) for each in (pair.image, pair.next_image))
-    camera = pair.camera.resized(*size)
     return replace(pair, camera=camera, image=image, next_image=next_image, flow=resize_flow(pair.flow, camera))
 
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.evaluation.kitti_protocol import CLOUD_SEED
+from sceneflow_perception.networks.camliflow import CamLiFlowConfig
 from sceneflow_training.camliflow.pair import Pair, PairBatch
+from sceneflow_training.camliflow.prior import with_ego_motion, with_prior_flow
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
 from sceneflow_training.task import Randomness, Sample
 
@@ -22,21 +24,24 @@ def training_samples(readers: Mapping[str, Reader | Sequence[Reader]], settings:
 
 
 def validation_examples(readers: Mapping[str, Reader], settings: CamLiFlowSettings) -> list[Reader]:
-    return [partial(_fixed, name, read, settings.network.points[0]) for name, read in readers.items()]
+    return [partial(_fixed, name, read, settings.network) for name, read in readers.items()]
 
 
 def _draw(name: str, readers: Sequence[Reader], settings: CamLiFlowSettings, random: Randomness) -> list[PairBatch]:
     pair = readers[int(random.own.integers(len(readers)))]()
-    legacy = np.random.RandomState(random.own.bit_generator)
+    legacy, network = np.random.RandomState(random.own.bit_generator), settings.network
+    count = network.point_counts(settings.augment.point_share)[0]
+    pair = with_ego_motion(pair) if network.rigid_prior else pair
     for _ in range(_ATTEMPTS):
-        if drawn := settings.augment(pair, random.own).with_points(settings.network.points[0], legacy):
+        varied = settings.augment(pair, random.own)
+        if drawn := (with_prior_flow(varied) if network.rigid_prior else varied).with_points(count, legacy):
             return [drawn.arrays()]
     raise SceneFlowError(f"{name} has too few points in {_ATTEMPTS} crops; check its depth, or enlarge augment.crop")
 
 
-def _fixed(name: str, read: Reader, count: int) -> Pair:
+def _fixed(name: str, read: Reader, network: CamLiFlowConfig) -> Pair:
     """With the points that `sceneflow eval` takes."""
-    pair = read()
+    pair, count = with_prior_flow(with_ego_motion(read())) if network.rigid_prior else read(), network.points[0]
     if len(pair.points) == len(pair.next_points) == count and not pair.scanned:
         return pair
     if drawn := pair.with_points(count, np.random.RandomState(CLOUD_SEED)):

@@ -6,7 +6,7 @@ from typing import Literal
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
 from sceneflow_training.camliflow.augmentation import Augmentation
-from sceneflow_training.settings import Settings, require_positive
+from sceneflow_training.settings import Optimiser, Settings, require_positive
 from sceneflow_training.simulated import Simulation
 
 Penalty = Literal["l2", "robust"]
@@ -41,7 +41,7 @@ class Adaptation:
 @dataclass(frozen=True, kw_only=True)
 class CamLiFlowSettings(Settings):
     network: CamLiFlowConfig = field(default_factory=CamLiFlowConfig)
-    optimiser: Literal["adam", "adamw"] = "adam"
+    optimiser: Optimiser = "adam"
     epsilon: float = 1e-7
     weight_decay: float = 1e-6
     loss: Loss = field(default_factory=Loss)

@@ -19,7 +19,7 @@ from sceneflow_training.task import Data
 
 def simulated_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
     assert settings.simulation is not None
-    drives, held_out = render(settings.simulation, sources)
+    drives, held_out = render(settings.simulation, sources, stereo=False)
     training = _readers(pair for frames in drives for pair in pairwise(frames))
     if not training:
         raise SceneFlowError("the simulated sweeps have too few points in view; raise simulation.size or .drives")
@@ -43,4 +43,5 @@ def read_pair(file: Path, next_file: Path) -> Pair:
     with open_arrays(file) as frame:
         frames = frame["image"], next_image, frame["points"], next_points
         movers = np.argwhere(frame["moving"])[:, ::-1]
-        return Pair(stored_camera(frame), *frames, frame["flow"], frame["displacement"], scanned=True, movers=movers)
+        labels = frame["flow"], frame["displacement"]
+        return Pair(stored_camera(frame), *frames, *labels, scanned=True, movers=movers, ego_motion=frame["ego_motion"])

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 from accelerate.utils import send_to_device
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import default_collate
 
 from sceneflow_perception.evaluation.metrics import Tally, displacement_metrics, flow_metrics
-from sceneflow_perception.networks.camliflow.network import Prediction
+from sceneflow_perception.networks.camliflow import CamLiFlow, Prediction, RigidPrior
 from sceneflow_training.camliflow.loss import supervised_losses
 from sceneflow_training.camliflow.pair import Pair, PairBatch
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
@@ -20,14 +20,17 @@ class CamLiFlowTask(Task):
     network_name = "camliflow"
     ranking = "fl"
     headline: tuple[str, ...] = ("epe2d", "fl", "epe3d", "acc05", "epe2d_no_motion", "epe3d_no_motion")
+    network: CamLiFlow
 
-    def __init__(self, network: nn.Module, settings: CamLiFlowSettings) -> None:
+    def __init__(self, network: CamLiFlow, settings: CamLiFlowSettings) -> None:
         super().__init__(network)
         self.settings = settings
 
     def predict(self, batch: PairBatch) -> Prediction:
         images, clouds = (batch.image, batch.next_image), (batch.points, batch.next_points)
-        return self.network(images, clouds, batch.intrinsics, side_outputs=self.training)
+        prior = RigidPrior(batch.prior_flow, batch.prior_ends) if self.settings.network.rigid_prior else None
+        self.network.thin_points(self.settings.augment.point_share if self.training else 1)
+        return self.network(images, clouds, batch.intrinsics, prior, side_outputs=self.training)
 
     def losses(self, batch: PairBatch, outputs: Prediction, epoch: int) -> dict[str, Tensor]:
         in_image, on_points = supervised_losses(outputs, batch.flow, batch.displacement, self.settings.loss)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.raft_msf.network import RaftMsfConfig, check_size
 from sceneflow_training.raft_msf.augmentation import Augmentation
-from sceneflow_training.settings import Settings, require_positive, require_share
+from sceneflow_training.settings import Optimiser, Settings, require_positive, require_share
 from sceneflow_training.simulated import Simulation
 
 
@@ -34,7 +35,7 @@ class Kitti:
 @dataclass(frozen=True, kw_only=True)
 class RaftMsfSettings(Settings):
     network: RaftMsfConfig = field(default_factory=RaftMsfConfig)
-    optimiser: Literal["adam", "adamw"] = "adamw"
+    optimiser: Optimiser = "adamw"
     learning_rate: float = 1e-4
     cosine: bool = True
     epsilon: float = 1e-6
@@ -44,6 +45,8 @@ class RaftMsfSettings(Settings):
     size: tuple[int, int] = (256, 832)
     """The height and width that the network sees."""
     iterations: int = 10
+    initialisation: Literal["paper", "matching"] = "paper"
+    """Of a run from scratch. With `matching` and Muon, a short run learns motion as well as depth."""
     loss: Loss = field(default_factory=Loss)
     augment: Augmentation = field(default_factory=Augmentation)
     simulation: Simulation | None = None
@@ -53,3 +56,5 @@ class RaftMsfSettings(Settings):
         super().__post_init__()
         require_positive(self, "iterations")
         check_size(self.size)
+        if self.simulation and self.simulation.frames < 4:
+            raise SceneFlowError(f"expected simulation.frames to be 4 or more, got {self.simulation.frames}")

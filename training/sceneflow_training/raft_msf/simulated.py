@@ -16,7 +16,7 @@ from sceneflow_training.task import Data, Randomness
 
 def simulated_clips(settings: RaftMsfSettings, sources: Sources) -> Data:
     assert settings.simulation is not None
-    drives, held_out = render(settings.simulation, sources)
+    drives, held_out = render(settings.simulation, sources, stereo=True)
     starts = range(settings.simulation.frames - 3)
     training = [partial(_draw, frames[start : start + 4], settings) for frames in drives for start in starts]
     return Data(training, [partial(_read_triplet, frames[:3]) for frames in held_out])

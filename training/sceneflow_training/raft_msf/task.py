@@ -17,6 +17,7 @@ from sceneflow_perception.networks.raft_msf.mirror import merge_mirrored, with_m
 from sceneflow_perception.networks.raft_msf.network import Prediction, RaftMsf
 from sceneflow_training.pictures import disparity_panels, flow_panels
 from sceneflow_training.raft_msf.clip import ClipBatch, Triplet
+from sceneflow_training.raft_msf.initialisation import favour_matching
 from sceneflow_training.raft_msf.loss import (
     Estimate,
     View,
@@ -45,6 +46,10 @@ class RaftMsfTask(Task):
     def __init__(self, network: RaftMsf, settings: RaftMsfSettings) -> None:
         super().__init__(network)
         self.settings = settings
+
+    def initialise(self) -> None:
+        if self.settings.initialisation == "matching":
+            favour_matching(self.network, self.settings.iterations)
 
     def predict(self, batch: ClipBatch) -> Outputs:
         (left, right), count = batch.images.unbind(1), len(batch.images)
