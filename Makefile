@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/pytest),$(BIN)/python,$(PYTHON))
 GPU_OUT ?= build/gpu-check
 ON_GPU := TRITON_INTERPRET=0 PYTHONPATH=.:training$${PYTHONPATH:+:$$PYTHONPATH} $(GPU_PYTHON)
-GPU_BENCH := $(ON_GPU) -m sceneflow_perception bench --device cuda --estimator camliflow raft-msf --interface api --force
+GPU_BENCH := $(ON_GPU) -m sceneflow_perception bench --device cuda --estimator camliflow camliflow-s raft-msf --interface api --force
 
 gpu-check:
 	@$(ON_GPU) test/support/require_gpu.py

@@ -13,7 +13,7 @@ setup(
     python_requires=">=3.10",
     packages=[*find_packages(include=[NAME, f"{NAME}.*"]), *find_packages("training")],
     package_dir={"sceneflow_training": "training/sceneflow_training"},
-    package_data={"": ["py.typed", "*.html", "*.json", "*.xml"]},
+    package_data={"": ["py.typed", "*.html", "*.json", "*.safetensors", "*.xml"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),

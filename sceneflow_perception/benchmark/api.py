@@ -30,6 +30,7 @@ STAGES = {
         "depth and movers": ["GeometricMonoEstimator._triangulated"],
     },
     "camliflow": {REFINEMENT: ["refine_with_lidar", "observe"]},
+    "camliflow-s": {REFINEMENT: ["refine_with_lidar"], "rigid prior": ["observe", "ego_motion_between", "static_flow"]},
     "raft-msf": {REFINEMENT: ["refine_with_depth", "anchoring.anchor"]},
 }
 
@@ -49,7 +50,7 @@ def time_api(subject: Subject, clip: Clip, seconds: float) -> Measurement:
         warnings = _stream(estimator, clip, watch, true_flow)
     laps = watch.stages()
     if REFINEMENT in laps:
-        laps = {STEP: laps[STEP], NETWORK: laps[STEP] - laps[REFINEMENT]} | laps
+        laps = {STEP: laps[STEP], NETWORK: laps[STEP] - sum(laps[stage] for stage in stages)} | laps
     notes = [*subject.notes, *([TRUE_FLOW] if true_flow else [])]
     notes += [f"GPU path: {path}"] if choice.device != "cpu" and (path := getattr(estimator, "gpu_path", None)) else []
     notes += [f"{count} steps warned: {warning}" for warning, count in warnings.items()]

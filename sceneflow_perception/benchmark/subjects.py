@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.registry import CLASSICAL, MODES, EstimatorChoice, choose_estimator, option_names
+from sceneflow_perception.estimators.registry import (
+    CLASSICAL,
+    MODES,
+    SMALL,
+    EstimatorChoice,
+    choose_estimator,
+    option_names,
+)
 from sceneflow_perception.networks.weights import store
 from sceneflow_perception.stream.settings import Settings
 
@@ -52,7 +59,7 @@ def choose_subjects(
         if name in CLASSICAL.values():
             subjects.append(Subject(Settings(MODES[name], name, **own).choose_estimator(), own))
         else:
-            trained = files.get(name) or store.default_for(name)
+            trained = files.get(name) or (store.SHIPPED if name == SMALL else store.default_for(name))
             path = trained or _write_random_weights(name, scratch)
             choice = Settings(MODES[name], name, str(path), device, **own).choose_estimator()
             subjects.append(Subject(choice, own, random_weights=trained is None))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sceneflow_perception.networks.weights import store
 from sceneflow_perception.networks.weights.catalogue import CATALOGUE
+from sceneflow_perception.networks.weights.description import read_description
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +34,9 @@ def _list(_: argparse.Namespace) -> None:
     installed = store.installed()
     defaults = {description.network: path for path, description in reversed(installed.items())}
     print(f"Weights are installed in {store.folder()}")
+    if shipped := read_description(store.SHIPPED):
+        print(f"\n{store.SHIPPED.stem}: part of the package")
+        _show(network=shipped.network, source=shipped.source, licence=shipped.licence)
     for path, description in installed.items():
         default = f", the default for {description.network}" if path in defaults.values() else ""
         print(f"\n{path.stem}: installed{default}")

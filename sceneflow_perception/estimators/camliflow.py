@@ -26,9 +26,11 @@ from sceneflow_perception.networks.camliflow.point_layers import interpolate
 from sceneflow_perception.networks.device import GpuPath, resolve_device
 from sceneflow_perception.networks.inference import optimise
 from sceneflow_perception.networks.runners import Runner
+from sceneflow_perception.networks.weights import store
 from sceneflow_perception.networks.weights.files import load_network
 
 TOO_FEW_POINTS = "a sweep has too few points in the camera's view for the network, so the optical flow is classical"
+NO_PRIOR = "no ego-motion was found for the network to start from, so its flow may be far off"
 
 BARE_PIXELS = 1920 * 1200
 LEAST_PIXELS = 128 * 128
@@ -43,13 +45,13 @@ class _Encoded:
 
 
 @dataclass(frozen=True, eq=False)
-class _Prior:
+class _StaticWorld:
     ego_motion: np.ndarray
     flow: np.ndarray
     """On the network's image."""
 
     @classmethod
-    def of(cls, camera: Camera, in_view: np.ndarray, ego_motion: np.ndarray | None) -> "_Prior":
+    def of(cls, camera: Camera, in_view: np.ndarray, ego_motion: np.ndarray | None) -> "_StaticWorld":
         """Without an ego-motion, the network has all the motion to find."""
         ego_motion = np.eye(4) if ego_motion is None else ego_motion
         return cls(ego_motion, static_flow(camera, in_view, ego_motion))
@@ -70,12 +72,15 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
 
     Images of over `max_pixels` are scaled down for the network. Without `refine` the result is the bare network's,
     and a cloud that is already what the network takes goes in as it comes. `quality` gives the default of
-    `max_pixels`, and the number of points.
+    `max_pixels`, and the number of points. Weights whose config has `rigid_prior` get one from the ego-motion and the
+    first sweep.
     """
 
     name = "camliflow"
     uses_points = True
     window_size = 2
+    default_weights: Path | None = None
+    """None stands for the installed default."""
 
     def __init__(
         self,
@@ -97,7 +102,7 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
         self._refine = refine
         self._classical_camera = working_camera(camera, self._preset.working_pixels)
         self.device = resolve_device(device)
-        self._network: CamLiFlow = optimise(load_network("camliflow", weights), self.device)
+        self._network: CamLiFlow = optimise(load_network("camliflow", weights or self.default_weights), self.device)
         self._network.thin_points(share := self._preset.camliflow_share)
         self._takes_prior = (config := self._network.config).rigid_prior
         as_the_authors = not refine and share == 1 and not self._takes_prior
@@ -122,13 +127,15 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
     def _estimate(self, window: Sequence[_Prepared]) -> SceneFlow:
         first, second = window
         ego_motion = None
+        warnings: tuple[str, ...]
         if first.encoded and second.encoded:
             prior = None
             if self._takes_prior and first.view and second.view:
                 ego_motion = ego_motion_between(first.view, second.view)
-                prior = _Prior.of(self._network_camera, first.in_view, ego_motion)
+                prior = _StaticWorld.of(self._network_camera, first.in_view, ego_motion)
             flow, displacement = self._predict(self._runner, first.encoded, second.encoded, first.in_view, prior)
             warnings = () if np.isfinite(flow).all() and np.isfinite(displacement).all() else (NOT_FINITE,)
+            warnings += (NO_PRIOR,) * (self._takes_prior and ego_motion is None)
         else:
             flow = dense_flow(*(grey(prepared.frame.image, self._classical_camera) for prepared in window))
             flow, displacement = resize_flow(flow, self.camera), np.full_like(first.in_view, np.nan)
@@ -139,7 +146,7 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
             return replace(raw, optical_flow=_finite_or_nan(flow), displacement=_finite_or_nan(displacement))
         if not (self._refine and first.view and second.view):
             return raw
-        if self._takes_prior:  # its few points cannot match a rigid fit, to which its flow shows the way
+        if self._takes_prior:  # rigid fits that start from its flow are more accurate than its own 3D motion
             raw = replace(raw, displacement=np.full_like(displacement, np.nan))
         return refine_with_lidar(first.view, second.view, raw, ego_motion)
 
@@ -148,7 +155,12 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
         return _Encoded(points, runner.stage(CamLiFlow.encode, picture, cloud, self._intrinsics))
 
     def _predict(
-        self, runner: Runner[CamLiFlow], first: _Encoded, second: _Encoded, in_view: np.ndarray, prior: _Prior | None
+        self,
+        runner: Runner[CamLiFlow],
+        first: _Encoded,
+        second: _Encoded,
+        in_view: np.ndarray,
+        prior: _StaticWorld | None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The optical flow, and the displacement of the points in view."""
         rigid_prior = None
@@ -169,7 +181,7 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
     def _probe(self, runner: Runner[CamLiFlow], frames: Sequence[Frame]) -> Probed:
         clouds = [_scattered(frame, self._network.point_counts[0]) for frame in frames]
         first, second = (self._encode(runner, frame.image, cloud) for frame, cloud in zip(frames, clouds, strict=True))
-        prior = _Prior.of(self._network_camera, clouds[0], None) if self._takes_prior else None
+        prior = _StaticWorld.of(self._network_camera, clouds[0], None) if self._takes_prior else None
         flow, displacement = self._predict(runner, first, second, clouds[0], prior)
         return Probed(flow * (self._network_camera.width / self.camera.width), displacement)  # the network's pixels
 
@@ -182,10 +194,20 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
         return image
 
 
+class SmallCamLiFlowEstimator(CamLiFlowEstimator):
+    """The same on the weights that ship in the package, unless it is given others."""
+
+    name = "camliflow-s"
+    default_weights = store.SHIPPED
+
+
 def network_camera(camera: Camera, config: CamLiFlowConfig, pixels: int) -> Camera:
-    """The camera whose images the network gets: this one, scaled down to about `pixels` if it has more."""
+    """The camera whose images the network gets: this one, scaled down to about `pixels` if it has more.
+
+    With a rigid prior each side goes to the nearest number of whole cells, as in training.
+    """
     scale = min(1, (pixels / (camera.width * camera.height)) ** 0.5)
-    step = config.cell if config.rigid_prior else 1  # it was trained on whole cells, and has no authors to follow
+    step = config.cell if config.rigid_prior else 1
     width, height = (step * max(1, round(side * scale / step)) for side in (camera.width, camera.height))
     return camera if (width, height) == (camera.width, camera.height) else camera.resized(width, height)
 

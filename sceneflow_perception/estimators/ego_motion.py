@@ -17,12 +17,13 @@ def spread_in_space(points: np.ndarray) -> np.ndarray:
     A truck that fills half the view occupies little of the space that the sensors see, so it is outvoted.
     """
     shuffled = np.random.default_rng(0).choice(len(points), min(len(points), 8 * MAX_VOTERS), replace=False)
-    candidates = points[shuffled]
-    voxels = np.floor(candidates * (VOXELS_PER_MEDIAN_DEPTH / np.median(candidates[:, 2]))).astype(np.int64)
-    keys = voxels @ np.array([1 << 40, 1 << 20, 1])
+    candidates = np.take(points, shuffled, axis=0)
+    x, y, z = np.floor(candidates * (VOXELS_PER_MEDIAN_DEPTH / np.median(candidates[:, 2]))).astype(np.int64).T
+    keys = (x * 1259 + y * 97 + z).astype(np.uint16)  # 16 bits sort in linear time; few voxels share a key
     order = np.argsort(keys, kind="stable")
-    rank_in_voxel = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return shuffled[order[np.lexsort((order, rank_in_voxel))[:MAX_VOTERS]]]
+    ranks, places = np.empty_like(keys), np.arange(len(keys))
+    ranks[order] = places - np.maximum.accumulate(places * (np.diff(keys[order], prepend=0) != 0))  # in their voxels
+    return shuffled[np.argsort(ranks, kind="stable")[:MAX_VOTERS]]
 
 
 def reprojection_error(camera: Camera, motion: np.ndarray, points: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -53,4 +54,5 @@ def rigid_motions(
         motions.append(rigid.from_vectors(turn, shift))
         rest = ~(reprojection_error(camera, motions[-1], points, ends) < tolerance)
         points, ends = points[rest], ends[rest]
+        enough = max(enough, len(inliers) // 2)  # a motion of far fewer points is no rival
     return motions

@@ -9,6 +9,7 @@ from sceneflow_perception.estimators.classical_flow import dense_flow, resize_fl
 from sceneflow_perception.estimators.piecewise.view import View, observe
 from sceneflow_perception.estimators.quality import preset
 from sceneflow_perception.estimators.refinement import refine_with_lidar
+from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry.camera import Camera
 
@@ -29,7 +30,7 @@ class GeometricEstimator(Estimator[View]):
 
     def _estimate(self, window: Sequence[View]) -> SceneFlow:
         view, next_view = window
-        flow = resize_flow(dense_flow(view.grey, next_view.grey, rough=True), self.camera)
+        flow, _ = together(lambda: dense_flow(view.grey, next_view.grey, rough=True), lambda: view.layout)
         unknown = np.full_like(view.points, np.nan)
-        raw = SceneFlow.unrefined(view.frame, next_view.frame, flow, view.points, unknown)
+        raw = SceneFlow.unrefined(view.frame, next_view.frame, resize_flow(flow, self.camera), view.points, unknown)
         return refine_with_lidar(view, next_view, raw)

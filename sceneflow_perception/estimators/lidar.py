@@ -3,9 +3,11 @@
 import cv2
 import numpy as np
 
+from sceneflow_perception.compiling import compile_kernel
 from sceneflow_perception.geometry.camera import Camera
 
 OCCLUDER_DEPTH = 0.85  # a point hides another at up to this share of its depth
+_REACH = 4  # cells, each half the points' spacing, over which it does
 
 
 def points_in_view(camera: Camera, sweep: np.ndarray) -> np.ndarray:
@@ -25,14 +27,36 @@ def visible_to_camera(camera: Camera, points: np.ndarray) -> np.ndarray:
 
     The sensors stand apart, so such points project in among those of a nearer object, which surround them.
     """
-    if len(points) == 0:
+    return unhidden(camera.project(points), points[:, 2])
+
+
+def unhidden(pixels: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """`visible_to_camera`, from the N×2 pixels and N depths of the points in view."""
+    if len(depth) == 0:
         return np.zeros(0, bool)
-    pixels, depth = camera.project(points), points[:, 2]
-    reach = 4  # cells, each half the points' spacing
-    columns, rows = ((pixels.T + 0.5) * (2 / point_spacing(pixels))).astype(np.intp) + reach
-    nearest = np.full((rows.max() + reach + 1, columns.max() + reach + 1), np.inf, np.float32)
-    np.minimum.at(nearest.ravel(), rows * nearest.shape[1] + columns, depth)
+    cells = np.fmin(np.fmax((pixels.T + 0.5) * (2 / point_spacing(pixels)), 0), 1e6)  # the kernels check no bounds
+    columns, rows = cells.astype(np.uint32, order="C") + _REACH
+    nearest = np.full((rows.max() + _REACH + 1, columns.max() + _REACH + 1), np.inf, np.float32)
+    depth, visible = np.ascontiguousarray(depth, np.float32), np.empty(len(depth), bool)
+    _keep_nearest(columns, rows, depth, nearest)
     # Each cell now takes the least depth of the quadrant below and to the right of it.
-    quadrant = cv2.erode(nearest, np.ones((reach + 1, reach + 1), np.uint8), anchor=(0, 0))
-    around = [quadrant[rows - up, columns - left] for up in (0, reach) for left in (0, reach)]
-    return np.maximum.reduce(around) > OCCLUDER_DEPTH * depth
+    quadrant = cv2.erode(nearest, np.ones((_REACH + 1, _REACH + 1), np.uint8), anchor=(0, 0))
+    _find_open(columns, rows, depth, quadrant, visible)
+    return visible
+
+
+@compile_kernel
+def _keep_nearest(columns: np.ndarray, rows: np.ndarray, depth: np.ndarray, nearest: np.ndarray) -> None:
+    for i in range(len(depth)):
+        nearest[rows[i], columns[i]] = min(nearest[rows[i], columns[i]], depth[i])
+
+
+@compile_kernel
+def _find_open(
+    columns: np.ndarray, rows: np.ndarray, depth: np.ndarray, quadrant: np.ndarray, visible: np.ndarray
+) -> None:
+    """A point is visible if one of the four quadrants around it holds nothing much nearer."""
+    for i in range(len(depth)):
+        row, column, up, left = rows[i], columns[i], rows[i] - _REACH, columns[i] - _REACH
+        furthest = max(quadrant[row, column], quadrant[row, left], quadrant[up, column], quadrant[up, left])
+        visible[i] = furthest > OCCLUDER_DEPTH * depth[i]

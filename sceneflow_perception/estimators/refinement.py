@@ -10,8 +10,7 @@ from sceneflow_perception.estimators.ego_motion import MIN_POINTS, rigid_motions
 from sceneflow_perception.estimators.lidar import point_spacing
 from sceneflow_perception.estimators.piecewise.alignment import move
 from sceneflow_perception.estimators.piecewise.dense import dense_motion
-from sceneflow_perception.estimators.piecewise.ego import find_ego_motion, polish_ego_motion
-from sceneflow_perception.estimators.piecewise.layout import find_layout
+from sceneflow_perception.estimators.piecewise.ego import find_ego_motion
 from sceneflow_perception.estimators.piecewise.scene import find_bodies
 from sceneflow_perception.estimators.piecewise.stale import camera_is_frozen, lidar_is_stuck
 from sceneflow_perception.estimators.piecewise.view import View
@@ -48,29 +47,25 @@ def refine_with_lidar(view: View, next_view: View, raw: SceneFlow, ego_motion: n
     if np.array_equal(view.points, next_view.points) and np.array_equal(view.grey, next_view.grey):
         raw = _warned(raw, BOTH_REPEAT)
     free_flow = resize_flow(raw.optical_flow, view.camera)
-    ego_motion, layout = together(
+    ego_motion, _ = together(
         lambda: find_ego_motion(view, next_view, free_flow) if ego_motion is None else ego_motion,
-        lambda: find_layout(view.surface),
+        lambda: view.layout,
     )
     if lidar_is_stuck(view, next_view, ego_motion):
         return _warned(replace(raw, displacement=np.full_like(raw.displacement, np.nan)), STUCK_LIDAR)
     if ego_motion is None:
         return _warned(raw, NO_EGO_MOTION)
     learned = bool(np.isfinite(raw.displacement).any())
-    bodies = find_bodies(view, next_view, layout, free_flow, ego_motion, learned=learned)
-    ego, labels = together(
-        lambda: polish_ego_motion(view, next_view, bodies.motions[0], bodies.labels == 0),
-        lambda: bodies.labels_of(raw.points),
+    bodies, covariance = find_bodies(view, next_view, free_flow, ego_motion, learned=learned)
+    ego_motion = bodies.motions[0]
+    (flow, mask), (labels, displacement) = together(
+        lambda: dense_motion(view, next_view, bodies, free_flow),
+        lambda: (bodies.labels_of(raw.points), rigid.apply(ego_motion, raw.points) - raw.points),
     )
-    ego_motion, covariance = ego
-    bodies.motions[0] = ego_motion
-
-    flow, mask = dense_motion(view, next_view, bodies, free_flow)
     if view.camera != view.full_camera:
         flow = resize_flow(flow, view.full_camera)
         mask = cv2.resize(mask, flow.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     moving = labels > 0
-    displacement = rigid.apply(ego_motion, raw.points) - raw.points
     if learned:
         displacement[moving] = raw.displacement[moving]
         cv2.copyTo(raw.optical_flow, (mask != STATIC).view(np.uint8), flow)

@@ -16,6 +16,7 @@ from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.networks.device import check_device_name, check_gpu_path, resolve_device
 from sceneflow_perception.networks.weights import store
 from sceneflow_perception.networks.weights.catalogue import recommended
+from sceneflow_perception.networks.weights.description import Description
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +25,17 @@ Mode = Literal["camlidar", "mono"]
 # Imported on demand: the classical estimators start without torch.
 _CLASSES = {
     "camliflow": "camliflow.CamLiFlowEstimator",
+    "camliflow-s": "camliflow.SmallCamLiFlowEstimator",
     "geometric": "geometric.GeometricEstimator",
     "raft-msf": "raft_msf.RaftMsfEstimator",
     "geometric-mono": "geometric_mono.GeometricMonoEstimator",
 }
 NETWORKS: dict[Mode, str] = {"camlidar": "camliflow", "mono": "raft-msf"}
 CLASSICAL: dict[Mode, str] = {"camlidar": "geometric", "mono": "geometric-mono"}
-MODES: dict[str, Mode] = {names[mode]: mode for mode in NETWORKS for names in (NETWORKS, CLASSICAL)}
+SMALL = "camliflow-s"  # CamLiFlow on weights that start from the rigid prior, by default those that ship
+MODES: dict[str, Mode] = {names[mode]: mode for mode in NETWORKS for names in (NETWORKS, CLASSICAL)} | {
+    SMALL: "camlidar"
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class EstimatorChoice:
 
     def warm_up(self) -> None:
         """Compile the kernels and start the device, by running once on a small generated scene."""
-        if self.name != NETWORKS["camlidar"]:
+        if self.name not in (NETWORKS["camlidar"], SMALL):
             self._run_once()
             return
         from sceneflow_perception.compiling import compiling_ahead  # imports Numba
@@ -124,8 +129,9 @@ def choose_estimator(
     check_gpu_path(options.get("gpu_path", "plain"))
     if name in CLASSICAL.values():
         return EstimatorChoice(name, "cpu", None, options, tuple(warnings))
-    device, path = resolve_device(device), store.require(name, weights)
-    _network_in(path, name)
+    network, device = NETWORKS[MODES[name]], resolve_device(device)
+    path = store.SHIPPED if name == SMALL and not weights else store.require(network, weights)
+    name = SMALL if _described(path, network).config.get("rigid_prior") else name
     return EstimatorChoice(name, device, path, {"refine": refine} | options, tuple(warnings))
 
 
@@ -142,7 +148,7 @@ def _check_names(name: str, mode: Mode | None, device: str) -> None:
 def _automatic(mode: Mode | None, weights: str | Path | None, device: str) -> tuple[str, list[str]]:
     """The name that `auto` stands for, and a warning if that is not the network."""
     if weights:
-        return NETWORKS[mode] if mode else _network_in(store.locate(weights)), []
+        return NETWORKS[mode] if mode else _described(store.locate(weights)).network, []
     network, classical = NETWORKS[mode or "camlidar"], CLASSICAL[mode or "camlidar"]
     if device != "auto":
         resolve_device(device)  # a device that was asked for must exist, whatever runs
@@ -156,10 +162,10 @@ def _automatic(mode: Mode | None, weights: str | Path | None, device: str) -> tu
     return network, []
 
 
-def _network_in(path: Path, expected: str | None = None) -> str:
+def _described(path: Path, expected: str | None = None) -> Description:
     from sceneflow_perception.networks.weights.files import read_weights  # imports torch
 
-    return read_weights(path, expected).description.network
+    return read_weights(path, expected).description
 
 
 def _refuse_network_settings(name: str, weights: str | Path | None, device: str) -> None:
@@ -179,7 +185,7 @@ def _check_options(name: str, options: Mapping[str, Any]) -> None:
 
 def _options_of_the_other(name: str, options: Mapping[str, Any]) -> list[str]:
     """Options meant for the estimator that `auto` passed over. The same settings must work on every machine."""
-    (other,) = {NETWORKS[MODES[name]], CLASSICAL[MODES[name]]} - {name}
+    other = (NETWORKS if name in CLASSICAL.values() else CLASSICAL)[MODES[name]]
     return [key for key in options if key not in option_names(name) and key in option_names(other)]
 
 

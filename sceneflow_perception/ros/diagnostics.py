@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
@@ -15,14 +15,15 @@ from sceneflow_perception.stream.health import ERROR, OK, WARN, Health
 log = logging.getLogger(__name__)
 
 IN_PROGRESS = "frames in progress"
+HEARD = "outputs with listeners"
 STARTING = "starting: loading and compiling the estimator"
 
 
 class Diagnostics:
     """`warnings` are faults of the set-up, which stay for as long as the node runs."""
 
-    def __init__(self, node: Node, warnings: Sequence[str]) -> None:
-        self._node, self._warnings = node, warnings
+    def __init__(self, node: Node, warnings: Sequence[str], heard: Callable[[], list[str]]) -> None:
+        self._node, self._warnings, self._heard = node, warnings, heard
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", quality(10))
         self._watched: tuple[Health, Inputs] | None = None
         self._wrong_types: list[str] = []
@@ -44,7 +45,8 @@ class Diagnostics:
             log.warning("%s", problem)
         self._wrong_types = wrong_types
         level = ERROR if wrong_types else report.level
-        self._publish(level, [*wrong_types, report.message], report.values | {IN_PROGRESS: str(in_progress)})
+        own = {IN_PROGRESS: str(in_progress), HEARD: " ".join(self._heard())}
+        self._publish(level, [*wrong_types, report.message], report.values | own)
 
     def _publish(self, level: int, texts: Sequence[str], values: Mapping[str, str]) -> None:
         status = DiagnosticStatus(

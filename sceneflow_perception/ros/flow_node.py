@@ -38,12 +38,15 @@ class Outputs:
             for name, kind in output_types(settings.mode).items()
         }
 
+    def heard(self) -> list[str]:
+        """The outputs that someone listens to. No other is built."""
+        return [name for name, publisher in self._publishers.items() if publisher.get_subscription_count()]
+
     def publish(self, result: Result) -> None:
-        for name, publisher in self._publishers.items():
-            if publisher.get_subscription_count():
-                message = encode(name, result, self._messages, self._color_scale)
-                if message is not None:
-                    publisher.publish(message)
+        for name in self.heard():
+            message = encode(name, result, self._messages, self._color_scale)
+            if message is not None:
+                self._publishers[name].publish(message)
 
 
 def run(mode: Mode, arguments: Sequence[str]) -> None:
@@ -56,8 +59,8 @@ def run(mode: Mode, arguments: Sequence[str]) -> None:
         configuration = configure(node, mode, arguments)
         for warning in configuration.warnings:
             log.warning("%s", warning)
-        diagnostics = Diagnostics(node, configuration.warnings)
         outputs = Outputs(node, configuration.settings)
+        diagnostics = Diagnostics(node, configuration.warnings, outputs.heard)
         with Spinner(node):  # diagnostics and parameter services answer meanwhile
             pipeline = _warm_pipeline(node, configuration)
         inputs = Inputs(node, configuration, pipeline)

@@ -15,7 +15,7 @@ from sceneflow_perception.estimators.registry import Mode
 from sceneflow_perception.io import Record, open_recording
 from sceneflow_perception.io.bag import TYPESTORE
 from sceneflow_perception.io.discovery import find_topics
-from sceneflow_perception.ros.diagnostics import IN_PROGRESS
+from sceneflow_perception.ros.diagnostics import HEARD, IN_PROGRESS
 from sceneflow_perception.ros.isolation import NodeProcess, private_domain
 from sceneflow_perception.ros.player import Player
 from sceneflow_perception.ros.session import Spinner, open_node
@@ -75,6 +75,7 @@ def run_live(
             process.wait_until(player.publishers[topics["image"]].get_subscription_count, "to start")
             startup_s = time.monotonic() - started
             player.wait_for_subscribers(1, process.check)
+            process.wait_until(listener.is_known, "to find its listeners")
             player.play(rate, note_sending)
             player.wait_until_delivered()
             reports = listener.reports  # the next one may have been made before the last frame came
@@ -97,6 +98,10 @@ class _Listener:
             message_class, topic = rclpy_messages().message_class(kind), f"/{NODE_NAMES[mode]}/{name}"
             node.create_subscription(message_class, topic, partial(self._keep, name), quality(100), raw=True)
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, quality(10))
+
+    def is_known(self) -> bool:
+        """Whether the node has found all these subscriptions. Until then it does not build their outputs."""
+        return self._types.keys() <= set(self.diagnostics.get(HEARD, "").split())
 
     def has_everything(self) -> bool:
         """Whether the node was idle for two reports, which leaves its last messages a second to arrive."""

@@ -17,6 +17,7 @@ SILENCE = 2.0  # seconds without a message before that needs explaining
 MEMORY = 5.0  # seconds for which a passing fault stays in the report
 
 PUBLISHED, DROPPED, FAILED, BAD = "results published", "frames dropped", "frames failed", "bad messages"
+RECEIVED = "inputs received"
 
 
 @dataclass(frozen=True)
@@ -242,6 +243,7 @@ class Health:
             values["latency (ms)"] = f"{statistics.median(self._latencies) * 1e3:.0f}"
             values["worst latency (ms)"] = f"{max(self._latencies) * 1e3:.0f}"
         values["images received"] = str(self._inputs["image"].count)
+        values[RECEIVED] = " ".join(sorted(role for role, source in self._inputs.items() if source.count))
         return values | {name: str(number) for name, number in self._counts.items()}
 
 

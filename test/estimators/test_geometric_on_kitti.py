@@ -3,17 +3,14 @@
 import numpy as np
 import pytest
 from support.boards import geometric
+from support.kitti import fl_all, with_real_sweep
 
-from sceneflow_perception import Frame
-from sceneflow_perception.evaluation.metrics import outlier_ratio
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.kitti_boxes import read_boxes
-from sceneflow_perception.io.kitti_drive import read_sweep
 from sceneflow_perception.io.kitti_scenes import find_scenes
 from sceneflow_perception.io.replay import Replay
-from sceneflow_perception.io.stereo_clouds import lift_disparity
 from sceneflow_perception.stream.settings import Settings
 
 
@@ -25,17 +22,9 @@ def replayed(path):
 @pytest.mark.parametrize("index", [2, 7])
 def test_optical_flow_with_a_real_sweep(data, index):
     scene = find_scenes(data / "kitti_scene_flow")[index]
-    truth, name = scene.truth(), f"{index:06d}"
-    calibration = read_kitti_calibration(scene.folder / "calib_cam_to_cam" / f"{name}.txt")
-    sweep = read_sweep(data / "kitti_scene_flow" / "extras" / "velodyne" / f"{name}.bin")[:, :3]
-    ends = lift_disparity(scene.camera, calibration.baseline, truth.next_disparity, truth.flow)
-    ends = np.random.default_rng(0).permutation(ends[np.isfinite(ends).all(-1)])[:20_000]
-    first = Frame(0, scene.image(10), rigid.apply(calibration.lidar_to_camera, sweep))
-    flow = geometric(first, Frame(10**8, scene.image(11), ends), scene.camera)
-    labelled = np.isfinite(truth.flow).all(-1)
-    outliers = np.mean(~(outlier_ratio(flow.optical_flow, truth.flow)[labelled] <= 1))
-    print(f"scene {index}: Fl-all {outliers:.2%}")
-    assert outliers <= 0.03
+    outliers = fl_all(geometric(*with_real_sweep(scene), scene.camera), scene)
+    print(f"scene {index}: Fl-all {outliers:.2f} %")
+    assert outliers <= 3
 
 
 def test_parked_cars(data):

@@ -40,8 +40,12 @@ pytestmark = needs_triton
 
 SMALL_CAMERA = sf.Camera(64, 48, 40.0, 40.0, 31.5, 23.5)
 CAMERA = KITTI if ON_GPU else SMALL_CAMERA
-KINDS = {"camliflow": camliflow.CamLiFlowEstimator, "raft-msf": raft_msf.RaftMsfEstimator}
-OPTIONS = {"camliflow": {}, "raft-msf": {} if ON_GPU else {"size": (128, 128), "iterations": 2}}
+KINDS = {
+    "camliflow": camliflow.CamLiFlowEstimator,
+    "camliflow-s": camliflow.SmallCamLiFlowEstimator,
+    "raft-msf": raft_msf.RaftMsfEstimator,
+}
+OPTIONS = {"camliflow": {}, "camliflow-s": {}, "raft-msf": {} if ON_GPU else {"size": (128, 128), "iterations": 2}}
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +74,8 @@ def create(tmp_path_factory, small):
     def weights(name):
         if name == "camliflow" and not ON_GPU:
             return small
+        if name == "camliflow-s":
+            return None if ON_GPU else write_small_camliflow(small.with_stem("prior"), tiny_camliflow(rigid_prior=True))
         return write_seeded_weights(tmp_path_factory.mktemp("weights") / "seeded.safetensors", name)
 
     def build(name, device, path="plain"):

@@ -1,4 +1,4 @@
-"""Whole steps of both estimators on the meta device, which stands in for a GPU.
+"""Whole steps of the networks' estimators on the meta device, which stands in for a GPU.
 
 Its tensors have shapes and types but no values, so reading a value, or a shape that depends on one, raises.
 """
@@ -16,19 +16,24 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sceneflow_perception import ops
-from sceneflow_perception.estimators.camliflow import CamLiFlowEstimator
+from sceneflow_perception.estimators.camliflow import CamLiFlowEstimator, SmallCamLiFlowEstimator
 from sceneflow_perception.estimators.raft_msf import RaftMsfEstimator
 from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.networks.graphs import tensors_in
 from sceneflow_perception.networks.runners import FastRunner, Runner
 from sceneflow_perception.networks.weights.architecture import architecture
+from sceneflow_perception.networks.weights.files import load_network
 from sceneflow_perception.ops import cuda_runtime
 
 pytestmark = [without_gpu, needs_triton]
 
-OPTIONS = {CamLiFlowEstimator: {"quality": "low"}, RaftMsfEstimator: {"iterations": 2, "mirror": True}}
-both_networks = pytest.mark.parametrize("kind", OPTIONS)
+OPTIONS = {
+    CamLiFlowEstimator: {"quality": "low"},
+    SmallCamLiFlowEstimator: {},
+    RaftMsfEstimator: {"iterations": 2, "mirror": True},
+}
+every_network = pytest.mark.parametrize("kind", OPTIONS)
 
 
 class Trace(TorchDispatchMode):
@@ -87,8 +92,9 @@ class HostData(TorchFunctionMode):
 
 def stand_in(patch, trace, module, path):
     def build(name, weights):
+        config = load_network(name, weights).config if weights else architecture(name).config()
         with torch.device("meta"):
-            return architecture(name).build(architecture(name).config())
+            return architecture(name).build(config)
 
     patch.setattr(module, "load_network", build)
     patch.setattr(module, "resolve_device", lambda device: "meta")
@@ -138,14 +144,14 @@ def test_the_trace_would_notice_a_wait_or_a_copy_from_the_host():
         assert on_the_host(trace.outside)
 
 
-@both_networks
+@every_network
 def test_the_plain_path_keeps_all_work_on_the_device_in_float32(kind):
     calls = traced(kind, "plain").outside
     assert {call.name for call in on_the_host(calls)} <= {"lift_fresh", "to", "_to_copy"}  # the uploads
     assert types_of(calls, "conv2d", "linear", "download") == {torch.float32}
 
 
-@both_networks
+@every_network
 def test_a_fast_step_replays_the_same_two_graphs_and_waits_once(kind):
     trace = traced(kind, "fast")
     assert len(trace.graphs) == 2
@@ -153,7 +159,7 @@ def test_a_fast_step_replays_the_same_two_graphs_and_waits_once(kind):
     assert not on_the_host([*trace.outside, *trace.graphs[0], *trace.graphs[1]])
 
 
-@both_networks
+@every_network
 def test_convolutions_are_in_half_precision_and_geometry_is_not(kind):
     trace = traced(kind, "fast")
     in_graphs = [*trace.graphs[0], *trace.graphs[1]]

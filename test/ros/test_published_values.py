@@ -48,8 +48,6 @@ def from_the_api(name, drive, **options):
 def from_the_node(robot, drive, stamp, *names):
     messages = [entry for entry in drive.messages if entry[0] != "points" or "depth" not in names]
     robot.connect(messages)
-    for _ in range(3):  # there is one result only, and DDS can take seconds to find the last of its listeners
-        robot.next_status()
     robot.send(messages)
     return robot.result(stamp, *ALWAYS, *names)
 

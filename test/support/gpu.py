@@ -30,9 +30,13 @@ def write_seeded_weights(path, name):
     return path
 
 
-def tiny_camliflow():
+def tiny_camliflow(rigid_prior=False):
     """Small enough for the interpreter, which takes a tenth of a millisecond for each instruction."""
-    return small_camliflow(channels=(4, 8, 12), points=(32, 16, 8), neighbours=3, search_radius=1)
+    sizes = {"channels": (4, 8, 12), "points": (32, 16, 8), "neighbours": 3, "search_radius": 1}
+    network = small_camliflow(**sizes, rigid_prior=rigid_prior, normalised_costs=rigid_prior)
+    for head in (network.decoder.image_head, network.decoder.point_head) if rigid_prior else ():
+        head.linear.reset_parameters()  # at zero, they would hide every error before them
+    return network
 
 
 def enlarge_tiles(monkeypatch, values):

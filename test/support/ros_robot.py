@@ -9,10 +9,13 @@ import pytest
 
 pytest.importorskip("rclpy", reason="needs ROS 2, or the [ros] extra")
 
+from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.bag import TYPESTORE
+from sceneflow_perception.ros.diagnostics import HEARD
 from sceneflow_perception.ros.isolation import NodeProcess, private_domain
 from sceneflow_perception.ros.session import Spinner, open_node
 from sceneflow_perception.ros.subscriptions import quality
+from sceneflow_perception.stream.health import RECEIVED
 from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns
 from sceneflow_perception.stream.outputs import NODE_NAMES, output_types
 
@@ -38,7 +41,7 @@ class Robot:
     def __init__(self, node, processes):
         self.node, self._processes = node, processes
         self.process = None
-        self.publishers = {}
+        self.publishers, self._outputs = {}, {}
         self.heard = defaultdict(list)
         self.listen("diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
 
@@ -53,11 +56,12 @@ class Robot:
 
     def listen_to_outputs(self, mode, namespace=""):
         for name, kind in output_types(mode).items():
-            self.listen(name, kind, f"{namespace}/{NODE_NAMES[mode]}/{name}")
+            self._outputs[name] = self.listen(name, kind, f"{namespace}/{NODE_NAMES[mode]}/{name}")
 
     def listen(self, name, kind, topic=None, **options):
         message_class = rclpy_messages().message_class(kind)
-        self.node.create_subscription(message_class, topic or name, self.heard[name].append, quality(100, **options))
+        qos = quality(100, **options)
+        return self.node.create_subscription(message_class, topic or name, self.heard[name].append, qos)
 
     def advertise(self, topic, kind, **options):
         """Offer a topic in place of any earlier one of that name."""
@@ -72,22 +76,35 @@ class Robot:
     def connect(self, messages):
         """Offer the topics of (topic, message) pairs, and wait until the node has met them and this listener.
 
-        Topics keep no order among themselves, so the calibration goes ahead.
+        Each end of a topic finds the other by itself, at times seconds apart, and what is sent before both have is
+        lost. So this goes by what the node reports. Topics keep no order among themselves, so calibration goes ahead.
         """
         for topic, message in dict(messages).items():
             if topic not in self.publishers:
                 self.advertise(topic, message.__msgtype__, latched=topic == "tf_static")
             self.wait(self.publishers[topic].get_subscription_count, f"to subscribe to {topic}")
-            if topic in ("camera_info", "tf_static"):
-                self.publish(topic, message)
-        self.next_status()
+        ahead = {topic: message for topic, message in messages if topic in ("camera_info", "tf_static")}
+
+        def ready():
+            self.send(ahead.items())
+            said = values(self.next_status())
+            received, heard = (set(said.get(key, "").split()) for key in (RECEIVED, HEARD))
+            return received >= ahead.keys() and heard >= self._outputs.keys()
+
+        self.wait(ready, "to find all its topics")
+        self.wait(lambda: all(each.get_publisher_count() for each in self._outputs.values()), "to offer its outputs")
 
     def send(self, messages):
         for topic, message in messages:
             self.publish(topic, message)
 
     def wait(self, condition, purpose):
-        self.process.wait_until(condition, purpose, PATIENCE)
+        try:
+            self.process.wait_until(condition, purpose, PATIENCE)
+        except SceneFlowError as error:
+            last = [values(each.status[0]) for each in self.heard["diagnostics"][-1:]]
+            counts = {name: len(messages) for name, messages in list(self.heard.items())}
+            pytest.fail(f"{error}\nheard: {counts}\ndiagnostics: {last}\n{self.process.log}")
 
     def result(self, stamp, *names):
         """Wait for the named outputs of one stamp."""

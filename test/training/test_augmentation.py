@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_training.camliflow import augmentation as camliflow
 from sceneflow_training.camliflow.pair import Pair
+from sceneflow_training.camliflow.prior import with_prior_flow
 from sceneflow_training.raft_msf import augmentation as raft_msf
 from sceneflow_training.raft_msf.clip import Clip
 from sceneflow_training.task import Randomness
@@ -37,7 +39,8 @@ def wall_pair(camera):
     flow = camera.project(points + TRAVEL) - pixels
     points = points.reshape(-1, 3)
     images = wall_image(camera, np.zeros(3)), wall_image(camera, TRAVEL)
-    return Pair(camera, *images, points, points + TRAVEL, flow, np.tile(TRAVEL, (len(points), 1)))
+    labels = flow, np.tile(TRAVEL, (len(points), 1))
+    return Pair(camera, *images, points, points + TRAVEL, *labels, ego_motion=rigid.compose(np.eye(3), TRAVEL))
 
 
 def colours(image, pixels):
@@ -75,6 +78,21 @@ def test_camliflow_geometry_stays_consistent(changes, camera, seed):
     np.testing.assert_allclose(colours(pair.image, starts[kept]), colours(pair.next_image, ends[kept]), atol=1.5)
     moved = (pair.points + pair.displacement)[kept][::20]
     assert np.linalg.norm(moved[:, None] - pair.next_points, axis=-1).min(1).max() < 1e-4
+    prior = with_prior_flow(pair).arrays()  # the wall is static, so the prior is the truth
+    np.testing.assert_allclose(prior.prior_ends, pair.points + pair.displacement, atol=1e-4)
+    assert np.nanmax(np.abs(prior.prior_flow - pair.flow)) < 0.07
+
+
+@given(camera=cameras, seed=seeds)
+def test_flicker_holes_and_a_wrong_prior_leave_the_labels_true(camera, seed):
+    before = wall_pair(camera)
+    augment = camliflow.Augmentation(flip_horizontal=0.0, flicker=0.2, holes=1.0, prior_error=0.5)
+    pair = augment(before, np.random.default_rng(seed))
+    assert 0.5 * len(before.points) < len(pair.points) == len(pair.displacement) < len(before.points)
+    assert pair.flow is before.flow and (pair.displacement == TRAVEL).all()
+    assert 0 < np.abs(pair.ego_motion - before.ego_motion).max() < 2.5
+    for image, original in ((pair.image, before.image), (pair.next_image, before.next_image)):
+        assert (np.diff(image.ravel()[np.argsort(original, None)].astype(int)) >= 0).all()
 
 
 @given(camera=cameras, axis=st.integers(0, 1), width=st.integers(61, 90), height=st.integers(45, 66))

@@ -51,6 +51,16 @@ def test_a_run_learns_and_keeps_its_best_weights(uninterrupted):
     assert notes["run"]["recipe"] == "camliflow-sim"
 
 
+def test_a_checkpoint_from_before_a_setting_existed_continues(run, tmp_path, uninterrupted):
+    assert run(steps=10) == 0
+    content = checkpoint(tmp_path)
+    del content["identity"]["simulation.rates"], content["identity"]["network.rigid_prior"]
+    torch.save(content, tmp_path / "checkpoint.pt")
+    assert run("network.rigid_prior=true") == 1
+    assert run() == 0
+    assert_same_run(tmp_path, uninterrupted)
+
+
 def test_tensorboard_has_curves_and_pictures(uninterrupted):
     events = EventAccumulator(str(uninterrupted / "tensorboard")).Reload()
     assert [each.step for each in events.Scalars("training/total")] == [1, 20]

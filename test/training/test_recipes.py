@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from support.training import (
     SMALL_CAMLIFLOW,
     SMALL_RAFT_MSF,
@@ -23,6 +24,7 @@ from sceneflow_perception.evaluation.kitti_protocol import KittiProtocol
 from sceneflow_perception.io.flow_files import read_image, write_image
 from sceneflow_perception.io.flying_things import FlyingThings
 from sceneflow_perception.io.kitti_scenes import find_scenes
+from sceneflow_perception.networks.weights import store
 from sceneflow_perception.networks.weights.files import read_weights
 from sceneflow_perception.simulation import Drive, Rig, scaled_camera
 from sceneflow_perception.simulation.bag import write_bag
@@ -133,6 +135,18 @@ def test_camliflow_ablations(ablation, tmp_path, cache):
     assert not any("encoder.fusions" in key for key in read_weights(tmp_path / "weights.safetensors").state)
 
 
+def test_the_small_network_starts_as_its_prior_and_resumes_exactly(tmp_path, cache):
+    settings = *SMALL_CAMLIFLOW, *SMALL_SIMULATION, *CAMLIFLOW, "augment.crop=64,128", "warmup_steps=0"
+    assert train("camliflow-s", tmp_path / "whole", *settings, cache=cache) == 0
+    assert_trained(tmp_path / "whole", 2)
+    untrained = validations(tmp_path / "whole/match")[0]
+    assert untrained["epe3d"] < 0.5 * untrained["epe3d_no_motion"]
+    for _ in range(4):
+        assert train("camliflow-s", tmp_path / "halves", *settings, cache=cache, steps=1) == 0
+    states = (checkpoint(tmp_path / run)["states"]["network"] for run in ("whole", "halves"))
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
 @pytest.fixture(scope="module")
 def bag(tmp_path_factory):
     path = tmp_path_factory.mktemp("recording") / "drive"
@@ -150,6 +164,14 @@ def test_adaptation_compares_before_and_after(changes, verdict, bag, camliflow_w
     improved = all(after[key] <= before[key] for key in ("photometric_error_dense", "cloud_distance", "epe2d", "epe3d"))
     assert ("it got better" in caplog.text, "it got WORSE" in caplog.text) == (improved, not improved)
     assert improved == (verdict == "better")
+
+
+def test_the_shipped_weights_adapt_with_an_estimated_prior(bag, tmp_path, cache):
+    flags = {"data": bag, "weights": "camliflow-s", "cache": cache}
+    assert train("camliflow-adapt", tmp_path, "epochs=1", "epoch_steps=1", "batch_size=1", **flags) == 0
+    assert_trained(tmp_path, 1, start=store.SHIPPED)
+    before = validations(tmp_path)[0]
+    assert before["epe2d"] < 0.5 * before["epe2d_no_motion"]
 
 
 @pytest.fixture(scope="module")
@@ -191,7 +213,7 @@ def test_raft_msf_finetune(self_supervised, kitti_raw, kitti2015, segments, tmp_
 
 def test_raft_msf_sim_with_every_ablation(tmp_path, cache):
     off = [f"{name}=false" for name in ("network.temporal_fusion", "network.positional_attention")]
-    settings = *RAFT_MSF, *SMALL_SIMULATION, *off, "loss.occlusion_regularisation=false"
+    settings = *RAFT_MSF, *SMALL_SIMULATION, *off, "loss.occlusion_regularisation=false", "initialisation=matching"
     assert train("raft-msf-sim", tmp_path, *settings, cache=cache) == 0
     assert_trained(tmp_path, 1)
     assert not any("attention" in key or "gmf" in key for key in read_weights(tmp_path / "weights.safetensors").state)

@@ -12,6 +12,20 @@ from sceneflow_training.task import Metrics
 
 FORMAT_VERSION = 1
 
+# Settings that a checkpoint may lack, with the values that its run then had.
+_IMPLIED = {
+    "initialisation": "paper",
+    "network.rigid_prior": "false",
+    "network.normalised_costs": "false",
+    "network.absolute_positions": "true",
+    "network.max_pixels": "518400",
+    "augment.point_share": "1.0",
+    "augment.flicker": "0.0",
+    "augment.holes": "0.0",
+    "augment.prior_error": "0.0",
+    "simulation.rates": "10.0,10.0",
+}
+
 
 @dataclass
 class Progress:
@@ -57,10 +71,9 @@ class Checkpoint:
         raise SceneFlowError(f"{path} has checkpoint format {version!r}, not {FORMAT_VERSION}; update this package")
 
     def check_same_run(self, identity: dict[str, str], folder: Path) -> None:
-        """A setting that is newer than the checkpoint does not count."""
-        changed = [name for name, value in self.identity.items() if identity.get(name) != value]
-        if changed:
-            was = ", ".join(f"{name}={self.identity[name]}" for name in changed[:3])
+        recorded = _IMPLIED | self.identity
+        if changed := [name for name, value in identity.items() if recorded.get(name) != value]:
+            was = ", ".join(f"{name}={recorded.get(name)}" for name in changed[:3])
             raise SceneFlowError(
                 f"{folder} holds a run with {was}; repeat that to continue it, "
                 "choose another --out, or pass --force to replace it"

@@ -137,6 +137,16 @@ _SMALL = camliflow.CamLiFlowSettings(
     ),
     simulation=Simulation((192, 640), drives=1000, validation_drives=24, frames=3, tumbling=0.25, rates=(5.0, 12.0)),
 )
+# Large errors of the prior teach matching, but also a distrust that a real prior does not deserve.
+_SMALL_SETTLING = replace(
+    _SMALL,
+    epochs=10,
+    learning_rate=1e-4,
+    warmup_steps=10,
+    validate_every=2,
+    loss=_ROBUST,
+    augment=replace(_SMALL.augment, prior_error=0.04),
+)
 _ADAPT = replace(
     _KITTI,
     epochs=10,
@@ -209,7 +219,7 @@ RECIPES = {
             "the small network that starts from the rigid prior, from scratch on the simulator",
             CamLiFlowTask,
             simulated_pairs,
-            {"main": _SMALL},
+            {"match": _SMALL, "settle": _SMALL_SETTLING},
             inputs=(),
         ),
         Recipe(

@@ -58,7 +58,7 @@ def _render_drive(simulation: Simulation, seed: int, files: list[Path], stereo: 
     random, (height, width) = np.random.default_rng(seed), simulation.size
     rig = Rig.random(seed, width, height) if simulation.rigs == "varied" else Rig(scaled_camera(width, height))
     scene = "tumbling" if random.random() < simulation.tumbling else "street"
-    rate = np.random.default_rng([seed, 1]).uniform(*sorted(simulation.rates))
+    rate = np.random.default_rng([seed, 1]).uniform(min(simulation.rates), max(simulation.rates))
     drive = Drive(seed, rig, scene=scene, rate=rate)
     for index, file in enumerate(files, int(random.integers(round(_SIGNAL_CYCLE * rate)))):
         truth, pixels = drive.truth(index), drive.pixel_truth(index)

@@ -6,12 +6,14 @@ from pykdtree.kdtree import KDTree
 from sceneflow_perception.estimators.ground import level_axes
 from sceneflow_perception.estimators.piecewise.alignment import Groups, match, match_one, thin
 from sceneflow_perception.estimators.piecewise.layout import Layout
+from sceneflow_perception.estimators.piecewise.residuals import UNMEASURED, Match
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.geometry import rigid
 
 BODY_REACH = 1.5  # metres around a mover within which a loose part may belong to it
 FOOT_REACH = 0.2  # metres beside a mover within which low points are its wheels or feet
 FOOT_DROP = 0.8  # metres below it, likewise
+GROUND_COST = 0.45  # about what static ground scores, with its weak texture
 
 
 class Bodies:
@@ -22,7 +24,7 @@ class Bodies:
         self._view, self._next_view, self._points = view, next_view, view.surface.points
         everything = np.arange(len(self._points))
         self._around = np.where(view.surface.neighbours < 0, everything[:, None], view.surface.neighbours).T.copy()
-        self.match = match_one(view, next_view, everything, ego_motion)
+        self.match = _match_off_ground(view, next_view, ego_motion, layout)
         """Of each point under its body's motion."""
         self._static_cost = self.match.cost.copy()
         self.motions = [ego_motion]
@@ -109,3 +111,14 @@ class Bodies:
             distance, nearest = KDTree(self._points).query(points[off_surface])
             labels[off_surface] = np.where(distance < BODY_REACH, self.labels[nearest], 0)
         return np.where(np.isin(labels, self.creeping), 0, labels)
+
+
+def _match_off_ground(view: View, next_view: View, motion: np.ndarray, layout: Layout) -> Match:
+    """The ground is half of all points, and is not matched: it has no motion of its own to find."""
+    count, members = len(layout.on_ground), np.flatnonzero(~layout.on_ground)
+    result = Match(
+        np.full(count, GROUND_COST, np.float32), np.full(count, UNMEASURED, np.int32), np.zeros(count, np.float32)
+    )
+    for field, values in zip(result, match_one(view, next_view, members, motion), strict=True):
+        field[members] = values
+    return result

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.estimators.piecewise.bodies import BODY_REACH, Bodies
+from sceneflow_perception.estimators.piecewise.compiled import kernel
 from sceneflow_perception.estimators.piecewise.residuals import HIDDEN
-from sceneflow_perception.estimators.piecewise.rigid_flow import rigid_flow
+from sceneflow_perception.estimators.piecewise.rigid_flow import fill_rigid_flow
 from sceneflow_perception.estimators.piecewise.surface import CELL, nearest_point_map
 from sceneflow_perception.estimators.piecewise.view import View
 from sceneflow_perception.estimators.threads import together
@@ -25,23 +26,16 @@ MARGIN_UNMEASURED_GROUND = 0.2  # near ground stretches so much that even its tr
 MARGIN_INSIDE_OUTLINE, MARGIN_OUTSIDE_OUTLINE = -0.1, 0.15
 OVERHANG = 0.6  # metres that a mover may extend past its points
 AGREEMENT = 2.0  # pixels between two flows that count as the same
-
-
-class _Fit(NamedTuple):
-    """A flow per cell of the owner map, and how well it fits the images."""
-
-    flow: np.ndarray
-    error: np.ndarray
-    leaves_view: np.ndarray
+_WINDOW = 7  # cells over which errors are averaged
 
 
 class _Rigid(NamedTuple):
-    """The flow that each cell gets from a surface point."""
+    """Per cell of the owner map: the surface point that gives it a flow, and how well that fits the images."""
 
     owner: np.ndarray
     gap: np.ndarray
     """To that point, in reaches."""
-    fit: _Fit
+    error: np.ndarray
 
 
 def dense_motion(view: View, next_view: View, bodies: Bodies, free_flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,56 +43,90 @@ def dense_motion(view: View, next_view: View, bodies: Bodies, free_flow: np.ndar
 
     The flow is rigid near the LiDAR's points. `free_flow` stays far from them, and where it fits the images better.
     """
-    rigid, mover = together(
-        lambda: _rigid(view, next_view, bodies, view.surface.owner), lambda: _nearest_mover(view, next_view, bodies)
+    flow, free_flow = np.empty(free_flow.shape, np.float32), np.ascontiguousarray(free_flow, np.float32)
+    rigid, rivals = together(
+        lambda: _rigid(view, next_view, bodies, view.surface.owner.copy(), flow),
+        lambda: (_nearest_mover(view, next_view, bodies), _error(view, next_view, free_flow)),
     )
+    mover, free_error = rivals
     if mover is not None:
-        rigid = _with_whole_movers(view, bodies, rigid, mover)
-    flow, choice = together(
-        lambda: _rigid_flow(view, bodies, rigid.owner, 1)[0],
-        lambda: _choose(bodies, rigid, _tried(view, next_view, _at_cells(free_flow))),
-    )
-    keep_free, mask = choice
-    cv2.copyTo(free_flow, _at_pixels(keep_free.view(np.uint8), flow.shape), flow)
+        _fill_flow(view, bodies, _give_cells_to_movers(view, bodies, rigid, *mover), flow)
+
+    on_ground = bodies.layout.on_ground
+    hidden = (bodies.match.landing == HIDDEN) & (bodies.match.cover > BODY_REACH)
+    trust = np.select([on_ground, hidden], [MARGIN_GROUND, MARGIN_HIDDEN], MARGIN_MEASURED)
+    least = np.where(on_ground, MARGIN_UNMEASURED_GROUND, MARGIN_UNMEASURED)
+    keep_free, mask = np.empty((2, *rigid.owner.shape), np.uint8)
+    _choose(rigid, flow, free_flow, free_error, bodies.moving, trust, least, keep_free, mask)
+    cv2.copyTo(free_flow, _at_pixels(keep_free, flow.shape), flow)
     return flow, _at_pixels(mask, flow.shape)
 
 
-def _choose(bodies: Bodies, rigid: _Rigid, free: _Fit) -> tuple[np.ndarray, np.ndarray]:
-    """Per cell: whether to keep the free flow, and the mask's code."""
-    owner, gap = rigid.owner, rigid.gap
-    moves = np.take(bodies.moving, owner)
-    hidden = (bodies.match.landing == HIDDEN) & (bodies.match.cover > BODY_REACH)
-    trust = np.select([bodies.layout.on_ground, hidden], [MARGIN_GROUND, MARGIN_HIDDEN], MARGIN_MEASURED)
-    fade = np.where(moves, np.float32(MOVER_FADE), np.float32(STATIC_FADE))
-    least = np.where(bodies.layout.on_ground, MARGIN_UNMEASURED_GROUND, MARGIN_UNMEASURED).astype(np.float32)
-    margin = np.take(trust.astype(np.float32), owner) * np.clip(1 - fade * (gap - 1), 0, 1) + np.take(least, owner)
-    keep_free = np.where(rigid.fit.leaves_view, moves & (margin < 0), free.error + margin < rigid.fit.error)
-    disagree = cv2.magnitude(*cv2.split(free.flow - rigid.fit.flow)) > AGREEMENT
-    mask = np.where(moves, np.uint8(MOVING), np.uint8(STATIC))
-    mask[np.where(moves, gap > 1.5, keep_free & disagree)] = UNKNOWN
-    return keep_free, mask
+@kernel
+def _choose(
+    rigid: _Rigid,
+    flow: np.ndarray,
+    free_flow: np.ndarray,
+    free_error: np.ndarray,
+    moving: np.ndarray,
+    trust: np.ndarray,
+    least: np.ndarray,
+    keep_free: np.ndarray,
+    mask: np.ndarray,
+) -> None:
+    """Fill in, per cell, whether to keep the free flow and the mask's code. The margin's two parts are per point."""
+    height, width = mask.shape
+    for i in range(height):
+        for j in range(width):
+            point, gap = np.uint32(rigid.owner[i, j]), rigid.gap[i, j]
+            fade = MOVER_FADE if moving[point] else STATIC_FADE
+            margin = trust[point] * min(max(1 - fade * (gap - 1), 0.0), 1.0) + least[point]
+            across, down = flow[i * CELL, j * CELL, 0], flow[i * CELL, j * CELL, 1]
+            column, row = j + across / CELL, i + down / CELL
+            if column < 0 or column > width - 1 or row < 0 or row > height - 1:
+                free = moving[point] and margin < 0
+            else:
+                free = free_error[i, j] + margin < rigid.error[i, j]
+            keep_free[i, j] = free
+            if moving[point]:
+                mask[i, j] = UNKNOWN if gap > 1.5 else MOVING
+            else:
+                apart = (free_flow[i * CELL, j * CELL, 0] - across) ** 2 + (
+                    free_flow[i * CELL, j * CELL, 1] - down
+                ) ** 2
+                mask[i, j] = UNKNOWN if free and apart > AGREEMENT**2 else STATIC
 
 
-def _rigid(view: View, next_view: View, bodies: Bodies, owner: np.ndarray) -> _Rigid:
-    flow, gap = _rigid_flow(view, bodies, owner, CELL)
-    return _Rigid(owner, gap, _tried(view, next_view, flow))
+def _rigid(view: View, next_view: View, bodies: Bodies, owner: np.ndarray, flow: np.ndarray) -> _Rigid:
+    """Also fills in `flow`."""
+    return _Rigid(owner, _fill_flow(view, bodies, owner, flow), _error(view, next_view, flow))
 
 
-def _nearest_mover(view: View, next_view: View, bodies: Bodies) -> _Rigid | None:
-    moving = np.flatnonzero(bodies.labels).astype(np.int32)
+def _nearest_mover(view: View, next_view: View, bodies: Bodies) -> tuple[_Rigid, np.ndarray] | None:
+    """Each cell on the nearest moving point, and the margin by which that must fit better: infinite far from any."""
+    surface, moving = view.surface, np.flatnonzero(bodies.labels).astype(np.int32)
     if len(moving) == 0:
         return None
-    nearest = nearest_point_map(view.surface.owner.shape, view.surface.pixels[moving])
-    return _rigid(view, next_view, bodies, np.take(moving, nearest))
-
-
-def _with_whole_movers(view: View, bodies: Bodies, rigid: _Rigid, mover: _Rigid) -> _Rigid:
-    """Give movers the cells where the LiDAR looked through their windows or got nothing back from their paint."""
-    margin = np.full(rigid.gap.shape, MARGIN_OUTSIDE_OUTLINE, np.float32)
+    nearest = nearest_point_map(surface.owner.shape, surface.pixels[moving])
+    owner, margin = np.full_like(nearest, -1), np.full(nearest.shape, np.inf, np.float32)
+    outlines = []
     for members in bodies.movers().values():
-        outline = cv2.convexHull((view.surface.pixels[members] / CELL).round().astype(np.int32))
+        outlines.append(cv2.convexHull((surface.pixels[members] / CELL).round().astype(np.int32)))
+        left, top, width, height = cv2.boundingRect(outlines[-1])
+        rim = int(OVERHANG * view.camera.fx / surface.points[members, 2].min() / CELL) + _WINDOW // 2
+        around = np.s_[max(top - rim, 0) : top + height + rim, max(left - rim, 0) : left + width + rim]
+        owner[around], margin[around] = np.take(moving, nearest[around]), MARGIN_OUTSIDE_OUTLINE
+    for outline in outlines:
         cv2.fillConvexPoly(margin, outline, (MARGIN_INSIDE_OUTLINE,))
-    cells = np.flatnonzero(mover.fit.error + margin < rigid.fit.error)
+    return _rigid(view, next_view, bodies, owner, np.zeros((*owner.shape, 2), np.float32)), margin
+
+
+def _give_cells_to_movers(view: View, bodies: Bodies, rigid: _Rigid, mover: _Rigid, margin: np.ndarray) -> np.ndarray:
+    """Give movers the cells where the LiDAR looked through their windows or got nothing back from their paint.
+
+    It changes `rigid`, and returns the new owners, with −1 for the other cells.
+    """
+    cells = np.flatnonzero((mover.error + margin < rigid.error) & (mover.owner != rigid.owner))
     present, depth = rigid.owner.take(cells), view.surface.points[:, 2]
     mover_depth = depth[mover.owner.take(cells)]
     behind = (bodies.labels[present] == 0) & (depth[present] > mover_depth + 0.5)
@@ -106,27 +134,27 @@ def _with_whole_movers(view: View, bodies: Bodies, rigid: _Rigid, mover: _Rigid)
     measured_ground = bodies.layout.on_ground[present] & (rigid.gap.take(cells) < 0.4)
     taken = np.unravel_index(cells[behind & close & ~measured_ground], margin.shape)
 
-    owner = rigid.owner.copy()
-    owner[taken], rigid.gap[taken] = mover.owner[taken], np.minimum(mover.gap[taken], 1)
-    for field, replacement in zip(rigid.fit, mover.fit, strict=True):
-        field[taken] = replacement[taken]
-    return rigid._replace(owner=owner)
+    changed = np.full_like(rigid.owner, -1)
+    changed[taken] = rigid.owner[taken] = mover.owner[taken]
+    rigid.gap[taken], rigid.error[taken] = np.minimum(mover.gap[taken], 1), mover.error[taken]
+    return changed
 
 
-def _tried(view: View, next_view: View, cell_flow: np.ndarray) -> _Fit:
-    height, width = cell_flow.shape[:2]
-    columns = cell_flow[..., 0] / CELL + np.arange(width, dtype=np.float32)
-    rows = cell_flow[..., 1] / CELL + np.arange(height, dtype=np.float32)[:, None]
-    # The second texture level has one pixel per cell.
+def _error(view: View, next_view: View, flow: np.ndarray) -> np.ndarray:
+    """Per cell, how unlike the textures are under a flow that is given for each pixel or for each cell."""
+    texture = view.textures[1]  # it has one pixel per cell
+    columns, rows = np.empty((2, *texture.shape), np.float32)
+    _find_ends(flow, 1 if flow.shape[:2] == texture.shape else CELL, columns, rows)
     warped = cv2.remap(next_view.textures[1], columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    error = cv2.blur(np.minimum(cv2.absdiff(warped, view.textures[1]), 1.5), (7, 7))
-    return _Fit(cell_flow, error, (columns < 0) | (columns > width - 1) | (rows < 0) | (rows > height - 1))
+    return cv2.blur(np.minimum(cv2.absdiff(warped, texture), 1.5), (_WINDOW, _WINDOW))
 
 
-def _at_cells(flow: np.ndarray) -> np.ndarray:
-    """The flow at each cell's first pixel. As complex numbers, the pairs are copied many times as fast."""
-    pairs = np.ascontiguousarray(flow, np.float32).view(np.complex64)
-    return np.ascontiguousarray(pairs[::CELL, ::CELL]).view(np.float32)
+@kernel
+def _find_ends(flow: np.ndarray, step: int, columns: np.ndarray, rows: np.ndarray) -> None:
+    for i in range(columns.shape[0]):
+        for j in range(columns.shape[1]):
+            row, column = np.uint32(i * step), np.uint32(j * step)
+            columns[i, j], rows[i, j] = j + flow[row, column, 0] / CELL, i + flow[row, column, 1] / CELL
 
 
 def _at_pixels(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -134,5 +162,5 @@ def _at_pixels(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.ascontiguousarray(enlarged[: shape[0], : shape[1]])
 
 
-def _rigid_flow(view: View, bodies: Bodies, owner: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
-    return rigid_flow(view.camera, view.surface, bodies.layout, bodies.motions, bodies.labels, owner, step)
+def _fill_flow(view: View, bodies: Bodies, owner: np.ndarray, flow: np.ndarray) -> np.ndarray:
+    return fill_rigid_flow(flow, view.camera, view.surface, bodies.layout, bodies.motions, bodies.labels, owner)

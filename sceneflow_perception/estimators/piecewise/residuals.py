@@ -100,6 +100,10 @@ def accumulate(
                 ):
                     per_x, per_y = along_u * scale * fx / z, along_v * scale * fy / z
                     _add_residual(system, group, per_x, per_y, -(per_x * x + per_y * y) / z, arm, residual, weight)
+    for group in range(len(system)):
+        for i in range(6):
+            for j in range(i):
+                system[group, i, j] = system[group, j, i]
 
 
 @helper
@@ -155,19 +159,28 @@ def _compare_patch(
     # On whole pixels the first patch needs no interpolation. Unsigned indices spare Numba's check for negative ones.
     left = min(max(int(column + 0.5), RADIUS), width - 1 - RADIUS)
     top = min(max(int(row + 0.5), RADIUS), height - 1 - RADIUS)
-    ee = uu = uv = vv = ue = ve = 0.0
+    # The next patch grows by whole pixels, so that all of it shares one set of bilinear weights.
+    growth = min(zoom, (min(width, height) - 2) // 2 / (RADIUS + 1))
+    step, rim = int(growth + 0.5), int(RADIUS * growth + 0.5)
+    x = min(max(next_column + (left - column) * zoom, rim), width - rim - 1.001)
+    y = min(max(next_row + (top - row) * zoom, rim), height - rim - 1.001)
+    next_left, next_top, one = int(x), int(y), np.uint32(1)
+    rightwards, downwards = np.float32(x - next_left), np.float32(y - next_top)
+    ee = uu = uv = vv = ue = ve = np.float32(0)
+    lengths = (-rim, -step, 0, step, rim)  # for offsets from −RADIUS to RADIUS
     for across, down in PATCH:
-        x = min(max(next_column + (left + across - column) * zoom, 0.0), width - 1.001)
-        y = min(max(next_row + (top + down - row) * zoom, 0.0), height - 1.001)
-        j, i, one = np.uint32(x), np.uint32(y), np.uint32(1)
+        j, i = np.uint32(next_left + lengths[across + RADIUS]), np.uint32(next_top + lengths[down + RADIUS])
         upper_slope = next_texture[i, j + one] - next_texture[i, j]
         lower_slope = next_texture[i + one, j + one] - next_texture[i + one, j]
-        upper, lower = next_texture[i, j] + (x - j) * upper_slope, next_texture[i + one, j] + (x - j) * lower_slope
-        u, v = upper_slope + (y - i) * (lower_slope - upper_slope), lower - upper
-        e = upper + (y - i) * v - texture[np.uint32(top + down), np.uint32(left + across)]
+        upper, lower = (
+            next_texture[i, j] + rightwards * upper_slope,
+            next_texture[i + one, j] + rightwards * lower_slope,
+        )
+        u, v = upper_slope + downwards * (lower_slope - upper_slope), lower - upper
+        e = upper + downwards * v - texture[np.uint32(top + down), np.uint32(left + across)]
         ee, uu, uv, vv, ue, ve = ee + e * e, uu + u * u, uv + u * v, vv + v * v, ue + u * e, ve + v * e
     size = len(PATCH)
-    return ee / size, uu / size, uv / size, vv / size, ue / size, ve / size
+    return ee / size, uu / size, uv / size, vv / size, ue / size, ve / size  # type: ignore[return-value]
 
 
 @helper
@@ -186,4 +199,5 @@ def _add_residual(
     row = (per_x, per_y, per_z, y * per_z - z * per_y, z * per_x - x * per_z, x * per_y - y * per_x, residual)
     for i in range(6):
         for j in range(7):
-            system[group, i, j] += weight * row[i] * row[j]
+            if j >= i:  # `accumulate` fills in the rest
+                system[group, i, j] += weight * row[i] * row[j]

@@ -4,11 +4,12 @@ import numpy as np
 
 from sceneflow_perception.estimators.piecewise.alignment import Groups
 from sceneflow_perception.estimators.piecewise.bodies import Bodies
-from sceneflow_perception.estimators.piecewise.layout import Layout
+from sceneflow_perception.estimators.piecewise.ego import polish_ego_motion
 from sceneflow_perception.estimators.piecewise.motion_fit import MotionFit
 from sceneflow_perception.estimators.piecewise.residuals import OUT_OF_VIEW, UNSEEN
 from sceneflow_perception.estimators.piecewise.segments import split
 from sceneflow_perception.estimators.piecewise.view import View
+from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.frames import MOVING_SPEED
 
 SEARCHES = (8, 3)  # for whole segments, and for parts of them
@@ -16,12 +17,15 @@ SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain
 
 
 def find_bodies(
-    view: View, next_view: View, layout: Layout, flow: np.ndarray, ego_motion: np.ndarray, *, learned: bool
-) -> Bodies:
-    """`flow` is optical flow at the views' working resolution. It only suggests motions; the sensors decide.
+    view: View, next_view: View, flow: np.ndarray, ego_motion: np.ndarray, *, learned: bool
+) -> tuple[Bodies, np.ndarray]:
+    """The bodies, and the 6×6 covariance of the ego-motion, which is refitted without the movers.
+
+    `flow` is optical flow at the views' working resolution. It only suggests motions; the sensors decide.
 
     A `learned` flow does not lose movers, and its network knows their motion, so neither is worked out again.
     """
+    layout = view.layout
     fit = MotionFit(view, next_view, flow, ego_motion, layout.down)
     bodies = Bodies(view, next_view, ego_motion, layout)
     for members, motion in fit.find_movers(layout.segments, bodies.match, 0 if learned else SEARCHES[0]):
@@ -36,10 +40,19 @@ def find_bodies(
     discounted = bodies.match._replace(cost=bodies.match.cost - SELECTION_BIAS)
     for members, motion in fit.find_movers(parts, discounted, 0 if learned else SEARCHES[1]):
         bodies.add(members, motion)
-    if not bodies.labels.any():
-        return bodies
+    static = bodies.labels == 0
+    _, polished = together(
+        lambda: _complete_movers(bodies, fit, layout.segments + parts, learned=learned),
+        lambda: polish_ego_motion(view, next_view, ego_motion, static),
+    )
+    bodies.motions[0], covariance = polished
+    return bodies, covariance
 
-    bodies.gather(layout.segments + parts)
+
+def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray], *, learned: bool) -> None:
+    if not bodies.labels.any():
+        return
+    bodies.gather(segments)
     bodies.release_static()
     bodies.attach_feet()
     if movers := bodies.movers():
@@ -49,4 +62,3 @@ def find_bodies(
             bodies.motions[body] = motion
             if speed < MOVING_SPEED:
                 bodies.creeping.append(body)
-    return bodies

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sceneflow_perception.estimators.lidar import point_spacing, visible_to_camera
+from sceneflow_perception.estimators.lidar import point_spacing, unhidden
 from sceneflow_perception.estimators.piecewise.compiled import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
 
@@ -40,8 +40,8 @@ class Surface(NamedTuple):
 
 def build_surface(camera: Camera, points: np.ndarray) -> Surface:
     """The surface through N×3 points in view. An empty one has the owner −1 throughout."""
-    visible = np.flatnonzero(visible_to_camera(camera, points))
     pixels = camera.project(points)
+    visible = np.flatnonzero(unhidden(pixels, points[:, 2]))
     shape = (-(-camera.height // CELL), -(-camera.width // CELL))
     seeds = np.full(shape, -1, np.int32)
     seeds[_cells(shape, np.take(pixels, visible, axis=0))] = visible

@@ -1,12 +1,14 @@
 """One camera + LiDAR frame, prepared for alignment with its neighbours in time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from sceneflow_perception.estimators.classical_flow import WORKING_PIXELS, grey, is_blank, working_camera
 from sceneflow_perception.estimators.lidar import points_in_view
+from sceneflow_perception.estimators.piecewise.layout import Layout, find_layout
 from sceneflow_perception.estimators.piecewise.surface import Surface, build_surface
 from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.frames import Frame
@@ -36,6 +38,11 @@ class View:
     surroundings: Surface
     """What the LiDAR sees nearby beside and below the image, so that things can be followed out of it."""
 
+    @cached_property
+    def layout(self) -> Layout:
+        """Found when first asked for, so that a caller can choose a moment when a core is free."""
+        return find_layout(self.surface)
+
 
 def observe(camera: Camera, frame: Frame, pixels: int = WORKING_PIXELS) -> View:
     assert frame.points is not None
@@ -43,14 +50,16 @@ def observe(camera: Camera, frame: Frame, pixels: int = WORKING_PIXELS) -> View:
     ahead = np.compress(frame.points[:, 2] > 0, frame.points, axis=0)
     in_view = camera.sees(ahead)
     points = np.compress(in_view, ahead, axis=0)
-    beside = np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3]
     image = grey(frame.image, working)
-    surface, rest = together(
-        lambda: build_surface(working, points),
-        lambda: (_textures(image), _surroundings(beside)),
+
+    def the_rest() -> tuple[tuple[np.ndarray, ...], Surface]:
+        beside = np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3]
+        return _textures(image), _surroundings(beside)
+
+    (surface, blank), (textures, surroundings) = together(
+        lambda: (build_surface(working, points), is_blank(image)), the_rest
     )
-    textures, surroundings = rest
-    return View(frame, camera, points, working, image, is_blank(image), textures, surface, surroundings)
+    return View(frame, camera, points, working, image, blank, textures, surface, surroundings)
 
 
 def _surroundings(points: np.ndarray) -> Surface:

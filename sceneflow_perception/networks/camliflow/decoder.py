@@ -103,7 +103,7 @@ class Matcher(nn.Module):
         image_features, point_features = self.align_image(first.image_features), self.align_points(first.point_features)
         for_image = [image_cost, image_features, start.image_flow, start.image_state]
         for_points = [self.align_point_cost(point_cost), point_features, start.point_flow, start.point_state]
-        if rigid:  # what travels with the sensor has just the opposite of the prior to add
+        if rigid:  # for a car that keeps pace, the answer is minus the prior
             return [*for_image, _PRIOR_SCALE * rigid.image], [*for_points, rigid.points]
         return for_image, for_points
 

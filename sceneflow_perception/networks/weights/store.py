@@ -11,6 +11,8 @@ from sceneflow_perception.networks.weights.description import Description, read_
 
 log = logging.getLogger(__name__)
 
+SHIPPED = Path(__file__).with_name("camliflow-s.safetensors")
+
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 
@@ -44,12 +46,14 @@ def default_for(network: str) -> Path | None:
 
 
 def locate(weights: str | Path) -> Path:
-    """The file that a path, or the name of installed weights, stands for."""
+    """The file that a path, or the name of installed or shipped weights, stands for."""
     path, name = Path(weights).expanduser(), str(weights)
     if path.is_file():
         return path
     if _NAME.fullmatch(name) and path_of(name).is_file():
         return path_of(name)
+    if name == SHIPPED.stem:
+        return SHIPPED
     if name in CATALOGUE:
         raise SceneFlowError(f"the weights {name} are not installed; run `sceneflow weights fetch {name}`")
     problem = "is a folder, not a weight file" if path.is_dir() else "does not exist"

@@ -45,6 +45,8 @@ class Augmentation:
             raise SceneFlowError(f"expected max_zoom to be from 1 to 8, got {self.max_zoom}")
 
     def __call__(self, pair: Pair, random: np.random.Generator) -> Pair:
+        if any(self.jitter):
+            pair = jitter_colours(pair, self.jitter, random)
         for axis, probability in enumerate((self.flip_horizontal, self.flip_vertical)):
             if random.random() < probability:
                 pair = flip(pair, axis)
@@ -54,8 +56,6 @@ class Augmentation:
         if random.random() < self.zoom:
             scale = random.uniform(1, self.max_zoom)
             pair = enlarge(random_crop(pair, int(width / scale), int(height / scale), random), width, height)
-        if any(self.jitter):
-            pair = jitter_colours(pair, self.jitter, random)
         if self.flicker:
             pair = flicker(pair, self.flicker, random)
         if self.holes and random.random() < self.holes:

@@ -16,6 +16,7 @@ from sceneflow_perception.estimators.camliflow import network_camera
 from sceneflow_perception.estimators.classical_flow import at_pixels, resize_flow
 from sceneflow_perception.estimators.lidar import points_in_view
 from sceneflow_perception.estimators.network_cloud import network_cloud
+from sceneflow_perception.estimators.registry import SMALL
 from sceneflow_perception.evaluation.consistency import photometric_residual
 from sceneflow_perception.evaluation.metrics import nearest
 from sceneflow_perception.io import open_recording
@@ -30,7 +31,7 @@ from sceneflow_training.task import Data
 
 log = logging.getLogger(__name__)
 
-_ARRAYS = ("image", "next_image", "points", "next_points", "flow", "displacement")
+_ARRAYS = ("image", "next_image", "points", "next_points", "flow", "displacement", "ego_motion")
 _PATCH = 7  # pixels over which the photometric residual is averaged
 _MIN_PAIRS = 3  # to train on, between, and held out
 _MAX_VALIDATION_PAIRS = 100
@@ -69,16 +70,23 @@ def confident_pair(result: Result, adapt: Adaptation) -> Pair | None:
     unknown = np.float32("nan")
     in_image = np.where(matches[..., None], flow.optical_flow, unknown)
     on_points = np.where(confident[:, None], flow.displacement, unknown)
-    return Pair(camera, result.image, result.next_image, flow.points, next_points, in_image, on_points, scanned=True)
+    frames = result.image, result.next_image, flow.points, next_points
+    return Pair(camera, *frames, in_image, on_points, scanned=True, ego_motion=flow.ego_motion)
 
 
 def _labelled_files(settings: CamLiFlowSettings, adapt: Adaptation, sources: Sources) -> list[Path]:
     replay = replace(sources.replay, weights="", device="auto")
-    if replay.estimator in ("auto", "camliflow"):
+    if replay.estimator in ("auto", "camliflow", SMALL):
         replay = replace(replay, estimator="camliflow", weights=str(sources.weights), device=sources.device)
     inputs = [_fingerprint(Path(path)) for path in (sources.root, replay.weights, replay.calibration) if path]
-    limits = adapt.max_pairs, adapt.max_photometric_error, adapt.max_cloud_distance, settings.network.max_pixels
-    origin = {"inputs": inputs, "replay": replace(replay, device="", weights=""), "topics": sources.topics}
+    limits = adapt.max_pairs, adapt.max_photometric_error, adapt.max_cloud_distance
+    origin: dict[str, object] = {
+        "inputs": inputs,
+        "replay": replace(replay, device="", weights=""),
+        "topics": sources.topics,
+    }
+    if settings.network.rigid_prior or settings.network.max_pixels != CamLiFlowConfig.max_pixels:
+        origin["pixels"] = settings.network.max_pixels
     folder = sources.folder("recording", limits=limits, **origin)
     with FileLock(folder / "lock"):
         if not (folder / "complete").exists():
@@ -124,4 +132,4 @@ def _fingerprint(path: Path) -> object:
 
 def _read(file: Path) -> Pair:
     with open_arrays(file) as arrays:
-        return Pair(stored_camera(arrays), **{name: arrays[name] for name in _ARRAYS}, scanned=True)  # type: ignore[arg-type]
+        return Pair(stored_camera(arrays), **{name: arrays[name] for name in _ARRAYS if name in arrays}, scanned=True)  # type: ignore[arg-type]

@@ -1,0 +1,90 @@
+"""CamLiFlow from the rigid prior, and the weights that ship. `pytest -s` prints the figures that the docs give."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support.boards import CAMERA, Board, render, street
+from support.gpu import Float16OnCpu
+from support.kitti import fl_all, with_real_sweep
+from support.weights import small_camliflow, write_small_camliflow
+
+import sceneflow_perception as sf
+from sceneflow_perception.estimators import camliflow
+from sceneflow_perception.estimators.refinement import BLANK_IMAGE, NO_POINTS
+from sceneflow_perception.estimators.registry import choose_estimator
+from sceneflow_perception.evaluation.kitti import evaluate_kitti
+from sceneflow_perception.evaluation.kitti_protocol import KittiProtocol
+from sceneflow_perception.io.kitti_scenes import find_scenes
+from sceneflow_perception.networks.half import halve
+from sceneflow_perception.networks.inference import optimise
+from sceneflow_perception.networks.weights import store
+from sceneflow_perception.networks.weights.files import read_weights
+
+CROSSING = Board((-2, -0.2, 12), (1, 1.4, 12), velocity=(4, 0, 0))
+FRAMES = [render([*street(), CROSSING], index) for index in (0, 1)]
+
+
+def estimate(frames=FRAMES, camera=CAMERA, **options):
+    return sf.create_estimator("camliflow-s", camera, device="cpu", **options).estimate(frames)
+
+
+def test_untrained_it_gives_the_ego_motion_alone(tmp_path):
+    network = small_camliflow(rigid_prior=True, normalised_costs=True, absolute_positions=False)
+    flow = estimate(weights=write_small_camliflow(tmp_path / "new.safetensors", network), refine=False)
+    np.testing.assert_allclose(flow.displacement - (0, 0, -0.8), 0, atol=0.03)
+    pixels = CAMERA.project(flow.points)
+    columns, rows = np.rint(pixels).astype(int).T
+    errors = np.linalg.norm(
+        flow.optical_flow[rows, columns] - (CAMERA.project(flow.points - (0, 0, 0.8)) - pixels), axis=1
+    )
+    assert np.quantile(errors, 0.9) < 0.5
+
+
+def test_a_prior_is_for_the_networks_that_are_made_for_one():
+    image, cloud, intrinsics = torch.zeros(1, 64, 64, 3), torch.rand(1, 512, 3) + 1, torch.full((1, 4), 32.0)
+    with pytest.raises(sf.SceneFlowError, match="rigid_prior"):
+        small_camliflow(rigid_prior=True)((image, image), (cloud, cloud), intrinsics)
+
+
+def test_the_shipped_file_is_small_and_describes_itself():
+    description = read_weights(store.locate("camliflow-s"), "camliflow").description
+    assert store.SHIPPED.stat().st_size <= 5_000_000
+    assert description.licence == "Apache-2.0" and description.notes["run"]["recipe"] == "camliflow-s"
+    assert choose_estimator(weights="camliflow-s").name == "camliflow-s"
+
+
+def test_it_finds_a_mover_and_its_speed():
+    flow = estimate()
+    on_board = (np.abs(flow.points[:, 2] - 12) < 0.1) & (np.abs(flow.points[:, :2] - (-0.5, 0.5)) < (1.4, 0.6)).all(1)
+    assert flow.warnings == () and flow.moving[on_board].mean() > 0.95
+    np.testing.assert_allclose(np.median(flow.velocity[on_board], 0), CROSSING.velocity, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("change", "refine", "warning"),
+    [
+        ({"points": np.zeros((0, 3))}, True, NO_POINTS),
+        ({"image": np.zeros_like(FRAMES[0].image)}, True, BLANK_IMAGE),
+        ({"image": np.zeros_like(FRAMES[0].image)}, False, camliflow.NO_PRIOR),
+    ],
+)
+def test_what_leaves_it_without_a_prior_is_explained(change, refine, warning):
+    flow = estimate([replace(frame, **change) for frame in FRAMES], refine=refine)
+    assert warning in flow.warnings and np.isnan(flow.velocity).all()
+
+
+@pytest.mark.parametrize("half", [False, True], ids=["float32", "float16"])
+@pytest.mark.parametrize("index", [2, 7])
+def test_bare_accuracy_on_kitti(data, index, half, monkeypatch):
+    if half:  # the layers of the fast path, as a GPU would compute them
+        monkeypatch.setattr(camliflow, "optimise", lambda network, device: halve(optimise(network, "cpu:0")))
+    scene = find_scenes(data / "kitti_scene_flow")[index]
+    with Float16OnCpu() if half else nullcontext():
+        with_sweep = fl_all(estimate(with_real_sweep(scene), scene.camera, refine=False), scene)
+        protocol = KittiProtocol(choose_estimator("camliflow-s", device="cpu", refine=False))
+        with_true_depth = evaluate_kitti([scene], protocol).metrics["fl_all"]
+    print(f"scene {index}: Fl-all {with_sweep:.2f} % with the real sweep, {with_true_depth:.2f} % with true depth")
+    assert max(with_sweep, with_true_depth) <= 5
