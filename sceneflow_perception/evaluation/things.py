@@ -52,7 +52,7 @@ def things_metrics(pair: ThingsPair, flow: np.ndarray, displacement: np.ndarray)
 
 def evaluate_things(data: FlyingThings, indices: Sequence[int], choice: EstimatorChoice) -> Scorecard:
     if choice.mode != "camlidar":
-        raise SceneFlowError(f"{choice.name} is monocular; FlyingThings3D's protocol is for camliflow or geometric")
+        raise SceneFlowError(f"{choice.name} is monocular; FlyingThings3D's protocol is for camera + LiDAR estimators")
     for file in (file for index in indices for file in data.files(index).values()):
         if not file.is_file():
             raise SceneFlowError(f"{file} is missing; unpack all of the subset's archives into one folder")

@@ -20,7 +20,7 @@ def join(parts: Sequence[Tensor]) -> Tensor:
 
 
 def _joined_input(parts: Sequence[Tensor]) -> Tensor:
-    """Under autocast, one float32 part would take all the others to float32 and back, in two copies that a CPU feels."""
+    """Under autocast, one float32 part would take all the others to float32 and back, in two slow copies."""
     if parts[0].is_cpu and torch.is_autocast_enabled("cpu"):
         parts = [part.to(torch.get_autocast_dtype("cpu")) for part in parts]
     return join(parts)

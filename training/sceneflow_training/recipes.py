@@ -113,7 +113,7 @@ _SMALL = camliflow.CamLiFlowSettings(
         rigid_prior=True,
         normalised_costs=True,
         absolute_positions=False,
-        max_pixels=192 * 640,
+        max_pixels=256 * 832,  # more than it trains on: finer cells place the edges of movers better
     ),
     epochs=64,
     epoch_steps=100,

@@ -39,7 +39,7 @@ class CamLiFlowConfig:
     absolute_positions: bool = True
     """Let point convolutions see where their points are. Without that, a crop looks to them as the whole image does."""
     max_pixels: int = 960 * 540
-    """The area of the images that the weights are trained for. An estimator scales larger ones down."""
+    """The area of the images that the weights suit. An estimator scales larger ones down."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
