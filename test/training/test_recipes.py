@@ -39,8 +39,8 @@ def assert_trained(out, steps, start=None):
     """That many steps, none skipped, which moved the weights."""
     saved = checkpoint(out)
     assert (saved["progress"]["step"], saved["progress"]["skipped"]) == (steps, 0)
-    assert all(each["exp_avg"].isfinite().all() for each in saved["states"]["optimiser"]["state"].values())
-    assert any(each["exp_avg"].any() for each in saved["states"]["optimiser"]["state"].values())
+    moments = [each.get("exp_avg", each.get("momentum")) for each in saved["states"]["optimiser"]["state"].values()]
+    assert all(each.isfinite().all() for each in moments) and any(each.any() for each in moments)
     state = read_weights(out / "weights.safetensors").state
     if start is not None:
         changes = {key: (state[key] - value).abs().max() for key, value in read_weights(start).state.items()}
@@ -137,6 +137,7 @@ def test_camliflow_ablations(ablation, tmp_path, cache):
 
 def test_the_small_network_starts_as_its_prior_and_resumes_exactly(tmp_path, cache):
     settings = *SMALL_CAMLIFLOW, *SMALL_SIMULATION, *CAMLIFLOW, "augment.crop=64,128", "warmup_steps=0"
+    settings += ("simulation.validation_drives=3",)  # the first stands still
     assert train("camliflow-s", tmp_path / "whole", *settings, cache=cache) == 0
     assert_trained(tmp_path / "whole", 2)
     untrained = validations(tmp_path / "whole/match")[0]

@@ -115,7 +115,7 @@ _SMALL = camliflow.CamLiFlowSettings(
         absolute_positions=False,
         max_pixels=256 * 832,  # more than it trains on: finer cells place the edges of movers better
     ),
-    epochs=64,
+    epochs=40,
     epoch_steps=100,
     batch_size=4,
     optimiser="muon",
@@ -135,12 +135,12 @@ _SMALL = camliflow.CamLiFlowSettings(
         holes=0.5,
         prior_error=0.5,
     ),
-    simulation=Simulation((192, 640), drives=1000, validation_drives=24, frames=3, tumbling=0.25, rates=(5.0, 12.0)),
+    simulation=Simulation((192, 640), drives=600, validation_drives=24, frames=3, tumbling=0.25, rates=(5.0, 12.0)),
 )
 # Large errors of the prior teach matching, but also a distrust that a real prior does not deserve.
 _SMALL_SETTLING = replace(
     _SMALL,
-    epochs=10,
+    epochs=6,
     learning_rate=1e-4,
     warmup_steps=10,
     validate_every=2,
