@@ -27,9 +27,8 @@ def fit_ground_plane(points: np.ndarray) -> tuple[np.ndarray, float] | None:
     if not plausible.any():
         return None
     normals, heights = normals[plausible], heights[plausible, None]
-    below = (
-        np.einsum("hi,pi->hp", normals, sample) - heights
-    ) / heights  # in camera heights, so that the cloud's scale does not matter
+    # In camera heights, so that the cloud's scale does not matter.
+    below = np.einsum("hi,ip->hp", normals / heights, sample.T.copy()) - 1
     on_plane = np.abs(below) < 0.03
     # Nothing lies far under the floor, which tells it from a table top or a row of car roofs.
     support = on_plane.sum(1) - (below > 0.25).sum(1)

@@ -16,6 +16,7 @@ MAX_DEPTH = 90.0  # metres
 MAX_HEIGHT, HORIZON_TILT = 1.0, math.radians(1.6)  # metres above a plane through the camera, and that plane's pitch
 MARGIN = 0.05  # share of the image by which the points of a prepared cloud may lie outside it
 
+_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
 _SAME_SURFACE = 1.3  # greatest over least depth of a triangle
 _LONGEST_EDGE = 0.12  # radians: a few gaps between the beams of a sparse LiDAR
 
@@ -41,8 +42,12 @@ def network_cloud(camera: Camera, in_view: np.ndarray, count: int) -> np.ndarray
 
 
 def _distinct(points: np.ndarray) -> np.ndarray:
-    rows = np.ascontiguousarray(points, np.float32).view("V12")  # sorting whole rows is much faster than `axis=0`
-    return np.unique(rows).view(np.float32).reshape(-1, 3)
+    """Sorted by a 64-bit hash, which is many times faster than by rows. About one sweep in 10¹⁰ loses a point to it."""
+    points = np.ascontiguousarray(points, np.float32)
+    x, y, z = points.view(np.uint32).T.astype(np.uint64)
+    keys = (x << np.uint64(32) | y) + z * _SCRAMBLE
+    order = np.argsort(keys)
+    return np.take(points, order[np.diff(keys[order], prepend=~keys[order[:1]]) != 0], axis=0)
 
 
 def _in_training_range(points: np.ndarray) -> np.ndarray:

@@ -42,15 +42,15 @@ def refine_with_lidar(view: View, next_view: View, raw: SceneFlow, ego_motion: n
         return _without_motion(raw, BLANK_IMAGE)
     if len(view.surface.points) < MIN_POINTS:
         return _warned(raw, NO_POINTS)
-    if camera_is_frozen(view, next_view):
+    free_flow = resize_flow(raw.optical_flow, view.camera)
+    ego_motion, (frozen, _) = together(
+        lambda: find_ego_motion(view, next_view, free_flow) if ego_motion is None else ego_motion,
+        lambda: (camera_is_frozen(view, next_view), view.layout),
+    )
+    if frozen:
         return _without_motion(raw, FROZEN_IMAGE)
     if np.array_equal(view.points, next_view.points) and np.array_equal(view.grey, next_view.grey):
         raw = _warned(raw, BOTH_REPEAT)
-    free_flow = resize_flow(raw.optical_flow, view.camera)
-    ego_motion, _ = together(
-        lambda: find_ego_motion(view, next_view, free_flow) if ego_motion is None else ego_motion,
-        lambda: view.layout,
-    )
     if lidar_is_stuck(view, next_view, ego_motion):
         return _warned(replace(raw, displacement=np.full_like(raw.displacement, np.nan)), STUCK_LIDAR)
     if ego_motion is None:

@@ -64,10 +64,11 @@ class Bodies:
         groups = Groups.of(segments)
         centres, sizes = groups.mean(self._points[groups.members]), groups.sizes
         for body, members in self.movers().items():
-            own = self._points[members[self.labels[members] == body]]
+            own = members[self.labels[members] == body]
             if len(own) == 0:
                 continue
-            gap = np.linalg.norm(centres - centres.clip(own.min(0), own.max(0)), axis=1)
+            coordinates = np.take(self._points, own, axis=0).T.copy()  # rows are reduced many times faster
+            gap = np.linalg.norm(centres - centres.clip(coordinates.min(1), coordinates.max(1)), axis=1)
             static = self.labels[groups.members[groups.starts[:-1]]] == 0
             near = np.flatnonzero((gap < BODY_REACH) & (sizes < np.where(static, 5, 1) * len(own)))
             if len(near) == 0:
@@ -108,7 +109,7 @@ class Bodies:
         off_surface[self._view.surface.source] = False
         labels[self._view.surface.source] = self.labels
         if self.labels.any() and off_surface.any():
-            distance, nearest = KDTree(self._points).query(points[off_surface])
+            distance, nearest = KDTree(self._points, leafsize=256).query(points[off_surface])  # few are asked for
             labels[off_surface] = np.where(distance < BODY_REACH, self.labels[nearest], 0)
         return np.where(np.isin(labels, self.creeping), 0, labels)
 

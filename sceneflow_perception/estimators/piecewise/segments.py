@@ -1,5 +1,7 @@
 """Splitting a surface into the ground and the separate things that stand on it."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from sceneflow_perception.estimators.piecewise.compiled import helper, kernel
@@ -25,8 +27,8 @@ def split(surface: Surface, chosen: np.ndarray) -> list[np.ndarray]:
     _connect(surface, chosen, members[order], keys[order], parent)
     roots = parent[members]
     order = np.argsort(roots, kind="stable")
-    parts = np.split(members[order], np.flatnonzero(np.diff(roots[order])) + 1)
-    return sorted(parts, key=len, reverse=True)
+    members, starts = members[order], np.flatnonzero(np.diff(roots[order], prepend=-1, append=-1)).tolist()
+    return sorted((members[start:end] for start, end in pairwise(starts)), key=len, reverse=True)
 
 
 @kernel

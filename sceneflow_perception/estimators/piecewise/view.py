@@ -52,13 +52,11 @@ def observe(camera: Camera, frame: Frame, pixels: int = WORKING_PIXELS) -> View:
     points = np.compress(in_view, ahead, axis=0)
     image = grey(frame.image, working)
 
-    def the_rest() -> tuple[tuple[np.ndarray, ...], Surface]:
+    def the_rest() -> tuple[bool, tuple[np.ndarray, ...], Surface]:
         beside = np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3]
-        return _textures(image), _surroundings(beside)
+        return is_blank(image), _textures(image), _surroundings(beside)
 
-    (surface, blank), (textures, surroundings) = together(
-        lambda: (build_surface(working, points), is_blank(image)), the_rest
-    )
+    surface, (blank, textures, surroundings) = together(lambda: build_surface(working, points), the_rest)
     return View(frame, camera, points, working, image, blank, textures, surface, surroundings)
 
 
