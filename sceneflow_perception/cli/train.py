@@ -139,7 +139,9 @@ def _check_inputs(recipe: "Recipe", arguments: argparse.Namespace) -> None:
     if not recipe.replays and any(value is not None for value in (*replay_flags, *topics_from(arguments).values())):
         raise SceneFlowError("a recording's topics and settings are for camliflow-adapt; leave them out")
     if settings_from(arguments).mode == "mono":
-        raise SceneFlowError(f"{recipe.name} needs a camera and a LiDAR; label with camliflow, camliflow-s or geometric")
+        raise SceneFlowError(
+            f"{recipe.name} needs a camera and a LiDAR; label with camliflow, camliflow-s or geometric"
+        )
 
 
 def _segments(arguments: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 FULL_COLOR_SHARE = 0.04  # of the image's width: the flow that gets full colour by default
 
 _LEVELS = 255
+_STRIP_PIXELS = 250_000  # coloured at a time, so that the steps' arrays stay in the cache
 _WHEEL_STEPS = (0, 15, 21, 25, 36, 49, 55)  # where the wheel passes each of these colours
 _WHEEL_COLORS = ((1, 0, 0), (1, 1, 0), (0, 1, 0), (0, 1, 1), (0, 0, 1), (1, 0, 1), (1, 0, 0))
 
@@ -18,12 +19,16 @@ def flow_to_rgb(flow: np.ndarray, max_flow: float | None = None) -> np.ndarray:
     The scale never depends on the flow, so colours do not flicker from frame to frame.
     """
     max_flow = max_flow or FULL_COLOR_SHARE * flow.shape[1]
-    across, down = cv2.split(np.asarray(flow, np.float32))
-    length, degrees = cv2.cartToPolar(across, down, angleInDegrees=True)
-    length *= np.float32(_LEVELS / max_flow)
-    np.minimum(length, _LEVELS, out=length)
-    # NaN goes outside the table, where remap gives black.
-    return cv2.remap(_table(), cv2.patchNaNs(degrees, -1), cv2.patchNaNs(length, -1), cv2.INTER_NEAREST)
+    picture, rows = np.empty((*flow.shape[:2], 3), np.uint8), max(1, _STRIP_PIXELS // flow.shape[1])
+    for top in range(0, len(flow), rows):
+        across, down = cv2.split(np.asarray(flow[top : top + rows], np.float32))
+        length, degrees = cv2.cartToPolar(across, down, angleInDegrees=True)
+        length *= np.float32(_LEVELS / max_flow)
+        np.minimum(length, _LEVELS, out=length)
+        # NaN goes outside the table, where remap gives black.
+        places = cv2.patchNaNs(degrees, -1), cv2.patchNaNs(length, -1)
+        cv2.remap(_table(), *places, cv2.INTER_NEAREST, dst=picture[top : top + rows])
+    return picture
 
 
 def color_wheel(size: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Reading and building ROS messages, whether their classes are rclpy's or rosbags'."""
 
-import array
 import functools
 import importlib
 from collections.abc import Callable
@@ -42,6 +41,8 @@ class Messages:
     """The class for a name such as "sensor_msgs/msg/Image"."""
     sequence: Callable[[np.ndarray], Any]
     """Turns a flat array into what the family takes for a field of variable length."""
+    fill: Callable[[Message, np.ndarray], None]
+    """Puts bytes into a message's empty `data`."""
 
     def new(self, type_name: str, /, **fields: Any) -> Message:
         return self.message_class(type_name)(**fields)
@@ -55,7 +56,8 @@ class Messages:
 
     def image(self, header: Message, pixels: np.ndarray, encoding: str) -> Message:
         height, width = pixels.shape[:2]
-        return self.new(
+        return self._holding(
+            pixels,
             "sensor_msgs/msg/Image",
             header=header,
             height=height,
@@ -63,7 +65,6 @@ class Messages:
             encoding=encoding,
             is_bigendian=0,
             step=pixels.nbytes // height,
-            data=self._bytes(pixels),
         )
 
     def cloud(self, header: Message, points: np.ndarray) -> Message:
@@ -72,7 +73,8 @@ class Messages:
         for name, (kind, offset, *_) in (points.dtype.fields or {}).items():
             code = _POINT_FIELD_CODES[kind.str[1:]]
             fields.append(self.new("sensor_msgs/msg/PointField", name=name, offset=offset, datatype=code, count=1))
-        return self.new(
+        return self._holding(
+            points,
             "sensor_msgs/msg/PointCloud2",
             header=header,
             height=1,
@@ -81,7 +83,6 @@ class Messages:
             is_bigendian=False,
             point_step=points.itemsize,
             row_step=points.nbytes,
-            data=self._bytes(points),
             is_dense=False,
         )
 
@@ -132,8 +133,10 @@ class Messages:
         twist = self.new("geometry_msgs/msg/Twist", linear=linear, angular=angular)
         return self.new("geometry_msgs/msg/TwistWithCovariance", twist=twist, covariance=covariance.flatten())
 
-    def _bytes(self, values: np.ndarray) -> Any:
-        return self.sequence(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+    def _holding(self, values: np.ndarray, type_name: str, /, **fields: Any) -> Message:
+        message = self.new(type_name, data=self.sequence(np.zeros(0, np.uint8)), **fields)
+        self.fill(message, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+        return message
 
     def _vector(self, values: np.ndarray, kind: str = "Vector3") -> Message:
         x, y, z = map(float, values)
@@ -149,7 +152,8 @@ def rosbags_messages() -> Messages:
     """For bags; needs no ROS."""
     from rosbags.typesys import Stores, get_typestore  # slow to import, and of no use to a live node
 
-    return Messages(get_typestore(Stores.ROS2_JAZZY).types.__getitem__, lambda values: values)
+    types = get_typestore(Stores.ROS2_JAZZY).types
+    return Messages(types.__getitem__, lambda values: values, lambda message, values: setattr(message, "data", values))
 
 
 def rclpy_messages() -> Messages:
@@ -160,10 +164,7 @@ def rclpy_messages() -> Messages:
         module, _, name = type_name.rpartition("/")
         return getattr(importlib.import_module(module.replace("/", ".")), name)
 
-    def sequence(values: np.ndarray) -> array.array:
-        # rclpy takes an array.array as it is, and checks anything else element by element.
-        result = array.array(values.dtype.char)
-        result.frombytes(values.view(np.uint8).data)
-        return result
+    def fill(message: Message, values: np.ndarray) -> None:
+        message.data.frombytes(values.data)  # a constructor and a setter would each make a further copy
 
-    return Messages(message_class, sequence)
+    return Messages(message_class, np.ndarray.tolist, fill)
