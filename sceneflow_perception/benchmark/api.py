@@ -30,7 +30,7 @@ STAGES = {
         "depth and movers": ["GeometricMonoEstimator._triangulated"],
     },
     "camliflow": {REFINEMENT: ["refine_with_lidar", "observe"]},
-    "camliflow-s": {REFINEMENT: ["refine_with_lidar"], "rigid prior": ["observe", "ego_motion_between", "static_flow"]},
+    "camliflow-s": {REFINEMENT: ["refine_rough"], "rigid prior": ["observe", "ego_motion_between", "static_flow"]},
     "raft-msf": {REFINEMENT: ["refine_with_depth", "anchoring.anchor"]},
 }
 

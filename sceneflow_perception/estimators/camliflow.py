@@ -16,7 +16,7 @@ from sceneflow_perception.estimators.piecewise.ego import ego_motion_between
 from sceneflow_perception.estimators.piecewise.rigid_flow import static_flow
 from sceneflow_perception.estimators.piecewise.view import View, observe
 from sceneflow_perception.estimators.quality import preset
-from sceneflow_perception.estimators.refinement import refine_with_lidar
+from sceneflow_perception.estimators.refinement import refine_rough, refine_with_lidar
 from sceneflow_perception.estimators.self_check import NOT_FINITE, Probed, checked_runner
 from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
@@ -126,12 +126,12 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
 
     def _estimate(self, window: Sequence[_Prepared]) -> SceneFlow:
         first, second = window
-        ego_motion = None
+        ego_motion = classical_flow = None
         warnings: tuple[str, ...]
         if first.encoded and second.encoded:
             prior = None
             if self._takes_prior and first.view and second.view:
-                ego_motion = ego_motion_between(first.view, second.view)
+                ego_motion, classical_flow = ego_motion_between(first.view, second.view)
                 prior = _StaticWorld.of(self._network_camera, first.in_view, ego_motion)
             flow, displacement = self._predict(self._runner, first.encoded, second.encoded, first.in_view, prior)
             warnings = () if np.isfinite(flow).all() and np.isfinite(displacement).all() else (NOT_FINITE,)
@@ -146,9 +146,9 @@ class CamLiFlowEstimator(Estimator[_Prepared]):
             return replace(raw, optical_flow=_finite_or_nan(flow), displacement=_finite_or_nan(displacement))
         if not (self._refine and first.view and second.view):
             return raw
-        if self._takes_prior:  # rigid fits that start from its flow are more accurate than its own 3D motion
-            raw = replace(raw, displacement=np.full_like(displacement, np.nan))
-        return refine_with_lidar(first.view, second.view, raw, ego_motion)
+        if classical_flow is not None:
+            return refine_rough(first.view, second.view, raw, ego_motion, classical_flow)
+        return refine_with_lidar(first.view, second.view, raw)
 
     def _encode(self, runner: Runner[CamLiFlow], image: np.ndarray, points: np.ndarray) -> _Encoded:
         picture, cloud = runner.upload(self._network_image(image)[None]), runner.upload(points[None])

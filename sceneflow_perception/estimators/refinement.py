@@ -9,8 +9,9 @@ from sceneflow_perception.estimators.classical_flow import at_pixels, resize_flo
 from sceneflow_perception.estimators.ego_motion import MIN_POINTS, rigid_motions, spread_in_space
 from sceneflow_perception.estimators.lidar import point_spacing
 from sceneflow_perception.estimators.piecewise.alignment import move
-from sceneflow_perception.estimators.piecewise.dense import dense_motion
+from sceneflow_perception.estimators.piecewise.dense import better_flow, dense_motion
 from sceneflow_perception.estimators.piecewise.ego import find_ego_motion
+from sceneflow_perception.estimators.piecewise.hints import follow_hints
 from sceneflow_perception.estimators.piecewise.scene import find_bodies
 from sceneflow_perception.estimators.piecewise.stale import camera_is_frozen, lidar_is_stuck
 from sceneflow_perception.estimators.piecewise.view import View
@@ -33,10 +34,12 @@ DEPTH_TOLERANCE = 0.25  # share of the depth
 SHIFT_TOLERANCE = 0.015  # metres of displacement per metre of depth
 
 
-def refine_with_lidar(view: View, next_view: View, raw: SceneFlow, ego_motion: np.ndarray | None = None) -> SceneFlow:
+def refine_with_lidar(
+    view: View, next_view: View, raw: SceneFlow, ego_motion: np.ndarray | None = None, hints: SceneFlow | None = None
+) -> SceneFlow:
     """Refine a camera + LiDAR result. Movers keep its displacement where it has one, and get a rigid fit where not.
 
-    `ego_motion` is that of `find_ego_motion`, if the caller has it already.
+    `ego_motion` is that of `find_ego_motion`, if the caller has it already. `hints` tells which points go with a mover.
     """
     if view.blank or next_view.blank:
         return _without_motion(raw, BLANK_IMAGE)
@@ -57,6 +60,8 @@ def refine_with_lidar(view: View, next_view: View, raw: SceneFlow, ego_motion: n
         return _warned(raw, NO_EGO_MOTION)
     learned = bool(np.isfinite(raw.displacement).any())
     bodies, covariance = find_bodies(view, next_view, free_flow, ego_motion, learned=learned)
+    if hints is not None:
+        follow_hints(bodies, view, hints)
     ego_motion = bodies.motions[0]
     (flow, mask), (labels, displacement) = together(
         lambda: dense_motion(view, next_view, bodies, free_flow),
@@ -83,6 +88,16 @@ def refine_with_lidar(view: View, next_view: View, raw: SceneFlow, ego_motion: n
         ego_motion=ego_motion,
         ego_covariance=covariance,
     )
+
+
+def refine_rough(
+    view: View, next_view: View, raw: SceneFlow, ego_motion: np.ndarray | None, classical_flow: np.ndarray
+) -> SceneFlow:
+    """Refine a small network's result. Rigid fits are more accurate than its motions, which only guide them."""
+    flow = better_flow(view, next_view, resize_flow(raw.optical_flow, view.camera), classical_flow)
+    unknown = np.full_like(raw.displacement, np.nan)
+    start = replace(raw, optical_flow=resize_flow(flow, view.full_camera), displacement=unknown)
+    return refine_with_lidar(view, next_view, start, ego_motion, hints=raw)
 
 
 def refine_with_depth(camera: Camera, raw: SceneFlow) -> SceneFlow:

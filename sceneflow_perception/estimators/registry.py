@@ -154,6 +154,7 @@ def _automatic(mode: Mode | None, weights: str | Path | None, device: str) -> tu
         resolve_device(device)  # a device that was asked for must exist, whatever runs
     if store.default_for(network) is None:
         remedy = f"run `sceneflow weights fetch {recommended(network)}`, or set `weights` to a file"
+        remedy += f"; the smaller {SMALL} needs neither" if MODES[network] == MODES[SMALL] else ""
         return classical, [f"auto chose {classical}: no weights for {network} are installed. To use it, {remedy}"]
     if resolve_device(device) == "cpu":
         cause = "`device` is cpu" if device == "cpu" else "there is no CUDA device"

@@ -62,6 +62,13 @@ def dense_motion(view: View, next_view: View, bodies: Bodies, free_flow: np.ndar
     return flow, _at_pixels(mask, flow.shape)
 
 
+def better_flow(view: View, next_view: View, flow: np.ndarray, rival: np.ndarray) -> np.ndarray:
+    """Of two H×W×2 flows at the working resolution, the one that fits the images better in each cell."""
+    flow = np.array(flow, order="C")
+    error, rival_error = together(lambda: _error(view, next_view, flow), lambda: _error(view, next_view, rival))
+    return cv2.copyTo(rival, _at_pixels((rival_error < error).view(np.uint8), flow.shape), flow)
+
+
 @kernel
 def _choose(
     rigid: _Rigid,

@@ -18,11 +18,12 @@ POOR_COST = 0.7
 _WEAK = np.diag([1.0, 1.0, 1.0, 100.0, 100.0, 100.0])  # 1 m and 0.1 rad: it only keeps a blind direction in place
 
 
-def ego_motion_between(view: View, next_view: View) -> np.ndarray | None:
-    """`find_ego_motion`, for a caller that has no flow yet."""
+def ego_motion_between(view: View, next_view: View) -> tuple[np.ndarray | None, np.ndarray]:
+    """`find_ego_motion` for a caller that has no flow yet, and the classical flow that it took."""
+    flow = dense_flow(view.grey, next_view.grey, rough=True)
     if view.blank or next_view.blank or len(view.surface.points) < MIN_POINTS:
-        return None
-    return find_ego_motion(view, next_view, dense_flow(view.grey, next_view.grey, rough=True))
+        return None, flow
+    return find_ego_motion(view, next_view, flow), flow
 
 
 def find_ego_motion(view: View, next_view: View, flow: np.ndarray) -> np.ndarray | None:

@@ -16,7 +16,7 @@ def with_ego_motion(pair: Pair) -> Pair:
     if pair.ego_motion is not None:
         return pair
     frames = Frame(0, pair.image, pair.points), Frame(1, pair.next_image, pair.next_points)
-    motion = ego_motion_between(*(observe(pair.camera, frame) for frame in frames))
+    motion, _ = ego_motion_between(*(observe(pair.camera, frame) for frame in frames))
     return replace(pair, ego_motion=np.eye(4) if motion is None else motion)
 
 
