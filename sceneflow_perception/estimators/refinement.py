@@ -46,9 +46,13 @@ def refine_with_lidar(
     if len(view.surface.points) < MIN_POINTS:
         return _warned(raw, NO_POINTS)
     free_flow = resize_flow(raw.optical_flow, view.camera)
-    ego_motion, (frozen, _) = together(
-        lambda: find_ego_motion(view, next_view, free_flow) if ego_motion is None else ego_motion,
-        lambda: (camera_is_frozen(view, next_view), view.layout),
+
+    def meanwhile() -> bool:
+        _ = view.layout
+        return camera_is_frozen(view, next_view)
+
+    ego_motion, frozen = together(
+        lambda: find_ego_motion(view, next_view, free_flow) if ego_motion is None else ego_motion, meanwhile
     )
     if frozen:
         return _without_motion(raw, FROZEN_IMAGE)

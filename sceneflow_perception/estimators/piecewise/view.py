@@ -56,7 +56,8 @@ def observe(camera: Camera, frame: Frame, pixels: int = WORKING_PIXELS) -> View:
         beside = np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3]
         return is_blank(image), _textures(image), _surroundings(beside)
 
-    surface, (blank, textures, surroundings) = together(lambda: build_surface(working, points), the_rest)
+    surface, rest = together(lambda: build_surface(working, points), the_rest)
+    blank, textures, surroundings = rest
     return View(frame, camera, points, working, image, blank, textures, surface, surroundings)
 
 
