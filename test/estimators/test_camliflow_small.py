@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support.boards import CAMERA, Board, render, street
+from support.boards import CAMERA, Board, geometric, render, street
 from support.gpu import Float16OnCpu
-from support.kitti import fl_all, with_real_sweep
+from support.kitti import fl_all, moving_pixels, with_real_sweep
 from support.weights import small_camliflow, write_small_camliflow
 
 import sceneflow_perception as sf
@@ -87,4 +87,15 @@ def test_bare_accuracy_on_kitti(data, index, half, monkeypatch):
         protocol = KittiProtocol(choose_estimator("camliflow-s", device="cpu", refine=False))
         with_true_depth = evaluate_kitti([scene], protocol).metrics["fl_all"]
     print(f"scene {index}: Fl-all {with_sweep:.2f} % with the real sweep, {with_true_depth:.2f} % with true depth")
-    assert max(with_sweep, with_true_depth) <= 5
+    assert max(with_sweep, with_true_depth) <= 3.5
+
+
+@pytest.mark.parametrize("index", [2, 7])
+def test_refined_it_is_no_worse_than_geometric_on_kitti(data, index):
+    scene = find_scenes(data / "kitti_scene_flow")[index]
+    frames, movers = with_real_sweep(scene), moving_pixels(scene)
+    flows = estimate(frames, scene.camera), geometric(*frames, scene.camera)
+    for name, among in (("all pixels", True), ("movers", movers)):
+        ours, classical = (fl_all(flow, scene, among) for flow in flows)
+        print(f"scene {index}: Fl on {name} {ours:.2f} %, against geometric's {classical:.2f} %")
+        assert ours <= 1.1 * classical

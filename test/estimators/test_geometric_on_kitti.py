@@ -1,4 +1,4 @@
-"""The accuracy of `geometric` on real recordings. `pytest -s` prints the figures that the docs give."""
+"""The accuracy of the rigid fits on real recordings. `pytest -s` prints the figures that the docs give."""
 
 import numpy as np
 import pytest
@@ -13,10 +13,12 @@ from sceneflow_perception.io.kitti_scenes import find_scenes
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.stream.settings import Settings
 
+ESTIMATORS = pytest.mark.parametrize("estimator", ["geometric", "camliflow-s"])
 
-def replayed(path):
+
+def replayed(path, estimator):
     with open_recording(path) as recording:
-        return list(Replay(recording, Settings(estimator="geometric")).results())
+        return list(Replay(recording, Settings(estimator=estimator, device="cpu")).results())
 
 
 @pytest.mark.parametrize("index", [2, 7])
@@ -27,8 +29,9 @@ def test_optical_flow_with_a_real_sweep(data, index):
     assert outliers <= 3
 
 
-def test_parked_cars(data):
-    results, root = replayed(data / "kitti_tracking"), data / "kitti_tracking" / "training"
+@ESTIMATORS
+def test_parked_cars(data, estimator):
+    results, root = replayed(data / "kitti_tracking", estimator), data / "kitti_tracking" / "training"
     labels = read_boxes(root / "label_02" / "0001.txt")
     to_camera = read_kitti_calibration(root / "calib" / "0001.txt").reference_to_camera
     errors = []
@@ -43,8 +46,9 @@ def test_parked_cars(data):
     assert error <= 0.05 and moving < 0.02
 
 
-def test_slow_dense_traffic(data):
-    flows = [result.flow for result in replayed(data / "kitti_raw")]
+@ESTIMATORS
+def test_slow_dense_traffic(data, estimator):
+    flows = [result.flow for result in replayed(data / "kitti_raw", estimator)]
     assert len(flows) == 15
     # Boxes in the camera's frame that each vehicle stays in throughout, and its forward speed in m/s.
     vehicles = {

@@ -3,10 +3,12 @@
 import numpy as np
 
 from sceneflow_perception import Frame
+from sceneflow_perception.estimators.ego_motion import rigid_motions, spread_in_space
 from sceneflow_perception.evaluation.metrics import outlier_ratio
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
 from sceneflow_perception.io.kitti_drive import read_sweep
+from sceneflow_perception.io.kitti_scenes import BASELINE
 from sceneflow_perception.io.stereo_clouds import lift_disparity
 
 
@@ -23,7 +25,18 @@ def with_real_sweep(scene):
     ]
 
 
-def fl_all(flow, scene):
+def fl_all(flow, scene, among=True):
     """In per cent."""
     truth = scene.truth().flow
-    return 100 * np.mean(~(outlier_ratio(flow.optical_flow, truth)[np.isfinite(truth).all(-1)] <= 1))
+    return 100 * np.mean(~(outlier_ratio(flow.optical_flow, truth)[np.isfinite(truth).all(-1) & among] <= 1))
+
+
+def moving_pixels(scene):
+    """Those whose labels leave the scene's main rigid motion by over 0.1 m, as there is no object map."""
+    truth, camera = scene.truth(), scene.camera
+    starts = lift_disparity(camera, BASELINE, truth.disparity)
+    ends = lift_disparity(camera, BASELINE, truth.next_disparity, truth.flow)
+    known = np.isfinite(starts + ends).all(-1)
+    voters = spread_in_space(starts[known])
+    (ego_motion,) = rigid_motions(camera, starts[known][voters], camera.project(ends[known][voters]), 1, 0.5)
+    return np.linalg.norm(rigid.apply(ego_motion, starts) - ends, axis=-1) > 0.1
