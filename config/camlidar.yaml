@@ -27,7 +27,7 @@
     max_delay: 0.25
     # Move each sweep to its image's stamp, point by point if they carry times.
     deskew: true
-    # camliflow scales larger images down to this area; 0 chooses.
+    # CamLiFlow scales larger images down to this area; 0 chooses.
     max_pixels: 0
     # The flow that gets full colour, as a share of the image's width.
     color_scale: 0.04

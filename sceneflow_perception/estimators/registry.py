@@ -131,7 +131,7 @@ def choose_estimator(
         return EstimatorChoice(name, "cpu", None, options, tuple(warnings))
     network, device = NETWORKS[MODES[name]], resolve_device(device)
     path = store.SHIPPED if name == SMALL and not weights else store.require(network, weights)
-    name = SMALL if _described(path, network).config.get("rigid_prior") else name
+    name = SMALL if _described(path, network).config.get("rigid_prior") else network
     return EstimatorChoice(name, device, path, {"refine": refine} | options, tuple(warnings))
 
 
@@ -154,7 +154,7 @@ def _automatic(mode: Mode | None, weights: str | Path | None, device: str) -> tu
         resolve_device(device)  # a device that was asked for must exist, whatever runs
     if store.default_for(network) is None:
         remedy = f"run `sceneflow weights fetch {recommended(network)}`, or set `weights` to a file"
-        remedy += f"; the smaller {SMALL} needs neither" if MODES[network] == MODES[SMALL] else ""
+        remedy += f". `estimator` {SMALL} needs no download" if MODES[network] == MODES[SMALL] else ""
         return classical, [f"auto chose {classical}: no weights for {network} are installed. To use it, {remedy}"]
     if resolve_device(device) == "cpu":
         cause = "`device` is cpu" if device == "cpu" else "there is no CUDA device"

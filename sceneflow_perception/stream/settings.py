@@ -88,7 +88,7 @@ class Settings:
     )
     max_pixels: int = _setting(
         0,
-        "camliflow scales larger images down to this area; 0 chooses.",
+        "CamLiFlow scales larger images down to this area; 0 chooses.",
         minimum=0,
         maximum=MAX_PIXELS,
         mode="camlidar",

@@ -56,6 +56,11 @@ def test_the_shipped_file_is_small_and_describes_itself():
     assert choose_estimator(weights="camliflow-s").name == "camliflow-s"
 
 
+def test_weights_without_a_prior_are_not_reported_as_it(tmp_path):
+    weights = write_small_camliflow(tmp_path / "plain.safetensors", small_camliflow())
+    assert choose_estimator("camliflow-s", weights=weights).name == "camliflow"
+
+
 def test_it_finds_a_mover_and_its_speed():
     flow = estimate()
     on_board = (np.abs(flow.points[:, 2] - 12) < 0.1) & (np.abs(flow.points[:, :2] - (-0.5, 0.5)) < (1.4, 0.6)).all(1)
@@ -76,18 +81,21 @@ def test_what_leaves_it_without_a_prior_is_explained(change, refine, warning):
     assert warning in flow.warnings and np.isnan(flow.velocity).all()
 
 
-@pytest.mark.parametrize("half", [False, True], ids=["float32", "float16"])
+@pytest.mark.parametrize(
+    ("quality", "half", "limit"),
+    [("high", False, 3.5), ("high", True, 3.5), ("medium", False, 3.5), ("low", False, 4.5)],
+)
 @pytest.mark.parametrize("index", [2, 7])
-def test_bare_accuracy_on_kitti(data, index, half, monkeypatch):
+def test_bare_accuracy_on_kitti(data, index, quality, half, limit, monkeypatch):
     if half:  # the layers of the fast path, as a GPU would compute them
         monkeypatch.setattr(camliflow, "optimise", lambda network, device: halve(optimise(network, "cpu:0")))
     scene = find_scenes(data / "kitti_scene_flow")[index]
     with Float16OnCpu() if half else nullcontext():
-        with_sweep = fl_all(estimate(with_real_sweep(scene), scene.camera, refine=False), scene)
-        protocol = KittiProtocol(choose_estimator("camliflow-s", device="cpu", refine=False))
+        with_sweep = fl_all(estimate(with_real_sweep(scene), scene.camera, refine=False, quality=quality), scene)
+        protocol = KittiProtocol(choose_estimator("camliflow-s", device="cpu", refine=False, quality=quality))
         with_true_depth = evaluate_kitti([scene], protocol).metrics["fl_all"]
-    print(f"scene {index}: Fl-all {with_sweep:.2f} % with the real sweep, {with_true_depth:.2f} % with true depth")
-    assert max(with_sweep, with_true_depth) <= 3.5
+    print(f"scene {index}, {quality}: Fl-all {with_sweep:.2f} % (real sweep), {with_true_depth:.2f} % (true depth)")
+    assert max(with_sweep, with_true_depth) <= limit
 
 
 @pytest.mark.parametrize("index", [2, 7])
