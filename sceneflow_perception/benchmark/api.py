@@ -29,7 +29,7 @@ STAGES = {
         "ego-motion and scale": ["epipolar.fit_turn", "GeometricMonoEstimator._find_travel"],
         "depth and movers": ["GeometricMonoEstimator._triangulated"],
     },
-    "camliflow": {REFINEMENT: ["refine_with_lidar", "observe"]},
+    "camliflow": {REFINEMENT: ["refine_with_lidar"], "observing": ["observe"]},
     "camliflow-s": {REFINEMENT: ["refine_rough"], "rigid prior": ["observe", "ego_motion_between", "static_flow"]},
     "raft-msf": {REFINEMENT: ["refine_with_depth", "anchoring.anchor"]},
 }
