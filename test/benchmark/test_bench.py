@@ -90,7 +90,7 @@ def test_a_network_takes_the_users_weights_and_each_estimator_its_own_options(cl
     assert (network.options, geometric.options) == (options, {})
     measurement = api.time_api(network, clip, 0)
     assert measurement.notes[0] == f"weights: {weights}" and api.TRUE_FLOW not in measurement.notes
-    assert_parts_within(measurement.stages, api.STEP, [api.NETWORK, api.REFINEMENT])
+    assert_parts_within(measurement.stages, api.STEP, [api.NETWORK, "observing", api.REFINEMENT])
     with pytest.raises(SceneFlowError, match="camliflow, which is not among the estimators"):
         choose_subjects(["geometric"], [weights], "cpu", {}, tmp_path)
     with pytest.raises(SceneFlowError, match="max_pixels does not apply to geometric"):
