@@ -45,9 +45,8 @@ def _distinct(points: np.ndarray) -> np.ndarray:
     """Sorted by a 64-bit hash, which is many times faster than by rows. About one sweep in 10¹⁰ loses a point to it."""
     points = np.ascontiguousarray(points, np.float32)
     x, y, z = points.view(np.uint32).T.astype(np.uint64)
-    keys = (x << np.uint64(32) | y) + z * _SCRAMBLE
-    order = np.argsort(keys)
-    return np.take(points, order[np.diff(keys[order], prepend=~keys[order[:1]]) != 0], axis=0)
+    _, firsts = np.unique((x << np.uint64(32) | y) + z * _SCRAMBLE, return_index=True)
+    return np.take(points, firsts, axis=0)
 
 
 def _in_training_range(points: np.ndarray) -> np.ndarray:

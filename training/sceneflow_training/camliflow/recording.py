@@ -90,9 +90,10 @@ def _labelled_files(settings: CamLiFlowSettings, adapt: Adaptation, sources: Sou
     folder = sources.folder("recording", limits=limits, **origin)
     with FileLock(folder / "lock"):
         if not (folder / "complete").exists():
-            log.info("labelling %s with %s, into %s", sources.root, replay.choose_estimator().name, folder)
             with open_recording(sources.root) as recording:
-                _label(Replay(recording, replay, sources.topics), adapt, settings.network, folder)
+                teacher = Replay(recording, replay, sources.topics)
+                log.info("labelling %s with %s, into %s", sources.root, teacher.pipeline.choice.name, folder)
+                _label(teacher, adapt, settings.network, folder)
             (folder / "complete").touch()
     return sorted(folder.glob("*.npz"))
 
