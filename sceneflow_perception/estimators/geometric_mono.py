@@ -9,12 +9,13 @@ import numpy as np
 from sceneflow_perception.estimators.base import Estimator
 from sceneflow_perception.estimators.classical_flow import dense_flow, grey, is_blank, resize_flow, working_camera
 from sceneflow_perception.estimators.monocular import epipolar, results, scale, structure
+from sceneflow_perception.estimators.monocular.epipolar import PureRotation, RelativePose
 from sceneflow_perception.estimators.monocular.grid import PointGrid
 from sceneflow_perception.estimators.monocular.lines import EpipolarLines
 from sceneflow_perception.estimators.monocular.photometry import Comparison, detail
 from sceneflow_perception.estimators.monocular.recovery import recover_lost
 from sceneflow_perception.estimators.monocular.road import SLOW_TRAVEL, Road, assumed_down, find_road
-from sceneflow_perception.estimators.monocular.tracks import Tracks, find_corners, follow
+from sceneflow_perception.estimators.monocular.tracks import Tracks, find_corners, track
 from sceneflow_perception.estimators.quality import preset
 from sceneflow_perception.estimators.threads import together
 from sceneflow_perception.frames import MOVING, Frame, SceneFlow
@@ -46,7 +47,7 @@ class _View:
 
 @dataclass(frozen=True)
 class _Travel:
-    heading: epipolar.Heading
+    pose: RelativePose
     road: Road | None
     scale: scale.Scale
 
@@ -96,25 +97,25 @@ class GeometricMonoEstimator(Estimator[_View]):
 
         if not has_scale:
             return flow_only(NEEDS_SCALE)
-        tracks = follow(self._working, view.grey, next_view.grey, self._shrink * find_corners(view.small), flow)
+        tracks = track(self._working, view.grey, next_view.grey, self._shrink * find_corners(view.small), flow)
         if len(tracks) < epipolar.MIN_TRACKS:
             return flow_only(FEW_TRACKS)
 
         images = Comparison(view.detail, next_view.detail)
-        turn = epipolar.fit_turn(tracks)
+        rotation = epipolar.fit_rotation(tracks)
         travel, ends = together(
-            lambda: self._find_travel(view, next_view, tracks, turn, odometry),
+            lambda: self._find_travel(view, next_view, tracks, rotation, odometry),
             lambda: recover_lost(images, self._small_pixels + resize_flow(flow, self._small).transpose(2, 0, 1)),
         )
         if travel:
             return self._triangulated(frames, travel, images, ends)
         flow = cv2.merge(list(ends - self._small_pixels))
-        if turn.explains_most:
+        if rotation.explains_most:
             # A vehicle that moves along and fills the view looks the same as standing still.
-            stands = turn.explains_all_parts if odometry is None else scale.travel(odometry) < scale.MIN_TRAVEL
+            stands = rotation.explains_all_parts if odometry is None else scale.travel(odometry) < scale.MIN_TRAVEL
             if not stands:
                 return flow_only(NO_PARALLAX)
-            mask = structure.mask_without_parallax(EpipolarLines(self._small, turn.motion), images, ends)
+            mask = structure.mask_without_parallax(EpipolarLines(self._small, rotation.motion), images, ends)
             return replace(flow_only(NO_PARALLAX), moving_mask=self._enlarged(mask))
         if odometry is None:
             return flow_only(NO_ROAD)
@@ -122,18 +123,18 @@ class GeometricMonoEstimator(Estimator[_View]):
         return replace(disputed, ego_motion=np.full((4, 4), np.nan), scale_source=scale.NO_SCALE)
 
     def _find_travel(
-        self, view: _View, next_view: _View, tracks: Tracks, turn: epipolar.Turn, odometry: np.ndarray | None
+        self, view: _View, next_view: _View, tracks: Tracks, rotation: PureRotation, odometry: np.ndarray | None
     ) -> _Travel | None:
         """The first motion that the ground or the odometry confirms as the camera's own."""
         # Passing traffic can imitate travel, so a camera that seems to stand needs stronger evidence.
-        count, support = (1, MIN_SUPPORT_IF_STILL) if turn.explains_most else (2, MIN_SUPPORT)
-        for heading in epipolar.headings(tracks, odometry, count):
-            road = self._find_road(view, next_view, heading.motion)
+        count, support = (1, MIN_SUPPORT_IF_STILL) if rotation.explains_most else (2, MIN_SUPPORT)
+        for pose in epipolar.relative_poses(tracks, odometry, count):
+            road = self._find_road(view, next_view, pose.motion)
             road = road if road and road.support >= support else None
             by_height = self._camera_height / road.height if road and self._camera_height else None
-            found = scale.choose_scale(heading.motion, odometry, by_height)
-            if found and (road or not turn.explains_all_parts):
-                return _Travel(heading, road, found)
+            found = scale.choose_scale(pose.motion, odometry, by_height)
+            if found and (road or not rotation.explains_all_parts):
+                return _Travel(pose, road, found)
         return None
 
     def _find_road(self, view: _View, next_view: _View, motion: np.ndarray) -> Road | None:
@@ -146,14 +147,14 @@ class GeometricMonoEstimator(Estimator[_View]):
     def _triangulated(
         self, frames: tuple[Frame, Frame], travel: _Travel, images: Comparison, ends: np.ndarray
     ) -> SceneFlow:
-        motion, distance = travel.heading.motion, travel.scale.factor
+        motion, distance = travel.pose.motion, travel.scale.factor
         plane = travel.road.plane if travel.road else None
         if plane is None and self._camera_height:  # the ground is hidden, but what seems to be under it still moves
             plane = assumed_down(motion[:3, 3]) * distance / self._camera_height
         scene = structure.triangulate(EpipolarLines(self._small, motion), images, ends, plane)
 
         ego_motion = rigid.compose(motion[:3, :3], motion[:3, 3] * distance)
-        depth, mask = self._enlarged(np.float32(distance) / scene.nearness), self._enlarged(scene.mask)
+        depth, mask = self._enlarged(np.float32(distance) / scene.inverse_depth), self._enlarged(scene.mask)
         points = self._grid.points(depth)
         flow = resize_flow(cv2.merge(list(scene.ends - self._small_pixels)), self.camera)
         return replace(
@@ -172,9 +173,9 @@ class GeometricMonoEstimator(Estimator[_View]):
 
 
 def _covariance(travel: _Travel) -> np.ndarray:
-    distance, direction = travel.scale.factor, travel.heading.motion[:3, 3]
+    distance, direction = travel.scale.factor, travel.pose.motion[:3, 3]
     error = travel.road.error if travel.road and travel.scale.source == scale.CAMERA_HEIGHT else ODOMETRY_ERROR
     units = np.repeat([distance, 1], 3)
-    covariance = travel.heading.covariance * np.outer(units, units)
+    covariance = travel.pose.covariance * np.outer(units, units)
     covariance[:3, :3] += (error * distance) ** 2 * np.outer(direction, direction)
     return covariance

@@ -31,9 +31,9 @@ def estimate(image, next_image, camera=CAMERA, odometry=None, **options):
 
 
 @cache
-def simulated(**mounting):
+def simulated(**extrinsics):
     """Two images and the truth between them."""
-    drive = Drive(0, Rig(camera=CAMERA, beams=16, columns=64, **mounting))
+    drive = Drive(0, Rig(camera=CAMERA, beams=16, columns=64, **extrinsics))
     return drive.image(0), drive.image(1), drive.truth(0)
 
 
@@ -63,7 +63,7 @@ def assert_depth(found, true, coverage):
 
 
 @pytest.mark.parametrize(
-    "mounting",
+    "extrinsics",
     [
         {"camera_height": 1.65},
         {"camera_height": 2.6, "camera_angles": (3.0, 25.0, 0.0)},
@@ -72,9 +72,9 @@ def assert_depth(found, true, coverage):
     ],
     ids=["level", "pitched", "rear", "oblique"],
 )
-def test_the_cameras_height_gives_speed_and_depth(mounting):
-    image, next_image, truth = simulated(**mounting)
-    flow = estimate(image, next_image, camera_height=mounting["camera_height"])
+def test_the_cameras_height_gives_speed_and_depth(extrinsics):
+    image, next_image, truth = simulated(**extrinsics)
+    flow = estimate(image, next_image, camera_height=extrinsics["camera_height"])
     assert (flow.scale_source, flow.warnings) == ("camera height", ())
     error = flow.ego_motion @ rigid.invert(truth.ego_motion)
     assert scale.travel(error) < 0.06 * scale.travel(truth.ego_motion)

@@ -1,6 +1,6 @@
 """Where a static point at each pixel can go, as dense fields: H×W, or 2×H×W for positions.
 
-Nearness is the distance travelled over the depth, as in `epipolar`. Parallax is in pixels.
+Inverse depth is in units of the distance travelled, as in `epipolar`. Parallax is in pixels.
 """
 
 import cv2
@@ -13,10 +13,10 @@ class EpipolarLines:
     def __init__(self, camera: Camera, motion: np.ndarray) -> None:
         """`motion` has a translation of length 1, or none."""
         self.camera, self.motion = camera, motion
-        turned = linear_field(camera, camera.matrix @ motion[:3, :3])
+        rotated = linear_field(camera, camera.matrix @ motion[:3, :3])
         epipole = (camera.matrix @ motion[:3, 3]).astype(np.float32)[:, None, None]
-        ahead = np.maximum(turned[2], np.float32(1e-3))
-        self.far = turned[:2] / ahead
+        ahead = np.maximum(rotated[2], np.float32(1e-3))
+        self.far = rotated[:2] / ahead
         """Where a point at infinity goes."""
         self._closing = epipole[2] / ahead
         velocity = (epipole[:2] - self.far * epipole[2]) / ahead
@@ -31,10 +31,10 @@ class EpipolarLines:
         moved = (ends - self.far) * self._direction
         return moved[0] + moved[1]
 
-    def parallax_of(self, nearness: np.ndarray) -> np.ndarray:
-        return nearness * self._speed / np.maximum(1 + nearness * self._closing, np.float32(0.05))
+    def parallax_of(self, inverse_depth: np.ndarray) -> np.ndarray:
+        return inverse_depth * self._speed / np.maximum(1 + inverse_depth * self._closing, np.float32(0.05))
 
-    def nearness_of(self, parallax: np.ndarray) -> np.ndarray:
+    def inverse_depth_of(self, parallax: np.ndarray) -> np.ndarray:
         return parallax / np.maximum(self._speed - parallax * self._closing, np.float32(1e-6))
 
     def in_view(self, ends: np.ndarray, margin: int = 0) -> np.ndarray:

@@ -16,8 +16,8 @@ MIN_MOTION = 0.6  # pixels from any static point's flow
 PRECISE_FLOW = 4.0  # pixels, below which the flow does not slip
 CLEARLY_BETTER = 0.2  # by this much less mismatch
 MIN_AREA = 40  # pixels
-WITNESSES = 100  # patches searched in all suspects together
-MAX_NEARNESS = 0.6  # nothing static is met within two frames
+SAMPLES = 100  # patches searched in all suspects together
+MAX_INVERSE_DEPTH = 0.6  # nothing static is met within two frames
 
 # In camera heights.
 BELOW_GROUND = 0.3  # a static point seems no deeper under the ground than this
@@ -34,67 +34,67 @@ class Ground:
         camera = lines.camera
         self._camera, self._plane = camera, plane
         self._height = float(1 / np.linalg.norm(plane))
-        nearness, across = linear_field(camera, np.array([plane, [1, 0, 0]]))
-        self.nearness, self._signed_nearness = np.maximum(nearness, 0), nearness
-        reach = nearness * np.float32(self._height)
+        inverse_depth, across = linear_field(camera, np.array([plane, [1, 0, 0]]))
+        self.inverse_depth, self._signed_inverse_depth = np.maximum(inverse_depth, 0), inverse_depth
+        reach = inverse_depth * np.float32(self._height)
         flat = (reach * FLAT_AHEAD > 1) & (np.abs(across) < FLAT_BESIDE * reach)
-        self.least_nearness = self.nearness * flat / np.float32(1 + BELOW_GROUND)
+        self.min_inverse_depth = self.inverse_depth * flat / np.float32(1 + BELOW_GROUND)
         """That a static point can have."""
-        self.parallax = lines.parallax_of(self.nearness)
+        self.parallax = lines.parallax_of(self.inverse_depth)
         ends = lines.ends(self.parallax)
         self.mismatch, self.stays_in_view = images.mismatch(ends), lines.in_view(ends, margin=3)
 
-    def slowly_sinking(self, nearness: np.ndarray, mismatch: np.ndarray) -> np.ndarray:
-        """Where a small flow, of this nearness and mismatch, lies under the ground.
+    def slow_and_below(self, inverse_depth: np.ndarray, mismatch: np.ndarray) -> np.ndarray:
+        """Where a small flow, of this inverse depth and mismatch, lies under the ground.
 
         In slow traffic a vehicle ahead is within a pixel of a static point, but so small a flow is also precise.
         """
         precise = (self.parallax < PRECISE_FLOW) & (self.parallax > MIN_MOTION) & self.stays_in_view
         better = (mismatch < GOOD_MATCH) & (self.mismatch > 1.5 * mismatch + 0.05)
-        return _large_regions(precise & better & (nearness < self.least_nearness / (1 + BELOW_GROUND)))
+        return _large_regions(precise & better & (inverse_depth < self.min_inverse_depth / (1 + BELOW_GROUND)))
 
-    def wading(self, nearness: np.ndarray, mismatch: np.ndarray) -> np.ndarray:
+    def partly_below(self, inverse_depth: np.ndarray, mismatch: np.ndarray) -> np.ndarray:
         """Upright things whose foot is a little under the ground, as a slow vehicle's seems to be.
 
         A dip in the road would explain that too, so they are only doubtful.
         """
         better = (mismatch < GOOD_MATCH) & (self.mismatch > 1.5 * mismatch + 0.05) & self.stays_in_view
-        under = (self.least_nearness > 0) & (nearness * (1 + ANKLE) < self.nearness)
+        under = (self.min_inverse_depth > 0) & (inverse_depth * (1 + ANKLE) < self.inverse_depth)
         feet = _large_regions(better & under)
-        level = np.maximum.accumulate((nearness * feet)[::-1])[::-1]  # of the nearest foot below each pixel
-        body = (np.abs(nearness - level) < 0.15 * level) & (self._signed_nearness > (1 - TRUCK) * level)
+        level = np.maximum.accumulate((inverse_depth * feet)[::-1])[::-1]  # of the nearest foot below each pixel
+        body = (np.abs(inverse_depth - level) < 0.15 * level) & (self._signed_inverse_depth > (1 - TRUCK) * level)
         pixels_per_height = self._camera.fy * self._height * level[0]
         return body & (body.sum(0) > CAR / 2 * pixels_per_height)
 
-    def floating(self, nearness: np.ndarray) -> np.ndarray:
+    def floating(self, inverse_depth: np.ndarray) -> np.ndarray:
         """Things no higher than a vehicle, with a clear view beneath them."""
-        nearness = np.maximum(nearness, np.float32(1e-6))
-        height = 1 - self.nearness / nearness
+        inverse_depth = np.maximum(inverse_depth, np.float32(1e-6))
+        height = 1 - self.inverse_depth / inverse_depth
         down = (self._camera.matrix @ self._plane * self._height**2).astype(np.float32)  # homogeneous pixels
-        drop = (height - KNEE) * nearness
+        drop = (height - KNEE) * inverse_depth
         knee = linear_field(self._camera, self._camera.matrix[:2]) + down[:2, None, None] * drop
         knee /= np.maximum(1 + down[2] * drop, np.float32(0.05))
-        beneath = cv2.remap(nearness, knee[0], knee[1], cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-        return (height > KNEE) & (height < 1.5 * CAR) & (beneath < (1.05 - KNEE) * nearness)
+        beneath = cv2.remap(inverse_depth, knee[0], knee[1], cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+        return (height > KNEE) & (height < 1.5 * CAR) & (beneath < (1.05 - KNEE) * inverse_depth)
 
-    def upper_parts(self, movers: np.ndarray, nearness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def upper_parts(self, movers: np.ndarray, inverse_depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What surely belongs to the movers that seem to be under the ground, and what may.
 
         Only a vehicle's lower part seems to be there. The rest is above it at the same seeming depth.
         """
         sure, possible = np.zeros_like(movers), np.zeros_like(movers)
-        sunken = (movers & (nearness < self.least_nearness)).view(np.uint8)
-        count, labels, boxes, _ = cv2.connectedComponentsWithStats(sunken)
+        below = (movers & (inverse_depth < self.min_inverse_depth)).view(np.uint8)
+        count, labels, boxes, _ = cv2.connectedComponentsWithStats(below)
         for label in np.flatnonzero(boxes[1:count, cv2.CC_STAT_AREA] >= MIN_AREA) + 1:
             left, top, width, height = boxes[label, :4].tolist()
             box = np.s_[top : top + height, left : left + width]
             own = labels[box] == label
-            level, foot = np.median(nearness[box][own]), self.nearness[box][own].max()
+            level, foot = np.median(inverse_depth[box][own]), self.inverse_depth[box][own].max()
             pixels_per_height = self._camera.fy * foot * self._height
             for found, tall, share, spare in (sure, CAR, 0.2, 0), (possible, TRUCK, 0.5, width // 8):
                 rows = slice(max(0, top + height - round(tall * pixels_per_height)), top + height)
                 above = rows, slice(max(0, left - spare), left + width + spare)
-                found[above] |= np.abs(nearness[above] - level) < share * (foot - level)
+                found[above] |= np.abs(inverse_depth[above] - level) < share * (foot - level)
         return sure, possible
 
 
@@ -108,20 +108,22 @@ def suspects(
 
 
 def confirmed(
-    suspected: np.ndarray, lines: EpipolarLines, images: Comparison, mismatch: np.ndarray, least_nearness: np.ndarray
+    suspected: np.ndarray, lines: EpipolarLines, images: Comparison, mismatch: np.ndarray, min_inverse_depth: np.ndarray
 ) -> np.ndarray:
     """The suspected regions that no depth at all explains as static. Flow slips along edges and on railings."""
     if not suspected.any():
         return suspected
     count, labels = cv2.connectedComponents(suspected.view(np.uint8))
-    side = max(5, round((suspected.sum() / WITNESSES) ** 0.5))
+    side = max(5, round((suspected.sum() / SAMPLES) ** 0.5))
     pixels = strongest_per_cell((1 - mismatch) * (suspected & inner_pixels(suspected.shape)), side, 0)
     at = pixels[:, 1].astype(np.intp), pixels[:, 0].astype(np.intp)
     search = PatchSearch(lines.camera, images.image, images.next_image, lines.motion)
-    _, _, score, _ = search.best_matches(pixels, np.array([0, 0, 1]), least_nearness[at].astype(float), MAX_NEARNESS)
+    _, _, score, _ = search.best_matches(
+        pixels, np.array([0, 0, 1]), min_inverse_depth[at].astype(float), MAX_INVERSE_DEPTH
+    )
     unexplained = 1 - score > 1.5 * mismatch[at] + 0.05
-    votes = np.bincount(labels[at], unexplained, count)
-    return (votes > 0.4 * np.bincount(labels[at], minlength=count)).take(np.asarray(labels, np.int32))
+    outliers = np.bincount(labels[at], unexplained, count)
+    return (outliers > 0.4 * np.bincount(labels[at], minlength=count)).take(np.asarray(labels, np.int32))
 
 
 def filled(movers: np.ndarray) -> np.ndarray:

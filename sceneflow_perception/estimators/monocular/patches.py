@@ -27,7 +27,7 @@ class PatchSearch:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Match the patches at N×2 pixels as pieces of the planes s·normal·X = 1, for s from N `lowest` to `highest`.
 
-        Returns N each: the best s, its parallax in pixels, its normalised correlation, and that of the best rival.
+        Returns N each: the best s, its parallax in pixels, its normalised correlation, and the second best.
         The first two are NaN where the scores have no peak.
         """
         slant = normal @ self._to_rays
@@ -62,10 +62,10 @@ def _search(
         u = homography[0, 0] * x + homography[0, 1] * y + homography[0, 2]
         v = homography[1, 0] * x + homography[1, 1] * y + homography[1, 2]
         w = homography[2, 0] * x + homography[2, 1] * y + homography[2, 2]
-        nearness = (slant[0] * x + slant[1] * y + slant[2]) / w
+        inverse_depth = (slant[0] * x + slant[1] * y + slant[2]) / w
         # The centre moves s·speed / (1 + s·closing) pixels.
-        speed = nearness * np.hypot(epipole[0] - u / w * epipole[2], epipole[1] - v / w * epipole[2]) + 1e-9
-        closing = nearness * epipole[2]
+        speed = inverse_depth * np.hypot(epipole[0] - u / w * epipole[2], epipole[1] - v / w * epipole[2]) + 1e-9
+        closing = inverse_depth * epipole[2]
         start = lowest[index] * speed / max(1 + lowest[index] * closing, 0.05) - MARGIN * STEP
         end = highest * speed / max(1 + highest * closing, 0.05) + MARGIN * STEP
         count = max(1, min(len(scores), int((end - start) / STEP)))
@@ -75,10 +75,10 @@ def _search(
                 for j in range(3):
                     warp[i, j] = homography[i, j] + parallax / (speed - parallax * closing) * epipole[i] * slant[j]
             scores[k] = _correlation(image, other, x, y, warp)
-        peak, score, rival = _peak(scores[:count])
+        peak, score, second_best = _peak(scores[:count])
         parallax = start + peak * STEP
         matches[index, 0], matches[index, 1] = parallax / (speed - parallax * closing), parallax
-        matches[index, 2], matches[index, 3] = score, rival
+        matches[index, 2], matches[index, 3] = score, second_best
 
 
 @helper
@@ -122,11 +122,11 @@ def _bilinear(image: np.ndarray, u: np.float32, v: np.float32) -> np.float32:
 @helper
 def _peak(scores: np.ndarray) -> tuple[float, float, float]:
     """The fractional index of the highest score, that score, and the highest one away from it."""
-    best, rival = int(scores.argmax()), OUTSIDE
+    best, second_best = int(scores.argmax()), OUTSIDE
     for k in range(len(scores)):
         if abs(k - best) > 2:
-            rival = max(rival, scores[k])
+            second_best = max(second_best, scores[k])
     if not 0 < best < len(scores) - 1 or min(scores[best - 1], scores[best + 1]) == OUTSIDE:
-        return np.nan, scores[best], rival
+        return np.nan, scores[best], second_best
     before, peak, after = scores[best - 1], scores[best], scores[best + 1]
-    return best + 0.5 * (after - before) / (2 * peak - before - after + 1e-12), peak, rival
+    return best + 0.5 * (after - before) / (2 * peak - before - after + 1e-12), peak, second_best

@@ -14,8 +14,8 @@ CLEARLY_BETTER = 0.2  # by this much less mismatch
 # Pixels to each side: across, down.
 PATCH = np.array([10, 6])
 REACH = np.array([48, 12])  # of a search
-PEAK = np.array([4, 3])  # beyond which another match is a rival
-EXTENT = np.array([40, 24])  # around a patch that was found, in which its shift is tried
+PEAK = np.array([4, 3])  # beyond which a match is a second peak
+EXTENT = np.array([40, 24])  # around a patch that was found, in which its flow is tried
 
 
 def recover_lost(images: Comparison, ends: np.ndarray) -> np.ndarray:
@@ -32,10 +32,10 @@ def recover_lost(images: Comparison, ends: np.ndarray) -> np.ndarray:
             break
         centre = np.clip(worst, PATCH, size - 1 - PATCH)
         lost[_around(centre, 2 * PATCH)] = 0
-        if (shift := _search(images, centre)) is None:
+        if (flow := _search(images, centre)) is None:
             continue
         rows, columns = area = _around(centre, EXTENT)
-        first = shift + np.array([columns.start, rows.start])
+        first = flow + np.array([columns.start, rows.start])
         tried = (np.indices(mismatch[area].shape)[::-1] + first[:, None, None]).astype(np.float32)
         offered = cv2.blur(Comparison(images.image[area], images.next_image).mismatch(tried), (5, 5))
         better = (offered < GOOD_MATCH) & (offered < mismatch[area] - CLEARLY_BETTER)
@@ -45,7 +45,7 @@ def recover_lost(images: Comparison, ends: np.ndarray) -> np.ndarray:
 
 
 def _search(images: Comparison, centre: np.ndarray) -> np.ndarray | None:
-    """The whole pixels by which the patch around `centre` has shifted, if it has one clear match."""
+    """The whole pixels by which the patch around `centre` has moved, if it has one clear match."""
     rows, columns = window = _around(centre, PATCH + REACH)
     scores = cv2.matchTemplate(images.next_image[window], images.image[_around(centre, PATCH)], cv2.TM_CCOEFF_NORMED)
     _, score, _, peak = cv2.minMaxLoc(scores)

@@ -1,7 +1,8 @@
 """The ground plane from two images and the camera's motion between them.
 
 Asphalt has few corners and stretches from frame to frame, so flow fails on it. Small patches are instead searched
-along their epipolar lines, slanted as the ground would be, and a plane is fitted to those that match.
+along their epipolar lines, slanted as the ground would be, and a plane is fitted to those that match, by RANSAC
+(Fischler and Bolles, 1981).
 """
 
 from dataclasses import dataclass, replace
@@ -81,28 +82,28 @@ def _find_road(
     axes = np.stack([down, path, np.cross(down, path)])
     pixels = _choose_patches(camera, image, axes)
     search = PatchSearch(camera, image, other, motion)
-    travels, parallax, score, rival = search.best_matches(pixels, down, np.zeros(len(pixels)), max_travel)
-    clear = (score > MIN_MATCH) & (1 - rival > 1.2 * (1 - score) + 0.03)  # a patch on a line or a grating has rivals
+    travels, parallax, score, second_best = search.best_matches(pixels, down, np.zeros(len(pixels)), max_travel)
+    clear = (score > MIN_MATCH) & (1 - second_best > 1.2 * (1 - score) + 0.03)  # not on a line or a grating
     moved = clear & (parallax > MIN_PARALLAX)
     if moved.sum() < MIN_PATCHES:
         return None
     rays = camera.lift(pixels[moved].astype(np.float64), np.ones(moved.sum()))
-    spots = rays @ axes.T / (rays @ down)[:, None]
-    votes = 1 / (1 + (spots[:, 2] / max(LANE, np.abs(spots[:, 2]).min())) ** 2)
+    positions = rays @ axes.T / (rays @ down)[:, None]
+    lane_weights = 1 / (1 + (positions[:, 2] / max(LANE, np.abs(positions[:, 2]).min())) ** 2)
     errors = np.hypot(ROUGHNESS, MATCH_NOISE / parallax[moved])
-    plane, error = _fit_plane(spots, travels[moved], errors, votes)
+    plane, error = _fit_plane(positions, travels[moved], errors, lane_weights)
 
     # A plane at any height cuts through walls and cars, along lines. The ground is an area, with little just above it.
-    above = (1 - spots @ plane / travels[moved]) / errors
-    on_plane, just_above = np.abs(above) < 2, (above > 2) & (above < 6)
-    if on_plane.sum() < MIN_PATCHES or plane[0] <= 0 or error > MAX_ERROR:
+    above = (1 - positions @ plane / travels[moved]) / errors
+    inliers, just_above = np.abs(above) < 2, (above > 2) & (above < 6)
+    if inliers.sum() < MIN_PATCHES or plane[0] <= 0 or error > MAX_ERROR:
         return None
-    spread = np.linalg.eigvalsh(np.cov(rays[on_plane, :2].T))[0]
-    if spread < MIN_SPREAD**2 or votes[on_plane].sum() < 2.5 * votes[just_above].sum():
+    spread = np.linalg.eigvalsh(np.cov(rays[inliers, :2].T))[0]
+    if spread < MIN_SPREAD**2 or lane_weights[inliers].sum() < 2.5 * lane_weights[just_above].sum():
         return None
-    # Rivals do not matter here: a zebra crossing that stands still also matches one stripe on.
+    # Second peaks do not matter here: a zebra crossing that stands still also matches one stripe on.
     unmoved = np.count_nonzero((score > MIN_MATCH) & (np.abs(parallax) < MIN_PARALLAX / 2))
-    return Road(plane @ axes, error, float(on_plane.sum() / (on_plane.sum() + unmoved)))
+    return Road(plane @ axes, error, float(inliers.sum() / (inliers.sum() + unmoved)))
 
 
 def _choose_patches(camera: Camera, image: np.ndarray, axes: np.ndarray) -> np.ndarray:
@@ -117,35 +118,36 @@ def _choose_patches(camera: Camera, image: np.ndarray, axes: np.ndarray) -> np.n
 
 
 def _fit_plane(
-    spots: np.ndarray, travels: np.ndarray, errors: np.ndarray, votes: np.ndarray
+    positions: np.ndarray, travels: np.ndarray, errors: np.ndarray, lane_weights: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """The plane, in the axes (down, along, across), on which most patches agree, and its height's relative error.
 
-    Each patch is at the N×3 `spots` of the assumed ground, and says how many camera heights were travelled, with a
-    relative error. On the true ground that is plane·spot.
+    Each patch is at the N×3 `positions` of the assumed ground, and says how many camera heights were travelled, with a
+    relative error. On the true ground that is plane·position.
     """
-    design = spots / (travels * errors)[:, None]
+    design = positions / (travels * errors)[:, None]
 
-    def misses(planes: np.ndarray) -> np.ndarray:
+    def residuals(planes: np.ndarray) -> np.ndarray:
         return planes @ design.T - 1 / errors  # in standard deviations
 
-    # Sample consensus, with less credit for planes that lean; then reweighted least squares.
-    triples = np.random.default_rng(0).choice(len(spots), (400, 3), p=votes / votes.sum())
-    priors = _leeway(np.median(travels[triples], axis=1))[:, :, None] ** -2 * np.eye(3)
+    # RANSAC, with less credit for planes that lean; then reweighted least squares.
+    triples = np.random.default_rng(0).choice(len(positions), (400, 3), p=lane_weights / lane_weights.sum())
+    priors = _prior_deviations(np.median(travels[triples], axis=1))[:, :, None] ** -2 * np.eye(3)
     rows = design[triples].swapaxes(1, 2)
     planes = np.linalg.solve(rows @ design[triples] + priors, rows @ (1 / errors[triples])[..., None])[..., 0]
-    lean = ((planes / _leeway(planes[:, 0])) ** 2).sum(1)
-    plane = planes[(np.exp(-(misses(planes) ** 2) / 2) @ votes * np.exp(-lean / 18) * (planes[:, 0] > 0)).argmax()]
+    lean = ((planes / _prior_deviations(planes[:, 0])) ** 2).sum(1)
+    scores = np.exp(-(residuals(planes) ** 2) / 2) @ lane_weights * np.exp(-lean / 18) * (planes[:, 0] > 0)
+    plane = planes[scores.argmax()]
 
     for _ in range(10):
-        weights = votes * (1 + misses(plane) ** 2 / 4) ** -2
+        weights = lane_weights * (1 + residuals(plane) ** 2 / 4) ** -2
         weights *= min(1, MAX_INDEPENDENT / weights.sum())
-        information = design.T * weights @ design + np.diag(_leeway(plane[0]) ** -2)
+        information = design.T * weights @ design + np.diag(_prior_deviations(plane[0]) ** -2)
         plane = np.linalg.solve(information, design.T @ (weights / errors))
     return plane, float(np.linalg.inv(information)[0, 0] ** 0.5 / np.linalg.norm(plane))
 
 
-def _leeway(travel: np.ndarray) -> np.ndarray:
+def _prior_deviations(travel: np.ndarray) -> np.ndarray:
     """...×3: how large a plane's coefficients are expected to be, when the first is `travel`."""
     along = np.hypot(TILT_ALONG_PATH * travel, np.minimum(BOUNCE, MAX_BOUNCE_SLOPE * np.abs(travel)))
     return np.stack([np.full_like(along, np.inf), along, TILT_ACROSS_PATH * travel], -1)

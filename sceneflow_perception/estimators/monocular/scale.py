@@ -16,7 +16,7 @@ MAX_CAMERA_HEIGHT = 100.0  # metres
 MIN_TRAVEL = 0.002  # metres between frames; less is standing still
 CLEAR_TRAVEL = 0.05  # metres between frames that no working odometry would miss
 MAX_HEADING_GAP = np.radians(45)  # generous, because odometry without TF takes the camera to look straight ahead
-MAX_TURN_GAP = np.radians(3)
+MAX_ROTATION_GAP = np.radians(3)
 MAX_SCALE_RATIO = 1.3
 
 CONTRADICTS_ODOMETRY = (
@@ -54,12 +54,14 @@ def travel(motion: np.ndarray) -> float:
 
 
 def agrees(seen: np.ndarray, odometry: np.ndarray) -> bool:
-    """Whether a motion of unknown scale heads and turns as the odometry's does."""
+    """Whether a motion of unknown scale has the direction and rotation of the odometry's."""
     if travel(odometry) < MIN_TRAVEL:
         return False
-    turn_gap = np.linalg.norm(rigid.rotation_vector(seen)) - np.linalg.norm(rigid.rotation_vector(odometry))
+    rotation_gap = np.linalg.norm(rigid.rotation_vector(seen)) - np.linalg.norm(rigid.rotation_vector(odometry))
     alignment = seen[:3, 3] @ odometry[:3, 3]
-    return abs(turn_gap) < MAX_TURN_GAP and alignment > np.cos(MAX_HEADING_GAP) * travel(seen) * travel(odometry)
+    return abs(rotation_gap) < MAX_ROTATION_GAP and alignment > np.cos(MAX_HEADING_GAP) * travel(seen) * travel(
+        odometry
+    )
 
 
 def choose_scale(seen: np.ndarray, odometry: np.ndarray | None, by_height: float | None) -> Scale | None:

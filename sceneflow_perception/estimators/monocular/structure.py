@@ -19,7 +19,7 @@ TIE = 0.03  # mismatches that differ by less are alike
 class Structure:
     ends: np.ndarray
     """Each pixel's position in the next image."""
-    nearness: np.ndarray
+    inverse_depth: np.ndarray
     """NaN where it is not measured."""
     mask: np.ndarray
 
@@ -29,35 +29,35 @@ def triangulate(lines: EpipolarLines, images: Comparison, ends: np.ndarray, plan
     ground = None if plane is None else movers.Ground(lines, images, plane)
     flow_parallax, flow_mismatch = lines.parallax_to(ends), images.mismatch(ends)
     parallax, mismatch = _static_explanation(lines, images, flow_parallax, ground)
-    static_ends, nearness = lines.ends(parallax), lines.nearness_of(parallax)
+    static_ends, inverse_depth = lines.ends(parallax), lines.inverse_depth_of(parallax)
 
     doubtful = movers.suspects(lines, ends, flow_mismatch, static_ends, mismatch)
-    least_nearness = ground.least_nearness if ground else np.zeros_like(nearness)
-    moving = movers.confirmed(doubtful, lines, images, flow_mismatch, least_nearness)
+    min_inverse_depth = ground.min_inverse_depth if ground else np.zeros_like(inverse_depth)
+    moving = movers.confirmed(doubtful, lines, images, flow_mismatch, min_inverse_depth)
     if ground:
-        flow_nearness = lines.nearness_of(flow_parallax)
-        moving = moving | ground.slowly_sinking(flow_nearness, flow_mismatch)
-        sure, possible = ground.upper_parts(moving, flow_nearness)
+        flow_inverse_depth = lines.inverse_depth_of(flow_parallax)
+        moving = moving | ground.slow_and_below(flow_inverse_depth, flow_mismatch)
+        sure, possible = ground.upper_parts(moving, flow_inverse_depth)
         moving |= sure
-        doubtful |= nearness < 1.01 * least_nearness  # held at the limit, not measured
-        doubtful |= possible | _widened(ground.floating(nearness) & (mismatch < GOOD_MATCH), 3)
-        doubtful |= _widened(ground.wading(flow_nearness, flow_mismatch), 2 * WINDOW[0] + 1)
+        doubtful |= inverse_depth < 1.01 * min_inverse_depth  # held at the limit, not measured
+        doubtful |= possible | _dilated(ground.floating(inverse_depth) & (mismatch < GOOD_MATCH), 3)
+        doubtful |= _dilated(ground.partly_below(flow_inverse_depth, flow_mismatch), 2 * WINDOW[0] + 1)
     moving = movers.filled(moving)
-    static = (mismatch < GOOD_MATCH) & ~doubtful & ~_widened(moving, WINDOW[0])
+    static = (mismatch < GOOD_MATCH) & ~doubtful & ~_dilated(moving, WINDOW[0])
 
     probe = np.maximum(DEPTH_PROBE * parallax, np.float32(1))
-    rivals = np.minimum(images.mismatch(lines.ends(parallax - probe)), images.mismatch(lines.ends(parallax + probe)))
-    measured = static & (parallax > MIN_PARALLAX) & (rivals > mismatch + TIE)
+    probed = np.minimum(images.mismatch(lines.ends(parallax - probe)), images.mismatch(lines.ends(parallax + probe)))
+    measured = static & (parallax > MIN_PARALLAX) & (probed > mismatch + TIE)
     flow_is_better = (cv2.blur(mismatch - flow_mismatch, WINDOW) > 3 * TIE) & lines.in_view(static_ends, margin=3)
     return Structure(
         ends=np.where(moving | flow_is_better, ends, static_ends),
-        nearness=np.where(measured, nearness, np.float32(np.nan)),
+        inverse_depth=np.where(measured, inverse_depth, np.float32(np.nan)),
         mask=_mask(moving, static),
     )
 
 
 def mask_without_parallax(lines: EpipolarLines, images: Comparison, ends: np.ndarray) -> np.ndarray:
-    """The moving mask of a camera that at most turns: whatever does not follow the turn moves."""
+    """The moving mask of a camera that at most rotates: whatever does not follow the rotation moves."""
     mismatch = images.mismatch(lines.far)
     moving = movers.filled(movers.suspects(lines, ends, images.mismatch(ends), lines.far, mismatch))
     return _mask(moving, (mismatch < GOOD_MATCH) & (length(ends - lines.far) < movers.MIN_MOTION))
@@ -67,17 +67,17 @@ def _static_explanation(
     lines: EpipolarLines, images: Comparison, flow_parallax: np.ndarray, ground: movers.Ground | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The parallax and mismatch of the flow's nearest static point, or of the ground if that matches as well."""
-    parallax = np.maximum(flow_parallax, lines.parallax_of(ground.least_nearness) if ground else 0)
+    parallax = np.maximum(flow_parallax, lines.parallax_of(ground.min_inverse_depth) if ground else 0)
     mismatch = images.mismatch(lines.ends(parallax))
     if ground is None:
         return parallax, mismatch
-    matches = (ground.nearness > 0) & (cv2.blur(ground.mismatch - mismatch, WINDOW) < TIE)
+    matches = (ground.inverse_depth > 0) & (cv2.blur(ground.mismatch - mismatch, WINDOW) < TIE)
     # Where even the ground leaves the view there is nothing to compare, but nothing static is farther than it.
     on_ground = np.where(ground.stays_in_view, matches, ground.parallax > parallax)
     return np.where(on_ground, ground.parallax, parallax), np.where(on_ground, ground.mismatch, mismatch)
 
 
-def _widened(region: np.ndarray, side: int) -> np.ndarray:
+def _dilated(region: np.ndarray, side: int) -> np.ndarray:
     return cv2.dilate(region.view(np.uint8), np.ones((side, side), np.uint8)) > 0
 
 

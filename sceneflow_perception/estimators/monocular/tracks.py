@@ -1,4 +1,7 @@
-"""Corners spread over the image, followed into the next one to a fraction of a pixel."""
+"""Corners spread over the image, followed into the next one to a fraction of a pixel.
+
+The corners are those of Shi and Tomasi (1994), and the tracker is that of Lucas and Kanade (1981).
+"""
 
 from dataclasses import dataclass
 
@@ -45,7 +48,7 @@ def find_corners(image: np.ndarray) -> np.ndarray:
     return strongest_per_cell(cv2.cornerMinEigenVal(image, 5), side, MIN_CORNER)
 
 
-def follow(camera: Camera, image: np.ndarray, next_image: np.ndarray, corners: np.ndarray, flow: np.ndarray) -> Tracks:
+def track(camera: Camera, image: np.ndarray, next_image: np.ndarray, corners: np.ndarray, flow: np.ndarray) -> Tracks:
     """The corners that Lucas-Kanade, started from the dense flow, can follow there and back."""
     starts = ends = corners
     if len(corners):
