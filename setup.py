@@ -22,6 +22,7 @@ setup(
     install_requires=[
         "av>=12",
         "jinja2>=3.0",
+        "lz4>=3.1",
         "matplotlib>=3.5",
         "mcap>=1.2",
         "numba>=0.59",

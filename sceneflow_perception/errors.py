@@ -2,6 +2,7 @@
 
 MAX_PIXELS = 40_000_000
 MAX_POINTS = 5_000_000
+MAX_UNPACKED_BYTES = 10 * MAX_PIXELS  # of a message or chunk: the largest image at 8 bytes a pixel, and some neighbours
 
 
 class SceneFlowError(ValueError):

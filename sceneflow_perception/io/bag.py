@@ -1,27 +1,30 @@
-"""Reading ROS 2 and ROS 1 bags, whole or cut short."""
+"""Reading ROS 2 and ROS 1 bags, whole, cut short or damaged."""
 
+import math
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import yaml
 import zstandard
 from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.recording import Record, Recording, Topic
-from sceneflow_perception.io.storage import RawMessage, Storage
+from sceneflow_perception.io.storage import PARSER_ERRORS, RawMessage, Storage, damage_note
+from sceneflow_perception.io.storage.compression import unpack, unpack_file
 from sceneflow_perception.io.storage.mcap import McapStorage
+from sceneflow_perception.io.storage.metadata import parse_metadata
 from sceneflow_perception.io.storage.ros1 import Ros1Storage
 from sceneflow_perception.io.storage.sqlite import SqliteStorage
 
 TYPESTORE = get_typestore(Stores.ROS2_JAZZY)
 BAG_FORMAT_KEY, BAG_FORMAT = "sceneflow_format", "1"  # in the custom data of the bags that we write
-STORAGE_NAME = re.compile(r"(?!\._)(?P<stem>.*?)(_(?P<part>\d+))?\.(mcap|db3|bag|bag\.active)(\.zstd)?")
+STORAGE_NAME = re.compile(r"(?!\._)(?P<stem>.*?)(_(?P<part>\d+))?\.(?P<kind>mcap|db3|bag)((?<=bag)\.active)?(\.zstd)?")
 _STORAGES = (McapStorage, SqliteStorage, Ros1Storage)
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
@@ -42,38 +45,79 @@ class Bag(Recording):
     def __init__(self, path: Path, files: list[Path]) -> None:
         super().__init__(path)
         self._parts: list[tuple[Storage, set[str], bool]] = []  # with its topics, and whether it has an index
-        description = _description(path / "metadata.yaml") if path.is_dir() else {}
-        for file in self._own_files(files, description):
-            self._add(file, alone=len(files) == 1)
-        if not any(topic.count for topic in self.topics.values()):
+        self._recorded: dict[str, int] = {}  # the metadata's counts, where the files are incomplete
+        try:
+            self._open(files)
+        except BaseException:
             self.close()
-            raise SceneFlowError(f"{path} holds no readable messages; record or copy it again")
-        storage, _, indexed = self._parts[0]
-        if indexed and not description:
-            with suppress(*storage.damage):
-                description = _parse_description(storage.rosbag2_metadata())
-        self.metadata = {str(key): str(value) for key, value in (description.get("custom_data") or {}).items()}
-        if (version := self.metadata.get(BAG_FORMAT_KEY, BAG_FORMAT)) != BAG_FORMAT:
-            raise SceneFlowError(f"{path} has sceneflow's bag format {version}, not {BAG_FORMAT}; upgrade sceneflow")
+            raise
 
     def messages(self, topics: Collection[str] | None = None) -> Iterator[Record]:
         if topics is None:
             topics = [topic.name for topic in self.topics.values() if topic.type in TYPESTORE.types]
-        for storage, present, indexed in self._parts:
-            if wanted := present.intersection(topics):
-                for raw in self._until_damage(storage, storage.read(wanted) if indexed else storage.scan()):
+        found: Counter[str] = Counter()
+        for storage, names, indexed in self._parts:
+            if wanted := names.intersection(topics):
+                for raw in _until_damage(storage, storage.read(wanted) if indexed else storage.scan()):
                     if raw.topic in wanted and (message := self._decode(raw)) is not None:
+                        found[raw.topic] += 1
                         yield Record(raw.topic, raw.time_ns, message)
+        self._note_losses({topic: found[topic] for topic in topics})
 
-    def _own_files(self, files: list[Path], description: dict[str, Any]) -> list[Path]:
-        """Those of a folder's files that make up one recording."""
-        listed = [Path(name).name.removesuffix(".zstd") for name in description.get("relative_file_paths") or []]
+    def _open(self, files: list[Path]) -> None:
+        text, file = "", self.path / "metadata.yaml"
+        with suppress(OSError):
+            text = file.read_text(encoding="utf-8-sig", errors="replace")
+        written = parse_metadata(text)
+        if file.exists() and not (written.files and written.counts):
+            self.note(f"{file} is truncated or damaged; using what the bag's other files say")
+        for part in self._own_files(files, written.files):
+            self._add(part, alone=len(files) == 1)
+        if not any(topic.count for topic in self.topics.values()):
+            causes = "".join(f" ({note.partition(';')[0]})" for note in self.notes[:1])
+            raise SceneFlowError(f"{self.path} holds no readable messages{causes}; record or copy it again")
+
+        embedded, storage = parse_metadata(""), self._parts[0][0]
+        with suppress(*storage.damage):
+            embedded = parse_metadata(storage.rosbag2_metadata())
+        if self.notes:  # an index may be gone, and with it what its file held
+            self._recorded = written.counts or (embedded.counts if len(embedded.files) == len(self._parts) else {})
+            self._note_losses(
+                dict.fromkeys(self._recorded, 0) | {name: count for name, _, count in self.topics.values()}
+            )
+        # A last line without its end may have been cut in the middle of a number, so it counts least.
+        whole_lines = written if text.endswith("\n") else parse_metadata(text.rpartition("\n")[0])
+        self.metadata = written.custom_data | embedded.custom_data | whole_lines.custom_data
+        self._check_custom_data()
+
+    def _check_custom_data(self) -> None:
+        if (version := self.metadata.get(BAG_FORMAT_KEY, "")).isdecimal() and version != BAG_FORMAT:
+            raise SceneFlowError(
+                f"{self.path} has sceneflow's bag format {version}, not {BAG_FORMAT}; upgrade sceneflow"
+            )
+        with suppress(ValueError):
+            if 0 < float(self.metadata.get("camera_height", 1)) < math.inf:
+                return
+        height = self.metadata.pop("camera_height")
+        self.note(f"{self.path} gives a camera_height of {height[:40]!r}, which is no number of metres; ignoring it")
+
+    def _note_losses(self, found: Mapping[str, int]) -> None:
+        for name, count in found.items():
+            recorded = max(self._recorded.get(name, 0), self.topics[name].count if name in self.topics else 0)
+            if count < recorded:
+                self.note(f"{recorded - count} of the {recorded} messages on {name} are lost")
+
+    def _own_files(self, files: list[Path], listed: list[str]) -> list[Path]:
+        """Those of a folder's files that make up one recording. The list of them may be cut short."""
+        listed = [name.removesuffix(".zstd") for name in listed if STORAGE_NAME.fullmatch(name)]
         by_name = {file.name.removesuffix(".zstd"): file for file in files}
-        if present := [by_name[name] for name in listed if name in by_name]:
+        if present := [name for name in listed if name in by_name]:
             if missing := [name for name in listed if name not in by_name]:
                 self.note(f"{self.path} lacks {', '.join(missing)}; reading the rest")
-            return present
-        if len({match["stem"] for file in files if (match := STORAGE_NAME.fullmatch(file.name))}) > 1:
+            if len(series := set(map(_series, present))) > 1:
+                return [by_name[name] for name in present]
+            return [file for file in files if _series(file.name) in series]
+        if len({_series(name) for name in by_name}) > 1:
             raise SceneFlowError(f"{self.path} holds several bags; name one of {', '.join(map(str, files))}")
         return files
 
@@ -81,7 +125,7 @@ class Bag(Recording):
         unpacked = self._unpacked(file) if file.suffix == ".zstd" else file
         with unpacked.open("rb") as stream:
             start = stream.read(16)
-        storage = next((kind(unpacked) for kind in _STORAGES if start.startswith(kind.magic)), None)
+        storage = next((kind(unpacked, self.note) for kind in _STORAGES if start.startswith(kind.magic)), None)
         if storage is None:
             problem = f"{file} is {'not an MCAP, sqlite3 or ROS 1 bag' if start else 'empty'}"
             if alone:
@@ -89,11 +133,9 @@ class Bag(Recording):
             self.note(f"{problem}; reading the rest")
             return
         index = None
-        with suppress(*storage.damage):
+        with storage.skipping_damage():
             index = storage.index()
-        if index is None and isinstance(storage, Ros1Storage):  # every finished ROS 1 bag has one
-            self._note_damage(storage)
-        scanned = (Topic(raw.topic, raw.type, 1) for raw in self._until_damage(storage, storage.scan()))
+        scanned = (Topic(raw.topic, raw.type, 1) for raw in _until_damage(storage, storage.scan()))
         names = set()
         for name, type_name, count in scanned if index is None else index:
             earlier = self.topics[name].count if name in self.topics else 0
@@ -103,18 +145,11 @@ class Bag(Recording):
 
     def _unpacked(self, file: Path) -> Path:
         copy = Path(self._resources.enter_context(TemporaryDirectory(prefix="sceneflow-"))) / file.stem
-        with file.open("rb") as source, copy.open("wb") as target, suppress(zstandard.ZstdError):
-            zstandard.ZstdDecompressor().copy_stream(source, target)  # damage shows when the copy is read
-        return copy
-
-    def _until_damage(self, storage: Storage, messages: Iterator[RawMessage]) -> Iterator[RawMessage]:
         try:
-            yield from messages
-        except storage.damage:
-            self._note_damage(storage)
-
-    def _note_damage(self, storage: Storage) -> None:
-        self.note(f"{storage.path.name} is truncated or damaged; using its readable part")
+            unpack_file(file, copy)
+        except zstandard.ZstdError:
+            self.note(damage_note(copy))
+        return copy
 
     def _decode(self, raw: RawMessage) -> Any | None:
         type_name = _ros2_type(raw.type)
@@ -125,11 +160,13 @@ class Bag(Recording):
             if raw.encoding == "ros1":
                 data = TYPESTORE.ros1_to_cdr(data, type_name)
             elif raw.data.startswith(_ZSTD_MAGIC):  # rosbag2's compression by message
-                data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+                data = unpack(raw.data, "zstd", zstandard.frame_content_size(raw.data))
             return TYPESTORE.deserialize_cdr(data, type_name)
-        except (SerdeError, zstandard.ZstdError):
+        except SceneFlowError as error:
+            self.note(f"{raw.topic} holds {error}; skipping it")
+        except (SerdeError, zstandard.ZstdError, *PARSER_ERRORS):
             self.note(f"{raw.topic} has messages that are not a valid {type_name}; skipping them")
-            return None
+        return None
 
 
 def _ros2_type(name: str) -> str:
@@ -137,13 +174,11 @@ def _ros2_type(name: str) -> str:
     return "tf2_msgs/msg/TFMessage" if name == "tf/msg/tfMessage" else name
 
 
-def _description(file: Path) -> dict[str, Any]:
-    return _parse_description(file.read_text(encoding="utf-8-sig", errors="replace")) if file.is_file() else {}
+def _series(name: str) -> tuple[str, ...]:
+    """What the names of a split bag's parts share."""
+    return match.group("stem", "kind") if (match := STORAGE_NAME.fullmatch(name)) else ()
 
 
-def _parse_description(text: str) -> dict[str, Any]:
-    """rosbag2's metadata. The storage files say all that is essential, so a broken one counts as absent."""
-    with suppress(yaml.YAMLError):
-        if isinstance(document := yaml.safe_load(text), dict):
-            return document.get("rosbag2_bagfile_information", document) or {}
-    return {}
+def _until_damage(storage: Storage, messages: Iterator[RawMessage]) -> Iterator[RawMessage]:
+    with storage.skipping_damage():
+        yield from messages
