@@ -34,6 +34,7 @@ setup(
         "rosbags>=0.11.9",
         "safetensors>=0.4",
         "scipy>=1.11",
+        "small-gicp>=1.0,<2",
         "torch>=2.6,<3",
         "tqdm>=4.60",
         "zstandard>=0.19",
@@ -45,7 +46,7 @@ setup(
             "ros-lifecycle-msgs==2.0.3",
             *(f"ros-{kind}-msgs==5.3.6" for kind in ROS_MESSAGES),
         ],
-        "train": ["accelerate>=1.0,<2", "filelock>=3.12", "tensorboard>=2.16", "transformers>=4.45"],
+        "train": ["accelerate>=1.0,<2", "filelock>=3.12", "pydantic>=2,<3", "tensorboard>=2.16", "transformers>=4.45"],
         "view": ["open3d>=0.18"],
         "dev": [
             *("hypothesis", "mypy~=2.5.0", "pytest", "pytest-xdist", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"),

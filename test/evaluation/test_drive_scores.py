@@ -133,6 +133,12 @@ def test_registration_finds_the_true_motion_from_a_rough_guess(drive):
     np.testing.assert_allclose(register_sweeps(drive.frame(0).points, drive.frame(1).points, guess), truth, atol=0.02)
 
 
+def test_registration_gives_nan_for_sweeps_that_are_empty_or_do_not_overlap(drive):
+    points = drive.frame(0).points
+    for other in (points[:0], points * np.nan, points * 0, points + 500):
+        assert np.isnan(register_sweeps(points, other, np.eye(4))).all()
+
+
 def test_parked_cars_boxes_agree_with_the_sweeps_and_a_shifted_box_moves(data, tmp_path):
     source = data / "kitti_tracking/training"
     for name in ("calib", "image_02", "velodyne"):
