@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    _require("sceneflow_training", "accelerate", "tensorboard")
+    _require("sceneflow_training", "accelerate", "pydantic", "tensorboard")
     is_main = os.environ.get("RANK", "0") == "0"
     logging.getLogger("sceneflow_training").setLevel(logging.INFO if is_main else logging.ERROR)
     if arguments.list:

@@ -1,14 +1,17 @@
-"""The settings that every recipe has, and changing any setting by its name."""
+"""The settings that every recipe has, and changing any setting by its name. `override` checks the types' bounds."""
 
 import difflib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from pydantic import Field, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
 from sceneflow_perception.errors import SceneFlowError
 
 Group = TypeVar("Group")
+Share = Annotated[float, Field(ge=0, le=1)]
 Optimiser = Literal["adam", "adamw", "muon"]
 
 
@@ -17,31 +20,28 @@ class Settings:
     """All that decides a stage's result. Each network's subclass adds its loss and augmentation."""
 
     network: Any
-    epochs: int
+    epochs: PositiveInt
     epoch_steps: int = 0
     """Steps that count as an epoch; 0 for one pass over the data."""
-    batch_size: int
+    batch_size: PositiveInt
     """Over all processes together."""
     optimiser: Optimiser
-    learning_rate: float
+    learning_rate: PositiveFloat
     halve_after: tuple[int, ...] = ()
     """Epochs after which the rate is halved."""
     cosine: bool = False
     warmup_steps: int = 0
-    epsilon: float
+    epsilon: PositiveFloat
     weight_decay: float
     clip_norm: float = 0.0
     """Of the whole gradient; 0 for no limit."""
     precision: Literal["fp32", "fp16", "bf16"] = "fp32"
     freeze_norm: bool = False
     """Keep the batch norms' statistics. Their scales and shifts still learn."""
-    validate_every: int = 1
+    validate_every: PositiveInt = 1
     """Epochs."""
     keep: Literal["best", "last"] = "best"
     seed: int = 0
-
-    def __post_init__(self) -> None:
-        require_positive(self, "epochs", "batch_size", "learning_rate", "epsilon", "validate_every")
 
     def rate_at(self, step: int, epoch: int) -> float:
         """The learning rate. Both count from 0."""
@@ -49,19 +49,6 @@ class Settings:
         if self.cosine:
             rate *= (1 + math.cos(math.pi * epoch / self.epochs)) / 2
         return rate * min(1, (step + 1) / (self.warmup_steps + 1))
-
-
-def require_positive(group: object, *names: str) -> None:
-    for name in names:
-        value = getattr(group, name)
-        if any(number <= 0 for number in (value if isinstance(value, tuple) else [value])):
-            raise SceneFlowError(f"expected {name} to be above 0, got {_text(value)}")
-
-
-def require_share(group: object, *names: str) -> None:
-    for name in names:
-        if not 0 <= getattr(group, name) <= 1:
-            raise SceneFlowError(f"expected {name} to be from 0 to 1, got {getattr(group, name)}")
 
 
 def describe(group: object) -> dict[str, str]:
@@ -93,7 +80,7 @@ def override(group: Group, changes: dict[str, str]) -> Group:
 
 def _replaced(group: Any, changes: dict[str, str], prefix: str) -> Any:
     values = {}
-    for field, kind in get_type_hints(type(group)).items():
+    for field, kind in get_type_hints(type(group), include_extras=True).items():
         name, value = prefix + field, getattr(group, field)
         if is_dataclass(value):
             values[field] = _replaced(value, changes, f"{name}.")
@@ -118,21 +105,18 @@ def _text(value: object) -> str:
 
 
 def _parse(name: str, text: str, kind: Any) -> Any:
+    if kind is str:
+        return text
     if get_origin(kind) is tuple:
         words, kinds = text.strip("()[]").replace(",", " ").split(), get_args(kind)
         if kinds[-1] is not ... and len(words) != len(kinds):
             raise SceneFlowError(f"expected {len(kinds)} values with commas between them for {name}, got {text!r}")
         return tuple(_parse(name, word, kinds[0]) for word in words)
-    if kind is str:
-        return text
-    if kind is bool or get_origin(kind) is Literal:
-        choices = {_text(choice): choice for choice in get_args(kind) or (True, False)}
-        if text.lower() not in choices:
-            raise SceneFlowError(f"expected {' or '.join(choices)} for {name}, got {text!r}")
-        return choices[text.lower()]
     try:
-        if 0 <= (number := kind(text)) < 2**63:
-            return number
-    except ValueError:
-        pass
-    raise SceneFlowError(f"expected a {'whole ' * (kind is int)}number of 0 or more for {name}, got {text!r}")
+        value = TypeAdapter(kind).validate_python(text.lower())
+    except ValidationError as error:
+        rule = error.errors()[0]["msg"].removeprefix("Input ").partition(", unable")[0]
+        raise SceneFlowError(f"{name} {rule}, got {text!r}") from None
+    if not (isinstance(value, str) or 0 <= value < 2**63):
+        raise SceneFlowError(f"{name} should be a number of 0 or more, got {text!r}")
+    return value

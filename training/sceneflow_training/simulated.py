@@ -3,14 +3,15 @@
 from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from sceneflow_perception.errors import SceneFlowError, check_image_size
+from sceneflow_perception.errors import check_image_size
 from sceneflow_perception.simulation import Drive, Rig, scaled_camera
 from sceneflow_training.preparation import Sources, prepare, write_arrays
-from sceneflow_training.settings import require_positive, require_share
+from sceneflow_training.settings import Share
 
 _SIGNAL_CYCLE = 18  # seconds in which a drive goes, turns, brakes and stands
 _FIRST_SEED = 1000  # low seeds are left to the demo and to tests of the trained weights
@@ -20,23 +21,19 @@ _FIRST_SEED = 1000  # low seeds are left to the demo and to tests of the trained
 class Simulation:
     size: tuple[int, int] = (375, 1242)
     """Height and width."""
-    drives: int = 300
-    validation_drives: int = 20
+    drives: PositiveInt = 300
+    validation_drives: PositiveInt = 20
     """Other worlds, lighting and rigs than any that training sees."""
-    frames: int = 6
+    frames: Annotated[int, Field(ge=2)] = 6
     """Of each drive."""
     rigs: Literal["varied", "kitti"] = "varied"
-    tumbling: float = 0.0
+    tumbling: Share = 0.0
     """The share of drives among tumbling objects instead of along a street."""
-    rates: tuple[float, float] = (10.0, 10.0)
+    rates: tuple[PositiveFloat, PositiveFloat] = (10.0, 10.0)
     """The least and the most frames a second. A low rate stands for fast traffic."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "drives", "validation_drives", "rates")
-        require_share(self, "tumbling")
         check_image_size(self.size[1], self.size[0])
-        if self.frames < 2:
-            raise SceneFlowError(f"expected simulation.frames to be 2 or more, got {self.frames}")
 
 
 def render(simulation: Simulation, sources: Sources, *, stereo: bool) -> tuple[list[list[Path]], list[list[Path]]]:

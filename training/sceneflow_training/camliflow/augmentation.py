@@ -1,14 +1,16 @@
 """CamLiFlow's augmentations. Each keeps images, clouds, labels and intrinsics in agreement."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import cv2
 import numpy as np
+from pydantic import Field
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
 from sceneflow_training.camliflow.pair import Pair
-from sceneflow_training.settings import require_share
+from sceneflow_training.settings import Share
 
 _LUMA = np.array([0.2989, 0.587, 0.114], np.float32)
 _HOLES = 5
@@ -21,28 +23,22 @@ class Augmentation:
 
     jitter: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
     """The greatest changes of brightness, contrast and saturation as shares, and of hue in turns."""
-    flip_horizontal: float = 0.5
-    flip_vertical: float = 0.0
+    flip_horizontal: Share = 0.5
+    flip_vertical: Share = 0.0
     crop: tuple[int, int] = (0, 0)
     """Height and width; 0 for the whole side."""
-    on_movers: float = 0.0
+    on_movers: Share = 0.0
     """Centre the crop on something that moves, where the data tells."""
-    zoom: float = 0.0
-    max_zoom: float = 1.5
-    point_share: float = 1.0
+    zoom: Share = 0.0
+    max_zoom: Annotated[float, Field(ge=1, le=8)] = 1.5
+    point_share: Share = 1.0
     """Of the network's points. With the crop's share of the image, they lie as densely as in a whole frame."""
-    flicker: float = 0.0
+    flicker: Share = 0.0
     """The greatest change of exposure from one frame to the next, as a share."""
-    holes: float = 0.0
+    holes: Share = 0.0
     """Remove the points in a few patches, as windows and dark paint do."""
     prior_error: float = 0.0
     """The scale of the worst errors of a rigid prior's ego-motion, in metres. Most are far smaller."""
-
-    def __post_init__(self) -> None:
-        require_share(self, "flip_horizontal", "flip_vertical", "on_movers", "zoom", "point_share", "flicker")
-        require_share(self, "holes")
-        if not 1 <= self.max_zoom <= 8:
-            raise SceneFlowError(f"expected max_zoom to be from 1 to 8, got {self.max_zoom}")
 
     def __call__(self, pair: Pair, random: np.random.Generator) -> Pair:
         if any(self.jitter):

@@ -1,12 +1,14 @@
 """CamLiFlow's settings. The defaults are those of its first stage."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
 from sceneflow_training.camliflow.augmentation import Augmentation
-from sceneflow_training.settings import Optimiser, Settings, require_positive
+from sceneflow_training.settings import Optimiser, Settings
 from sceneflow_training.simulated import Simulation
 
 Penalty = Literal["l2", "robust"]
@@ -21,28 +23,23 @@ class Loss:
 
 @dataclass(frozen=True)
 class Adaptation:
-    max_pairs: int = 2000
+    max_pairs: PositiveInt = 2000
     """How many to take from the start of the recording."""
-    held_out: float = 0.2
+    held_out: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share at the end of those, on which before and after are compared."""
-    max_photometric_error: float = 10.0
+    max_photometric_error: PositiveFloat = 10.0
     """Grey levels around a pixel, up to which its refined flow counts as a label."""
-    max_cloud_distance: float = 0.3
+    max_cloud_distance: PositiveFloat = 0.3
     """Metres from a moved point to the next sweep, up to which its refined displacement does."""
     photometric_weight: float = 10.0
     cloud_weight: float = 2.0
-
-    def __post_init__(self) -> None:
-        require_positive(self, "max_pairs", "max_photometric_error", "max_cloud_distance")
-        if not 0 < self.held_out < 1:
-            raise SceneFlowError(f"expected held_out to be between 0 and 1, got {self.held_out}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class CamLiFlowSettings(Settings):
     network: CamLiFlowConfig = field(default_factory=CamLiFlowConfig)
     optimiser: Optimiser = "adam"
-    epsilon: float = 1e-7
+    epsilon: PositiveFloat = 1e-7
     weight_decay: float = 1e-6
     loss: Loss = field(default_factory=Loss)
     augment: Augmentation = field(default_factory=Augmentation)
@@ -50,6 +47,5 @@ class CamLiFlowSettings(Settings):
     adapt: Adaptation | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if len(self.loss.level_weights) < (levels := len(self.network.channels) - 1):
             raise SceneFlowError(f"expected loss.level_weights for each of the network's {levels} levels")

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated
 
 import cv2
 import numpy as np
+from pydantic import Field
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_training.raft_msf.clip import Clip, ClipBatch
-from sceneflow_training.settings import require_share
+from sceneflow_training.settings import Share
 from sceneflow_training.task import Randomness
 
 
@@ -17,17 +19,12 @@ from sceneflow_training.task import Randomness
 class Augmentation:
     crop: tuple[int, int] = (370, 1224)
     """Height and width; 0 for the whole side."""
-    mirror: float = 0.5
+    mirror: Share = 0.5
     """The probability of mirroring, which swaps left and right."""
-    min_window: float = 0.93
+    min_window: Annotated[float, Field(ge=0.1, le=1)] = 0.93
     """The least share of the crop's sides that the network sees."""
-    colour: float = 0.5
+    colour: Share = 0.5
     """The probability that a batch has its gamma, brightness and colours changed."""
-
-    def __post_init__(self) -> None:
-        require_share(self, "mirror", "colour")
-        if not 0.1 <= self.min_window <= 1:
-            raise SceneFlowError(f"expected min_window to be from 0.1 to 1, got {self.min_window}")
 
     def __call__(self, clip: Clip, size: tuple[int, int], random: Randomness, with_labels: bool = False) -> ClipBatch:
         """`size` is the network's. With labels a batch shares one whole-pixel window, so that they need no resizing."""

@@ -7,17 +7,18 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import cv2
 import numpy as np
 import torch
 from PIL import Image
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_training.settings import require_positive, require_share
+from sceneflow_training.settings import Share
 
 _MEAN, _DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _CROP_OVERLAP = 512 / 1500  # of the shorter side, in the first layer of crops
@@ -32,19 +33,13 @@ class SamSettings:
 
     model: str = "facebook/sam-vit-huge"
     """A name on Hugging Face, or a folder."""
-    points_per_side: int = 32
+    points_per_side: Annotated[int, Field(gt=0, le=256)] = 32
     min_predicted_iou: float = 0.86
-    min_stability: float = 0.92
-    crop_layers: int = 1
+    min_stability: Share = 0.92
+    crop_layers: Annotated[int, Field(le=3)] = 1
     """Layer n has 4ⁿ crops, each with half the points per side of the layer before."""
     min_area: int = 100
     """Pixels, below which a mask's islands are removed and its holes filled."""
-
-    def __post_init__(self) -> None:
-        require_positive(self, "points_per_side")
-        require_share(self, "min_stability")
-        if self.points_per_side > 256 or self.crop_layers > 3:
-            raise SceneFlowError("expected at most 256 points_per_side and 3 crop_layers")
 
 
 class _Candidate(NamedTuple):

@@ -3,25 +3,24 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import PositiveFloat, PositiveInt
+
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.raft_msf.network import RaftMsfConfig, check_size
 from sceneflow_training.raft_msf.augmentation import Augmentation
-from sceneflow_training.settings import Optimiser, Settings, require_positive, require_share
+from sceneflow_training.settings import Optimiser, Settings, Share
 from sceneflow_training.simulated import Simulation
 
 
 @dataclass(frozen=True)
 class Loss:
-    iteration_decay: float = 0.8
+    iteration_decay: Share = 0.8
     disparity_smoothness: float = 0.1
     point_distance: float = 0.2
     motion_smoothness: float = 200.0
     occlusion_regularisation: bool = True
     regularise_after: int = 18
     """Epochs without the occlusion regularisation."""
-
-    def __post_init__(self) -> None:
-        require_share(self, "iteration_decay")
 
 
 @dataclass(frozen=True)
@@ -36,15 +35,15 @@ class Kitti:
 class RaftMsfSettings(Settings):
     network: RaftMsfConfig = field(default_factory=RaftMsfConfig)
     optimiser: Optimiser = "adamw"
-    learning_rate: float = 1e-4
+    learning_rate: PositiveFloat = 1e-4
     cosine: bool = True
-    epsilon: float = 1e-6
+    epsilon: PositiveFloat = 1e-6
     weight_decay: float = 1e-4
     clip_norm: float = 1.0
     precision: Literal["fp32", "fp16", "bf16"] = "fp16"
     size: tuple[int, int] = (256, 832)
     """The height and width that the network sees."""
-    iterations: int = 10
+    iterations: PositiveInt = 10
     initialisation: Literal["paper", "matching"] = "paper"
     """Of a run from scratch. With `matching` and Muon, a short run learns motion as well as depth."""
     loss: Loss = field(default_factory=Loss)
@@ -53,8 +52,6 @@ class RaftMsfSettings(Settings):
     kitti: Kitti | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "iterations")
         check_size(self.size)
         if self.simulation and self.simulation.frames < 4:
             raise SceneFlowError(f"expected simulation.frames to be 4 or more, got {self.simulation.frames}")
