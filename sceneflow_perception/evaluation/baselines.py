@@ -53,7 +53,7 @@ def dominant_motion(camera: Camera, points: np.ndarray, optical_flow: np.ndarray
     points = points[camera.sees(points)]
     motions = []
     if len(points) >= MIN_POINTS:
-        voters = points[spread_in_space(points)]
-        pixels = camera.project(voters)
-        motions = rigid_motions(camera, voters, pixels + at_pixels(optical_flow, pixels), 1)
+        samples = points[spread_in_space(points)]
+        pixels = camera.project(samples)
+        motions = rigid_motions(camera, samples, pixels + at_pixels(optical_flow, pixels), 1)
     return motions[0] if motions else np.full((4, 4), np.nan)

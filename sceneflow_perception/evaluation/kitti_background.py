@@ -62,9 +62,9 @@ def _camera_motion(
         return None
     points = lift_disparity(camera, BASELINE, disparity)[usable][agreeing].astype(np.float64)
     problem = points, ends[usable][agreeing], camera.matrix, np.zeros(4)
-    _, turn, shift = cv2.solvePnP(*problem, flags=cv2.SOLVEPNP_EPNP)  # which OpenCV 4 runs when asked for DLS
-    _, turn, shift = cv2.solvePnP(*problem, turn, shift, True, cv2.SOLVEPNP_ITERATIVE)
-    return rigid.from_vectors(turn, shift)
+    _, rotation, translation = cv2.solvePnP(*problem, flags=cv2.SOLVEPNP_EPNP)  # which OpenCV 4 runs when asked for DLS
+    _, rotation, translation = cv2.solvePnP(*problem, rotation, translation, True, cv2.SOLVEPNP_ITERATIVE)
+    return rigid.from_vectors(rotation, translation)
 
 
 def _sample(count: int) -> np.ndarray:
@@ -77,9 +77,11 @@ def _unit_motion(rays: np.ndarray, end_rays: np.ndarray) -> np.ndarray:
     starts, ends = rays[drawn, :2], end_rays[drawn, :2]
     essential, _ = cv2.findEssentialMat(starts, ends, np.eye(3), cv2.RANSAC, 1 - 1e-12, 1e-4, 1000)
     if essential is not None:
-        in_front, rotation, shift, *_ = cv2.recoverPose(essential[:3], starts, ends, np.eye(3), distanceThresh=1e6)
+        in_front, rotation, translation, *_ = cv2.recoverPose(
+            essential[:3], starts, ends, np.eye(3), distanceThresh=1e6
+        )
         if in_front:
-            return rigid.compose(rotation, shift)
+            return rigid.compose(rotation, translation)
     return rigid.compose(np.eye(3), np.array([0.0, 0.0, -1.0]))
 
 
@@ -100,9 +102,9 @@ def _agreeing(triangulated: np.ndarray, stereo: np.ndarray) -> np.ndarray:
         near = near[np.abs(np.log(triangulated[near] / np.median(triangulated[near]))) < np.log(5)]
     if len(near) < _MIN_PIXELS:
         return near[:0]
-    voters = log_ratio[near[_sample(len(near))]]
-    candidates = voters[:100]
-    log_scale = candidates[np.argmax((np.abs(voters - candidates[:, None]) < 0.01).sum(1))]
+    samples = log_ratio[near[_sample(len(near))]]
+    candidates = samples[:100]
+    log_scale = candidates[np.argmax((np.abs(samples - candidates[:, None]) < 0.01).sum(1))]
     mismatch = np.abs(log_ratio - log_scale)
     best = np.argsort(mismatch)[:_MAX_POSE_PIXELS]
     return best[mismatch[best] < np.log(1.2)]

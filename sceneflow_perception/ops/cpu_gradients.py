@@ -13,10 +13,10 @@ from sceneflow_perception.ops.threads import empty, parallel_kernel
 
 def local_correlation(first: Tensor, second: Tensor, radius: int) -> Tensor:
     """See `plain.local_correlation`. Half precision is computed, and returned, as float32."""
-    return _LocalCorrelation.apply(first.float(), second.float(), radius)
+    return _CpuLocalCorrelation.apply(first.float(), second.float(), radius)
 
 
-class _LocalCorrelation(torch.autograd.Function):
+class _CpuLocalCorrelation(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, first: Tensor, second: Tensor, radius: int) -> Tensor:
         context.save_for_backward(first, second)

@@ -16,7 +16,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.simulation.lighting import Look
 from sceneflow_perception.simulation.parts import Parts
 from sceneflow_perception.simulation.raycast import Caster, Hits, gather
-from sceneflow_perception.simulation.renderer import Stage, pixel_rays
+from sceneflow_perception.simulation.renderer import LitScene, pixel_rays
 from sceneflow_perception.simulation.rig import Rig
 from sceneflow_perception.simulation.scenes import SCENES
 from sceneflow_perception.simulation.threads import coarse_threads
@@ -27,7 +27,7 @@ MAX_SECONDS = 86_400
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """The returns of one turn of the LiDAR, taken at one instant, in the order of `Frame.points`."""
+    """The returns of one revolution of the LiDAR, taken at one instant, in the order of `Frame.points`."""
 
     points: np.ndarray
     """N×3 float32 in the LiDAR's frame."""
@@ -103,7 +103,7 @@ class Drive:
         return self.scene.ego_pose(index / self.rate)
 
     def vehicle_twist(self, index: int) -> np.ndarray:
-        """The vehicle's velocity in m/s and turn rate in rad/s, in its own frame."""
+        """The vehicle's velocity in m/s and angular velocity in rad/s, in its own frame."""
         moment = 1e-4
         step = rigid.invert(self.vehicle_pose(index)) @ self.scene.ego_pose(index / self.rate + moment)
         return np.array([*step[:3, 3], step[2, 1], step[0, 2], step[1, 0]]) / moment
@@ -172,8 +172,8 @@ class _Instant:
         return self.look_from(self.pose)
 
     @cached_property
-    def stage(self) -> Stage:
-        return Stage(self.parts, self.drive.look, self.camera, self.pose, self.device)
+    def stage(self) -> LitScene:
+        return LitScene(self.parts, self.drive.look, self.camera, self.pose, self.device)
 
     @cached_property
     def image(self) -> np.ndarray:
@@ -224,20 +224,20 @@ class _Instant:
         return rigid.invert(self.drive.pose(self.index + 1)) @ self.pose
 
     @cached_property
-    def part_shifts(self) -> Tensor:
+    def part_motions(self) -> Tensor:
         """12×P: the 3×4 matrix that takes a point of each part to its own travel, in this camera's frame."""
         to_camera, before, after = rigid.invert(self.pose), self.parts.pose, self.next_parts.pose
         moves = (before != after).any((1, 2))
-        shifts = np.zeros_like(before)
-        shifts[moves] = to_camera @ after[moves] @ np.linalg.inv(to_camera @ before[moves]) - np.eye(4)
-        return self.rays.new_tensor(shifts[:, :3].reshape(-1, 12).T.copy())
+        motions = np.zeros_like(before)
+        motions[moves] = to_camera @ after[moves] @ np.linalg.inv(to_camera @ before[moves]) - np.eye(4)
+        return self.rays.new_tensor(motions[:, :3].reshape(-1, 12).T.copy())
 
     def follow(self, points: Tensor, part: Tensor) -> tuple[Tensor, Tensor]:
         """The 3×N displacements of 3×N points on parts, and whether each is moving."""
-        rows = self.part_shifts.any(0)[part].nonzero()[:, 0]  # most points are scenery
-        shift = gather(self.part_shifts, part[rows]).view(3, 4, len(rows))
+        rows = self.part_motions.any(0)[part].nonzero()[:, 0]  # most points are scenery
+        motion = gather(self.part_motions, part[rows]).view(3, 4, len(rows))
         travel = torch.zeros_like(points)
-        travel[:, rows] = (shift[:, :3] * points[:, rows]).sum(1) + shift[:, 3]
+        travel[:, rows] = (motion[:, :3] * points[:, rows]).sum(1) + motion[:, 3]
         ego = points.new_tensor(self.ego_motion - np.eye(4))
         displacement = travel + ego[:3, :3] @ (points + travel) + ego[:3, 3:]
         return displacement, travel.square().sum(0) > (MOVING_SPEED / self.drive.rate) ** 2

@@ -14,7 +14,7 @@ Paint = tuple[Tensor, Tensor | float]
 
 
 @dataclass(frozen=True, eq=False)
-class Surface:
+class FacePoints:
     """Points on parts, in the flat coordinates of their faces: metres from the middle, across and up."""
 
     position: Tensor
@@ -49,13 +49,13 @@ def over(below: Tensor, colour: Tensor | tuple[float, float, float] | float, cov
     return below + (above - below) * cover
 
 
-def plain(surface: Surface) -> Paint:
+def plain(surface: FacePoints) -> Paint:
     """Style: extra roughness."""
     grain = surface.grain(0.012 + 0.04 * surface.style[0])
     return surface.colour * ((0.14 + 0.2 * surface.style[0]) * (grain[0] + 0.7 * grain[1])).exp(), 0.0
 
 
-def road(surface: Surface) -> Paint:
+def road(surface: FacePoints) -> Paint:
     """Style: the station at the part's centre, the curvature, and 1 for a side street."""
     (x, y), (ds, dd) = surface.position, surface.footprint
     station, curvature, side_street, _ = surface.style
@@ -79,7 +79,7 @@ def road(surface: Surface) -> Paint:
     return over(asphalt, (0.72, 0.71, 0.66), marks.clamp(max=1) * wear * (1 - side_street)), 0.0
 
 
-def pavement(surface: Surface) -> Paint:
+def pavement(surface: FacePoints) -> Paint:
     """Style: the size of a slab. Kerbstones run along both edges."""
     (u, v), (du, dv), slab = surface.position, surface.footprint, surface.style[0]
     grain = surface.grain(0.015)
@@ -90,7 +90,7 @@ def pavement(surface: Surface) -> Paint:
     return over(slabs, stones, kerb) * (0.12 * grain[0] + 0.08 * grain[1]).exp(), 0.0
 
 
-def facade(surface: Surface) -> Paint:
+def facade(surface: FacePoints) -> Paint:
     """Style: the width of a bay, the share of it that is window, the height of a storey, and 1 for brick."""
     (u, v), (du, dv) = surface.position, surface.footprint
     bay, glazed, storey, brick = surface.style
@@ -139,14 +139,14 @@ def _letters(u: Tensor, v: Tensor, du: Tensor, dv: Tensor, address: Tensor) -> T
     return (ink + (0.4 - ink) * (du / 0.2).clamp(max=1)) * band(v, -0.16, 0.16, dv)
 
 
-def foliage(surface: Surface) -> Paint:
+def foliage(surface: FacePoints) -> Paint:
     grain = surface.grain(0.013)
     leaves = surface.colour * (0.5 * grain[1] + 0.45 * grain[0]).exp()
     leaves[0] *= (0.2 * grain[2]).exp()
     return leaves, 0.0
 
 
-def bodywork(surface: Surface) -> Paint:
+def bodywork(surface: FacePoints) -> Paint:
     """Style: the distance of the axles from the middle, and the wheels' radius."""
     (u, v), (du, dv) = surface.position, surface.footprint
     axle, wheel = surface.style[:2]
@@ -171,7 +171,7 @@ def bodywork(surface: Surface) -> Paint:
     return over(paint, 0.75 - 0.7 * digits, plate), 0.7 * (1 - dark)
 
 
-def glazing(surface: Surface) -> Paint:
+def glazing(surface: FacePoints) -> Paint:
     """A cabin: windows between pillars that lean as its shape does."""
     (u, v), (du, dv) = surface.position / surface.half_size, surface.footprint / surface.half_size
     grain = surface.grain(0.012)
@@ -184,7 +184,7 @@ def glazing(surface: Surface) -> Paint:
     return over(surface.colour * (0.07 * grain[0]).exp(), inside, glass), 0.7 + 0.2 * glass
 
 
-def wheel(surface: Surface) -> Paint:
+def wheel(surface: FacePoints) -> Paint:
     u, v = surface.position / surface.half_size
     blur = (surface.footprint / surface.half_size).amax(0)
     radius = torch.hypot(u, v)
@@ -194,7 +194,7 @@ def wheel(surface: Surface) -> Paint:
     ), 0.0
 
 
-def pattern(surface: Surface) -> Paint:
+def pattern(surface: FacePoints) -> Paint:
     """Style: the size of the finest detail, the strength of blotches, of colour changes, and the period of stripes."""
     texel, blotches, hues, period = surface.style
     grain = surface.grain(texel)
@@ -203,7 +203,7 @@ def pattern(surface: Surface) -> Paint:
     return surface.colour * (0.2 * grain[0] + blotches * grain[1] + tint).exp() * (1 - 0.55 * lines), 0.0
 
 
-PAINTERS: dict[int, Callable[[Surface], Paint]] = {
+PAINTERS: dict[int, Callable[[FacePoints], Paint]] = {
     Material.PLAIN: plain,
     Material.ROAD: road,
     Material.PAVEMENT: pavement,

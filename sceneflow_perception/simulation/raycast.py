@@ -1,7 +1,7 @@
 """Casts rays from one origin at convex parts, with batched torch operations only.
 
 Neighbouring rays form a bundle, and a bundle is tested only against the parts that its cone can reach. The work is in
-nearness, 1 / distance, because a plane's nearness is linear in the ray: one matrix product tests a whole bundle.
+inverse range, because a plane's is linear in the ray: one matrix product tests a whole bundle.
 """
 
 from dataclasses import dataclass
@@ -114,8 +114,8 @@ class Caster:
         for kind in (_FLAT, _BALL, _MIXED):
             for pairs in (kinds == kind).nonzero()[:, 0].split(step):
                 bundle, part = bundle_of[pairs], part_of[pairs]
-                nearness = self._intersect(bundles.index_select(0, bundle), part, kind)
-                keys = nearness.view(torch.int32).long().bitwise_left_shift_(32).bitwise_or_(part[:, None])
+                inverse_range = self._intersect(bundles.index_select(0, bundle), part, kind)
+                keys = inverse_range.view(torch.int32).long().bitwise_left_shift_(32).bitwise_or_(part[:, None])
                 best.scatter_reduce_(0, bundle[:, None].expand_as(keys), keys, "amax")
         return best.view(-1)
 
@@ -128,7 +128,7 @@ class Caster:
         bundle, seen = (_cones(axes, chords) @ self._spheres[in_view].T >= 0).nonzero().T
         part = in_view[seen]
 
-        # Bounds on each plane's nearness over the cone drop the parts that it misses, and those behind a sure hit.
+        # Bounds on each plane's inverse range over the cone drop the parts that it misses, or behind a sure hit.
         directions = torch.cat([axes.T, chords[None]])
         step = _tests_at_once(self.device) // 6
         chunks = zip(bundle.split(step), part.split(step), strict=True)
@@ -138,7 +138,7 @@ class Caster:
         return bundle[kept], part[kept]
 
     def _range(self, cones: Tensor, part: Tensor) -> Tensor:
-        """For 4×P axes and chords: the most nearness that a ray in the cone can have, and what all of them have."""
+        """For 4×P axes and chords: the upper and lower bounds of the inverse range of the rays in the cone."""
         x, y, z, steepness, sides = gather(self._bounds, part).view(6, 5, len(part)).unbind(1)
         middle, slack = (x * cones[0]).addcmul_(y, cones[1]).addcmul_(z, cones[2]), steepness * cones[3]
         high, low = middle + slack, middle - slack
@@ -149,7 +149,7 @@ class Caster:
         return torch.stack([most * may_hit, least * must_hit])
 
     def _intersect(self, rays: Tensor, part: Tensor, kind: int) -> Tensor:
-        """P×R nearness of P parts along P×3×R rays, with the face in its lowest bits; zero for a miss."""
+        """P×R inverse range of P parts along P×3×R rays, with the face in its lowest bits; zero for a miss."""
         if kind == _FLAT:
             enter, leave = self._between_planes(rays, part)
         else:
@@ -160,10 +160,10 @@ class Caster:
         return enter.clamp_(min=0).mul_(enter > leave)
 
     def _between_planes(self, rays: Tensor, part: Tensor) -> tuple[Tensor, Tensor]:
-        nearness = self._planes[part] @ rays
-        leave = (nearness + self._exits_only[part]).amax(1)
+        inverse_range = self._planes[part] @ rays
+        leave = (inverse_range + self._exits_only[part]).amax(1)
         faces = torch.arange(CURVED_FACE, dtype=torch.int32, device=self.device)[:, None]
-        return _tag(nearness.add_(self._entries_only[part]), faces).amin(1), leave
+        return _tag(inverse_range.add_(self._entries_only[part]), faces).amin(1), leave
 
     def _inside_quadric(self, rays: Tensor, part: Tensor) -> tuple[Tensor, Tensor]:
         x, y, z, *moment, middle = (self._quadric[part] @ rays).unbind(1)
@@ -210,6 +210,6 @@ def _spheres(centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
     return np.hstack([centres / distance, np.sqrt(1 - sine**2), sine]) * (sine < 1)
 
 
-def _tag(nearness: Tensor, face: Tensor | int) -> Tensor:
+def _tag(inverse_range: Tensor, face: Tensor | int) -> Tensor:
     """Overwrite the last three bits, a millionth of the value."""
-    return nearness.view(torch.int32).bitwise_and_(~_FACE_BITS).bitwise_or_(face).view(torch.float32)
+    return inverse_range.view(torch.int32).bitwise_and_(~_FACE_BITS).bitwise_or_(face).view(torch.float32)

@@ -10,7 +10,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.simulation import textures
 from sceneflow_perception.simulation.lighting import Look, ShadowMap
-from sceneflow_perception.simulation.materials import PAINTERS, Surface
+from sceneflow_perception.simulation.materials import PAINTERS, FacePoints
 from sceneflow_perception.simulation.parts import PLANES, QUADRICS, Material, Parts
 from sceneflow_perception.simulation.raycast import CURVED_FACE, Caster, Hits, gather, square_tile, tile_order
 from sceneflow_perception.simulation.threads import spread
@@ -28,7 +28,7 @@ def pixel_rays(camera: Camera, device: torch.device) -> Tensor:
     return torch.as_tensor(rays, device=device)
 
 
-class Stage:
+class LitScene:
     """The parts of one instant, lit for cameras near `pose`."""
 
     def __init__(self, parts: Parts, look: Look, camera: Camera, pose: np.ndarray, device: torch.device) -> None:
@@ -82,7 +82,7 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 class _Shader:
     """Colours the hits of one camera. Vectors are 3×N, in the camera's frame unless they are called local."""
 
-    def __init__(self, stage: Stage, pose: np.ndarray) -> None:
+    def __init__(self, stage: LitScene, pose: np.ndarray) -> None:
         def table(*columns: np.ndarray) -> Tensor:
             return torch.as_tensor(np.concatenate(columns, 1).T.copy(), dtype=torch.float32, device=stage.device)
 
@@ -148,7 +148,7 @@ class _Shader:
         front = end * local_normal[0].sign()
         rightwards = front - (1 - end) * local_normal[1].sign()
         flattened = (on_face(local), on_face(footprint), on_face(half_size), top, front, rightwards)
-        surface = Surface(*flattened, colour, style, self._stage.noise, self._stage.look.texture_contrast)
+        surface = FacePoints(*flattened, colour, style, self._stage.noise, self._stage.look.texture_contrast)
         return self._light(points, normal, *PAINTERS[material](surface))
 
     def _light(self, points: Tensor, normal: Tensor, albedo: Tensor, gloss: Tensor | float) -> Tensor:

@@ -34,7 +34,7 @@ class Rig:
     """Standard deviation of the lens's blur in pixels."""
     beams: int = 64
     columns: int = 2048
-    """Firings in one turn."""
+    """Firings in one revolution."""
     elevations: tuple[float, float] = (-24.8, 2.0)
     lidar_position: tuple[float, float, float] = (-0.27, 0.0, 0.08)
     """Forward, left and up from the left camera."""
@@ -57,7 +57,7 @@ class Rig:
 
     @classmethod
     def random(cls, seed: int, width: int = KITTI_CAMERA.width, height: int = KITTI_CAMERA.height) -> "Rig":
-        """Sensors for training: any common focal length, mounting, LiDAR and image quality."""
+        """Sensors for training: any common focal length, extrinsics, LiDAR and image quality."""
         rng = np.random.default_rng([seed, 9])
         focal = width / 2 / math.tan(math.radians(rng.uniform(55, 100)) / 2)
         beams, layouts = int(rng.choice([16, 32, 64, 64, 128])), [(-24.8, 2.0), (-15.0, 15.0), (-22.5, 22.5), (-25, 15)]

@@ -22,7 +22,7 @@ CROSSING = (5.5, 8.5)
 STOP_LINE = 10.5
 
 
-class Road:
+class Centreline:
     def __init__(self, seed: int) -> None:
         self._rng = np.random.default_rng([seed, 1])
         self._first_turn = self._rng.choice([-1, 1])
@@ -35,7 +35,7 @@ class Road:
         return self._curvatures[int(block)] if BEND[0] <= within < BEND[1] else 0.0
 
     def place(self, station: float, offset: float = 0, height: float = 0, yaw: float = 0) -> np.ndarray:
-        """The 4×4 pose at a place, facing along the street and then turned by `yaw`."""
+        """The 4×4 pose at a place, facing along the street and then rotated by `yaw`."""
         block, within = divmod(station, BLOCK)
         self._extend(int(block))
         x, y, heading = self._along(int(block), within)

@@ -7,14 +7,14 @@ import numpy as np
 
 from sceneflow_perception.simulation import props
 from sceneflow_perception.simulation.parts import Material, Model, Parts, Shape, placement
-from sceneflow_perception.simulation.road import BLOCK, KERB_HEIGHT, KERBS, PAVEMENT_WIDTH, SIDE_STREET, Road
+from sceneflow_perception.simulation.road import BLOCK, KERB_HEIGHT, KERBS, PAVEMENT_WIDTH, SIDE_STREET, Centreline
 
 _SEGMENT = 5.0  # metres of road in one straight part
 _CORNER = SIDE_STREET + PAVEMENT_WIDTH
 _SIDE_STREET_LENGTH = 70.0
 
 
-def block_scenery(road: Road, block: int, seed: int, first_instance: int) -> Parts:
+def block_scenery(road: Centreline, block: int, seed: int, first_instance: int) -> Parts:
     """From one junction to the next. Parked cars get instance ids from `first_instance` on, fewer than 50."""
     rng = np.random.default_rng([seed, 2, block])
     start = block * BLOCK
@@ -25,7 +25,7 @@ def block_scenery(road: Road, block: int, seed: int, first_instance: int) -> Par
     return Parts.join([*groups, *(car.named(first_instance + number) for number, car in enumerate(cars))])
 
 
-def _surfaces(road: Road, start: float, rng: np.random.Generator) -> Parts:
+def _surfaces(road: Centreline, start: float, rng: np.random.Generator) -> Parts:
     asphalt = rng.uniform(0.075, 0.13) * np.array([1.03, 1, 0.98])
     slabs, slab_size = rng.uniform(0.22, 0.32) * np.array([1.08, 1, 0.88]), rng.uniform(0.4, 0.8)
     model = Model()
@@ -52,7 +52,7 @@ def _surfaces(road: Road, start: float, rng: np.random.Generator) -> Parts:
     return model.parts()
 
 
-def _buildings(road: Road, start: float, side: int, rng: np.random.Generator) -> Iterator[Parts]:
+def _buildings(road: Centreline, start: float, side: int, rng: np.random.Generator) -> Iterator[Parts]:
     frontage, depth = KERBS[side] + side * PAVEMENT_WIDTH, 10.0
     lengths = rng.uniform(8, 16, 8)
     lengths *= (BLOCK - 2 * _CORNER) / lengths.sum()
@@ -72,7 +72,7 @@ def _buildings(road: Road, start: float, side: int, rng: np.random.Generator) ->
             yield props.building(rng, 15.5, depth).moved(pose)
 
 
-def _furniture(road: Road, start: float, side: int, rng: np.random.Generator) -> Iterator[Parts]:
+def _furniture(road: Centreline, start: float, side: int, rng: np.random.Generator) -> Iterator[Parts]:
     offset, yaw, leafy = KERBS[side] + side * 0.6, math.pi * (side > 0), rng.uniform(0.4, 1)
     for number, station in enumerate(np.arange(start + 12, start + BLOCK - 10, 8.6).tolist()):
         pose = road.place(station + rng.uniform(-1, 1), offset, KERB_HEIGHT, yaw)
@@ -84,7 +84,7 @@ def _furniture(road: Road, start: float, side: int, rng: np.random.Generator) ->
             yield props.tree(rng).moved(pose)
 
 
-def _parked_cars(road: Road, start: float, side: int, rng: np.random.Generator) -> Iterator[Parts]:
+def _parked_cars(road: Centreline, start: float, side: int, rng: np.random.Generator) -> Iterator[Parts]:
     taken = rng.uniform(0.3, 0.7)
     for station in np.arange(start + 17, start + BLOCK - 16, 6.8).tolist():
         if rng.random() < taken:

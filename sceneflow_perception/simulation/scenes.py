@@ -11,7 +11,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.simulation import textures
 from sceneflow_perception.simulation.parts import Material, Model, Mover, Parts, Shape
 from sceneflow_perception.simulation.rig import Rig
-from sceneflow_perception.simulation.road import BLOCK, Road
+from sceneflow_perception.simulation.road import BLOCK, Centreline
 from sceneflow_perception.simulation.scenery import block_scenery
 from sceneflow_perception.simulation.traffic import EGO_QUEUE, Traffic
 from sceneflow_perception.simulation.tumbling import Tumbling
@@ -23,7 +23,7 @@ _GRASS_TEXEL = 0.05
 _GRASS_REPEAT = textures.SIZE * _GRASS_TEXEL
 
 
-class Scene(Protocol):
+class World(Protocol):
     def ego_pose(self, time: float) -> np.ndarray:
         """4×4 from the vehicle's frame, which starts on the ground below the camera, to the world."""
 
@@ -34,7 +34,7 @@ class Scene(Protocol):
 class Street:
     def __init__(self, seed: int, rig: Rig) -> None:
         rng = np.random.default_rng([seed, 7])
-        self._seed, self._road = seed, Road(seed)
+        self._seed, self._road = seed, Centreline(seed)
         self._traffic = Traffic(self._road, seed)
         self._start = (_FIRST_PHASE + seed * _GOLDEN_RATIO) % 1 * self._traffic.period
         self._sway = rng.uniform(0, 2 * math.pi, 3)
@@ -72,4 +72,4 @@ def _instance(stream: int, number: int) -> int:
     return 50 * (1 + (stream if stream < 20 else 20 + stream % 980) + 1000 * (number % 40_000))
 
 
-SCENES: dict[str, Callable[[int, Rig], Scene]] = {"street": Street, "tumbling": Tumbling}
+SCENES: dict[str, Callable[[int, Rig], World]] = {"street": Street, "tumbling": Tumbling}

@@ -15,7 +15,7 @@ import numpy as np
 from sceneflow_perception.simulation import props
 from sceneflow_perception.simulation import road as layout
 from sceneflow_perception.simulation.parts import Mover, Parts
-from sceneflow_perception.simulation.road import BLOCK, KERBS, Road
+from sceneflow_perception.simulation.road import BLOCK, KERBS, Centreline
 
 EGO_QUEUE = 3  # the ego vehicle starts at this junction, with street behind it
 
@@ -48,7 +48,7 @@ def _ramped(time: float) -> float:
 
 
 class Traffic:
-    def __init__(self, road: Road, seed: int) -> None:
+    def __init__(self, road: Centreline, seed: int) -> None:
         rng = np.random.default_rng([seed, 4])
         self._road, self._seed = road, seed
         speed = rng.uniform(7.5, 11)

@@ -72,7 +72,7 @@ class Tumbling:
         rates, phases = self._rng.uniform(0.4, 1.3, (2, 3)), self._rng.uniform(0, 2 * math.pi, (2, 3))
 
         def pose(time: float) -> np.ndarray:
-            turn, shift = np.sin(rates * time + phases)
-            return rigid.from_vectors(turn * tilt, home + shift * reach * self._zoom)
+            rotation, translation = np.sin(rates * time + phases)
+            return rigid.from_vectors(rotation * tilt, home + translation * reach * self._zoom)
 
         return pose

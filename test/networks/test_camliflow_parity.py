@@ -15,7 +15,7 @@ from sceneflow_perception.networks.inference import inferring, optimise
 from sceneflow_perception.networks.layers import join
 from sceneflow_perception.networks.weights.files import load_network
 from sceneflow_training.camliflow.loss import supervised_losses
-from sceneflow_training.camliflow.settings import Loss
+from sceneflow_training.camliflow.settings import CamLiFlowLoss
 
 LEVELS = [1, 2, 3, 4, 5]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -137,9 +137,9 @@ def test_losses_and_gradients(differentiable, vectors, branch, penalty):
     def branch_loss(settings):
         return supervised_losses(differentiable.prediction, *labels, settings)[branch == "3d"]
 
-    terms = [branch_loss(Loss(penalty, tuple(only_one))).item() for only_one in np.eye(len(LEVELS))]
+    terms = [branch_loss(CamLiFlowLoss(penalty, tuple(only_one))).item() for only_one in np.eye(len(LEVELS))]
     np.testing.assert_allclose(terms, vectors[f"loss_{penalty}_{branch}_terms"], rtol=1e-5)
-    loss = branch_loss(Loss(penalty))
+    loss = branch_loss(CamLiFlowLoss(penalty))
     np.testing.assert_allclose(loss.item(), vectors[f"loss_{penalty}_{branch}"], rtol=1e-5)
 
     parameters = {f"pwc_fusion_core.{published_key(key)}": p for key, p in differentiable.network.named_parameters()}

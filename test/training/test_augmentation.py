@@ -13,7 +13,7 @@ from sceneflow_training.camliflow import augmentation as camliflow
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.camliflow.prior import with_prior_flow
 from sceneflow_training.raft_msf import augmentation as raft_msf
-from sceneflow_training.raft_msf.clip import Clip
+from sceneflow_training.raft_msf.clip import StereoClip
 from sceneflow_training.task import Randomness
 
 seeds = st.integers(0, 2**32 - 1)
@@ -64,7 +64,7 @@ def within(camera, pixels):
 )
 @given(camera=cameras, seed=seeds)
 def test_camliflow_geometry_stays_consistent(changes, camera, seed):
-    augment = camliflow.Augmentation(**{"flip_horizontal": 0.0} | changes)
+    augment = camliflow.PairAugmentation(**{"flip_horizontal": 0.0} | changes)
     pair = augment(wall_pair(camera), np.random.default_rng(seed))
     camera = pair.camera
     assert pair.image.shape[:2] == pair.next_image.shape[:2] == pair.flow.shape[:2] == (camera.height, camera.width)
@@ -86,7 +86,7 @@ def test_camliflow_geometry_stays_consistent(changes, camera, seed):
 @given(camera=cameras, seed=seeds)
 def test_flicker_holes_and_a_wrong_prior_leave_the_labels_true(camera, seed):
     before = wall_pair(camera)
-    augment = camliflow.Augmentation(flip_horizontal=0.0, flicker=0.2, holes=1.0, prior_error=0.5)
+    augment = camliflow.PairAugmentation(flip_horizontal=0.0, flicker=0.2, holes=1.0, prior_error=0.5)
     pair = augment(before, np.random.default_rng(seed))
     assert 0.5 * len(before.points) < len(pair.points) == len(pair.displacement) < len(before.points)
     assert pair.flow is before.flow and (pair.displacement == TRAVEL).all()
@@ -120,7 +120,7 @@ def test_jitter_treats_both_frames_alike(camera, seed):
 def test_a_crop_on_movers_shows_one(camera, seed, column, row):
     pair = Pair(**vars(wall_pair(camera)) | {"movers": np.array([[column, row]])})
     pair.image[row, column, 2] = 255
-    augment = camliflow.Augmentation(flip_vertical=0.5, crop=(8, 8), on_movers=1.0)
+    augment = camliflow.PairAugmentation(flip_vertical=0.5, crop=(8, 8), on_movers=1.0)
     assert augment(pair, np.random.default_rng(seed)).image[..., 2].max() == 255
 
 
@@ -140,7 +140,7 @@ def wall_clip(camera, labelled=False):
     )
     segments = (images[:, 1:3, ..., 0] > 128).astype(np.uint8) * 7
     labels = np.dstack([images[0, 1], images[0, 1, ..., 0]]).astype(np.float32) if labelled else None
-    return Clip(camera, images, segments, labels=labels)
+    return StereoClip(camera, images, segments, labels=labels)
 
 
 def randomness(seed, shared=None):
@@ -151,7 +151,7 @@ def randomness(seed, shared=None):
 @pytest.mark.parametrize("with_labels", [False, True])
 @given(camera=cameras, seed=seeds)
 def test_raft_msf_views_match_their_intrinsics(mirror, with_labels, camera, seed):
-    augment = raft_msf.Augmentation(crop=(32, 48), mirror=mirror, min_window=0.7, colour=0.0)
+    augment = raft_msf.ClipAugmentation(crop=(32, 48), mirror=mirror, min_window=0.7, colour=0.0)
     batch = augment(wall_clip(camera), (24, 40), randomness(seed), with_labels)
     camera, images = Camera(40, 24, *batch.intrinsics.tolist()), np.moveaxis(255 * batch.images, 2, -1)
     for side, time in np.ndindex(2, 4):
@@ -168,7 +168,7 @@ def test_raft_msf_views_match_their_intrinsics(mirror, with_labels, camera, seed
 
 @given(camera=cameras, seed=seeds)
 def test_labels_are_cropped_but_never_mirrored_or_resized(camera, seed):
-    augment = raft_msf.Augmentation(crop=(32, 48), mirror=1.0, min_window=0.7)
+    augment = raft_msf.ClipAugmentation(crop=(32, 48), mirror=1.0, min_window=0.7)
     batch = augment(wall_clip(camera, labelled=True), (24, 40), randomness(seed), with_labels=True)
     window = Camera(*batch.labels.shape[:0:-1], *batch.label_intrinsics.tolist())
     np.testing.assert_allclose(np.moveaxis(batch.labels[:3], 0, -1), wall_image(window, TRAVEL), atol=1)
@@ -187,6 +187,6 @@ def test_colours_change_alike_in_all_views(seed):
 def test_a_crop_larger_than_the_image_is_named():
     camera = Camera(50, 40, 50, 50, 25, 20)
     with pytest.raises(SceneFlowError, match=r"40,50 pixels is smaller than augment\.crop"):
-        camliflow.Augmentation(crop=(41, 10))(wall_pair(camera), np.random.default_rng(0))
+        camliflow.PairAugmentation(crop=(41, 10))(wall_pair(camera), np.random.default_rng(0))
     with pytest.raises(SceneFlowError, match=r"40,50 pixels is smaller than augment\.crop"):
-        raft_msf.Augmentation()(wall_clip(camera), (24, 40), randomness(0))
+        raft_msf.ClipAugmentation()(wall_clip(camera), (24, 40), randomness(0))

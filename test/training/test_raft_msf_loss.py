@@ -5,14 +5,14 @@ import torch
 from sceneflow_training.raft_msf.loss import (
     Correspondence,
     Estimate,
-    View,
+    StereoView,
     benchmark_maps,
     self_supervised_terms,
     supervised_terms,
     total_loss,
 )
 from sceneflow_training.raft_msf.rigidity import rigidity_loss
-from sceneflow_training.raft_msf.settings import Loss
+from sceneflow_training.raft_msf.settings import RaftMsfLoss
 from sceneflow_training.raft_msf.visibility import visibility
 
 
@@ -23,14 +23,16 @@ class Parity:
         self.intrinsics = stored["K"][:, [0, 1, 0, 1], [0, 1, 2, 2]]
         self.baseline = torch.full((2,), 0.54)
         images = stored["images"].movedim(-1, 2) / 255
-        self.views = [View(images[:, t], images[:, 2 + t], stored["segments"][:, t]) for t in (0, 1)]
+        self.views = [StereoView(images[:, t], images[:, 2 + t], stored["segments"][:, t]) for t in (0, 1)]
         self.estimates = [
             [Estimate(*(field[:, t] for field in fields)) for t in (0, 1)]
             for fields in zip(*self.inputs, stored["disp_right"], strict=True)
         ]
 
     def terms(self, regularise=False):
-        return self_supervised_terms(self.views, self.estimates, self.intrinsics, self.baseline, Loss(), regularise)
+        return self_supervised_terms(
+            self.views, self.estimates, self.intrinsics, self.baseline, RaftMsfLoss(), regularise
+        )
 
     def assert_gradients(self, loss, name, tolerance):
         for gradient, field in zip(torch.autograd.grad(loss, self.inputs), ("disp", "sceneflow"), strict=True):
@@ -76,7 +78,7 @@ def test_fine_tuning_loss(parity):
     labels = torch.cat([stored["gt_disp"][:, :, 0], stored["gt_flow"]], 1)
     labels = labels.where(stored["gt_valid"][:, [0, 1, 2, 2], 0], torch.nan)
     maps = [benchmark_maps(*first[:2], parity.intrinsics, labels.shape[2:]) for first, _ in parity.estimates]
-    terms = parity.terms() | supervised_terms(maps, labels, Loss())
+    terms = parity.terms() | supervised_terms(maps, labels, RaftMsfLoss())
     assert relative_error(terms["labelled_disparity"], stored["L_gt_disp"]) < 2e-4
     assert relative_error(terms["labelled_flow"], stored["L_gt_flow"]) < 2e-4
     assert relative_error(total_loss(terms), stored["L_finetune"]) < 2e-4

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sceneflow_perception.networks.camliflow import CamLiFlowConfig
-from sceneflow_training.camliflow import augmentation as camliflow_augmentation
-from sceneflow_training.camliflow import settings as camliflow
 from sceneflow_training.camliflow.adaptation import AdaptationTask
+from sceneflow_training.camliflow.augmentation import PairAugmentation
 from sceneflow_training.camliflow.driving import driving_pairs
 from sceneflow_training.camliflow.kitti import kitti_pairs
 from sceneflow_training.camliflow.recording import recorded_pairs
+from sceneflow_training.camliflow.settings import Adaptation, CamLiFlowLoss, CamLiFlowSettings
 from sceneflow_training.camliflow.simulated import simulated_pairs
 from sceneflow_training.camliflow.task import CamLiFlowTask
 from sceneflow_training.camliflow.things import things_pairs
 from sceneflow_training.preparation import Sources
-from sceneflow_training.raft_msf import augmentation as raft_msf_augmentation
-from sceneflow_training.raft_msf import settings as raft_msf
+from sceneflow_training.raft_msf.augmentation import ClipAugmentation
 from sceneflow_training.raft_msf.kitti import labelled_and_raw_clips, raw_clips
+from sceneflow_training.raft_msf.settings import Kitti, RaftMsfLoss, RaftMsfSettings
 from sceneflow_training.raft_msf.simulated import simulated_clips
 from sceneflow_training.raft_msf.task import RaftMsfTask
 from sceneflow_training.settings import Settings, assignments, override
@@ -64,30 +64,30 @@ class Recipe:
         }
 
 
-_ROBUST = camliflow.Loss("robust")
+_ROBUST = CamLiFlowLoss("robust")
 _KITTI_JITTER = (0.4, 0.4, 0.2, 0.127)
-_THINGS = camliflow.CamLiFlowSettings(
+_THINGS = CamLiFlowSettings(
     epochs=600,
     batch_size=32,
     learning_rate=4e-4,
     halve_after=(400, 500),
-    augment=camliflow_augmentation.Augmentation(flip_vertical=0.5),
+    augment=PairAugmentation(flip_vertical=0.5),
 )
-_DRIVING = camliflow.CamLiFlowSettings(
+_DRIVING = CamLiFlowSettings(
     epochs=800,
     batch_size=8,
     learning_rate=1e-4,
     freeze_norm=True,
     loss=_ROBUST,
-    augment=camliflow_augmentation.Augmentation(jitter=(0.3, 0.3, 0.3, 0.159), crop=(384, 768)),
+    augment=PairAugmentation(jitter=(0.3, 0.3, 0.3, 0.159), crop=(384, 768)),
 )
 _KITTI = replace(
     _DRIVING,
     epochs=300,
     learning_rate=5e-5,
-    augment=camliflow_augmentation.Augmentation(jitter=_KITTI_JITTER, zoom=0.5),
+    augment=PairAugmentation(jitter=_KITTI_JITTER, zoom=0.5),
 )
-_CAMLIFLOW_SIM = camliflow.CamLiFlowSettings(
+_CAMLIFLOW_SIM = CamLiFlowSettings(
     epochs=200,
     batch_size=8,
     learning_rate=4e-4,
@@ -95,10 +95,10 @@ _CAMLIFLOW_SIM = camliflow.CamLiFlowSettings(
     warmup_steps=100,
     clip_norm=100.0,
     validate_every=5,
-    augment=camliflow_augmentation.Augmentation(jitter=_KITTI_JITTER, crop=(320, 768), on_movers=0.5),
+    augment=PairAugmentation(jitter=_KITTI_JITTER, crop=(320, 768), on_movers=0.5),
     simulation=Simulation(tumbling=0.25),
 )
-_SMALL = camliflow.CamLiFlowSettings(
+_SMALL = CamLiFlowSettings(
     network=CamLiFlowConfig(
         channels=(16, 32, 48, 48, 64),
         points=(2048, 1024, 512, 256, 128),
@@ -126,7 +126,7 @@ _SMALL = camliflow.CamLiFlowSettings(
     clip_norm=100.0,
     validate_every=4,
     keep="last",
-    augment=camliflow_augmentation.Augmentation(
+    augment=PairAugmentation(
         jitter=_KITTI_JITTER,
         crop=(192, 320),
         point_share=0.5,
@@ -156,24 +156,24 @@ _ADAPT = replace(
     warmup_steps=20,
     clip_norm=100.0,
     keep="last",  # to choose on the held-out frames would bias the comparison on them
-    augment=camliflow_augmentation.Augmentation(jitter=_KITTI_JITTER),
-    adapt=camliflow.Adaptation(),
+    augment=PairAugmentation(jitter=_KITTI_JITTER),
+    adapt=Adaptation(),
 )
-_SELF_SUPERVISED = raft_msf.RaftMsfSettings(epochs=36, epoch_steps=5510, batch_size=4, kitti=raft_msf.Kitti())
-_FINETUNE = raft_msf.RaftMsfSettings(
+_SELF_SUPERVISED = RaftMsfSettings(epochs=36, epoch_steps=5510, batch_size=4, kitti=Kitti())
+_FINETUNE = RaftMsfSettings(
     epochs=220,
     batch_size=2,  # labelled scenes, each with a raw clip
     validate_every=10,
     keep="last",
-    loss=raft_msf.Loss(regularise_after=0),
-    augment=raft_msf_augmentation.Augmentation(min_window=0.94),
-    kitti=raft_msf.Kitti(hold_out=False),
+    loss=RaftMsfLoss(regularise_after=0),
+    augment=ClipAugmentation(min_window=0.94),
+    kitti=Kitti(hold_out=False),
 )
-_RAFT_MSF_SIM = raft_msf.RaftMsfSettings(
+_RAFT_MSF_SIM = RaftMsfSettings(
     epochs=36,
     epoch_steps=1000,
     batch_size=4,
-    augment=raft_msf_augmentation.Augmentation(crop=(0, 0)),
+    augment=ClipAugmentation(crop=(0, 0)),
     simulation=Simulation(rigs="kitti"),  # a node shows the network every camera as KITTI's
 )
 

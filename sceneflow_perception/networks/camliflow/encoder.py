@@ -56,7 +56,7 @@ class PointBlock(nn.Module):
         return self.pool(near, self.widen(features))
 
 
-class Encoder(nn.Module):
+class PyramidEncoder(nn.Module):
     def __init__(self, config: CamLiFlowConfig) -> None:
         super().__init__()
         self.config = config

@@ -9,11 +9,11 @@ from sceneflow_perception import ops
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
 from sceneflow_perception.networks.camliflow.decoder import Decoder, Motion
-from sceneflow_perception.networks.camliflow.encoder import Encoder, Level
+from sceneflow_perception.networks.camliflow.encoder import Level, PyramidEncoder
 from sceneflow_perception.networks.camliflow.point_layers import interpolate
 from sceneflow_perception.networks.camliflow.prior import RigidPrior
 from sceneflow_perception.networks.camliflow.space import InverseDepthSpace, MetricSpace
-from sceneflow_perception.networks.camliflow.upsampler import FACTOR, ConvexUpsampler
+from sceneflow_perception.networks.camliflow.upsampler import FACTOR, FlowUpsampler
 from sceneflow_perception.networks.layers import LINEAR, Convolution, constant, join, resize, resize_flow
 
 _GATE_BIAS = 1.5  # it starts open, so that the decoder learns to match before the gate learns to do without it
@@ -31,14 +31,14 @@ class EncodedFrame:
 
 
 @dataclass(frozen=True)
-class Prediction:
+class CamLiFlowPrediction:
     optical_flow: Tensor
     """B×H×W×2 pixels, horizontal first."""
     scene_flow: Tensor
     """B×N×3 metres, ego-motion included."""
     indices: Tensor | None = None
     """B×N: which points of the first cloud `scene_flow` is for. None stands for all, in input order."""
-    side_outputs: tuple["Prediction", ...] = ()
+    side_outputs: tuple["CamLiFlowPrediction", ...] = ()
     """The predictions of levels 2 and up, for the training loss. With a prior, each keeps its level's grid."""
 
 
@@ -47,9 +47,9 @@ class CamLiFlow(nn.Module):
         super().__init__()
         self.config = config or CamLiFlowConfig()
         self.point_counts = self.config.points
-        self.encoder = Encoder(self.config)
+        self.encoder = PyramidEncoder(self.config)
         self.decoder = Decoder(self.config)
-        self.upsampler = ConvexUpsampler(self.config.context_channels[-1], self.config.upsampler_channels)
+        self.upsampler = FlowUpsampler(self.config.context_channels[-1], self.config.upsampler_channels)
         self.gate = Convolution(self.config.context_channels[-1], 1, slope=LINEAR) if self.config.rigid_prior else None
 
     def forward(
@@ -60,7 +60,7 @@ class CamLiFlow(nn.Module):
         prior: RigidPrior | None = None,
         *,
         side_outputs: bool = False,
-    ) -> Prediction:
+    ) -> CamLiFlowPrediction:
         """The motion between two frames. See `encode` for the shapes; the clouds may differ in size."""
         first, second = (self.encode(image, cloud, intrinsics) for image, cloud in zip(images, clouds, strict=True))
         return self.decode(first, second, prior, side_outputs=side_outputs)
@@ -87,7 +87,7 @@ class CamLiFlow(nn.Module):
 
     def decode(
         self, first: EncodedFrame, second: EncodedFrame, prior: RigidPrior | None = None, *, side_outputs: bool = False
-    ) -> Prediction:
+    ) -> CamLiFlowPrediction:
         if (prior is not None) != self.config.rigid_prior:
             raise SceneFlowError("a rigid prior is for the networks whose config has rigid_prior, and they need one")
         motions = self.decoder(first.levels, second.levels, first.space, prior)
@@ -95,9 +95,11 @@ class CamLiFlow(nn.Module):
         point_flow = interpolate(first.levels[0].points, motions[0].point_flow, first.points)
         others = tuple(_side_output(first, motions, i, prior) for i in range(1, len(motions)) if side_outputs)
         if prior is None:
-            return Prediction(optical_flow, first.space.flow_in_metres(first.points, point_flow), side_outputs=others)
+            return CamLiFlowPrediction(
+                optical_flow, first.space.flow_in_metres(first.points, point_flow), side_outputs=others
+            )
         scene_flow = prior.scene_flow(first.cloud, point_flow, first.space)
-        return Prediction(prior.optical_flow + optical_flow, scene_flow, side_outputs=others)
+        return CamLiFlowPrediction(prior.optical_flow + optical_flow, scene_flow, side_outputs=others)
 
     def _upsample(self, motion: Motion) -> Tensor:
         """A gate tells where the prior is right as it is. Without it, the decoder's noise would spoil the prior."""
@@ -112,15 +114,17 @@ class CamLiFlow(nn.Module):
         return self.config.cell * max(2, math.ceil(length / self.config.cell))
 
 
-def _side_output(frame: EncodedFrame, motions: list[Motion], index: int, prior: RigidPrior | None) -> Prediction:
+def _side_output(
+    frame: EncodedFrame, motions: list[Motion], index: int, prior: RigidPrior | None
+) -> CamLiFlowPrediction:
     motion, finer = motions[index], frame.levels[index - 1]
     point_flow = interpolate(frame.levels[index].points, motion.point_flow, finer.points)
     size = motion.image_flow.shape[1:3]
     if prior is None:
         enlarged = resize(FACTOR * motion.image_flow, [FACTOR * length for length in size])
         scene_flow = frame.space.flow_in_metres(finer.points, point_flow)
-        return Prediction(resize_flow(enlarged, frame.image_size), scene_flow, finer.indices)
+        return CamLiFlowPrediction(resize_flow(enlarged, frame.image_size), scene_flow, finer.indices)
     cell = constant([frame.image_size[1] / size[1], frame.image_size[0] / size[0]], motion.image_flow)
     part = prior._replace(ends=ops.gather(prior.ends, finer.indices))
     scene_flow = part.scene_flow(ops.gather(frame.cloud, finer.indices), point_flow, frame.space)
-    return Prediction(resize(prior.optical_flow, size) + cell * motion.image_flow, scene_flow, finer.indices)
+    return CamLiFlowPrediction(resize(prior.optical_flow, size) + cell * motion.image_flow, scene_flow, finer.indices)

@@ -1,4 +1,4 @@
-"""Convolution, correlation and interpolation on point clouds."""
+"""Convolution, correlation and interpolation on point clouds, after PointConv (Wu et al., 2019)."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""From the flow of level 1 to the flow of every pixel."""
+"""From the flow of level 1 to the flow of every pixel, by RAFT's convex upsampling (Teed and Deng, 2020)."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ FACTOR = 4  # the image stride of level 1
 _TAPS = 9
 
 
-class ConvexUpsampler(nn.Module):
+class FlowUpsampler(nn.Module):
     """Each fine pixel's flow is a learned convex combination of the 3×3 coarse flows around it."""
 
     def __init__(self, inputs: int, hidden: int) -> None:

@@ -1,4 +1,4 @@
-"""All-pairs correlation between two frames, and its pyramid."""
+"""All-pairs correlation between two frames, and its pyramid, as in RAFT (Teed and Deng, 2020)."""
 
 import torch
 from torch import Tensor

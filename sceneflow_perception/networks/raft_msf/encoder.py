@@ -35,7 +35,7 @@ class ResidualBlock(nn.Module):
         return (self.shortcut(maps) + self.second(self.first(maps))).relu_()
 
 
-class Encoder(nn.Module):
+class ResidualEncoder(nn.Module):
     """B×3×H×W RGB in [0, 1] to B×256×H/8×W/8."""
 
     def __init__(self, norm: Norm) -> None:

@@ -1,4 +1,4 @@
-"""The recurrent unit, as one gated update along the rows and one along the columns."""
+"""RAFT's recurrent unit (Teed and Deng, 2020): one gated update along the rows and one along the columns."""
 
 import torch
 from torch import Tensor, nn

@@ -11,7 +11,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.raft_msf import projection
 from sceneflow_perception.networks.raft_msf.attention import MAX_CELLS, PositionalAttention
 from sceneflow_perception.networks.raft_msf.correlation import CorrelationPyramid, correlate, reverse
-from sceneflow_perception.networks.raft_msf.encoder import Encoder, InstanceNorm
+from sceneflow_perception.networks.raft_msf.encoder import InstanceNorm, ResidualEncoder
 from sceneflow_perception.networks.raft_msf.gru import HIDDEN_CHANNELS, GatedUpdate
 from sceneflow_perception.networks.raft_msf.layers import channels_last, head
 from sceneflow_perception.networks.raft_msf.motion import GMF_CHANNELS, MotionEncoder
@@ -46,8 +46,8 @@ class RaftMsf(nn.Module):
     def __init__(self, config: RaftMsfConfig | None = None) -> None:
         super().__init__()
         self.config = config = config or RaftMsfConfig()
-        self.feature_encoder = Encoder(InstanceNorm)
-        self.context_encoder = Encoder(nn.BatchNorm2d)
+        self.feature_encoder = ResidualEncoder(InstanceNorm)
+        self.context_encoder = ResidualEncoder(nn.BatchNorm2d)
         # Its output is cut from the graph, so it keeps its random values and the rest is trained around them.
         self.initial_logit = head(256, 128, 1).requires_grad_(False)
         self.motion_encoder = MotionEncoder(temporal_fusion=config.temporal_fusion)

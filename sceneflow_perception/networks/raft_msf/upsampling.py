@@ -1,4 +1,4 @@
-"""Learned upsampling from cells to pixels."""
+"""Learned upsampling from cells to pixels, as in RAFT (Teed and Deng, 2020)."""
 
 from torch import Tensor, nn
 from torch.nn import functional

@@ -15,7 +15,7 @@ from sceneflow_perception.evaluation.consistency import (
 from sceneflow_perception.evaluation.metrics import Tally
 from sceneflow_perception.evaluation.scorecard import ESTIMATE
 from sceneflow_perception.frames import Frame, SceneFlow
-from sceneflow_perception.networks.camliflow.network import Prediction
+from sceneflow_perception.networks.camliflow.network import CamLiFlowPrediction
 from sceneflow_perception.networks.raft_msf.projection import pixel_grid, project
 from sceneflow_perception.stream.result import Result
 from sceneflow_training.camliflow.pair import Pair, PairBatch
@@ -36,7 +36,7 @@ class AdaptationTask(CamLiFlowTask):
     ranking = PHOTOMETRIC_DENSE.key
     headline = tuple(_COMPARED)
 
-    def losses(self, batch: PairBatch, outputs: Prediction, epoch: int) -> dict[str, Tensor]:
+    def losses(self, batch: PairBatch, outputs: CamLiFlowPrediction, epoch: int) -> dict[str, Tensor]:
         terms, adapt = super().losses(batch, outputs, epoch), self.settings.adapt
         assert adapt is not None
         photometric, cloud = photometric_loss(batch, outputs.optical_flow), cloud_loss(batch, outputs.scene_flow)

@@ -14,11 +14,11 @@ from sceneflow_training.settings import Share
 
 _LUMA = np.array([0.2989, 0.587, 0.114], np.float32)
 _HOLES = 5
-_LEAST_ERROR, _RADIANS_A_METRE = 0.003, 0.04  # of a stray motion: as a share of the limit, and its turn
+_LEAST_ERROR, _RADIANS_A_METRE = 0.003, 0.04  # of a stray motion: as a share of the limit, and its rotation
 
 
 @dataclass(frozen=True)
-class Augmentation:
+class PairAugmentation:
     """Flips, zooming, centring and holes are given as probabilities."""
 
     jitter: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from sceneflow_perception import ops
-from sceneflow_perception.networks.camliflow.network import Prediction
-from sceneflow_training.camliflow.settings import Loss, Penalty
+from sceneflow_perception.networks.camliflow.network import CamLiFlowPrediction
+from sceneflow_training.camliflow.settings import CamLiFlowLoss, Penalty
 from sceneflow_training.distributed import pooled_mean
 
 
-def supervised_losses(prediction: Prediction, flow: Tensor, displacement: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
+def supervised_losses(
+    prediction: CamLiFlowPrediction, flow: Tensor, displacement: Tensor, loss: CamLiFlowLoss
+) -> tuple[Tensor, Tensor]:
     """The 2D and the 3D loss over all levels, against B×H×W×2 and B×N×3 labels that are NaN where unknown."""
     levels = prediction, *prediction.side_outputs
     weights = flow.new_tensor(loss.level_weights[: len(levels)])

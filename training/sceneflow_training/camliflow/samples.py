@@ -29,12 +29,12 @@ def validation_examples(readers: Mapping[str, Reader], settings: CamLiFlowSettin
 
 def _draw(name: str, readers: Sequence[Reader], settings: CamLiFlowSettings, random: Randomness) -> list[PairBatch]:
     pair = readers[int(random.own.integers(len(readers)))]()
-    legacy, network = np.random.RandomState(random.own.bit_generator), settings.network
+    random_state, network = np.random.RandomState(random.own.bit_generator), settings.network
     count = network.point_counts(settings.augment.point_share)[0]
     pair = with_ego_motion(pair) if network.rigid_prior else pair
     for _ in range(_ATTEMPTS):
         varied = settings.augment(pair, random.own)
-        if drawn := (with_prior_flow(varied) if network.rigid_prior else varied).with_points(count, legacy):
+        if drawn := (with_prior_flow(varied) if network.rigid_prior else varied).with_points(count, random_state):
             return [drawn.arrays()]
     raise SceneFlowError(f"{name} has too few points in {_ATTEMPTS} crops; check its depth, or enlarge augment.crop")
 

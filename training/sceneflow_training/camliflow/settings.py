@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
-from sceneflow_training.camliflow.augmentation import Augmentation
+from sceneflow_training.camliflow.augmentation import PairAugmentation
 from sceneflow_training.settings import Optimiser, Settings
 from sceneflow_training.simulated import Simulation
 
@@ -15,7 +15,7 @@ Penalty = Literal["l2", "robust"]
 
 
 @dataclass(frozen=True)
-class Loss:
+class CamLiFlowLoss:
     penalty: Penalty = "l2"
     level_weights: tuple[float, ...] = (8.0, 4.0, 2.0, 1.0, 0.5)
     """Finest first."""
@@ -41,8 +41,8 @@ class CamLiFlowSettings(Settings):
     optimiser: Optimiser = "adam"
     epsilon: PositiveFloat = 1e-7
     weight_decay: float = 1e-6
-    loss: Loss = field(default_factory=Loss)
-    augment: Augmentation = field(default_factory=Augmentation)
+    loss: CamLiFlowLoss = field(default_factory=CamLiFlowLoss)
+    augment: PairAugmentation = field(default_factory=PairAugmentation)
     simulation: Simulation | None = None
     adapt: Adaptation | None = None
 

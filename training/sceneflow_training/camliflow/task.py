@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from sceneflow_perception.evaluation.metrics import Tally, displacement_metrics, flow_metrics
-from sceneflow_perception.networks.camliflow import CamLiFlow, Prediction, RigidPrior
+from sceneflow_perception.networks.camliflow import CamLiFlow, CamLiFlowPrediction, RigidPrior
 from sceneflow_training.camliflow.loss import supervised_losses
 from sceneflow_training.camliflow.pair import Pair, PairBatch
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
@@ -26,13 +26,13 @@ class CamLiFlowTask(Task):
         super().__init__(network)
         self.settings = settings
 
-    def predict(self, batch: PairBatch) -> Prediction:
+    def predict(self, batch: PairBatch) -> CamLiFlowPrediction:
         images, clouds = (batch.image, batch.next_image), (batch.points, batch.next_points)
         prior = RigidPrior(batch.prior_flow, batch.prior_ends) if self.settings.network.rigid_prior else None
         self.network.thin_points(self.settings.augment.point_share if self.training else 1)
         return self.network(images, clouds, batch.intrinsics, prior, side_outputs=self.training)
 
-    def losses(self, batch: PairBatch, outputs: Prediction, epoch: int) -> dict[str, Tensor]:
+    def losses(self, batch: PairBatch, outputs: CamLiFlowPrediction, epoch: int) -> dict[str, Tensor]:
         in_image, on_points = supervised_losses(outputs, batch.flow, batch.displacement, self.settings.loss)
         return {"total": in_image + on_points, "2d": in_image, "3d": on_points}
 

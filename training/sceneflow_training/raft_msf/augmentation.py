@@ -10,13 +10,13 @@ from pydantic import Field
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_training.raft_msf.clip import Clip, ClipBatch
+from sceneflow_training.raft_msf.clip import ClipBatch, StereoClip
 from sceneflow_training.settings import Share
 from sceneflow_training.task import Randomness
 
 
 @dataclass(frozen=True)
-class Augmentation:
+class ClipAugmentation:
     crop: tuple[int, int] = (370, 1224)
     """Height and width; 0 for the whole side."""
     mirror: Share = 0.5
@@ -26,7 +26,9 @@ class Augmentation:
     colour: Share = 0.5
     """The probability that a batch has its gamma, brightness and colours changed."""
 
-    def __call__(self, clip: Clip, size: tuple[int, int], random: Randomness, with_labels: bool = False) -> ClipBatch:
+    def __call__(
+        self, clip: StereoClip, size: tuple[int, int], random: Randomness, with_labels: bool = False
+    ) -> ClipBatch:
         """`size` is the network's. With labels a batch shares one whole-pixel window, so that they need no resizing."""
         height, width = self.crop[0] or clip.camera.height, self.crop[1] or clip.camera.width
         clip = random_crop(clip, width, height, random.own)
@@ -36,12 +38,12 @@ class Augmentation:
             share = random.shared.uniform(self.min_window, 1)
             clip = window = random_crop(clip, int(share * width), int(share * height), random.shared)
             unknown = np.full((*clip.images.shape[2:4], 4), np.nan, np.float32)
-            labels, share, shift = unknown if clip.labels is None else clip.labels, 1.0, np.zeros(2)
+            labels, share, offset = unknown if clip.labels is None else clip.labels, 1.0, np.zeros(2)
         else:
             window, labels = clip, np.zeros((0, 0, 4), np.float32)
             share = random.own.uniform(self.min_window, 1)
-            shift = random.own.uniform(-1, 1, 2) * (width, height) * (1 - share) / 2
-        clip = resample(clip, size, share, shift)
+            offset = random.own.uniform(-1, 1, 2) * (width, height) * (1 - share) / 2
+        clip = resample(clip, size, share, offset)
         images = np.ascontiguousarray(np.moveaxis(clip.images, -1, 2)) / np.float32(255)
         if random.shared.random() < self.colour:
             images = change_colours(images, random.own)
@@ -55,7 +57,7 @@ class Augmentation:
         )
 
 
-def random_crop(clip: Clip, width: int, height: int, random: np.random.Generator) -> Clip:
+def random_crop(clip: StereoClip, width: int, height: int, random: np.random.Generator) -> StereoClip:
     camera = clip.camera
     if width > camera.width or height > camera.height:
         raise SceneFlowError(
@@ -72,17 +74,17 @@ def random_crop(clip: Clip, width: int, height: int, random: np.random.Generator
     )
 
 
-def mirror(clip: Clip) -> Clip:
+def mirror(clip: StereoClip) -> StereoClip:
     """The mirror image of the right camera is a left camera."""
     camera = replace(clip.camera, cx=clip.camera.width - 1 - clip.camera.cx)
-    return Clip(camera, clip.images[::-1, :, :, ::-1], clip.segments[::-1, :, :, ::-1], clip.baseline)
+    return StereoClip(camera, clip.images[::-1, :, :, ::-1], clip.segments[::-1, :, :, ::-1], clip.baseline)
 
 
-def resample(clip: Clip, size: tuple[int, int], share: float, shift: np.ndarray) -> Clip:
-    """A window of `share` of each side, `shift` pixels off the centre, stretched to `size` (height, width)."""
+def resample(clip: StereoClip, size: tuple[int, int], share: float, offset: np.ndarray) -> StereoClip:
+    """A window of `share` of each side, `offset` pixels off the centre, stretched to `size` (height, width)."""
     camera, old, new = clip.camera, np.array([clip.camera.width, clip.camera.height]), np.array(size[::-1])
     step = share * old / new
-    origin = (old - 1) / 2 + shift - step * (new - 1) / 2
+    origin = (old - 1) / 2 + offset - step * (new - 1) / 2
     to_source = np.column_stack([np.diag(step), origin])
 
     def warp(stack: np.ndarray, interpolation: int) -> np.ndarray:
@@ -92,7 +94,7 @@ def resample(clip: Clip, size: tuple[int, int], share: float, shift: np.ndarray)
 
     (fx, fy), (cx, cy) = ((camera.fx, camera.fy) / step).tolist(), (((camera.cx, camera.cy) - origin) / step).tolist()
     images, segments = warp(clip.images, cv2.INTER_LINEAR), warp(clip.segments, cv2.INTER_NEAREST)
-    return Clip(Camera(size[1], size[0], fx, fy, cx, cy), images, segments, clip.baseline)
+    return StereoClip(Camera(size[1], size[0], fx, fy, cx, cy), images, segments, clip.baseline)
 
 
 def change_colours(images: np.ndarray, random: np.random.Generator) -> np.ndarray:

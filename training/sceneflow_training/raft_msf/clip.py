@@ -11,7 +11,7 @@ from sceneflow_perception.networks.raft_msf.projection import BASELINE
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class StereoClip:
     """Four stereo frames, at times 0 to 3."""
 
     camera: Camera

@@ -12,7 +12,7 @@ from sceneflow_perception.io.flow_files import decode_file, read_image
 from sceneflow_perception.io.kitti_scenes import KittiScene
 from sceneflow_training.kitti2015 import labelled_scenes, scene_image
 from sceneflow_training.preparation import Sources, require_files
-from sceneflow_training.raft_msf.clip import Clip, ClipBatch, Triplet
+from sceneflow_training.raft_msf.clip import ClipBatch, StereoClip, Triplet
 from sceneflow_training.raft_msf.kitti_raw import RawClip, find_clips
 from sceneflow_training.raft_msf.segments import label_file
 from sceneflow_training.raft_msf.settings import RaftMsfSettings
@@ -45,7 +45,7 @@ def labelled_and_raw_clips(settings: RaftMsfSettings, sources: Sources) -> Data:
     return Data(training, [partial(_read_triplet, scene) for scene in validation])
 
 
-def _raw_readers(settings: RaftMsfSettings, sources: Sources) -> list[Callable[[], Clip]]:
+def _raw_readers(settings: RaftMsfSettings, sources: Sources) -> list[Callable[[], StereoClip]]:
     assert settings.kitti is not None
     clips = find_clips(sources.root, settings.kitti)
     sides = [side for clip in clips for side in clip.images]
@@ -63,31 +63,36 @@ def _segments(settings: RaftMsfSettings, sources: Sources, images: list[Path]) -
     return sources.segment_folder
 
 
-def _draw(read: Callable[[], Clip], settings: RaftMsfSettings, random: Randomness) -> list[ClipBatch]:
+def _draw(read: Callable[[], StereoClip], settings: RaftMsfSettings, random: Randomness) -> list[ClipBatch]:
     return [settings.augment(read(), settings.size, random)]
 
 
 def _draw_two(
-    labelled: Callable[[], Clip], raw: Sequence[Callable[[], Clip]], settings: RaftMsfSettings, random: Randomness
+    labelled: Callable[[], StereoClip],
+    raw: Sequence[Callable[[], StereoClip]],
+    settings: RaftMsfSettings,
+    random: Randomness,
 ) -> list[ClipBatch]:
     seed, clips = random.shared.integers(2**32), (labelled(), raw[int(random.own.integers(len(raw)))]())
     draws = (Randomness(random.own, np.random.default_rng(seed)) for _ in clips)
     return [settings.augment(clip, settings.size, next(draws), with_labels=True) for clip in clips]
 
 
-def _read_raw(clip: RawClip, segments: Path | None) -> Clip:
+def _read_raw(clip: RawClip, segments: Path | None) -> StereoClip:
     images = {file: read_image(file) for side in clip.images for file in side}
     height, width = images[clip.images[0][0]].shape[:2]
     stack = np.array([[_of_size(images[file], file, (height, width)) for file in side] for side in clip.images])
     regions = np.array([[_regions(segments, file, (height, width)) for file in side[1:3]] for side in clip.images])
-    return Clip(clip.calibration.camera(width, height), stack, regions)
+    return StereoClip(clip.calibration.camera(width, height), stack, regions)
 
 
-def _read_scene(scene: KittiScene, segments: Path | None) -> Clip:
+def _read_scene(scene: KittiScene, segments: Path | None) -> StereoClip:
     images = np.array([[scene_image(scene, frame, right) for frame in _CLIP] for right in (False, True)])
     left = np.array([_regions(segments, scene.image_path(frame), images.shape[2:4]) for frame in _CLIP[1:3]])
     labels = np.dstack([each for each in scene.truth() if each is not None])
-    return Clip(scene.camera, images, np.stack([left, np.zeros_like(left)]), labels=labels)  # it is never mirrored
+    return StereoClip(
+        scene.camera, images, np.stack([left, np.zeros_like(left)]), labels=labels
+    )  # it is never mirrored
 
 
 def _read_triplet(scene: KittiScene) -> Triplet:

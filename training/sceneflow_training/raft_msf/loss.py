@@ -13,7 +13,7 @@ from sceneflow_perception.networks.raft_msf import projection
 from sceneflow_training.distributed import average, pooled_mean
 from sceneflow_training.photometric import inside, photometric_error, sample
 from sceneflow_training.raft_msf.rigidity import rigidity_loss
-from sceneflow_training.raft_msf.settings import Loss
+from sceneflow_training.raft_msf.settings import RaftMsfLoss
 from sceneflow_training.raft_msf.visibility import visibility
 
 
@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
     right_disparity: Tensor
 
 
-class View:
+class StereoView:
     """What is known at one time."""
 
     def __init__(self, image: Tensor, right_image: Tensor, segments: Tensor) -> None:
@@ -77,11 +77,11 @@ class Correspondence:
 
 
 def self_supervised_terms(
-    views: Sequence[View],
+    views: Sequence[StereoView],
     iterations: Sequence[Sequence[Estimate]],
     intrinsics: Tensor,
     baseline: Tensor,
-    loss: Loss,
+    loss: RaftMsfLoss,
     regularise: bool,
 ) -> dict[str, Tensor]:
     """`disparity` and `scene_flow` with their parts, summed over iterations and times; and `rigidity` if asked for."""
@@ -120,7 +120,7 @@ def benchmark_maps(disparity: Tensor, scene_flow: Tensor, intrinsics: Tensor, si
     return torch.cat([disparity * size[1], next_disparity, flow], 1)
 
 
-def supervised_terms(iterations: Sequence[Tensor], labels: Tensor, loss: Loss) -> dict[str, Tensor]:
+def supervised_terms(iterations: Sequence[Tensor], labels: Tensor, loss: RaftMsfLoss) -> dict[str, Tensor]:
     """The errors of each iteration's `benchmark_maps` against labels that are NaN where unknown."""
     known, labels = labels.isfinite(), labels.nan_to_num(0, 0, 0)
     disparity = flow = labels.new_zeros(())

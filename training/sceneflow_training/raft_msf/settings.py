@@ -7,13 +7,13 @@ from pydantic import PositiveFloat, PositiveInt
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.raft_msf.network import RaftMsfConfig, check_size
-from sceneflow_training.raft_msf.augmentation import Augmentation
+from sceneflow_training.raft_msf.augmentation import ClipAugmentation
 from sceneflow_training.settings import Optimiser, Settings, Share
 from sceneflow_training.simulated import Simulation
 
 
 @dataclass(frozen=True)
-class Loss:
+class RaftMsfLoss:
     iteration_decay: Share = 0.8
     disparity_smoothness: float = 0.1
     point_distance: float = 0.2
@@ -46,8 +46,8 @@ class RaftMsfSettings(Settings):
     iterations: PositiveInt = 10
     initialisation: Literal["paper", "matching"] = "paper"
     """Of a run from scratch. With `matching` and Muon, a short run learns motion as well as depth."""
-    loss: Loss = field(default_factory=Loss)
-    augment: Augmentation = field(default_factory=Augmentation)
+    loss: RaftMsfLoss = field(default_factory=RaftMsfLoss)
+    augment: ClipAugmentation = field(default_factory=ClipAugmentation)
     simulation: Simulation | None = None
     kitti: Kitti | None = None
 

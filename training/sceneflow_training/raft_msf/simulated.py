@@ -8,7 +8,7 @@ import numpy as np
 from sceneflow_perception.io.kitti_scenes import BASELINE, Maps
 from sceneflow_perception.io.stereo_clouds import depth_to_disparity
 from sceneflow_training.preparation import Sources, open_arrays, stored_camera
-from sceneflow_training.raft_msf.clip import Clip, ClipBatch, Triplet
+from sceneflow_training.raft_msf.clip import ClipBatch, StereoClip, Triplet
 from sceneflow_training.raft_msf.settings import RaftMsfSettings
 from sceneflow_training.simulated import render
 from sceneflow_training.task import Data, Randomness
@@ -22,7 +22,7 @@ def simulated_clips(settings: RaftMsfSettings, sources: Sources) -> Data:
     return Data(training, [partial(_read_triplet, frames[:3]) for frames in held_out])
 
 
-def read_clip(files: list[Path]) -> Clip:
+def read_clip(files: list[Path]) -> StereoClip:
     """The right images have no regions, so a mirrored clip goes without the occlusion regularisation."""
     images, segments = [], []
     for file in files:
@@ -30,7 +30,7 @@ def read_clip(files: list[Path]) -> Clip:
             images.append((frame["image"], frame["right_image"]))
             segments.append(frame["segments"])
             camera, baseline = stored_camera(frame), float(frame["baseline"])
-    return Clip(camera, np.stack(images, 1), np.stack([segments[1:3], np.zeros_like(segments[1:3])]), baseline)
+    return StereoClip(camera, np.stack(images, 1), np.stack([segments[1:3], np.zeros_like(segments[1:3])]), baseline)
 
 
 def _draw(files: list[Path], settings: RaftMsfSettings, random: Randomness) -> list[ClipBatch]:

@@ -20,7 +20,7 @@ from sceneflow_training.raft_msf.clip import ClipBatch, Triplet
 from sceneflow_training.raft_msf.initialisation import favour_matching
 from sceneflow_training.raft_msf.loss import (
     Estimate,
-    View,
+    StereoView,
     benchmark_maps,
     self_supervised_terms,
     supervised_terms,
@@ -30,7 +30,7 @@ from sceneflow_training.raft_msf.settings import RaftMsfSettings
 from sceneflow_training.task import OVERFLOWED, Task
 
 
-class Outputs(NamedTuple):
+class RaftMsfOutputs(NamedTuple):
     estimates: list[tuple[Estimate, Estimate]]
     """For each iteration, at times 1 and 2."""
     merged: list[Prediction]
@@ -51,7 +51,7 @@ class RaftMsfTask(Task):
         if self.settings.initialisation == "matching":
             favour_matching(self.network, self.settings.iterations)
 
-    def predict(self, batch: ClipBatch) -> Outputs:
+    def predict(self, batch: ClipBatch) -> RaftMsfOutputs:
         (left, right), count = batch.images.unbind(1), len(batch.images)
         mirrored_intrinsics = with_mirrored_intrinsics(batch.intrinsics, left.shape[-1])[count:]
         predictions = self._both_triplets(left, batch.intrinsics, backward=True)
@@ -64,14 +64,14 @@ class RaftMsfTask(Task):
             first, second = map(Estimate, disparities, (forward[:count], backward[count:]), right_disparities)
             estimates.append((first, second))
         if not batch.labels.numel():
-            return Outputs(estimates, [])
+            return RaftMsfOutputs(estimates, [])
         iterations = self.settings.iterations
         mirrored = self.network(left[:, :3].flip(-1), mirrored_intrinsics, iterations=iterations, every_iteration=True)
         both = (
             Prediction(torch.cat([plain.disparity, other.disparity]), torch.cat([plain.scene_flow, other.scene_flow]))
             for (plain, _), other in zip(estimates, mirrored, strict=True)
         )
-        return Outputs(estimates, [merge_mirrored(each) for each in both])
+        return RaftMsfOutputs(estimates, [merge_mirrored(each) for each in both])
 
     def _both_triplets(self, frames: Tensor, intrinsics: Tensor, backward: bool) -> list[Prediction]:
         """Every iteration's prediction for times 1 and 2, stacked. The triplets share two frames and a volume."""
@@ -88,9 +88,9 @@ class RaftMsfTask(Task):
             backward=backward,
         )
 
-    def losses(self, batch: ClipBatch, outputs: Outputs, epoch: int) -> dict[str, Tensor]:
+    def losses(self, batch: ClipBatch, outputs: RaftMsfOutputs, epoch: int) -> dict[str, Tensor]:
         loss, (left, right) = self.settings.loss, batch.images.unbind(1)
-        views = [View(left[:, time], right[:, time], batch.segments[:, time - 1, None]) for time in (1, 2)]
+        views = [StereoView(left[:, time], right[:, time], batch.segments[:, time - 1, None]) for time in (1, 2)]
         regularise = loss.occlusion_regularisation and epoch >= loss.regularise_after
         terms = self_supervised_terms(views, outputs.estimates, batch.intrinsics, batch.baseline, loss, regularise)
         if outputs.merged:
