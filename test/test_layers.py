@@ -8,7 +8,19 @@ from pathlib import Path
 import sceneflow_perception
 
 ROOT = Path(sceneflow_perception.__file__).parent
-LAYERS = ["errors", "spinning", "compiling", "geometry", "frames", "drawing", "ops", "networks", "estimators"]
+LAYERS = [
+    "errors",
+    "interrupts",
+    "writing",
+    "spinning",
+    "compiling",
+    "geometry",
+    "frames",
+    "drawing",
+    "ops",
+    "networks",
+    "estimators",
+]
 LAYERS += ["stream", "io", "simulation", "evaluation", "ros", "benchmark", "cli"]
 
 

@@ -5,8 +5,10 @@ import importlib
 import logging
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception import interrupts
+from sceneflow_perception.errors import exit_code
 from sceneflow_perception.spinning import limit_spinning
 
 COMMANDS = {
@@ -25,10 +27,53 @@ COMMANDS = {
 }
 
 
+class _Once(argparse.Action):
+    """Refuses a flag's second value, which argparse would silently put in the place of the first."""
+
+    _given = False
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if self._given:
+            raise argparse.ArgumentError(self, "given more than once; keep one")
+        self._given = True
+        setattr(namespace, self.dest, values)
+
+
+class _SwitchOnce(_Once, argparse.BooleanOptionalAction):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        super().__call__(parser, namespace, not str(option_string).startswith("--no-"))
+
+
+class _Parser(argparse.ArgumentParser):
+    """Its subcommands' parsers are of the same class."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Once)
+        self.register("action", argparse.BooleanOptionalAction, _SwitchOnce)  # type: ignore[arg-type]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     limit_spinning()
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="sceneflow", description="Optical flow and scene flow for robots.")
+    program, code = " ".join(["sceneflow", *words[:1]]), 0
+
+    def work() -> None:
+        nonlocal code
+        code = _run(words)
+
+    def stoppable() -> int:
+        interrupts.kept.clear()
+        if not (number := interrupts.until_stopped(work, exiting=argv is None)):
+            return code
+        print(f"{program}: interrupted; kept {', '.join(interrupts.kept) or 'nothing new'}", file=sys.stderr)
+        return 128 + number
+
+    return exit_code(program, stoppable)
+
+
+def _run(words: list[str]) -> int:
+    parser = _Parser(prog="sceneflow", description="Optical flow and scene flow for robots.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
@@ -38,10 +83,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(words)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("sceneflow_perception").setLevel(logging.INFO)
-    try:
-        return module.main(arguments) or 0
-    except (SceneFlowError, OSError) as error:
-        print(f"sceneflow {arguments.command}: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return module.main(arguments) or 0

@@ -12,9 +12,11 @@ from sceneflow_perception.benchmark.plan import INTERFACES, in_new_process, meas
 from sceneflow_perception.cli.setting_options import add_setting_options, given_settings
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.registry import MODES
-from sceneflow_perception.io.outputs import check_output, write_text
+from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.ros.entry_points import require_ros
 from sceneflow_perception.stream.settings import OPTIONS
+from sceneflow_perception.writing.atomic import naming_full_disk
+from sceneflow_perception.writing.output import Output
 
 _MAX_SECONDS = 3600
 _OPTIONS = {"refine", *OPTIONS} - {"camera_height"}  # the simulator knows that
@@ -34,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seconds", type=float, default=4.0, help="of each timing of api and node (default: 4)")
     parser.add_argument("--frames", type=int, default=20, help="of the drive for the commands (default: 20)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures")
-    parser.add_argument("--force", action="store_true", help="replace that file if it exists")
+    parser.add_argument("--force", action="store_true", help="replace earlier figures in that file")
     add_setting_options(parser, _OPTIONS)
 
 
@@ -45,19 +47,23 @@ def main(arguments: argparse.Namespace) -> None:
     options = {name: value for name, value in given_settings(arguments).items() if name in _OPTIONS}
     lengths = {"seconds": arguments.seconds, "frames": arguments.frames}
     _check(arguments, interfaces)
-    with TemporaryDirectory(prefix="sceneflow-") as folder:
+    output = arguments.json and Output(arguments.json, arguments.force, map(Path, arguments.weights))
+    with TemporaryDirectory(prefix="sceneflow-") as folder, naming_full_disk(folder):
         scratch, device = Path(folder), arguments.device
         hardware = in_new_process("hardware.describe_hardware", device)
         subjects = in_new_process("subjects.choose_subjects", names, arguments.weights, device, options, scratch)
         print(f"{_describe(hardware)}\n\n{HEADING}", flush=True)
         done: list[Measurement] = []
-        try:
-            for measurement in measure(interfaces, subjects, sizes, scratch, **lengths):
-                done.append(measurement)
-                print(measurement.text(), flush=True)
-        finally:  # a late failure keeps the earlier figures
-            if arguments.json and done:
-                write_text(arguments.json, as_json(hardware, options | lengths, done), arguments.force)
+        finished, measurements = False, measure(interfaces, subjects, sizes, scratch, **lengths)
+        with deferred():
+            try:
+                for measurement in until_interrupted(measurements, "measurement"):
+                    done.append(measurement)
+                    print(measurement.text(), flush=True)
+                finished = True
+            finally:  # a late failure keeps the earlier figures
+                if output and done:
+                    output.write_json(as_json(hardware, options | lengths, done), finished=finished)
 
 
 def _check(arguments: argparse.Namespace, interfaces: list[str]) -> None:
@@ -67,8 +73,6 @@ def _check(arguments: argparse.Namespace, interfaces: list[str]) -> None:
         raise SceneFlowError(f"expected at least 3 frames, got {arguments.frames}")
     if "live" in interfaces:
         require_ros()
-    if arguments.json:
-        check_output(arguments.json, arguments.force, arguments.weights)
 
 
 def _describe(hardware: dict[str, Any]) -> str:

@@ -1,14 +1,16 @@
 """`sceneflow convert`: a KITTI folder or another bag to a rosbag2 MCAP."""
 
 import argparse
+from collections import Counter
 from pathlib import Path
 
 from tqdm import tqdm
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.bag import TYPESTORE
-from sceneflow_perception.io.bag_writer import BagWriter, check_bag_output
+from sceneflow_perception.io.bag_writer import BagWriter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,23 +18,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output = parser.add_mutually_exclusive_group(required=True)
     output.add_argument("bag", type=Path, nargs="?", metavar="BAG", help="a rosbag2 folder, or a bare .mcap file")
     output.add_argument("--out", type=Path, metavar="BAG", help="the same, as in the other commands")
-    parser.add_argument("--force", action="store_true", help="replace the output if it exists")
+    parser.add_argument("--force", action="store_true", help="replace an earlier output of sceneflow")
 
 
 def main(arguments: argparse.Namespace) -> None:
     path = arguments.out or arguments.bag
-    check_bag_output(path, arguments.force, [arguments.input])
+    written: Counter[str] = Counter()
     with open_recording(arguments.input) as recording:
         kept = [topic for topic in recording.topics.values() if topic.type in TYPESTORE.types and topic.count]
         if not kept:
             raise SceneFlowError(f"{recording.path} has no topic of a standard ROS type; there is nothing to convert")
-        with BagWriter(path, arguments.force, recording.metadata) as bag:
-            total = sum(topic.count for topic in kept)
-            for topic, time_ns, message in tqdm(recording.messages(), total=total, leave=False, disable=None):
+        total = sum(topic.count for topic in kept)
+        with (
+            deferred(),
+            BagWriter(path, arguments.force, recording.metadata, recording.sources) as bag,
+            tqdm(recording.messages(), total=total, leave=False, disable=None) as records,
+        ):
+            for topic, time_ns, message in until_interrupted(records, "message"):
                 bag.write(topic, message, time_ns)
+                written[topic] += 1
+            if not written:
+                raise SceneFlowError(f"none of the messages in {recording.path} is readable; record or copy it again")
     print(f"Wrote {path}")
-    for each in recording.topics.values():
-        if each.count:
-            print(
-                f"  {each.name} ({each.type}): {each.count if each in kept else 'left out, not a standard ROS 2 type'}"
-            )
+    for each in (topic for topic in recording.topics.values() if topic.count):
+        lost = each.count - written[each.name]
+        count = f"{written[each.name]}{f', without {lost} that could not be read' * (lost > 0)}"
+        print(f"  {each.name} ({each.type}): {count if each in kept else 'left out, not a standard ROS 2 type'}")

@@ -4,14 +4,16 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
+from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.registry import CLASSICAL
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.diagnosis import diagnose
-from sceneflow_perception.io.flow_files import write_image
-from sceneflow_perception.io.outputs import check_output, staged
+from sceneflow_perception.io.flow_files import check_picture_name, write_picture
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.stream.health import ERROR
+from sceneflow_perception.writing.output import Output
 
 _SETTINGS = ("calibration", "rectify", "lidar_to_camera", "time_offset", "max_stamp_gap", "max_delay")
 
@@ -21,15 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="PICTURE", help="where to draw the LiDAR over the image (default: NAME_overlay.png)"
     )
-    parser.add_argument("--force", action="store_true", help="replace a picture that exists")
+    parser.add_argument("--force", action="store_true", help="replace an earlier picture of sceneflow")
     add_replay_options(parser, only=_SETTINGS)
 
 
 def main(arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments)
-    if arguments.out:
-        check_output(arguments.out, arguments.force, [arguments.input])
     with open_recording(arguments.input) as recording:
+        inputs = inputs_of(arguments, recording)
+        if arguments.out:
+            check_picture_name(arguments.out)
+            Output(arguments.out, arguments.force, inputs)  # refused before the work
         replay = Replay(recording, replace(settings, estimator=CLASSICAL[settings.mode]), topics_from(arguments))
         diagnosis = diagnose(replay, progress=True)
     width = max(map(len, diagnosis.facts))
@@ -44,10 +48,11 @@ def main(arguments: argparse.Namespace) -> int:
         print("No problems found in the messages.")
     if diagnosis.overlay is not None:
         picture = arguments.out or Path(f"{recording.path.resolve().stem}_overlay.png")
-        if picture.exists() and not arguments.force:
-            print(f"Drew no picture, because {picture} exists; pass --force to replace it, or --out.")
+        try:
+            output = Output(picture, arguments.force, inputs)
+        except SceneFlowError as error:
+            print(f"Drew no picture (--out names it), because {error}.")
         else:
-            with staged(picture, arguments.force) as draft:
-                write_image(draft, diagnosis.overlay)
+            write_picture(output, diagnosis.overlay)
             print(f"Check the calibration in {picture}: the points' colours should change at the edges of objects.")
     return int(any(problem.level == ERROR for problem in diagnosis.problems))

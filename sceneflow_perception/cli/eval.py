@@ -1,15 +1,19 @@
 """`sceneflow eval`: accuracy on KITTI, FlyingThings3D or a recording."""
 
 import argparse
+import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.result_source import add_source_options, open_source
+from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.quality import PRESETS
 from sceneflow_perception.estimators.registry import MODES, EstimatorChoice, choose_estimator
@@ -19,12 +23,14 @@ from sceneflow_perception.evaluation.kitti_protocol import STEREO, TRUTH, KittiP
 from sceneflow_perception.evaluation.scorecard import Scorecard
 from sceneflow_perception.evaluation.things import evaluate_things
 from sceneflow_perception.evaluation.truth import find_truth
+from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.flying_things import FlyingThings
 from sceneflow_perception.io.kitti_drive import CAMERA_HEIGHT
-from sceneflow_perception.io.kitti_scenes import VALIDATION_SCENES, KittiScene, find_scenes
-from sceneflow_perception.io.outputs import check_distinct, check_output, staged, write_text
+from sceneflow_perception.io.kitti_scenes import SCENE_FOLDERS, VALIDATION_SCENES, KittiScene, find_scenes
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS
+from sceneflow_perception.writing.marks import SEAL_SIZE, seal, write_manifest
+from sceneflow_perception.writing.output import Entries, Input, Output, check_distinct
 
 _TUNING = ("quality", "iterations", "mirror")
 _PROTOCOL_OPTIONS: dict[str, dict[str, Any]] = {
@@ -32,48 +38,46 @@ _PROTOCOL_OPTIONS: dict[str, dict[str, Any]] = {
     "geometric-mono": {"camera_height": CAMERA_HEIGHT},
 }
 
+Evaluation = tuple[Callable[[], Scorecard], list[Input]]
+"""The work, ready to start, and what it reads."""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     benchmarks = parser.add_subparsers(metavar="BENCHMARK", required=True)
-    for name, summary, add, evaluate in (
+    for name, summary, add, prepare in (
         ("kitti", "KITTI 2015 or 2012: D1, D2, Fl and SF, and submissions", _add_kitti, _kitti),
         ("things", "FlyingThings3D: EPE2D, ACC1px, EPE3D and ACC.05", _add_things, _things),
         ("bag", "a recording with or without labels, or the output of `run`", _add_bag, _bag),
     ):
         command = benchmarks.add_parser(name, help=summary, description=summary)
-        command.set_defaults(evaluate=evaluate, submission=None)
+        command.set_defaults(prepare=prepare, submission=None)
         add(command)
         outputs = command.add_argument_group("outputs")
         outputs.add_argument("--json", type=Path, metavar="FILE", help="all figures, also frame by frame")
         outputs.add_argument("--report", type=Path, metavar="FILE", help="an HTML page with plots and the worst frames")
-        outputs.add_argument("--force", action="store_true", help="replace outputs that exist")
+        outputs.add_argument("--force", action="store_true", help="replace earlier outputs of sceneflow")
 
 
 def main(arguments: argparse.Namespace) -> None:
     check_distinct(filter(None, [arguments.json, arguments.report, arguments.submission]))
-    for path in filter(None, [arguments.json, arguments.report]):
-        check_output(path, arguments.force, _inputs(arguments))
-    card: Scorecard = arguments.evaluate(arguments)
-    try:
-        _write(card, arguments)
-    finally:  # neither a closed pipe nor a full disk may lose a long run's figures
-        print(card.text())
+    with ExitStack() as stack:
+        evaluate, inputs = arguments.prepare(arguments, stack)
+        figures, report = (
+            path and Output(path, arguments.force, inputs) for path in (arguments.json, arguments.report)
+        )
+        if report:
+            from sceneflow_perception.evaluation.report import write_report  # plotting takes long to load
+        with deferred():
+            card = evaluate()
+            try:
+                if figures:
+                    figures.write_json(card.json())
+                if report:
+                    write_report(report, card)
+            finally:  # neither a closed pipe nor a full disk may lose a long run's figures
+                print(card.text())
     if written := [str(path) for path in (arguments.submission, arguments.json, arguments.report) if path]:
         print(f"\nWrote {', '.join(written)}")
-
-
-def _write(card: Scorecard, arguments: argparse.Namespace) -> None:
-    if arguments.json:
-        write_text(arguments.json, card.json(), arguments.force)
-    if arguments.report:
-        from sceneflow_perception.evaluation.report import write_report  # plotting takes long to load
-
-        write_report(arguments.report, card, arguments.force)
-
-
-def _inputs(arguments: argparse.Namespace) -> list[str | Path]:
-    names = "input", "truth", "weights", "calibration", "disparity", "labels", "results"
-    return [path for name in names if (path := getattr(arguments, name, None))]
 
 
 def _add_estimator(parser: argparse.ArgumentParser) -> Any:
@@ -122,23 +126,32 @@ def _add_bag(parser: argparse.ArgumentParser) -> None:
     add_source_options(parser)
 
 
-def _kitti(arguments: argparse.Namespace) -> Scorecard:
+def _kitti(arguments: argparse.Namespace, _: ExitStack) -> Evaluation:
     present = find_scenes(arguments.input, arguments.split)
     words = arguments.scenes
     if words == ["val"]:
         words = [str(index) for index in VALIDATION_SCENES if index in present] or ["0"]
     scenes = [present[index] for index in _select(words, present, "scene")]
+    inputs = [*inputs_of(arguments), Entries(scenes[0].folder, SCENE_FOLDERS)]
+    for folder in (arguments.labels, arguments.disparity not in (TRUTH, STEREO) and arguments.disparity):
+        if folder and Path(folder).is_dir():
+            inputs.append(Entries(Path(folder), r"\d+_\d+\.png"))
     if arguments.results:
         for name in ("disparity", "points", "labels", "submission", "weights", "mode", *_TUNING):
             if getattr(arguments, name) is not None:
                 raise SceneFlowError(f"--results scores finished maps, so --{name} has no effect; leave one out")
-        card = score_submission(scenes, arguments.results)
-    elif arguments.submission:
-        return _submit(scenes, _protocol(arguments), arguments)
-    elif all(labels is None for labels in scenes[0].truth()):
+        inputs += [arguments.results / name for name in SUBMISSION_FOLDERS]
+        return lambda: _with_figures(score_submission(scenes, arguments.results), scenes), inputs
+    if arguments.submission:
+        output = Output(arguments.submission, arguments.force, inputs, folder=arguments.submission.suffix != ".zip")
+        return partial(_submit, scenes, _protocol(arguments), output), inputs
+    if all(labels is None for labels in scenes[0].truth()):
         raise SceneFlowError(f"{scenes[0].folder} has no labels to score against; pass --submission to write results")
-    else:
-        card = evaluate_kitti(scenes, _protocol(arguments))
+    protocol = _protocol(arguments)
+    return lambda: _with_figures(evaluate_kitti(scenes, protocol), scenes), inputs
+
+
+def _with_figures(card: Scorecard, scenes: list[KittiScene]) -> Scorecard:
     if not card.metrics:
         raise SceneFlowError(f"{scenes[0].folder} has no labels for these maps; choose the training split")
     return card
@@ -153,34 +166,42 @@ def _protocol(arguments: argparse.Namespace) -> KittiProtocol:
     return KittiProtocol(choice, arguments.disparity or TRUTH, arguments.labels, arguments.points or NETWORK_POINTS)
 
 
-def _submit(scenes: list[KittiScene], protocol: KittiProtocol, arguments: argparse.Namespace) -> Scorecard:
-    zipped = arguments.submission.suffix == ".zip"
-    folder_of = None if zipped else SUBMISSION_FOLDERS.__contains__
-    check_output(arguments.submission, arguments.force, _inputs(arguments), folder_of=folder_of)
-    with staged(arguments.submission, arguments.force, folder=not zipped) as draft:
+def _submit(scenes: list[KittiScene], protocol: KittiProtocol, output: Output) -> Scorecard:
+    zipped = output.path.suffix == ".zip"
+    with output.draft() as draft:
         folder = draft.with_suffix("") if zipped else draft
         card = evaluate_kitti(scenes, protocol, folder)
         if zipped:
             shutil.make_archive(str(folder), "zip", folder)
+            os.truncate(draft, draft.stat().st_size - 2)  # an archive ends in the length of its comment
+            seal(draft, SEAL_SIZE.to_bytes(2, "little"))
+        else:
+            write_manifest(folder)
     return card
 
 
-def _things(arguments: argparse.Namespace) -> Scorecard:
+def _things(arguments: argparse.Namespace, _: ExitStack) -> Evaluation:
     data = FlyingThings(arguments.input, arguments.split)
-    return evaluate_things(data, _select(arguments.pairs, data.indices, "pair"), _choose(arguments, None))
+    inputs = [*inputs_of(arguments), *{file.parent for file in data.files(0).values()}]
+    return partial(
+        evaluate_things, data, _select(arguments.pairs, data.indices, "pair"), _choose(arguments, None)
+    ), inputs
 
 
-def _bag(arguments: argparse.Namespace) -> Scorecard:
-    with ExitStack() as stack:
-        recording = stack.enter_context(open_recording(arguments.input))
-        truth = find_truth(stack.enter_context(open_recording(arguments.truth)) if arguments.truth else recording)
-        if arguments.truth and truth is None:
-            raise SceneFlowError(f"{arguments.truth} has neither /ground_truth topics nor tracking boxes with sweeps")
-        source = open_source(recording, arguments)
-        evaluation = DriveEvaluation(recording.path, truth)
-        for result in source.results:
+def _bag(arguments: argparse.Namespace, stack: ExitStack) -> Evaluation:
+    recording = stack.enter_context(open_recording(arguments.input))
+    labelled = stack.enter_context(open_recording(arguments.truth)) if arguments.truth else recording
+    if (truth := find_truth(labelled)) is None and arguments.truth:
+        raise SceneFlowError(f"{arguments.truth} has neither /ground_truth topics nor tracking boxes with sweeps")
+    source = open_source(recording, arguments)
+
+    def evaluate() -> Scorecard:
+        evaluation = DriveEvaluation(recording.path, truth, arguments.color_scale or FULL_COLOR_SHARE)
+        for result in until_interrupted(source.results, "result"):
             evaluation.add(result)
         return evaluation.finish(source.estimator, (source.replay or recording).notes, **source.facts)
+
+    return evaluate, inputs_of(arguments, recording, labelled)
 
 
 def _choose(arguments: argparse.Namespace, mode: Any) -> EstimatorChoice:

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.export import FORMATS, ResultExporter, ResultVideo
-from sceneflow_perception.io.outputs import check_distinct, check_output
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.result_bag import ResultBag
 from sceneflow_perception.stream.result import Result
+from sceneflow_perception.writing.output import Input, Output, check_distinct
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     outputs.add_argument(
         "--format", action="append", choices=FORMATS, help="a format for --export; may be repeated (default: all)"
     )
-    outputs.add_argument("--force", action="store_true", help="replace outputs that exist")
+    outputs.add_argument("--force", action="store_true", help="replace earlier outputs of sceneflow")
     add_replay_options(parser)
 
 
@@ -34,9 +36,8 @@ def main(arguments: argparse.Namespace) -> None:
     outputs, settings = _outputs(arguments), settings_from(arguments)
     with open_recording(arguments.input) as recording:
         replay = Replay(recording, settings, topics_from(arguments))
-        inputs = [recording.path, *(Path(file) for file in (settings.calibration, settings.weights) if file)]
         started = time.perf_counter()
-        _run(replay, arguments, inputs)
+        _run(replay, arguments, inputs_of(arguments, recording))
     count, choice = replay.scale_sources.total(), replay.pipeline.choice
     seconds = time.perf_counter() - started
     print(f"{count} result{'s' * (count != 1)} from {choice.name} on {choice.device} in {seconds:.1f} s")
@@ -57,8 +58,8 @@ def _outputs(arguments: argparse.Namespace) -> list[Path]:
     return paths
 
 
-def _run(replay: Replay, arguments: argparse.Namespace, inputs: list[Path]) -> None:
-    name, force = replay.pipeline.choice.name, arguments.force
+def _run(replay: Replay, arguments: argparse.Namespace, inputs: list[Input]) -> None:
+    name, force, color_scale = replay.pipeline.choice.name, arguments.force, replay.settings.color_scale
     sinks: list[Callable[[Result], object]] = []
     if arguments.report:
         # Imported here because plotting takes long to load.
@@ -66,20 +67,25 @@ def _run(replay: Replay, arguments: argparse.Namespace, inputs: list[Path]) -> N
         from sceneflow_perception.evaluation.report import write_report
         from sceneflow_perception.evaluation.truth import find_truth
 
-        check_output(arguments.report, force, inputs)
-        evaluation = DriveEvaluation(str(replay.recording.path), truth=find_truth(replay.recording))
+        report = Output(arguments.report, force, inputs)
+        evaluation = DriveEvaluation(replay.recording.path, find_truth(replay.recording), color_scale)
         sinks.append(evaluation.add)
-    with ExitStack() as stack:
-        if arguments.video:
-            sinks.append(stack.enter_context(ResultVideo(arguments.video, force, inputs, caption=name)).write)
-        if arguments.export:
-            exporter = ResultExporter(arguments.export, arguments.format or FORMATS, force, inputs)
-            sinks.append(stack.enter_context(exporter).write)
-        bag = stack.enter_context(ResultBag(arguments.out, replay, force, inputs)) if arguments.out else None
-        if bag is not None:
-            sinks.append(bag.add)
-        for result in stack.enter_context(closing(replay.results(True, bag.copy if bag else None))):
-            for sink in sinks:
-                sink(result)
-    if arguments.report:
-        write_report(arguments.report, evaluation.finish(estimator=name, notes=replay.notes), force)
+    writers: list[tuple[ExitStack, Callable[[Result], None]]] = []
+    if arguments.video:
+        writers.append((video := ResultVideo(arguments.video, force, inputs, name, color_scale), video.write))
+    if arguments.export:
+        exporter = ResultExporter(arguments.export, arguments.format or FORMATS, force, inputs)
+        writers.append((exporter, exporter.write))
+    if bag := ResultBag(arguments.out, replay, force, inputs) if arguments.out else None:
+        writers.append((bag, bag.add))
+    with deferred():
+        with ExitStack() as stack:
+            for writer, write in writers:
+                stack.enter_context(writer)
+                sinks.append(write)
+            results = stack.enter_context(closing(replay.results(True, bag.copy if bag else None)))
+            for result in until_interrupted(results, "result"):
+                for sink in sinks:
+                    sink(result)
+        if arguments.report:
+            write_report(report, evaluation.finish(estimator=name, notes=replay.notes))

@@ -5,12 +5,16 @@ import difflib
 import logging
 import math
 import os
+import signal
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sceneflow_perception import interrupts
+from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.device import resolve_device
@@ -67,7 +71,9 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _require(*modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise SceneFlowError(f"training needs {missing[0]}; in the package's folder, run: pip install '.[train]'")
+        raise SceneFlowError(
+            f"training needs {missing[0]}; in the package's folder, run: {sys.executable} -m pip install '.[train]'"
+        )
 
 
 def _list() -> int:
@@ -108,13 +114,17 @@ def _train(arguments: argparse.Namespace) -> int:
         replay=settings_from(arguments),
         topics=topics_from(arguments),
     )
+    interrupts.kept.append(f"what was prepared in {arguments.cache}")
     if arguments.prepare:
         data = recipe.data(next(iter(stages.values())), sources)
         print(f"{len(data.training)} samples to train on and {len(data.validation)} for validation are ready")
         return 0
     with _kernels(arguments.triton, sources.device):
-        run.train(recipe, stages, sources, arguments.out, limits, state=state, force=arguments.force)
-    return 128 + limits.signal_number if limits.signal_number else 0
+        inputs = [*inputs_of(arguments), *filter(None, [weights])]
+        run.train(recipe, stages, sources, arguments.out, limits, state=state, force=arguments.force, inputs=inputs)
+    if limits.signal_number:
+        signal.raise_signal(limits.signal_number)
+    return 0
 
 
 def _kernels(triton: bool, device: str) -> AbstractContextManager[None]:
@@ -154,6 +164,8 @@ def _segments(arguments: argparse.Namespace) -> int:
     settings = override(SamSettings(), assignments(arguments.set))
     if arguments.show:
         return _show(describe(settings))
+    if arguments.force:
+        raise SceneFlowError("label maps are never replaced; leave --force out, and choose another --segments")
     if not (arguments.data or arguments.kitti2015):
         raise SceneFlowError("name KITTI raw with --data, KITTI 2015 with --kitti2015, or both")
     device = resolve_device(arguments.device)
@@ -161,7 +173,10 @@ def _segments(arguments: argparse.Namespace) -> int:
         device += f":{os.environ.get('LOCAL_RANK', 0)}"
     folder = Sources(arguments.cache, segments=arguments.segments).segment_folder
     images = images_to_segment(arguments.data, arguments.kitti2015)
-    write_label_maps(images, folder, partial(MaskGenerator, settings, device))
+    if arguments.data and folder.resolve().parent == arguments.data.resolve():
+        raise SceneFlowError(f"label maps in {folder} would be read as drives of --data; choose another --segments")
+    interrupts.kept.append(f"the label maps in {folder}")
+    write_label_maps(images, folder, settings.origin(), partial(MaskGenerator, settings, device))
     return 0
 
 

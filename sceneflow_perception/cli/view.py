@@ -4,14 +4,15 @@ import argparse
 from itertools import chain, islice
 from pathlib import Path
 
+from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.result_source import add_source_options, open_source
 from sceneflow_perception.drawing.viewer import COLORINGS, KEYS, Scene, Viewer, import_open3d
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.io import open_recording
-from sceneflow_perception.io.flow_files import write_image
-from sceneflow_perception.io.outputs import check_output, staged
+from sceneflow_perception.io.flow_files import check_picture_name, write_picture
 from sceneflow_perception.stream.result import Result
+from sceneflow_perception.writing.output import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,18 +20,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--frame", type=int, default=0, metavar="N", help="the result to start at (default: 0)")
     parser.add_argument("--color", choices=COLORINGS, default=COLORINGS[0], help=f"default: {COLORINGS[0]}")
     parser.add_argument("--screenshot", type=Path, metavar="FILE", help="save the view as .png or .jpg, and exit")
-    parser.add_argument("--force", action="store_true", help="replace the screenshot if it exists")
+    parser.add_argument("--force", action="store_true", help="replace an earlier screenshot")
     add_source_options(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
     if arguments.frame < 0:
         raise SceneFlowError(f"--frame counts from 0, got {arguments.frame}")
-    if screenshot := arguments.screenshot:
-        if screenshot.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-            raise SceneFlowError(f"{screenshot}: a screenshot's name must end in .png or .jpg")
-        check_output(screenshot, arguments.force, [arguments.input])
+    if arguments.screenshot:
+        check_picture_name(arguments.screenshot)
     with open_recording(arguments.input) as recording:
+        screenshot = arguments.screenshot and Output(
+            arguments.screenshot, arguments.force, inputs_of(arguments, recording)
+        )
         import_open3d(needs_screen=not screenshot)
         results = islice(open_source(recording, arguments, progress=False).results, arguments.frame, None)
         if (first := next(results, None)) is None:
@@ -38,8 +40,7 @@ def main(arguments: argparse.Namespace) -> None:
         scenes = map(_scene, chain([first], results))
         with Viewer(scenes, arguments.color, visible=not screenshot) as viewer:
             if screenshot:
-                with staged(screenshot, arguments.force) as draft:
-                    write_image(draft, viewer.picture())
+                write_picture(screenshot, viewer.picture())
             else:
                 print(KEYS)
                 viewer.run()

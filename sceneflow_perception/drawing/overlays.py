@@ -161,21 +161,25 @@ def flow_picture(optical_flow: np.ndarray, max_flow: float | None = None) -> np.
     return picture
 
 
-def result_panel(image: np.ndarray, camera: Camera, flow: SceneFlow, caption: str = "") -> np.ndarray:
+def result_panel(
+    image: np.ndarray, camera: Camera, flow: SceneFlow, caption: str = "", color_scale: float = FULL_COLOR_SHARE
+) -> np.ndarray:
     """A video frame: movers over the image, the optical flow, and the depth that the result rests on."""
     if flow.depth is None:
         depth, depth_title = draw_points(image // 2, camera, flow.points), "LiDAR depth"
     else:
         depth = cv2.copyTo(depth_colors(flow.depth), np.isfinite(flow.depth).view(np.uint8), image // 2)
         depth_title = "estimated depth"
+    full_color = color_scale * camera.width
     titles = (
         "  ".join(filter(None, ["moving objects", caption, _own_speed(flow)])),
-        f"optical flow, full colour at {FULL_COLOR_SHARE * camera.width:.0f} px",
+        f"optical flow, full colour at {full_color:.0f} px",
         f"{depth_title}: red {_NEAR:.0f} m, blue {_FAR:.0f} m",
     )
     width = min(camera.width, PANEL_WIDTH) // 2 * 2
     height = max(2, round(camera.height * width / camera.width / 2) * 2)
-    pictures = draw_motion(image, camera, flow.points, flow.velocity, flow.moving_mask), flow_picture(flow.optical_flow)
+    movers = draw_motion(image, camera, flow.points, flow.velocity, flow.moving_mask)
+    pictures = movers, flow_picture(flow.optical_flow, full_color)
     sizes = (width, height), (width // 2, height // 2), (width // 2, height // 2)
     tiles = [cv2.resize(p, s, interpolation=cv2.INTER_AREA) for p, s in zip((*pictures, depth), sizes, strict=True)]
     for tile, title in zip(tiles, titles, strict=True):

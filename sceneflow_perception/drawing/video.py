@@ -1,5 +1,6 @@
 """Video files that ordinary players and browsers open. OpenCV's wheels cannot encode H.264, so PyAV does."""
 
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,20 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.writing.marks import SEAL_SIZE, seal
 
 _H264 = "libx264", {"crf": "20", "preset": "veryfast"}
+_VP9 = "libvpx-vp9", {"crf": "30", "b": "0", "deadline": "realtime", "cpu-used": "6"}
+# The header of each container's padding element, which holds our seal.
+_FREE_BOX = (8 + SEAL_SIZE).to_bytes(4, "big") + b"free"
+_VOID_ELEMENT = bytes([0xEC, 0x80 | SEAL_SIZE])
+_JUNK_CHUNK = b"JUNK" + SEAL_SIZE.to_bytes(4, "little")
 _CODECS = {
-    ".mp4": _H264,
-    ".mov": _H264,
-    ".mkv": _H264,
-    ".avi": _H264,
-    ".webm": ("libvpx-vp9", {"crf": "30", "b": "0", "deadline": "realtime", "cpu-used": "6"}),
+    ".mp4": (*_H264, _FREE_BOX),
+    ".mov": (*_H264, _FREE_BOX),
+    ".mkv": (*_H264, _VOID_ELEMENT),
+    ".avi": (*_H264, _JUNK_CHUNK),
+    ".webm": (*_VP9, _VOID_ELEMENT),
 }
 
 
@@ -47,10 +54,11 @@ class VideoWriter:
         if container is not None:
             with container:
                 container.mux(self._stream.encode(None))
+            seal(self._path, _CODECS[self._path.suffix.lower()][2])
 
     def _open(self, width: int, height: int) -> None:
         suffix = self._path.suffix.lower()
-        codec, options = _CODECS[suffix]
+        codec, options, _ = _CODECS[suffix]
         index_first = {"movflags": "faststart"} if suffix in (".mp4", ".mov") else {}  # plays while it downloads
         self._container = av.open(str(self._path), "w", container_options=index_first)
         self._stream = self._container.add_stream(codec, self._rate, options=options)
@@ -64,5 +72,6 @@ class VideoWriter:
     def __enter__(self) -> "VideoWriter":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        with suppress(*([av.FFmpegError, OSError] if kind else [])):  # on a full disk, closing fails too
+            self.close()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.evaluation import consistency, labelled
 from sceneflow_perception.evaluation.baselines import StaticScene
@@ -26,8 +27,8 @@ _TOLERATED_METRES, _TOLERATED_GREY = 0.1, 20  # where the error pictures turn fr
 class DriveEvaluation:
     """Takes results in the order of time, from a replay, a bag or a live node, and gives their scorecard."""
 
-    def __init__(self, source: str | Path, truth: Truth | None = None) -> None:
-        self._source, self._truth = str(source), truth
+    def __init__(self, source: str | Path, truth: Truth | None = None, color_scale: float = FULL_COLOR_SHARE) -> None:
+        self._source, self._truth, self._color_scale = str(source), truth, color_scale
         self._ledger = Ledger()
         self._waiting: Result | None = None  # a result is scored when the next one is known
         self._start_ns: int | None = None
@@ -85,7 +86,9 @@ class DriveEvaluation:
             self._scale_sources.add(flow.scale_source)
         self._start_ns = flow.stamp_ns if self._start_ns is None else self._start_ns
         seconds = (flow.stamp_ns - self._start_ns) / 1e9
-        self._ledger.add(f"{seconds:.2f} s", seconds, tallies, _RANKING, partial(_pictures, result, errors))
+        self._ledger.add(
+            f"{seconds:.2f} s", seconds, tallies, _RANKING, partial(_pictures, result, errors, self._color_scale)
+        )
 
 
 def _repeats(note: str, given: str) -> bool:
@@ -123,8 +126,10 @@ def _compare(
     return points, end_point_error(estimate.displacement, truth.displacement)
 
 
-def _pictures(result: Result, errors: tuple[np.ndarray, np.ndarray] | None) -> dict[str, np.ndarray]:
-    pictures = result_pictures(result)
+def _pictures(
+    result: Result, errors: tuple[np.ndarray, np.ndarray] | None, color_scale: float
+) -> dict[str, np.ndarray]:
+    pictures = result_pictures(result, color_scale)
     if errors is not None:
         caption = f"Error of the displacement: over {_TOLERATED_METRES} m is orange to red"
         pictures[caption] = point_error_picture(result, errors[0], errors[1] / _TOLERATED_METRES)

@@ -15,7 +15,13 @@ from sceneflow_perception.evaluation.kitti_protocol import TRUTH, KittiProtocol
 from sceneflow_perception.evaluation.kitti_rules import error_ratios, fill_holes, kitti_metrics
 from sceneflow_perception.evaluation.pictures import benchmark_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Ledger, Scorecard, Table
-from sceneflow_perception.io.flow_files import write_kitti_disparity, write_kitti_flow
+from sceneflow_perception.interrupts import until_interrupted
+from sceneflow_perception.io.flow_files import (
+    KITTI_FLOW_RANGE,
+    KITTI_MAX_DISPARITY,
+    write_kitti_disparity,
+    write_kitti_flow,
+)
 from sceneflow_perception.io.kitti_scenes import BASELINE, SCENE_COUNT, VALIDATION_SCENES, KittiScene, Maps
 from sceneflow_perception.io.stereo_clouds import lift_disparity
 
@@ -60,9 +66,11 @@ def evaluate_kitti(scenes: Sequence[KittiScene], protocol: KittiProtocol, submis
     """Run an estimator and score it where there are labels. Its maps go to the folder `submission`, if given."""
     for scene in scenes:
         protocol.check(scene)
-    ledger = Ledger()
-    for scene in _progress(scenes):
-        maps, flow = protocol.predict(scene)
+    ledger, done = Ledger(), []
+    for scene, maps, flow in until_interrupted(
+        ((each, *protocol.predict(each)) for each in _progress(scenes)), "scene"
+    ):
+        done.append(scene)
         if submission is not None:
             write_submission(submission, scene, maps)
         ledger.warn(*flow.warnings)
@@ -72,14 +80,14 @@ def evaluate_kitti(scenes: Sequence[KittiScene], protocol: KittiProtocol, submis
     facts |= {"weights": str(choice.weights)} if choice.weights else {}
     facts |= {"scale": flow.scale_source} if choice.mode == "mono" else {}
     facts |= {"background": f"made rigid with the labels in {protocol.labels}"} if protocol.labels else {}
-    card = _scorecard(ledger, scenes, facts | dict(choice.options))
+    card = _scorecard(ledger, done, facts | dict(choice.options))
     card.notes += choice.warnings
     if protocol.disparity == TRUTH:
         card.title += ", on ground-truth depth"
         card.notes.append(
             "the input depth is the ground truth, so D1 is 0 and no figure compares with the test server's"
         )
-    elif scenes[0].year == 2015 and len(scenes) == SCENE_COUNT and card.metrics:
+    elif scenes[0].year == 2015 and len(done) == SCENE_COUNT and card.metrics:
         card.published = _RAFT_MSF if choice.mode == "mono" else _CAMLIFLOW
     if choice.name == "camliflow" and card.metrics and any(scene.index not in VALIDATION_SCENES for scene in scenes):
         card.notes.append("the authors' KITTI weights were trained on the scenes outside --scenes val")
@@ -94,23 +102,25 @@ def score_submission(scenes: Sequence[KittiScene], folder: Path) -> Scorecard:
     for file in (folder / name / scene.file_name() for scene in scenes for name in present):
         if not file.is_file():
             raise SceneFlowError(f"{file} is missing; choose the scenes that were submitted with --scenes")
-    ledger = Ledger()
-    for scene in _progress(scenes):
+    ledger, done = Ledger(), []
+    for scene in until_interrupted(_progress(scenes), "scene"):
+        done.append(scene)
         maps = scene.read_maps(*(folder / name for name in SUBMISSION_FOLDERS))
         motion = np.full((4, 4), np.nan)
         if maps.disparity is not None and maps.flow is not None:
             points = lift_disparity(scene.camera, BASELINE, maps.disparity).reshape(-1, 3)
             motion = dominant_motion(scene.camera, points, maps.flow)
         _score(ledger, scene, maps, motion)
-    return _scorecard(ledger, scenes, {"estimator": "submission", "results": str(folder)})
+    return _scorecard(ledger, done, {"estimator": "submission", "results": str(folder)})
 
 
 def write_submission(folder: Path, scene: KittiScene, maps: Maps) -> None:
-    writers = write_kitti_disparity, write_kitti_disparity, write_kitti_flow
-    for name, write, values in zip(SUBMISSION_FOLDERS, writers, maps, strict=True):
+    """Values beyond the formats' ranges are clipped: the server would fill a hole with a worse guess."""
+    disparity, flow = (write_kitti_disparity, (-np.inf, KITTI_MAX_DISPARITY)), (write_kitti_flow, KITTI_FLOW_RANGE)
+    for name, (write, limits), values in zip(SUBMISSION_FOLDERS, (disparity, disparity, flow), maps, strict=True):
         if values is not None:
             (folder / name).mkdir(parents=True, exist_ok=True)
-            write(folder / name / scene.file_name(), values)
+            write(folder / name / scene.file_name(), values.clip(*limits))
 
 
 def _progress(scenes: Sequence[KittiScene]) -> Iterable[KittiScene]:

@@ -3,7 +3,6 @@
 import cv2
 import numpy as np
 
-from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
 from sceneflow_perception.drawing.overlays import draw_motion, draw_points, flow_picture
 from sceneflow_perception.estimators.classical_flow import grey
 from sceneflow_perception.stream.result import Result
@@ -39,11 +38,11 @@ def benchmark_pictures(
     return pictures
 
 
-def result_pictures(result: Result) -> dict[str, np.ndarray]:
-    flow, camera = result.flow, result.camera
+def result_pictures(result: Result, color_scale: float) -> dict[str, np.ndarray]:
+    flow, camera, full = result.flow, result.camera, color_scale * result.camera.width
     return {
         "Moving objects": draw_motion(result.image, camera, flow.points, flow.velocity, flow.moving_mask),
-        f"Optical flow, full colour at {FULL_COLOR_SHARE * camera.width:.0f} px": flow_picture(flow.optical_flow),
+        f"Optical flow, full colour at {full:.0f} px": flow_picture(flow.optical_flow, full),
     }
 
 

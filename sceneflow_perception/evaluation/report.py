@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sceneflow_perception.evaluation.scorecard import BASELINE_NAMES, EGO_ONLY, ESTIMATE, NO_MOTION, Column, Scorecard
-from sceneflow_perception.io.outputs import write_text
+from sceneflow_perception.writing.output import Output
 
 _COLORS = {NO_MOTION: "#9aa3ad", EGO_ONLY: "#e08a1e", ESTIMATE: "#1565c0"}  # in the order of drawing
 _PICTURE_WIDTH = 1000
@@ -21,8 +21,9 @@ _MOST_BARS = 5
 _LOG_SPREAD = 8  # a baseline this many times the estimate would flatten it on a linear axis
 
 
-def write_report(path: str | Path, card: Scorecard, force: bool = False) -> None:
-    write_text(path, render_report(card), force)
+def write_report(path: str | Path | Output, card: Scorecard, force: bool = False) -> None:
+    output = path if isinstance(path, Output) else Output(path, force)
+    output.write_text(render_report(card), "\n<!-- ", " -->\n")
 
 
 def render_report(card: Scorecard) -> str:

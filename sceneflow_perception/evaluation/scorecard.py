@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sceneflow_perception.evaluation.metrics import Tally
+from sceneflow_perception.interrupts import stopped_after
 
 JSON_VERSION = 1
 ESTIMATE, NO_MOTION, EGO_ONLY = "estimate", "no_motion", "ego_motion_only"
@@ -144,7 +145,10 @@ class Ledger:
         return [(caption, pictures) for _, _, caption, pictures in sorted(heap, reverse=True)]
 
     def notes(self) -> list[str]:
-        return [f"{text} ({count} {'frames' if count > 1 else 'frame'})" for text, count in self._warnings.items()]
+        cut = [f"interrupted: these figures cover only the first {part}"] if (part := stopped_after()) else []
+        return cut + [
+            f"{text} ({count} {'frames' if count > 1 else 'frame'})" for text, count in self._warnings.items()
+        ]
 
 
 def _any_known(rows: Iterable[Values], columns: Iterable[Column]) -> bool:

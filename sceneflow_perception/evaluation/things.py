@@ -1,6 +1,6 @@
 """The FlyingThings3D benchmark, by CamLiFlow's protocol."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,8 @@ from sceneflow_perception.evaluation.metrics import (
 )
 from sceneflow_perception.evaluation.pictures import benchmark_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Ledger, Scorecard, Table
-from sceneflow_perception.frames import Frame
+from sceneflow_perception.frames import Frame, SceneFlow
+from sceneflow_perception.interrupts import until_interrupted
 from sceneflow_perception.io.flying_things import PAIR_COUNTS, FlyingThings, ThingsPair
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS, draw_indices
 
@@ -56,12 +57,8 @@ def evaluate_things(data: FlyingThings, indices: Sequence[int], choice: Estimato
     for file in (file for index in indices for file in data.files(index).values()):
         if not file.is_file():
             raise SceneFlowError(f"{file} is missing; unpack all of the subset's archives into one folder")
-    ledger, estimator = Ledger(), None
-    for index in tqdm(indices, unit="pair", leave=False, disable=None):
-        pair = data.read(index)
-        if estimator is None or estimator.camera != pair.camera:
-            estimator = choice.create(pair.camera)
-        flow = estimator.estimate(_frames(pair))
+    ledger = Ledger()
+    for index, pair, flow in until_interrupted(_estimates(data, indices, choice), "pair"):
         displacement = interpolate(flow.points, flow.displacement, pair.points)
         ledger.warn(*flow.warnings)
         if np.isnan(displacement).any() or np.isnan(flow.optical_flow).any():
@@ -73,7 +70,8 @@ def evaluate_things(data: FlyingThings, indices: Sequence[int], choice: Estimato
             EGO_ONLY: things_metrics(pair, static.optical_flow, static.displacement(pair.points)),
         }
         ledger.add(f"pair {index}", index, tallies, [_EPE2D], partial(_pictures, pair, flow.optical_flow))
-    facts = {"benchmark": "things", "source": str(data.folder), "pairs": len(indices), "estimator": choice.name}
+    count = len(ledger.frames)
+    facts = {"benchmark": "things", "source": str(data.folder), "pairs": count, "estimator": choice.name}
     facts |= {"device": choice.device} | ({"weights": str(choice.weights)} if choice.weights else {})
     return Scorecard(
         title="FlyingThings3D",
@@ -84,9 +82,20 @@ def evaluate_things(data: FlyingThings, indices: Sequence[int], choice: Estimato
         axis="pair",
         plotted=[_EPE2D, _EPE3D],
         worst=ledger.worst([_EPE2D]),
-        published=_PUBLISHED if len(indices) == PAIR_COUNTS["val"] and data.split == "val" else {},
+        published=_PUBLISHED if count == PAIR_COUNTS["val"] and data.split == "val" else {},
         notes=[*choice.warnings, *ledger.notes()],
     )
+
+
+def _estimates(
+    data: FlyingThings, indices: Sequence[int], choice: EstimatorChoice
+) -> Iterator[tuple[int, ThingsPair, SceneFlow]]:
+    estimator = None
+    for index in tqdm(indices, unit="pair", leave=False, disable=None):
+        pair = data.read(index)
+        if estimator is None or estimator.camera != pair.camera:
+            estimator = choice.create(pair.camera)
+        yield index, pair, estimator.estimate(_frames(pair))
 
 
 def _frames(pair: ThingsPair) -> list[Frame]:

@@ -63,17 +63,19 @@ def read_kitti_calibration(path: str | Path, camera: int = 2) -> KittiCalibratio
     )
 
 
-def _files(path: Path) -> dict[str, Path]:
-    """The files of one calibration, by their role."""
+def calibration_files(path: Path) -> dict[str, Path]:
+    """Where the files of one calibration are looked for, by their role."""
     if path.is_dir():
-        files = {role: path / f"{role}.txt" for role in _SPLIT_FILES}
-    elif path.stem in _SPLIT_FILES:  # raw: side by side
-        files = {role: path.with_stem(role) for role in _SPLIT_FILES}
-    elif path.parent.name in _SPLIT_FILES:  # scene flow: a folder each
-        files = {role: path.parent.with_name(role) / path.name for role in _SPLIT_FILES}
-    else:
-        files = {"calib": path}
-    found = {role: file for role, file in files.items() if file.is_file()}
+        return {role: path / f"{role}.txt" for role in _SPLIT_FILES}
+    if path.stem in _SPLIT_FILES:  # raw: side by side
+        return {role: path.with_stem(role) for role in _SPLIT_FILES}
+    if path.parent.name in _SPLIT_FILES:  # scene flow: a folder each
+        return {role: path.parent.with_name(role) / path.name for role in _SPLIT_FILES}
+    return {"calib": path}
+
+
+def _files(path: Path) -> dict[str, Path]:
+    found = {role: file for role, file in calibration_files(path).items() if file.is_file()}
     if not found:
         raise SceneFlowError(f"found no KITTI calibration at {path}; it is a separate download from the drives")
     return found

@@ -7,6 +7,10 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError, check_image_size
+from sceneflow_perception.writing.marks import seal
+from sceneflow_perception.writing.output import Output
+
+KITTI_FLOW_RANGE, KITTI_MAX_DISPARITY = (-512, 512 - 1 / 64), 256 - 1 / 256  # pixels; the PNGs hold no more
 
 _FLO_MAGIC = b"PIEH"
 _FLO_UNKNOWN = 1e10  # Middlebury's marker; readers take anything over 1e9 for it
@@ -23,6 +27,17 @@ def write_image(path: str | Path, image: np.ndarray) -> None:
     """Write H×W×3 RGB or H×W grey in the format that the suffix names."""
     pixels = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
     Path(path).write_bytes(cv2.imencode(Path(path).suffix, pixels)[1].tobytes())  # imwrite hides a full disk
+
+
+def check_picture_name(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"):
+        raise SceneFlowError(f"{path}: a picture's name must end in .png or .jpg, or in .bmp, .tif or .webp")
+
+
+def write_picture(output: Output, image: np.ndarray) -> None:
+    with output.draft() as draft:
+        write_image(draft, image)
+        seal(draft)  # decoders stop at the image's end
 
 
 def decode_file(path: str | Path, flags: int = cv2.IMREAD_UNCHANGED) -> np.ndarray:
@@ -45,9 +60,10 @@ def read_kitti_flow(path: str | Path) -> np.ndarray:
 
 
 def write_kitti_flow(path: str | Path, flow: np.ndarray) -> None:
-    """The format holds ±512 pixels in steps of 1/64, and clips what is beyond."""
-    valid = np.isfinite(flow).all(-1, keepdims=True)
-    stored = np.where(valid, np.clip(np.rint(flow * 64.0 + 2**15), 0, 65535), 0)
+    """The format holds ±512 pixels in steps of 1/64. Flow beyond that is marked invalid, as unknown flow is."""
+    steps = np.rint(flow * 64.0 + 2**15)
+    valid = ((steps >= 0) & (steps < 2**16)).all(-1, keepdims=True)
+    stored = np.where(valid, steps, 0)
     write_image(path, np.dstack([stored, valid]).astype(np.uint16))
 
 
@@ -58,8 +74,9 @@ def read_kitti_disparity(path: str | Path) -> np.ndarray:
 
 
 def write_kitti_disparity(path: str | Path, disparity: np.ndarray) -> None:
-    """The format holds up to 256 pixels in steps of 1/256, and clips what is beyond. Negative values are unknown."""
-    write_image(path, np.where(disparity >= 0, np.clip(np.rint(disparity * 256.0), 1, 65535), 0).astype(np.uint16))
+    """The format holds 0 to 256 pixels in steps of 1/256. Other values are marked invalid, as unknown ones are."""
+    steps = np.maximum(np.rint(disparity * 256.0), 1)
+    write_image(path, np.where((disparity >= 0) & (steps < 2**16), steps, 0).astype(np.uint16))
 
 
 def _sixteen_bit(path: str | Path, content: str, channels: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError, check_point_count
+from sceneflow_perception.geometry.kitti_calibration import calibration_files
 
 CAMERA_HEIGHT = 1.65  # metres above the road
 _SEARCH_DEPTH = 3  # folders between what the user names and a drive
@@ -28,6 +29,18 @@ class KittiDrive:
     labels: Path | None = None
     timestamps: dict[str, Path] = field(default_factory=dict)
     """By sensor: image, sweep and oxts."""
+
+    def sources(self) -> list[Path]:
+        """The files and folders that it is read from, or would be if they were there."""
+        calibration = [file for place in (self.calibration, self.path) for file in calibration_files(place).values()]
+        return [
+            self.images,
+            self.sweeps,
+            self.oxts,
+            *self.timestamps.values(),
+            *calibration,
+            *filter(None, [self.labels]),
+        ]
 
     def read_oxts(self) -> dict[int, np.ndarray]:
         """The GPS and IMU readings by frame number."""

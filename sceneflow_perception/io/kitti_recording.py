@@ -33,6 +33,7 @@ class KittiRecording(Recording):
     def __init__(self, drive: KittiDrive) -> None:
         super().__init__(drive.path)
         self.drive = drive
+        self.sources += drive.sources()
         self._build = rosbags_messages()
         self.metadata = {"camera_height": str(CAMERA_HEIGHT)}
         self._images = numbered_files(drive.images, ".png", ".jpg")

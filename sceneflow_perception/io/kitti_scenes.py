@@ -18,6 +18,7 @@ BASELINE = 0.54  # metres; both papers take it for every scene
 SCENE_COUNT = 200
 VALIDATION_SCENES = range(0, SCENE_COUNT, 5)  # those that CamLiFlow's kitti.pt did not train on
 REFERENCE_FRAME = 10
+SCENE_FOLDERS = r"image_\d|(disp|flow)_(occ|noc)(_\d)?|obj_map|calib(_\w+_to_\w+)?"  # those that scenes are read from
 
 _SKY_ROWS, _MAX_DEPTH = 100, 90.0
 _MAX_HEIGHT, _HEIGHT_TILT = 1.0, np.radians(1.6)

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sceneflow_perception.writing.output import Input
+
 logger = logging.getLogger(__name__)
 
 
@@ -33,6 +35,8 @@ class Recording(ABC):
         self.metadata: dict[str, str] = {}
         self.notes: list[str] = []
         """What a user should know about this recording, such as that it is cut short. Each was logged."""
+        self.sources: list[Input] = []
+        """All that it is read from, or would be if it were there. No output may touch these."""
         self._resources = ExitStack()
 
     @abstractmethod

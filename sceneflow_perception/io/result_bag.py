@@ -5,23 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.io.bag_writer import BagWriter, check_bag_output
+from sceneflow_perception.io.bag_writer import BagWriter
 from sceneflow_perception.io.recording import Record
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.stream.messages import frame_name, rosbags_messages, stamp_ns
 from sceneflow_perception.stream.outputs import NODE_NAMES, encode, output_types
 from sceneflow_perception.stream.result import Result
+from sceneflow_perception.writing.output import Input
 
 
 class ResultBag(BagWriter):
     """Use it as a context manager: pass `copy` to `Replay.results` as `on_record`, and each result to `add`."""
 
-    def __init__(
-        self, path: str | Path, replay: Replay, force: bool = False, inputs: Iterable[str | Path] = ()
-    ) -> None:
-        check_bag_output(path, force, [replay.recording.path, *inputs])
+    def __init__(self, path: str | Path, replay: Replay, force: bool = False, inputs: Iterable[Input] = ()) -> None:
         choice, settings = replay.pipeline.choice, replay.settings
-        super().__init__(path, force, {"mode": settings.mode, "estimator": choice.name, "device": choice.device})
+        metadata = {"mode": settings.mode, "estimator": choice.name, "device": choice.device}
+        super().__init__(path, force, metadata, [*replay.recording.sources, *inputs])
         self._replay, self._messages = replay, rosbags_messages()
         self._roles = {topic: role for role, topic in replay.topics.items()}
         self._namespace = f"/{NODE_NAMES[settings.mode]}/"

@@ -3,27 +3,25 @@
 import gc
 import importlib
 import importlib.util
-import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from io import StringIO
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception import interrupts
+from sceneflow_perception.errors import SceneFlowError, exit_code
 from sceneflow_perception.spinning import limit_spinning
 
 if TYPE_CHECKING:
     from sceneflow_perception.estimators.registry import Mode
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
-_REPEAT_S = 0.5
-
 
 def require_ros() -> None:
     if importlib.util.find_spec("rclpy") is None:
         raise SceneFlowError(
-            "this needs ROS 2; source its setup.bash or, on a machine without ROS, install the [ros] extra with pip"
+            f"this needs ROS 2, which {sys.executable} cannot import; "
+            "source its setup.bash or, on a machine without ROS, install the [ros] extra with pip"
         )
 
 
@@ -34,33 +32,8 @@ def require_full_ros(purpose: str, *packages: str) -> None:
 
 def until_stopped(work: Callable[[], None]) -> None:
     """Run `work` until it returns, or until SIGINT or SIGTERM, which are not errors."""
-    stopping = False
-
-    def stop(*_: object) -> None:
-        nonlocal stopping
-        if stopping and sys.exc_info()[0]:
-            return  # Ctrl-C under `ros2 launch` arrives twice, and the second must not interrupt the clean-up
-        stopping = True
-        # An interrupt that lands in a finaliser or in one of LLVM's callbacks is swallowed, so it is repeated.
-        sys.unraisablehook = lambda _: None
-        signal.setitimer(signal.ITIMER_REAL, _REPEAT_S, _REPEAT_S)
-        raise KeyboardInterrupt
-
-    handlers = {number: signal.signal(number, stop) for number in _STOP_SIGNALS}
-    try:
-        work()
-    except BaseException:
-        if not stopping:  # compiled code turns an interrupt into errors of its own
-            raise
-        _handle(dict.fromkeys(handlers, signal.SIG_IGN))  # here, while `stop` still sees the exception
+    if interrupts.until_stopped(work):
         gc.freeze()  # on a busy machine the collections at exit can outlast the 5 s that launch allows
-    finally:
-        _handle(dict.fromkeys(handlers, signal.SIG_IGN) if stopping else handlers)
-
-
-def _handle(handlers: Mapping[signal.Signals, Any]) -> None:
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
 
 
 def run_flow_node(mode: "Mode", ros_arguments: Sequence[str]) -> None:
@@ -94,9 +67,4 @@ def flow_visualizer() -> int:
 
 def _exit_code(name: str, run: Callable[[Sequence[str]], None]) -> int:
     limit_spinning()
-    try:
-        run(sys.argv[1:])
-    except (SceneFlowError, OSError) as error:
-        print(f"{name}: {error}", file=sys.stderr)
-        return 1
-    return 0
+    return exit_code(name, lambda: run(sys.argv[1:]))

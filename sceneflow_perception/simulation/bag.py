@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.io.bag_writer import BagWriter
 from sceneflow_perception.io.kitti_recording import (
     BODY_FRAME,
@@ -37,13 +38,13 @@ def write_bag(drive: Drive, path: str | Path, frames: int, *, stereo: bool = Fal
         (BODY_FRAME, LIDAR_FRAME, rig.lidar_to_vehicle),
         (LIDAR_FRAME, CAMERA_FRAME, rigid.invert(rig.lidar_to_camera)),
     ]
-    with BagWriter(path, force, metadata) as bag:
+    with deferred(), BagWriter(path, force, metadata) as bag:
         bag.write("/tf_static", _transforms(drive.stamp_ns(0), mounts))
-        for index in indices:
+        for index in until_interrupted(indices, "frame"):
+            for name, message in _truth(drive, index - 1) if index else ():
+                bag.write(f"{TRUTH_NAMESPACE}/{name}", message)
             for topic, message in _sensors(drive, index, stereo):
                 bag.write(topic, message)
-            for name, message in _truth(drive, index) if index + 1 < frames else ():
-                bag.write(f"{TRUTH_NAMESPACE}/{name}", message)
 
 
 def _transforms(stamp_ns: int, links: list[Link]) -> Message:

@@ -10,20 +10,24 @@ from scipy.spatial.transform import Rotation
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.io.flow_files import (
+    KITTI_FLOW_RANGE,
+    KITTI_MAX_DISPARITY,
     write_flo,
     write_image,
     write_kitti_disparity,
     write_kitti_flow,
     write_pfm,
 )
-from sceneflow_perception.io.outputs import check_output, staged
+from sceneflow_perception.io.kitti_drive import read_lines
 from sceneflow_perception.simulation.drive import Drive
 from sceneflow_perception.simulation.rig import Rig, things_rig
+from sceneflow_perception.writing.marks import write_manifest
+from sceneflow_perception.writing.output import Output
 
-MARKER = "simulated.txt"
+_EARLIER_LIST = "simulated.txt"  # of a folder's files, in the place of a manifest
 _EARTH_RADIUS = 6378137.0
-_KITTI_FLOW_LIMIT, _KITTI_DISPARITY_LIMIT = 512, 256  # pixels; the PNGs hold no more
 
 
 def write_kitti_raw(drive: Drive, root: str | Path, frames: int, *, force: bool = False) -> Path:
@@ -34,15 +38,15 @@ def write_kitti_raw(drive: Drive, root: str | Path, frames: int, *, force: bool 
         folder = draft / name
         for role, text in _calibration(drive.rig).items():
             _file(draft / date, f"{role}.txt").write_text(text)
-        for index in indices:
+        for index in until_interrupted(indices, "frame"):
+            if index:
+                _write_kitti_truth(folder / "ground_truth", f"{index - 1:010d}.png", drive, index - 1)
             stem = f"{index:010d}"
             write_image(_file(folder, f"image_02/data/{stem}.png"), drive.image(index))
             write_image(_file(folder, f"image_03/data/{stem}.png"), drive.right_image(index))
             _write_sweep(_file(folder, f"velodyne_points/data/{stem}.bin"), drive, index)
             _file(folder, f"oxts/data/{stem}.txt").write_text(_oxts(drive, index))
-            if index + 1 < frames:
-                _write_kitti_truth(folder / "ground_truth", f"{stem}.png", drive, index)
-        stamps = "".join(f"{_timestamp(drive.stamp_ns(index))}\n" for index in range(frames))
+        stamps = "".join(f"{_timestamp(drive.stamp_ns(each))}\n" for each in range(index + 1))
         for sensor in ("image_02", "image_03", "velodyne_points", "oxts"):
             (folder / sensor / "timestamps.txt").write_text(stamps)
     return Path(root) / name
@@ -52,7 +56,7 @@ def write_kitti_scene_flow(drives: Iterable[Drive], root: str | Path, *, force: 
     """Write `training` of the 2015 benchmark, a scene for each drive: its frames 0 to 3 become 09 to 12."""
     with _data_set(root, force) as draft:
         folder = draft / "training"
-        for number, drive in enumerate(drives):
+        for number, drive in enumerate(until_interrupted(drives, "scene")):
             if drive.rig.baseline != Rig.baseline:
                 raise SceneFlowError(f"the benchmark's baseline is {Rig.baseline} m; leave the rig's at its default")
             for role, text in _calibration(drive.rig).items():
@@ -70,42 +74,40 @@ def write_things(
     drives: Iterable[Drive], root: str | Path, frames: int, *, split: str = "train", force: bool = False
 ) -> None:
     """Write one raw split as `root/split`, with `frames` consecutive numbers for each drive. They need `things_rig`."""
+    steps = ((drive, index) for drive in drives for index in drive.indices(frames))
     with _data_set(Path(root) / split, force) as folder:
-        for number, drive in enumerate(drives):
+        for number, (drive, index) in enumerate(until_interrupted(steps, "frame")):
             expected = things_rig(drive.camera.width, drive.camera.height)
             if (drive.camera, drive.rig.baseline) != (expected.camera, expected.baseline):
                 raise SceneFlowError(
                     "FlyingThings3D has no calibration files, so its focal length and baseline are fixed"
                 )
-            for index in drive.indices(frames):
-                stem = f"{number * frames + index:07d}"
-                disparity, next_disparity = _disparities(drive, index)
-                write_image(_file(folder, f"image_clean/left/{stem}.png"), drive.image(index))
-                write_image(_file(folder, f"image_clean/right/{stem}.png"), drive.right_image(index))
-                write_pfm(_file(folder, f"disparity/left/{stem}.pfm"), -disparity)  # the subset's sign
-                if index + 1 < frames:
-                    name = f"left/into_future/{stem}"
-                    write_pfm(_file(folder, f"disparity_change/{name}.pfm"), disparity - next_disparity)
-                    write_flo(_file(folder, f"flow/{name}.flo"), drive.pixel_truth(index).optical_flow)
-                    write_image(_file(folder, f"flow_occlusions/{name}.png"), drive.occluded(index) * np.uint8(255))
+            if index:  # a pair's labels come with its second frame, so that an interrupted set is whole
+                name, first = f"left/into_future/{number - 1:07d}", index - 1
+                write_pfm(_file(folder, f"disparity_change/{name}.pfm"), np.subtract(*_disparities(drive, first)))
+                write_flo(_file(folder, f"flow/{name}.flo"), drive.pixel_truth(first).optical_flow)
+                write_image(_file(folder, f"flow_occlusions/{name}.png"), drive.occluded(first) * np.uint8(255))
+            stem = f"{number:07d}"
+            write_image(_file(folder, f"image_clean/left/{stem}.png"), drive.image(index))
+            write_image(_file(folder, f"image_clean/right/{stem}.png"), drive.right_image(index))
+            write_pfm(_file(folder, f"disparity/left/{stem}.pfm"), -_disparities(drive, index)[0])  # the subset's sign
 
 
 @contextmanager
 def _data_set(root: str | Path, force: bool) -> Iterator[Path]:
-    """A folder to fill. Even `force` replaces only a simulated one, never the real data set that it looks like."""
-    marker = Path(root) / MARKER
-    ours = marker.read_text().splitlines()[1:] if marker.is_file() else []
-    if others := sorted(set(_listing(Path(root))).difference(ours, [MARKER])):
-        raise SceneFlowError(f"{root} holds files that were not simulated, such as {others[0]}; choose another name")
-    check_output(root, force, folder_of=bool)
-    with staged(root, force, folder=True) as draft:
+    """A folder to fill."""
+    listing = Path(root, _EARLIER_LIST).resolve()
+    heading, *names = (listing.is_file() and read_lines(listing)) or [""]
+    listed = {listing, *(listing.parent / name for name in names)}
+
+    def is_listed(file: Path) -> bool:
+        ours = heading == "Written by sceneflow simulate, format 1:" and file in listed
+        return ours and file.stat().st_mtime_ns <= listing.stat().st_mtime_ns  # the list was written last
+
+    with deferred(), Output(root, force, folder=True, recognise=is_listed).draft() as draft:
         draft.mkdir()
         yield draft
-        (draft / MARKER).write_text("\n".join(["Written by sceneflow simulate, format 1:", *_listing(draft), ""]))
-
-
-def _listing(folder: Path) -> list[str]:
-    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if not file.is_dir())
+        write_manifest(draft)
 
 
 def _file(folder: Path, name: str) -> Path:
@@ -128,8 +130,8 @@ def _disparities(drive: Drive, index: int) -> tuple[np.ndarray, np.ndarray]:
 def _write_kitti_truth(folder: Path, name: str, drive: Drive, index: int) -> None:
     """The sky is unlabelled, as in KITTI, and so is what the files cannot hold."""
     truth, disparities = drive.pixel_truth(index), np.stack(_disparities(drive, index))
-    labelled = ((disparities > 0) & (disparities < _KITTI_DISPARITY_LIMIT)).all(0)
-    labelled &= (np.abs(truth.optical_flow) < _KITTI_FLOW_LIMIT).all(-1)
+    labelled = ((disparities > 0) & (disparities <= KITTI_MAX_DISPARITY)).all(0)
+    labelled &= (np.abs(truth.optical_flow) <= KITTI_FLOW_RANGE[1]).all(-1)
     occluded = drive.occluded(index)
     hidden = (drive.stereo_occluded(index), occluded | drive.stereo_occluded(index, in_next_frame=True), occluded)
     for region, masks in (("occ", [labelled] * 3), ("noc", [labelled & ~mask for mask in hidden])):

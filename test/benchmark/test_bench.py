@@ -111,7 +111,7 @@ def test_commands_are_timed_and_a_failing_one_is_not(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [(["--seconds", "nan"], "seconds"), (["--frames", "2"], "3 frames"), ([], "pass --force")]
+    ("words", "message"), [(["--seconds", "nan"], "seconds"), (["--frames", "2"], "3 frames"), ([], "another name")]
 )
 def test_bad_arguments_are_refused_before_any_work(tmp_path, capsys, words, message):
     (tmp_path / "speed.json").write_text("mine")

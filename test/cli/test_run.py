@@ -1,6 +1,5 @@
 import os
 import resource
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,11 +7,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from support.streams import LIDAR_TO_CAMERA, MS, SPEED, START, build, drive, edited, transforms, write_bag
+from support.streams import CAMERA, LIDAR_TO_CAMERA, MS, SPEED, START, build, drive, edited, transforms, write_bag
 
 from sceneflow_perception.cli import main
 from sceneflow_perception.io import open_recording
-from sceneflow_perception.io.result_bag import ResultBag
 from sceneflow_perception.stream.decoding import decode_twist
 from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.outputs import output_types
@@ -97,26 +95,24 @@ def test_an_output_is_replaced_only_when_asked(bag, capsys):
     assert counts("out")["/camlidar_flow/scene_flow"] == 3
 
 
-def test_ctrl_c_leaves_a_readable_bag(bag, monkeypatch):
-    add = ResultBag.add
-    monkeypatch.setattr(ResultBag, "add", lambda *arguments: (add(*arguments), signal.raise_signal(signal.SIGINT)))
-    assert main(["run", bag, "--out", "out"]) == 130
-    assert counts("out")["/camlidar_flow/scene_flow"] == 1
+def test_the_color_scale_reaches_the_video_and_the_report(bag, tmp_path):
+    saturations = []
+    for scale in ("0.01", "1"):
+        assert main(["run", bag, "--video=a.mp4", "--report=a.html", "--color-scale", scale, "--force"]) == 0
+        picture = cv2.VideoCapture("a.mp4").read()[1]
+        height, width = picture.shape[:2]
+        saturations.append(np.median(cv2.cvtColor(picture[-height // 3 :, : width // 2], cv2.COLOR_BGR2HSV)[..., 1]))
+        assert f"full colour at {float(scale) * CAMERA.width:.0f} px" in (tmp_path / "a.html").read_text()
+    assert saturations[0] > 5 * saturations[1]
 
 
-def test_a_full_disk_leaves_no_bag(bag, tmp_path):
-    finished = subprocess.run(
-        [sys.executable, "-m", "sceneflow_perception", "run", bag, "--out", "out", "--estimator", "geometric"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000)),
-        capture_output=True,
-        text=True,
-    )
-    assert (finished.returncode, "File too large" in finished.stderr, "Traceback" in finished.stderr) == (
-        1,
-        True,
-        False,
-    )
-    assert [path.name for path in tmp_path.iterdir()] == ["drive"]
+def test_convert_counts_what_it_wrote(bag, tmp_path, capsys):
+    file = tmp_path / "drive/drive.mcap"
+    content = file.read_bytes()
+    start = content.index(b"\x06\0\0\0lidar\0", len(content) // 2)  # a sweep's frame name, with its length
+    file.write_bytes(content[:start] + b"\xff" * 4 + content[start + 4 :])
+    assert main(["convert", bag, "out"]) == 0
+    assert counts("out")["/lidar/points"] == 3 and "PointCloud2): 3, without 1 that" in capsys.readouterr().out
 
 
 def test_messages_that_claim_a_huge_size_are_skipped_and_reported_under_a_memory_cap(tmp_path):

@@ -140,7 +140,7 @@ def test_the_papers_rows_need_the_whole_set_and_estimated_depth(simulated, monke
 
 def test_mistakes_are_named_before_anything_runs(simulated, tmp_path, refusal):
     (tmp_path / "taken.json").write_text("mine")
-    assert "--force" in refusal("kitti", simulated, "--json", tmp_path / "taken.json")
+    assert "another name" in refusal("kitti", simulated, "--json", tmp_path / "taken.json")
     assert "no scene 5" in refusal("kitti", simulated, "--scenes", "0,5")
     assert "such as 2,7" in refusal("kitti", simulated, "--scenes", "first")
     assert "000000_10.png is missing" in refusal("kitti", simulated, "--disparity", tmp_path)

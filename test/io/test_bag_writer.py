@@ -9,17 +9,14 @@ from support.streams import START, build, transforms
 
 from sceneflow_perception import SceneFlowError
 from sceneflow_perception.io import bag_writer, open_recording
-from sceneflow_perception.io.bag_writer import BagWriter, check_bag_output
-from sceneflow_perception.io.outputs import check_output
+from sceneflow_perception.io.bag_writer import BagWriter
 
 
-def write(path, count=2, force=False, then=None):
+def write(path, count=2, force=False):
     with BagWriter(path, force, {"estimator": "geometric"}) as bag:
         bag.write("/tf_static", transforms(START, ("base", "camera", np.eye(4))))
         for index in range(count):
             bag.write("/image", build.image(build.header(START + index, "camera"), np.zeros((600, 600), "u1"), "mono8"))
-        if then:
-            raise then
     return path
 
 
@@ -68,26 +65,23 @@ def test_a_bag_is_replaced_only_when_asked(tmp_path):
     assert image_count(write(path, 3, force=True)) == 3
 
 
-def test_force_spares_inputs_and_other_files(tmp_path):
+@pytest.mark.parametrize("name", ["out", "out.mcap"])
+def test_another_recorders_bag_is_not_replaced(tmp_path, monkeypatch, name):
+    with monkeypatch.context() as patch:
+        patch.setattr(bag_writer, "BAG_FORMAT_KEY", "recorder")
+        write(tmp_path / name)
+    with pytest.raises(SceneFlowError, match="not an unchanged output"):
+        write(tmp_path / name, force=True)
+
+
+def test_force_spares_other_files(tmp_path):
     path = write(tmp_path / "out")
-    with pytest.raises(SceneFlowError, match="destroy the input"):
-        check_bag_output(path, True, [path / "out.mcap"])
-    with pytest.raises(SceneFlowError, match="destroy the input"):
-        check_output(path / "metadata.yaml", True, [path])
     (path / "notes.txt").touch()
     with pytest.raises(SceneFlowError, match=r"notes\.txt"):
         write(path, force=True)
     write(tmp_path / "collection" / "drive.mcap")
     with pytest.raises(SceneFlowError, match=r"drive\.mcap"):
         write(tmp_path / "collection", force=True)
-
-
-def test_ctrl_c_keeps_what_was_written_but_replaces_nothing(tmp_path):
-    for count in (2, 5):
-        with pytest.raises(KeyboardInterrupt):
-            write(tmp_path / "out", count, force=True, then=KeyboardInterrupt)
-        assert image_count(tmp_path / "out") == 2
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
 @pytest.mark.parametrize("count", [5, 20], ids=["while closing", "while writing"])

@@ -8,8 +8,10 @@ from hypothesis.extra.numpy import arrays
 from support.streams import drive, results_of
 
 from sceneflow_perception import SceneFlowError
+from sceneflow_perception.evaluation.kitti import write_submission
 from sceneflow_perception.io import flow_files as files
 from sceneflow_perception.io.export import FORMATS, ResultExporter, ResultVideo
+from sceneflow_perception.io.kitti_scenes import KittiScene, Maps
 from sceneflow_perception.stream.decoding import vectors
 from sceneflow_perception.stream.outputs import scene_flow_points
 
@@ -51,7 +53,7 @@ def test_flow_and_disparity_survive_their_files(folder, flow):
 def test_the_layouts_are_those_that_other_programs_read(tmp_path):
     flow = np.array([[[1.5, -2], [900, 0]], [[3, 4], [5, 6]]], np.float32)
     files.write_kitti_flow(tmp_path / "f.png", flow)
-    assert cv2.imread(str(tmp_path / "f.png"), -1)[0].tolist() == [[1, 32768 - 128, 32768 + 96], [1, 32768, 65535]]
+    assert cv2.imread(str(tmp_path / "f.png"), -1)[0].tolist() == [[1, 32768 - 128, 32768 + 96], [0, 0, 0]]
     files.write_flo(tmp_path / "f.flo", flow)
     np.testing.assert_array_equal(cv2.readOpticalFlow(str(tmp_path / "f.flo")), flow)
     files.write_pfm(tmp_path / "f.pfm", flow[..., 0])
@@ -92,11 +94,18 @@ def test_open3d_reads_exported_clouds(results, exported, suffix):
         np.testing.assert_array_equal(cloud[name].numpy().ravel(), expected[name])
 
 
-def test_an_export_replaces_only_an_export_and_only_when_asked(exported):
-    with pytest.raises(SceneFlowError, match="--force"):
-        ResultExporter(exported, ["flo"])
-    with pytest.raises(SceneFlowError, match="holds other files"):
-        ResultExporter(exported.parent, ["flo"], force=True)
+def test_values_beyond_kittis_formats_are_invalid_except_in_a_submission(tmp_path):
+    flow = np.array([[[-512, 511.9], [512, 0], [0, -513], [np.nan, 0]]], np.float32)
+    disparity = np.array([[255.9, 256, 900, -1]], np.float32)
+    files.write_kitti_flow(tmp_path / "flow.png", flow)
+    files.write_kitti_disparity(tmp_path / "disparity.png", disparity)
+    assert np.isfinite(files.read_kitti_flow(tmp_path / "flow.png")).all(-1).tolist() == [[True, False, False, False]]
+    assert np.isfinite(files.read_kitti_disparity(tmp_path / "disparity.png")).tolist() == [[True, False, False, False]]
+    write_submission(tmp_path, KittiScene(tmp_path, 0), Maps(disparity, None, flow))
+    submitted = files.read_kitti_flow(tmp_path / "flow/000000_10.png")
+    np.testing.assert_allclose(submitted[0], [[-512, 511.9], [512, 0], [0, -512], [np.nan] * 2], atol=0.02)
+    submitted = files.read_kitti_disparity(tmp_path / "disp_0/000000_10.png")
+    np.testing.assert_allclose(submitted[0], [255.9, 256, 256, np.nan], atol=0.01)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a: b.mp4", "h264"), ("v.webm", "vp9")])

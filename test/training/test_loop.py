@@ -8,6 +8,7 @@ import time
 import pytest
 import torch
 from filelock import FileLock
+from support.commands import contents, interrupted, on_a_full_disk
 from support.training import SMALL_CAMLIFLOW, SMALL_SIMULATION, checkpoint, command, train, validations
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -104,7 +105,7 @@ def test_another_run_is_not_overwritten(run, tmp_path, capsys):
     assert run("learning_rate=1") == 1
     assert "holds a run with learning_rate=0.002" in capsys.readouterr().err
     assert run(weights=tmp_path / "weights.safetensors", force=True) == 1
-    assert "overwrite its own --weights" in capsys.readouterr().err
+    assert "destroy the input" in capsys.readouterr().err
     with FileLock(tmp_path / "lock"):
         assert run(force=True) == 1
     assert "another command is training" in capsys.readouterr().err
@@ -112,9 +113,33 @@ def test_another_run_is_not_overwritten(run, tmp_path, capsys):
     (tmp_path / "notes.txt").write_text("mine")
     assert run("seed=1", steps=1, force=True) == 0
     assert checkpoint(tmp_path)["identity"]["seed"] == "1" and (tmp_path / "notes.txt").exists()
+    assert not (tmp_path / "run.replaced").exists() and len(list((tmp_path / "tensorboard").iterdir())) == 1
 
 
-@pytest.mark.parametrize(("content", "message"), [({"format": 2}, "checkpoint format 2"), ([1], "is damaged")])
+@pytest.mark.parametrize("name", ["checkpoint.pt", "weights.safetensors", "metrics.jsonl", "lock"])
+def test_a_users_file_under_one_of_our_names_is_never_replaced(run, tmp_path, capsys, name):
+    (tmp_path / name).write_text("mine")
+    assert run() == run(force=True) == 1
+    assert "--force" not in capsys.readouterr().err and (tmp_path / name).read_text() == "mine"
+
+
+def test_signals_under_force_lose_neither_run(run, tmp_path, cache):
+    assert run(steps=1) == 0
+    (mine := tmp_path / "tensorboard/events.out.tfevents.mine").write_text("mine")
+    earlier = {content for content in contents(tmp_path).values() if content}
+    words = command("camliflow-sim", tmp_path, *SETTINGS, "seed=1", cache=cache, force=True)
+    assert "the earlier run in" in interrupted(words, at="sceneflow_training.learner.Learner.step", call=2)
+    assert checkpoint(tmp_path)["progress"]["step"] == 2 and mine.exists()
+    assert set(contents(tmp_path / "run.replaced").values()) == earlier - {b"mine"}
+
+
+def test_a_full_disk_names_the_file(tmp_path, cache, uninterrupted):
+    words = command("camliflow-sim", tmp_path, *SETTINGS, cache=cache, steps=1)
+    room = (uninterrupted / "checkpoint.pt").stat().st_size // 2
+    assert f"cannot write {tmp_path}" in on_a_full_disk(words, room)
+
+
+@pytest.mark.parametrize(("content", "message"), [({"format": 2}, "checkpoint format 2"), ([1], "move it away")])
 def test_a_foreign_checkpoint_is_refused(content, message, run, tmp_path, capsys):
     torch.save(content, tmp_path / "checkpoint.pt")
     assert run() == 1

@@ -70,11 +70,22 @@ def test_the_command_runs_a_sam_and_resumes(kitti2015, tmp_path, capsys):
     assert [file.name for file in maps] == [f"00000{scene}_{frame}.png" for scene in (0, 1) for frame in (10, 11)]
     assert decode_file(maps[0]).shape == (58, 192) and any(decode_file(file).any() for file in maps)
 
-    (tmp_path / "empty").mkdir()
-    assert train("segments", tmp_path / "run", f"model={tmp_path / 'empty'}", kitti2015=kitti2015) == 0
+    made = {file: file.stat().st_mtime_ns for file in maps[1:]}
     maps[0].unlink()
-    assert train("segments", tmp_path / "run", f"model={tmp_path / 'empty'}", kitti2015=kitti2015) == 1
-    assert "cannot load" in capsys.readouterr().err
+    assert train("segments", tmp_path / "run", *settings, kitti2015=kitti2015) == 0
+    assert maps[0].exists() and made == {file: file.stat().st_mtime_ns for file in made}
+
+    assert train("segments", tmp_path / "run", *settings[:-1], kitti2015=kitti2015) == 1
+    assert "made with min_area=0; repeat that" in capsys.readouterr().err
+    model.mask_decoder.iou_prediction_head.proj_out.bias.data.fill_(99)
+    model.save_pretrained(tmp_path / "sam")
+    assert train("segments", tmp_path / "run", *settings, kitti2015=kitti2015) == 1
+    assert "made with model=" in capsys.readouterr().err
+    assert train("segments", tmp_path / "run", *settings, kitti2015=kitti2015, segments=kitti2015) == 1
+    assert "which model made them" in capsys.readouterr().err
+    (tmp_path / "empty").mkdir()
+    assert train("segments", tmp_path / "a/run", f"model={tmp_path / 'empty'}", kitti2015=kitti2015) == 1
+    assert "cannot load" in capsys.readouterr().err and not (tmp_path / "a").exists()
 
 
 @pytest.mark.skipif("SCENEFLOW_TEST_SAM" not in os.environ, reason="downloads SAM; set SCENEFLOW_TEST_SAM=1")

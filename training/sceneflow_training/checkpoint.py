@@ -1,6 +1,8 @@
 """The file from which a run continues."""
 
+import io
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import torch
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.writing.atomic import staged
 from sceneflow_training.task import Metrics
 
 FORMAT_VERSION = 1
@@ -25,6 +28,13 @@ _IMPLIED = {
     "augment.prior_error": "0.0",
     "simulation.rates": "10.0,10.0",
 }
+
+
+def is_checkpoint(path: Path) -> bool:
+    with suppress(Exception):  # a damaged file can make the reader raise nearly anything
+        content = torch.load(path, "meta", weights_only=True)
+        return content.keys() == {"format", "identity", "progress", "states"}
+    return False
 
 
 @dataclass
@@ -53,12 +63,12 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         """`path` stays whole through a kill or a power cut."""
         content = {"identity": self.identity, "progress": asdict(self.progress), "states": self.states}
-        draft = path.with_suffix(".partial")
-        with draft.open("wb") as file:
-            torch.save({"format": FORMAT_VERSION, **content}, file)
+        buffer = io.BytesIO()  # torch hides the cause of a failed write
+        torch.save({"format": FORMAT_VERSION, **content}, buffer)
+        with staged(path) as draft, draft.open("wb") as file:
+            file.write(buffer.getbuffer())
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
@@ -67,7 +77,7 @@ class Checkpoint:
             if (version := content["format"]) == FORMAT_VERSION:
                 return cls(content["identity"], Progress(**content["progress"]), content["states"])
         except Exception as error:  # a damaged file can make the reader raise nearly anything
-            raise SceneFlowError(f"{path} is damaged, or not our checkpoint; pass --force to start afresh") from error
+            raise SceneFlowError(f"{path} is damaged, or not our checkpoint; move it away to start afresh") from error
         raise SceneFlowError(f"{path} has checkpoint format {version!r}, not {FORMAT_VERSION}; update this package")
 
     def check_same_run(self, identity: dict[str, str], folder: Path) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
+from sceneflow_perception.writing.atomic import staged
 from sceneflow_training.task import Metrics
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,8 @@ class Journal:
         lines = self._file.read_text().splitlines(keepends=True) if done and self._file.exists() else []
         kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= done]
         if kept != lines or not done:
-            self._file.write_text("".join(kept))
+            with staged(self._file) as draft:
+                draft.write_text("".join(kept))
 
     def training(self, step: int, values: Metrics) -> None:
         self._recent.append(values)
@@ -51,6 +53,19 @@ class Journal:
 
     def close(self) -> None:
         self._writer.close()
+
+
+def is_metrics(path: Path) -> bool:
+    """A kill may have cut the last line short."""
+    start = b'{"format": %d, "step": ' % _FORMAT_VERSION
+    with path.open("rb") as lines:
+        return all(line.startswith(start) or start.startswith(line) for line in lines)
+
+
+def event_files(folder: Path) -> list[Path]:
+    """TensorBoard's files that have our curves."""
+    files = (file for file in (folder / EVENTS).glob("events.out.tfevents.*") if not file.is_symlink())
+    return [file for file in files if b"training/total" in file.read_bytes()]
 
 
 def summarise(metrics: Metrics, names: Sequence[str]) -> str:

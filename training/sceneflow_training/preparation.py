@@ -5,6 +5,7 @@ import json
 import logging
 import multiprocessing
 import os
+import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -22,8 +23,8 @@ from tqdm import tqdm
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.io.outputs import staged
 from sceneflow_perception.stream.settings import Settings as ReplaySettings
+from sceneflow_perception.writing.atomic import naming_full_disk, staged
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +61,9 @@ class Sources:
         """The place in the cache for what is made from `origin`, so that other inputs never share it."""
         description = json.dumps({"format": FORMAT_VERSION, **origin}, default=str, indent=1)
         folder = self.cache / f"{name}-{hashlib.sha256(description.encode()).hexdigest()[:10]}"
-        folder.mkdir(parents=True, exist_ok=True)
         if not (folder / "origin.json").exists():
-            (folder / "origin.json").write_text(description + "\n")
+            with staged(folder / "origin.json") as draft:
+                draft.write_text(description + "\n")
         return folder
 
 
@@ -84,7 +85,7 @@ def prepare(folder: Path, jobs: Mapping[Path, Callable[[], None]], workers: int)
     """
     if all(file.exists() for file in jobs):
         return
-    with FileLock(folder / "lock"):
+    with naming_full_disk(folder), FileLock(folder / "lock"):
         if not (pending := [job for file, job in jobs.items() if not file.exists()]):
             return
         log.info("preparing %d of %d items in %s", len(pending), len(jobs), folder)
@@ -94,14 +95,15 @@ def prepare(folder: Path, jobs: Mapping[Path, Callable[[], None]], workers: int)
 
 
 def _in_parallel(jobs: list[Callable[[], None]], workers: int) -> Iterator[None]:
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _use_one_thread)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
     try:
         yield from (future.result() for future in as_completed([pool.submit(job) for job in jobs]))
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _use_one_thread() -> None:
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it finishes its job, and is then shut down
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
 
@@ -113,7 +115,7 @@ def default_workers() -> int:
 
 
 def write_arrays(path: Path, **arrays: Any) -> None:
-    with staged(path, force=True) as draft:
+    with staged(path) as draft:
         np.savez_compressed(draft, **arrays)
 
 

@@ -3,11 +3,9 @@
 import hashlib
 import logging
 import os
-import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,16 +13,17 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list
-from filelock import FileLock, Timeout
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.weights.architecture import State, architecture
 from sceneflow_perception.networks.weights.files import read_weights
+from sceneflow_perception.writing.output import Input
 from sceneflow_training.checkpoint import Checkpoint
-from sceneflow_training.journal import EVENTS, METRICS, summarise
+from sceneflow_training.journal import summarise
 from sceneflow_training.loop import CHECKPOINT, WEIGHTS, Trainer
 from sceneflow_training.preparation import Sources
 from sceneflow_training.recipes import Recipe
+from sceneflow_training.run_folder import claimed
 from sceneflow_training.settings import Settings, describe
 from sceneflow_training.stopping import Limits
 from sceneflow_training.task import Data, Task
@@ -51,6 +50,7 @@ def train(
     *,
     state: State | None = None,
     force: bool = False,
+    inputs: Sequence[Input] = (),
 ) -> bool:
     """Start or continue the run in `out`, and tell whether it has ended. An earlier stage has a folder of its own."""
     folders = {name: out / name for name in stages} | {list(stages)[-1]: out}
@@ -60,7 +60,7 @@ def train(
     data = {name: recipe.data(settings, sources) for name, settings in stages.items()}
     origin = {"recipe": recipe.name, "weights": _digest(state)}
     with _accelerator(next(iter(stages.values())).precision, sources.device) as accelerator, ExitStack() as stack:
-        _on_main(accelerator, lambda: _claim(out, list(folders.values()), sources.weights, force, stack))
+        _on_main(accelerator, lambda: stack.enter_context(claimed(out, list(folders.values()), inputs, force, limits)))
         for name, settings in stages.items():
             task = recipe.task(_network(recipe.network, settings, state), settings)
             if state is None:
@@ -122,27 +122,6 @@ def _on_main(accelerator: Accelerator, action: Callable[[], Value]) -> Value:
     if isinstance(result := broadcast_object_list(outcome)[0], Exception):
         raise result
     return result
-
-
-def _claim(out: Path, folders: list[Path], weights: Path | None, force: bool, stack: ExitStack) -> None:
-    """Lock the run's folder and, with `force`, remove what an earlier run wrote there."""
-    if weights and weights.resolve() in [(folder / WEIGHTS).resolve() for folder in folders]:
-        raise SceneFlowError(f"training would overwrite its own --weights {weights}; choose another --out")
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        stack.enter_context(FileLock(out / "lock", timeout=0))
-    except Timeout:
-        raise SceneFlowError(f"another command is training in {out}; stop it, or choose another --out") from None
-    for folder in folders:
-        if force:
-            for name in (CHECKPOINT, WEIGHTS, METRICS):
-                (folder / name).unlink(missing_ok=True)
-            shutil.rmtree(folder / EVENTS, ignore_errors=True)
-        elif (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
-            raise SceneFlowError(f"{folder / WEIGHTS} exists; choose another --out, or pass --force to replace it")
-    for earlier, later in pairwise(folders):
-        if (later / CHECKPOINT).exists() and not (earlier / CHECKPOINT).exists():
-            raise SceneFlowError(f"{out} holds a run without {earlier / CHECKPOINT}; choose another --out, or --force")
 
 
 def _network(name: str, settings: Settings, state: State | None) -> torch.nn.Module:

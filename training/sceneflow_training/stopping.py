@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from sceneflow_perception.interrupts import STOP_SIGNALS
 from sceneflow_training.distributed import average
 
 
@@ -25,13 +26,12 @@ class Limits:
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Ctrl-C or a scheduler's SIGTERM ends the run after the present step. A second Ctrl-C ends it at once."""
+        """Ctrl-C or a scheduler's SIGTERM ends the run after the present step."""
 
         def note(number: int, _: object) -> None:
-            self.signal_number = number
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            self.signal_number = self.signal_number or number
 
-        before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+        before = {number: signal.signal(number, note) for number in STOP_SIGNALS}
         try:
             yield
         finally:

@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from sceneflow_perception.errors import SceneFlowError
 
 FORMAT_VERSION = "1"
+_MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,13 @@ class Description:
             "licence": self.licence,
             "notes": json.dumps(self.notes),
         }
+
+
+def is_weight_file(path: Path) -> bool:
+    """Whether the file has the header that we write, even if the rest is damaged."""
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        return size < _MAX_HEADER_BYTES and b'"sceneflow_format":' in file.read(size)
 
 
 def read_description(path: Path) -> Description | None:

@@ -3,7 +3,6 @@
 import json
 import pickle
 import re
-import tempfile
 import warnings
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -19,6 +18,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.weights import store
 from sceneflow_perception.networks.weights.architecture import MODULES, Architecture, State, architecture
 from sceneflow_perception.networks.weights.description import Description, read_description
+from sceneflow_perception.writing.atomic import staged
 
 _COUNTER = "num_batches_tracked"  # has no effect on what a network computes, so a file may lack it
 _IMPOSTORS = {
@@ -49,12 +49,12 @@ class Weights:
 
     def save(self, path: Path) -> None:
         """Write safetensors atomically: `path` is complete, or as it was."""
+        with staged(path) as draft:
+            draft.write_bytes(self.serialised())
+
+    def serialised(self) -> bytes:
         state = {key: value.detach().cpu().contiguous().clone() for key, value in self.state.items()}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            partial = Path(scratch, "partial")
-            partial.write_bytes(safetensors.torch.save(state, self.description.to_metadata()))
-            partial.replace(path)
+        return safetensors.torch.save(state, self.description.to_metadata())
 
 
 def load_network(network: str, weights: str | Path | None) -> Any:

@@ -1,5 +1,6 @@
 """The FlyingThings3D subset, prepared in the layout that `sceneflow eval things` reads too."""
 
+import io
 import shutil
 from copy import copy
 from functools import partial
@@ -11,7 +12,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.flow_files import write_kitti_flow
 from sceneflow_perception.io.flying_things import PAIR_COUNTS, FlyingThings
 from sceneflow_perception.io.kitti_drive import numbered_files
-from sceneflow_perception.io.outputs import staged
+from sceneflow_perception.writing.atomic import staged
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.camliflow.samples import Reader, training_samples, validation_examples
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
@@ -51,14 +52,15 @@ def _prepared(raw: FlyingThings, sources: Sources) -> FlyingThings:
 def _prepare_pair(raw: FlyingThings, index: int, files: dict[str, Path]) -> None:
     pair = raw.read(index)
     for role in ("image", "next_image"):
-        with staged(files[role], force=True) as draft:  # neighbouring pairs share an image
+        with staged(files[role]) as draft:  # neighbouring pairs share an image
             shutil.copyfile(raw.files(index)[role], draft)
     for file in files.values():
         file.parent.mkdir(exist_ok=True)
     np.savez(files["clouds"], pc1=pair.points, pc2=pair.next_points)
-    np.save(files["displacement"], pair.displacement)
-    np.save(files["occlusion"], np.packbits(pair.occluded))
-    with staged(files["flow"], force=True) as draft:
+    for role, values in ("displacement", pair.displacement), ("occlusion", np.packbits(pair.occluded)):
+        np.save(buffer := io.BytesIO(), values)  # NumPy hides the cause of a failed write
+        files[role].write_bytes(buffer.getvalue())
+    with staged(files["flow"]) as draft:
         write_kitti_flow(draft, pair.flow)
 
 

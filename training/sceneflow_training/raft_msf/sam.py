@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import cv2
@@ -18,7 +19,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_training.settings import Share
+from sceneflow_perception.writing.marks import manifest_line
+from sceneflow_training.settings import Share, describe
 
 _MEAN, _DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _CROP_OVERLAP = 512 / 1500  # of the shorter side, in the first layer of crops
@@ -40,6 +42,13 @@ class SamSettings:
     """Layer n has 4ⁿ crops, each with half the points per side of the layer before."""
     min_area: int = 100
     """Pixels, below which a mask's islands are removed and its holes filled."""
+
+    def origin(self) -> dict[str, str]:
+        """What the label maps depend on. A model in a folder is known by its content, wherever that lies."""
+        folder = Path(self.model)
+        files = [file for file in sorted(folder.glob("*")) if file.suffix in (".json", ".safetensors", ".bin")]
+        content = "; ".join(manifest_line(folder, file).decode() for file in files)
+        return describe(self) | ({"model": f"a folder of ({content})"} if content else {})
 
 
 class _Candidate(NamedTuple):
