@@ -12,7 +12,7 @@ from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.evaluation import consistency, labelled
 from sceneflow_perception.evaluation.baselines import StaticScene
-from sceneflow_perception.evaluation.labelled import Prediction
+from sceneflow_perception.evaluation.labelled import LabelledPrediction
 from sceneflow_perception.evaluation.metrics import Tally, end_point_error
 from sceneflow_perception.evaluation.pictures import error_picture, point_error_picture, result_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Ledger, Scorecard
@@ -114,8 +114,8 @@ def _compare(
     estimate, no_movers = labelled.predict_at(result.camera, flow, points), np.zeros(len(points), bool)
     predictions = {
         ESTIMATE: estimate,
-        NO_MOTION: Prediction(np.zeros_like(points), no_movers, np.eye(4), flow.optical_flow * 0),
-        EGO_ONLY: Prediction(static.displacement(points), no_movers, static.ego_motion, static.optical_flow),
+        NO_MOTION: LabelledPrediction(np.zeros_like(points), no_movers, np.eye(4), flow.optical_flow * 0),
+        EGO_ONLY: LabelledPrediction(static.displacement(points), no_movers, static.ego_motion, static.optical_flow),
     }
     counted = np.isfinite(estimate.displacement).all(1)
     for method, prediction in predictions.items():

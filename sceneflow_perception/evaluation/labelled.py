@@ -63,7 +63,7 @@ TABLES = [
 ]
 
 
-class Prediction(NamedTuple):
+class LabelledPrediction(NamedTuple):
     """What one method says about the labelled points."""
 
     displacement: np.ndarray
@@ -81,7 +81,7 @@ def labelled_points(camera: Camera, flow: SceneFlow, truth: SceneFlow) -> np.nda
     return indices[np.isfinite(truth.displacement[indices]).all(1)]
 
 
-def predict_at(camera: Camera, flow: SceneFlow, points: np.ndarray) -> Prediction:
+def predict_at(camera: Camera, flow: SceneFlow, points: np.ndarray) -> LabelledPrediction:
     """A result at N×3 true points: that of the same LiDAR point or, for one camera, of the nearest pixel it gives."""
     displacement, moving = np.full_like(points, np.nan), np.zeros(len(points), bool)
     depth = None if flow.depth is None else np.full(len(points), np.nan)
@@ -98,10 +98,10 @@ def predict_at(camera: Camera, flow: SceneFlow, points: np.ndarray) -> Predictio
         moving[found] = flow.moving[partners] & np.isfinite(flow.velocity[partners]).all(1)
         if depth is not None:
             depth[found] = flow.points[partners, 2]
-    return Prediction(displacement, moving, flow.ego_motion, flow.optical_flow, depth)
+    return LabelledPrediction(displacement, moving, flow.ego_motion, flow.optical_flow, depth)
 
 
-def labelled_metrics(prediction: Prediction, truth: SceneFlow, counted: np.ndarray) -> Tally:
+def labelled_metrics(prediction: LabelledPrediction, truth: SceneFlow, counted: np.ndarray) -> Tally:
     """`truth` holds the labelled points only, and the N bool `counted` says which of them enter the errors."""
     displacement = np.where(counted[:, None], prediction.displacement, np.nan)
     tally = displacement_metrics(displacement, truth.displacement)

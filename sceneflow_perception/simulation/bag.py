@@ -69,8 +69,8 @@ def _sensors(drive: Drive, index: int, stereo: bool) -> Iterator[tuple[str, Mess
     yield POINTS_TOPIC, build.cloud(build.header(stamp_ns, LIDAR_FRAME), points)
     yield IMAGE_TOPIC, build.image(header, drive.image(index), "rgb8")
     if stereo:  # as in ROS's stereo pipeline, both cameras name the left frame and P holds the baseline
-        shift = -drive.rig.right_to_camera[:3, 3]
-        yield "/camera_right/camera_info", build.camera_info(header, drive.camera, translation=shift)
+        translation = -drive.rig.right_to_camera[:3, 3]
+        yield "/camera_right/camera_info", build.camera_info(header, drive.camera, translation=translation)
         yield "/camera_right/image_rect", build.image(header, drive.right_image(index), "rgb8")
 
 

@@ -157,9 +157,9 @@ def _calibration(rig: Rig) -> dict[str, str]:
 
     camera, cameras = rig.camera, ""
     for number in range(4):
-        size, shift = (camera.width, camera.height), (-rig.baseline * (number % 2), 0, 0)
-        projection = camera.matrix @ np.column_stack([np.eye(3), shift])
-        entries: dict = {"S": size, "K": camera.matrix, "D": np.zeros(5), "R": np.eye(3), "T": shift}
+        size, translation = (camera.width, camera.height), (-rig.baseline * (number % 2), 0, 0)
+        projection = camera.matrix @ np.column_stack([np.eye(3), translation])
+        entries: dict = {"S": size, "K": camera.matrix, "D": np.zeros(5), "R": np.eye(3), "T": translation}
         entries |= {"S_rect": size, "R_rect": np.eye(3), "P_rect": projection}
         cameras += "".join(line(f"{key}_0{number}", values) for key, values in entries.items())
     first = "calib_time: 01-Jan-2023 00:00:00\n"

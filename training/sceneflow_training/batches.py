@@ -9,14 +9,16 @@ import numpy as np
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_training.settings import Settings
+from sceneflow_training.settings import TrainingSettings
 from sceneflow_training.task import Randomness, Sample
 
 
 class Batches(Dataset):
     """The share of every batch that goes to process `rank` of `processes`."""
 
-    def __init__(self, samples: Sequence[Sample], settings: Settings, rank: int = 0, processes: int = 1) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], settings: TrainingSettings, rank: int = 0, processes: int = 1
+    ) -> None:
         share, rest = divmod(settings.batch_size, processes)
         if rest:
             raise SceneFlowError(f"batch_size={settings.batch_size} must be a multiple of the {processes} processes")

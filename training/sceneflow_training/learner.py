@@ -11,11 +11,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_training.distributed import average, synchronise_norms
 from sceneflow_training.muon import Muon
-from sceneflow_training.settings import Settings
+from sceneflow_training.settings import TrainingSettings
 from sceneflow_training.task import Metrics, Task
 
 
-def _optimiser(parameters: list[torch.nn.Parameter], settings: Settings) -> torch.optim.Optimizer:
+def _optimiser(parameters: list[torch.nn.Parameter], settings: TrainingSettings) -> torch.optim.Optimizer:
     options: dict[str, Any] = {"eps": settings.epsilon, "weight_decay": settings.weight_decay, "fused": True}
     if settings.optimiser == "muon":
         return Muon(parameters, dtype=torch.bfloat16 if settings.precision == "bf16" else torch.float32, **options)
@@ -23,7 +23,7 @@ def _optimiser(parameters: list[torch.nn.Parameter], settings: Settings) -> torc
 
 
 class Learner:
-    def __init__(self, task: Task, settings: Settings, accelerator: Accelerator) -> None:
+    def __init__(self, task: Task, settings: TrainingSettings, accelerator: Accelerator) -> None:
         self.task, self._settings, self._accelerator = task, settings, accelerator
         if accelerator.num_processes > 1:
             synchronise_norms(task, accelerator.device)

@@ -19,7 +19,7 @@ from sceneflow_training.batches import Batches
 from sceneflow_training.checkpoint import Checkpoint, Progress
 from sceneflow_training.journal import Journal, finite
 from sceneflow_training.learner import Learner
-from sceneflow_training.settings import Settings
+from sceneflow_training.settings import TrainingSettings
 from sceneflow_training.stopping import Limits
 from sceneflow_training.task import OVERFLOWED, Data, Metrics, Task, error
 
@@ -37,7 +37,7 @@ class Trainer:
         self,
         task: Task,
         data: Data,
-        settings: Settings,
+        settings: TrainingSettings,
         accelerator: Accelerator,
         folder: Path,
         identity: dict[str, str],

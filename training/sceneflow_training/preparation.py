@@ -23,7 +23,7 @@ from tqdm import tqdm
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.stream.settings import Settings as ReplaySettings
+from sceneflow_perception.stream.settings import Settings
 from sceneflow_perception.writing.atomic import naming_full_disk, staged
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Sources:
     weights: Path | None = None
     workers: int = 0
     device: str = "cpu"
-    replay: ReplaySettings = field(default_factory=ReplaySettings)
+    replay: Settings = field(default_factory=Settings)
     topics: Mapping[str, str | None] = field(default_factory=dict)
 
     @property

@@ -20,7 +20,7 @@ from sceneflow_training.raft_msf.kitti import labelled_and_raw_clips, raw_clips
 from sceneflow_training.raft_msf.settings import Kitti, RaftMsfLoss, RaftMsfSettings
 from sceneflow_training.raft_msf.simulated import simulated_clips
 from sceneflow_training.raft_msf.task import RaftMsfTask
-from sceneflow_training.settings import Settings, assignments, override
+from sceneflow_training.settings import TrainingSettings, assignments, override
 from sceneflow_training.simulated import Simulation
 from sceneflow_training.task import Data
 
@@ -32,7 +32,7 @@ class Recipe:
     task: Any
     """A subclass of `Task`, made from the network and a stage's settings."""
     data: Callable[[Any, Sources], Data]
-    stages: Mapping[str, Settings]
+    stages: Mapping[str, TrainingSettings]
     """Each starts from the weights that the one before it kept."""
     inputs: tuple[str, ...]
     """The flags that name its data."""
@@ -48,7 +48,7 @@ class Recipe:
         """Whether its data is a recording, which the starting weights label."""
         return self.data is recorded_pairs
 
-    def configure(self, words: Sequence[str] = (), network: object = None) -> dict[str, Settings]:
+    def configure(self, words: Sequence[str] = (), network: object = None) -> dict[str, TrainingSettings]:
         """The stages after each NAME=VALUE, or STAGE.NAME=VALUE for one of them. `network` is a config."""
         common: dict[str, str] = {}
         own: dict[str, dict[str, str]] = {stage: {} for stage in self.stages}

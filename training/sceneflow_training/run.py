@@ -24,7 +24,7 @@ from sceneflow_training.loop import CHECKPOINT, WEIGHTS, Trainer
 from sceneflow_training.preparation import Sources
 from sceneflow_training.recipes import Recipe
 from sceneflow_training.run_folder import claimed
-from sceneflow_training.settings import Settings, describe
+from sceneflow_training.settings import TrainingSettings, describe
 from sceneflow_training.stopping import Limits
 from sceneflow_training.task import Data, Task
 
@@ -43,7 +43,7 @@ def starting_point(recipe: Recipe, weights: Path | None) -> tuple[Any, State | N
 
 def train(
     recipe: Recipe,
-    stages: Mapping[str, Settings],
+    stages: Mapping[str, TrainingSettings],
     sources: Sources,
     out: Path,
     limits: Limits,
@@ -124,7 +124,7 @@ def _on_main(accelerator: Accelerator, action: Callable[[], Value]) -> Value:
     return result
 
 
-def _network(name: str, settings: Settings, state: State | None) -> torch.nn.Module:
+def _network(name: str, settings: TrainingSettings, state: State | None) -> torch.nn.Module:
     torch.manual_seed(settings.seed)
     network = architecture(name).build(settings.network)
     try:
@@ -135,7 +135,7 @@ def _network(name: str, settings: Settings, state: State | None) -> torch.nn.Mod
 
 
 def _trainer(
-    task: Task, data: Data, settings: Settings, accelerator: Accelerator, folder: Path, origin: dict[str, str]
+    task: Task, data: Data, settings: TrainingSettings, accelerator: Accelerator, folder: Path, origin: dict[str, str]
 ) -> Trainer:
     counts = {"samples": str(len(data.training)), "validation_samples": str(len(data.validation))}
     identity = origin | describe(settings) | counts

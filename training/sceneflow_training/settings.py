@@ -16,7 +16,7 @@ Optimiser = Literal["adam", "adamw", "muon"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TrainingSettings:
     """All that decides a stage's result. Each network's subclass adds its loss and augmentation."""
 
     network: Any

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
 from sceneflow_training.camliflow.augmentation import PairAugmentation
-from sceneflow_training.settings import Optimiser, Settings
+from sceneflow_training.settings import Optimiser, TrainingSettings
 from sceneflow_training.simulated import Simulation
 
 Penalty = Literal["l2", "robust"]
@@ -36,7 +36,7 @@ class Adaptation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CamLiFlowSettings(Settings):
+class CamLiFlowSettings(TrainingSettings):
     network: CamLiFlowConfig = field(default_factory=CamLiFlowConfig)
     optimiser: Optimiser = "adam"
     epsilon: PositiveFloat = 1e-7

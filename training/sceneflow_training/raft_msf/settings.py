@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.raft_msf.network import RaftMsfConfig, check_size
 from sceneflow_training.raft_msf.augmentation import ClipAugmentation
-from sceneflow_training.settings import Optimiser, Settings, Share
+from sceneflow_training.settings import Optimiser, Share, TrainingSettings
 from sceneflow_training.simulated import Simulation
 
 
@@ -32,7 +32,7 @@ class Kitti:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RaftMsfSettings(Settings):
+class RaftMsfSettings(TrainingSettings):
     network: RaftMsfConfig = field(default_factory=RaftMsfConfig)
     optimiser: Optimiser = "adamw"
     learning_rate: PositiveFloat = 1e-4
