@@ -105,7 +105,7 @@ class Bag(Recording):
         for name, count in found.items():
             recorded = max(self._recorded.get(name, 0), self.topics[name].count if name in self.topics else 0)
             if count < recorded:
-                self.note(f"{recorded - count} of the {recorded} messages on {name} are lost")
+                self.note(f"lost {recorded - count} of the {recorded} messages on {name}")
 
     def _own_files(self, files: list[Path], listed: list[str]) -> list[Path]:
         """Those of a folder's files that make up one recording. The list of them may be cut short."""

@@ -81,7 +81,7 @@ def read(path):
 
 
 def losses(recording):
-    found = re.findall(r"(\d+) of the \d+ messages on (\S+) are lost", "\n".join(recording.notes))
+    found = re.findall(r"lost (\d+) of the \d+ messages on (\S+)", "\n".join(recording.notes))
     return {topic: int(count) for count, topic in found}
 
 
