@@ -2,10 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo ros ros-check test lint gpu-check
 
 demo: .venv/installed
 	$(BIN)/sceneflow demo
+
+ros:
+	@scripts/install_ros.sh
+
+# Tries `make ros` on stand-ins for Ubuntu. See docs/development.md.
+ros-check:
+	scripts/check_install.sh 22.04 $(PYTHON_22_04)
+	scripts/check_install.sh 24.04 $(PYTHON_24_04)
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile

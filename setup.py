@@ -23,20 +23,22 @@ setup(
         "av>=12",
         "jinja2>=3.0",
         "lz4>=3.1",
-        "matplotlib>=3.5",
+        "matplotlib>=3.8.4",  # Ubuntu's older ones cannot load under NumPy 2
         "mcap>=1.2",
         "numba>=0.59",
         "numpy>=1.26",
         "opencv-python-headless>=4.8",
-        "pillow>=9",
+        "packaging>=24.2",  # setuptools fails on the one in Ubuntu 22.04
+        "pillow>=9.1",
         "pykdtree>=1.3.11",
         "pyyaml>=5.4",
         "rosbags>=0.11.9",
         "safetensors>=0.4",
         "scipy>=1.11",
         "small-gicp>=1.0,<2",
-        "torch>=2.6,<3",
+        "torch>2.3.1,<3",  # 2.4 or newer, written so as to admit JetPack's 2.4.0a0
         "tqdm>=4.60",
+        "transforms3d>=0.4.2",  # for tf_transformations; Ubuntu's fail under newer NumPy
         "zstandard>=0.19",
     ],
     extras_require={
@@ -46,7 +48,14 @@ setup(
             "ros-lifecycle-msgs==2.0.3",
             *(f"ros-{kind}-msgs==5.3.6" for kind in ROS_MESSAGES),
         ],
-        "train": ["accelerate>=1.0,<2", "filelock>=3.12", "pydantic>=2,<3", "tensorboard>=2.16", "transformers>=4.45"],
+        "train": [
+            "accelerate>=1.0,<2",
+            "filelock>=3.12",
+            "pydantic>=2,<3",
+            "tensorboard>=2.16",
+            "torch>=2.6",
+            "transformers>=4.45",
+        ],
         "view": ["open3d>=0.18"],
         "dev": [
             *("hypothesis", "mypy~=2.5.0", "pytest", "pytest-xdist", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"),
