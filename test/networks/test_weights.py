@@ -154,6 +154,15 @@ def test_a_pickle_that_would_run_code_is_refused(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("version", ["2.5.1+cpu", "2.5.0a0+872d972e41.nv24.08", "2.6.0a0+ecf3bae40a"])
+def test_a_torch_that_unpickles_unsafely_opens_only_safetensors(tmp_path, monkeypatch, version):
+    monkeypatch.setattr(torch, "__version__", version)
+    monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("the checkpoint was opened"))
+    with pytest.raises(SceneFlowError, match=r"kitti.pt could run code.*use torch 2.6"):
+        read_weights(written(tmp_path / "kitti.pt", pickled({"state_dict": {}})))
+    assert read_weights(store.SHIPPED).description.network == "camliflow"
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

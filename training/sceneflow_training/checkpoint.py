@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.networks.weights.files import check_safe_unpickling
 from sceneflow_perception.writing.atomic import staged
 from sceneflow_training.task import Metrics
 
@@ -72,6 +73,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
+        check_safe_unpickling(path)
         try:
             content = torch.load(path, map_location="cpu", weights_only=True)
             if (version := content["format"]) == FORMAT_VERSION:

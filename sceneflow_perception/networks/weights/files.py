@@ -11,6 +11,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from packaging.version import Version
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -95,7 +96,17 @@ def _read_tensors(path: Path, label: str) -> tuple[State, Description | None]:
     return {str(key): value for key, value in state.items()}, None
 
 
+def check_safe_unpickling(label: object) -> None:
+    """Before torch 2.6, a crafted checkpoint runs code even under `weights_only` (CVE-2025-32434)."""
+    if Version(torch.__version__) < Version("2.6"):
+        raise SceneFlowError(
+            f"{label} could run code when opened by torch {torch.__version__}; use torch 2.6 or newer, "
+            "or the safetensors file that `sceneflow weights import` writes on a machine that has it"
+        )
+
+
 def _unpickle(path: Path, label: str) -> object:
+    check_safe_unpickling(label)
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch remarks on the pickle protocol of files that it then refuses
         try:
