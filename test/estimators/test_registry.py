@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-import torch
+from support.pretended_cuda import pretend_cuda
 from support.weights import write_recipe_checkpoint, write_small_camliflow
 
 from sceneflow_perception import SceneFlowError, create_estimator
@@ -22,12 +22,6 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def weights(tmp_path):
     return write_small_camliflow(tmp_path / "small.safetensors")
-
-
-def pretend_cuda(monkeypatch, count):
-    """Choosing only counts the devices, so its rules can be tested on any machine."""
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
 
 
 @pytest.mark.parametrize(("mode", "name"), [(None, "geometric"), ("camlidar", "geometric"), ("mono", "geometric-mono")])
