@@ -32,6 +32,7 @@ _IMPLIED = {
 
 
 def is_checkpoint(path: Path) -> bool:
+    check_safe_unpickling(path)
     with suppress(Exception):  # a damaged file can make the reader raise nearly anything
         content = torch.load(path, "meta", weights_only=True)
         return content.keys() == {"format", "identity", "progress", "states"}
