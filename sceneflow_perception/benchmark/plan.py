@@ -67,11 +67,14 @@ def _on_a_bag(
 
 def in_new_process(function: str, *arguments: Any) -> Any:
     """Call a function of this package by name, where no earlier work counts towards memory or keeps threads busy."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        try:
-            return pool.submit(_call, f"{__package__}.{function}", arguments).result()
-        except BrokenProcessPool:
-            raise SceneFlowError(f"the process of {function} died, perhaps out of memory; try a smaller size") from None
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
+    future = pool.submit(_call, f"{__package__}.{function}", arguments)
+    try:
+        return future.result()
+    except BrokenProcessPool:
+        raise SceneFlowError(f"the process of {function} died, perhaps out of memory; try a smaller size") from None
+    finally:
+        pool.shutdown(wait=future.done())  # after a signal, the figures so far are saved first
 
 
 def _call(function: str, arguments: Sequence[Any]) -> Any:

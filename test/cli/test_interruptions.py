@@ -108,6 +108,13 @@ def test_an_evaluation_keeps_its_figures_and_submission():
         assert sum(name.endswith(".png") for name in archive.namelist()) == 3
 
 
+def test_a_benchmark_keeps_its_figures():
+    words = ["bench", "--estimator=geometric", "--json=a.json", "--interface", "help", "start-up"]
+    said = interrupted(words, at="sceneflow_perception.benchmark.commands.time_start_up", call=1)
+    (measurement,) = json.loads(Path("a.json").read_text())["measurements"]
+    assert measurement["interface"] == "help" and said.endswith("a.json (1 measurement)")
+
+
 @pytest.mark.parametrize("outputs", [OUTPUTS[:1], OUTPUTS[1:2], OUTPUTS[1:3], OUTPUTS[3:]], ids=" ".join)
 def test_a_full_disk_names_the_output_and_leaves_nothing(outputs):
     failing = outputs[-1].partition("=")[2]

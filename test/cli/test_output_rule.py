@@ -144,6 +144,16 @@ def test_an_input_is_never_replaced_or_added_to(refusal, command):
     assert "the input" in refusal(command)
 
 
+def test_installing_weights_spares_a_users_file_and_the_one_imported(refusal, monkeypatch):
+    monkeypatch.setenv("SCENEFLOW_WEIGHTS", "store")
+    mine("store/taken.safetensors")
+    assert "not an unchanged output" in refusal("weights import camliflow-s --name taken")
+    assert main(["weights", "import", "camliflow-s", "--name", "copy"]) == 0
+    assert "destroy the input" in refusal("weights import copy --name copy")
+    os.truncate("store/copy.safetensors", 500_000)
+    assert main(["weights", "import", "camliflow-s", "--name", "copy", "--force"]) == 0
+
+
 def test_an_output_may_lie_beside_what_is_read():
     assert main(["run", "in", "--out", "in/flow", "--report", "in/report.html"]) == 0
     assert main([*KITTI.split(), "--submission", "scenes/training/mine.zip", "--json", "scenes/scores.json"]) == 0

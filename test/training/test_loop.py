@@ -133,9 +133,10 @@ def test_signals_under_force_lose_neither_run(run, tmp_path, cache):
     assert set(contents(tmp_path / "run.replaced").values()) == earlier - {b"mine"}
 
 
-def test_a_full_disk_names_the_file(tmp_path, cache, uninterrupted):
+@pytest.mark.parametrize("share", [0.5, 0.001], ids=["checkpoint", "tensorboard"])
+def test_a_full_disk_names_the_file(share, tmp_path, cache, uninterrupted):
     words = command("camliflow-sim", tmp_path, *SETTINGS, cache=cache, steps=1)
-    room = (uninterrupted / "checkpoint.pt").stat().st_size // 2
+    room = int(share * (uninterrupted / "checkpoint.pt").stat().st_size)
     assert f"cannot write {tmp_path}" in on_a_full_disk(words, room)
 
 

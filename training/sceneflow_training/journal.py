@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,9 @@ class Journal:
     """What a killed run wrote after step `done`, its checkpoint's, is dropped."""
 
     def __init__(self, folder: Path, done: int, headline: Sequence[str]) -> None:
+        # The writer's thread hands a full disk's error on to `flush`, and would print a traceback as well.
+        hook = self._hook = threading.excepthook
+        threading.excepthook = lambda failure: None if isinstance(failure.exc_value, OSError) else hook(failure)
         self._writer = SummaryWriter(str(folder / EVENTS), purge_step=done + 1 if done else 0, flush_secs=30)
         self._file, self._headline = folder / METRICS, headline
         self._recent: list[Metrics] = []
@@ -53,6 +57,7 @@ class Journal:
 
     def close(self) -> None:
         self._writer.close()
+        threading.excepthook = self._hook
 
 
 def is_metrics(path: Path) -> bool:
