@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo ros ros-check test lint gpu-check
+.PHONY: config demo ros ros-check test lint gpu-check
 
 demo: .venv/installed
 	$(BIN)/sceneflow demo
@@ -17,6 +17,10 @@ ros-check:
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The parameter files, from the settings' declarations.
+config:
+	$(PYTHON) -m sceneflow_perception.ros.settings config
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,22 +1,24 @@
-# The defaults of camlidar_flow. Copy this file and pass it as params_file:=FILE; launch arguments override it.
+# The defaults. Copy this file and pass it as params_file:=FILE; launch arguments override it.
 /**/camlidar_flow:  # in any namespace
   ros__parameters:
     # Which estimator runs; auto takes the best one that this machine can run.
-    estimator: auto
+    estimator: "auto"
     # A network's weight file, or the name of installed weights.
     weights: ""
     # Where a network runs: auto, cpu, cuda or cuda:N.
-    device: auto
-    # How a network runs on a GPU: plain torch, or fast kernels and graphs in half precision or in float32.
-    gpu_path: plain
+    device: "auto"
     # Lower ones save time on small computers: fewer pixels, points and iterations.
-    quality: high
+    quality: "high"
     # Find the ego-motion and make the static part of a network's flow rigid.
     refine: true
+    # How a network runs on a GPU: plain torch, or fast kernels and graphs in half precision or in float32.
+    gpu_path: "plain"
+    # CamLiFlow scales larger images down to this area; 0 chooses.
+    max_pixels: 0
     # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
     calibration: ""
     # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
-    rectify: auto
+    rectify: "auto"
     # A rigid 4x4 matrix, row-major, from the LiDAR's frame to the optical frame of CameraInfo. Overrides TF.
     lidar_to_camera: ""
     # Seconds added to LiDAR stamps.
@@ -27,9 +29,11 @@
     max_delay: 0.25
     # Move each sweep to its image's stamp, point by point if they carry times.
     deskew: true
-    # CamLiFlow scales larger images down to this area; 0 chooses.
-    max_pixels: 0
     # The flow that gets full colour, as a share of the image's width.
     color_scale: 0.04
     # How images and sweeps are paired: by nearest stamp, or by message_filters' approximate or exact policy.
-    sync: nearest
+    sync: "nearest"
+    # A bag or KITTI folder that will be played. It supplies the inputs' topics, static transforms and settings.
+    recording: ""
+    # Configure and activate at once; false leaves both to a lifecycle manager.
+    autostart: true

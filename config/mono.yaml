@@ -1,29 +1,33 @@
-# The defaults of mono_flow. Copy this file and pass it as params_file:=FILE; launch arguments override it.
+# The defaults. Copy this file and pass it as params_file:=FILE; launch arguments override it.
 /**/mono_flow:  # in any namespace
   ros__parameters:
     # Which estimator runs; auto takes the best one that this machine can run.
-    estimator: auto
+    estimator: "auto"
     # A network's weight file, or the name of installed weights.
     weights: ""
     # Where a network runs: auto, cpu, cuda or cuda:N.
-    device: auto
-    # How a network runs on a GPU: plain torch, or fast kernels and graphs in half precision or in float32.
-    gpu_path: plain
+    device: "auto"
     # Lower ones save time on small computers: fewer pixels, points and iterations.
-    quality: high
+    quality: "high"
     # Find the ego-motion and make the static part of a network's flow rigid.
     refine: true
-    # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
-    calibration: ""
-    # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
-    rectify: auto
+    # How a network runs on a GPU: plain torch, or fast kernels and graphs in half precision or in float32.
+    gpu_path: "plain"
     # Metres from the ground to the camera, for scale; 0 if unknown.
     camera_height: 0.0
+    # Pixels between the points of the published cloud; 0 chooses.
+    stride: 0
     # Refinement iterations of raft-msf; 0 leaves them to quality.
     iterations: 0
     # Average raft-msf with a second pass on the mirrored images.
     mirror: false
-    # Pixels between the points of the published cloud; 0 chooses.
-    stride: 0
+    # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
+    calibration: ""
+    # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
+    rectify: "auto"
     # The flow that gets full colour, as a share of the image's width.
     color_scale: 0.04
+    # A bag or KITTI folder that will be played. It supplies the inputs' topics, static transforms and settings.
+    recording: ""
+    # Configure and activate at once; false leaves both to a lifecycle manager.
+    autostart: true

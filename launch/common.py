@@ -1,4 +1,4 @@
-"""What the launch files share. It imports nothing of the package, so `ros2 launch` needs none of its dependencies."""
+"""What the launch files share. Of the package it imports only the settings, which need none of its dependencies."""
 
 from pathlib import Path
 
@@ -9,101 +9,85 @@ from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import ExecutableInPackage
 
 from launch import LaunchContext, LaunchDescription
+from sceneflow_perception.ros.settings import NodeSettings
+from sceneflow_perception.settings.parameters import Parameter
+from sceneflow_perception.settings.specs import MODES, node_name
 
 PACKAGE = "sceneflow_perception"
 DEFAULT_TOPICS = {"image": "/camera/image_rect", "points": "/velodyne_points"}
-INPUTS = {"camlidar": ("image", "camera_info", "points"), "mono": ("image", "camera_info", "odom")}
 
 # An empty argument leaves the choice to the bag, the parameter file or the node.
-ARGUMENTS = {
+TOPICS = {
     "image": f"Image or CompressedImage topic. Default: the bag's, or {DEFAULT_TOPICS['image']}",
     "camera_info": "CameraInfo topic. Default: the one beside the image",
-    "namespace": "Namespace of the nodes",
-    "params_file": "Parameter file. Default: the one in the package's config folder",
-    "estimator": "auto, or an estimator's name",
-    "weights": "A network's weight file",
-    "device": "auto, cpu, cuda or cuda:N",
-    "quality": "high, medium or low",
-    "calibration": "A camera_calibration YAML file, or a KITTI calibration file or folder",
+    "points": f"PointCloud2 topic. Default: the bag's, or {DEFAULT_TOPICS['points']}",
+    "odom": "Odometry topic, for scale. Default: the bag's, or odom",
+}
+ARGUMENTS = {
     "bag": "A bag or KITTI folder to play",
+    "namespace": "Namespace of the nodes",
+    "params_file": "Parameter file, which overrides the one in the package's config folder",
 }
-MODE_ARGUMENTS = {
-    "camlidar": {
-        "points": f"PointCloud2 topic. Default: the bag's, or {DEFAULT_TOPICS['points']}",
-        "sync": "nearest, approximate or exact",
-        "lidar_to_camera": "16 numbers, row-major, that override TF",
-        "time_offset": "Seconds added to LiDAR stamps",
-    },
-    "mono": {
-        "odom": "Odometry topic, for scale. Default: the bag's, or odom",
-        "camera_height": "Metres from the ground to the camera, for scale",
-    },
-}
-SECOND_NODE_ARGUMENTS = {
-    "mono_estimator": "The mono node's estimator; `estimator` is the camlidar node's",
-    "mono_weights": "The mono node's weight file; `weights` is the camlidar node's",
-}
-SWITCHES = {
-    "use_sim_time": ("false", "Follow /clock, which the bag's player then publishes"),
-    "rviz": ("false", "Start RViz and flow_visualizer"),
-    "loop": ("true", "Play the bag over and over"),
-    "respawn": ("false", "Restart a flow node that dies, instead of ending the launch"),
-}
-PARAMETERS = {
-    "camlidar": {"sync": str, "lidar_to_camera": str, "time_offset": float},
-    "mono": {"camera_height": float},
-}
+SWITCHES = (
+    Parameter("use_sim_time", False, "Follow /clock, which the bag's player then publishes"),
+    Parameter("rviz", False, "Start RViz and flow_visualizer"),
+    Parameter("loop", True, "Play the bag over and over"),
+    Parameter("respawn", False, "Restart a flow node that dies, instead of ending the launch"),
+)
+PER_NODE = ("estimator", "weights")  # a further node takes these with its mode as a prefix
 
 
 def describe(*modes: str) -> LaunchDescription:
-    texts = ARGUMENTS | {name: text for mode in modes for name, text in MODE_ARGUMENTS[mode].items()}
-    texts |= SECOND_NODE_ARGUMENTS if len(modes) > 1 else {}
+    texts = {role: text for role, text in TOPICS.items() if any(role in MODES[mode] for mode in modes)} | ARGUMENTS
+    for mode in modes:
+        for parameter in NodeSettings.parameters(mode):
+            choices = f" One of {', '.join(parameter.choices)}." if parameter.choices else ""
+            texts[argument_name(parameter, mode, modes)] = f"{parameter.description}{choices}"
     return LaunchDescription(
         [
             *(DeclareLaunchArgument(name, default_value="", description=text) for name, text in texts.items()),
-            *(DeclareLaunchArgument(name, default_value=on, description=text) for name, (on, text) in SWITCHES.items()),
+            *(
+                DeclareLaunchArgument(each.name, default_value=str(each.default).lower(), description=each.description)
+                for each in SWITCHES
+            ),
             OpaqueFunction(function=actions, args=[modes]),
         ]
     )
 
 
+def argument_name(parameter: Parameter, mode: str, modes: tuple[str, ...]) -> str:
+    return f"{mode}_{parameter.name}" if mode != modes[0] and parameter.name in PER_NODE else parameter.name
+
+
 def actions(context: LaunchContext, modes: tuple[str, ...]) -> list:
     given = dict(context.launch_configurations)
-    given |= {name: switch(name, given[name]) for name in SWITCHES}
-    started = [flow_node(modes[0], given)]
-    if len(modes) > 1:
-        second = given | {"estimator": given["mono_estimator"], "weights": given["mono_weights"]}
-        started.append(flow_node(modes[1], second))
+    given |= {each.name: each.parse(given[each.name]) for each in SWITCHES}
+    given["recording"] = given["recording"] or given["bag"]
+    started = [flow_node(mode, modes, given) for mode in modes]
     if given["bag"]:
         started.append(player(given, subscribers=len(modes)))
     return started + (viewers(modes, given) if given["rviz"] else [])
 
 
-def switch(name: str, text: str) -> bool:
-    if text.lower() not in ("true", "false", "1", "0"):
-        raise ValueError(f"{name} must be true or false, got {text!r}")
-    return text.lower() in ("true", "1")
-
-
-def flow_node(mode: str, given: dict) -> Node:
-    params_file = Path(given["params_file"] or get_package_share_path(PACKAGE) / "config" / f"{mode}.yaml").expanduser()
-    if not params_file.is_file():  # launch_ros would only warn, and run on the defaults
-        raise FileNotFoundError(f"params_file {params_file} does not exist")
-    kinds = dict.fromkeys(("estimator", "weights", "device", "quality", "calibration"), str) | PARAMETERS[mode]
-    values = {name: ParameterValue(kind(given[name]), value_type=kind) for name, kind in kinds.items() if given[name]}
-    if given["bag"]:
-        values["recording"] = ParameterValue(given["bag"], value_type=str)
+def flow_node(mode: str, modes: tuple[str, ...], given: dict) -> Node:
+    """The node takes the last value given: the defaults, a parent's SetParameter, params_file, the launch arguments."""
+    files = [Path(given["params_file"]).expanduser()] if given["params_file"] else []
+    if files and not files[0].is_file():  # launch_ros would only warn, and run on the defaults
+        raise FileNotFoundError(f"params_file {files[0]} does not exist")
+    texts = {each.name: given[argument_name(each, mode, modes)] for each in NodeSettings.parameters(mode)}
+    values = {name: ParameterValue(text, value_type=str) for name, text in texts.items() if text} | sim_time(given)
     return Node(
         package=PACKAGE,
-        executable=f"{mode}_flow",
-        name=f"{mode}_flow",
+        executable=node_name(mode),
+        name=node_name(mode),
         namespace=given["namespace"] or None,
-        parameters=[params_file, values | sim_time(given)] if values or sim_time(given) else [params_file],
+        ros_arguments=["--params-file", str(get_package_share_path(PACKAGE) / "config" / f"{mode}.yaml")],
+        parameters=[*files, values] if values else files,
         remappings=remappings(mode, given),
         output="screen",
         respawn=given["respawn"],
         respawn_delay=2.0,
-        on_exit=None if given["respawn"] else Shutdown(reason=f"{mode}_flow ended"),
+        on_exit=None if given["respawn"] else Shutdown(reason=f"{node_name(mode)} ended"),
     )
 
 
@@ -112,16 +96,17 @@ def sim_time(given: dict) -> dict:
 
 
 def remappings(mode: str, given: dict) -> list[tuple[str, str]]:
-    topics = {name: given[name] or ("" if given["bag"] else DEFAULT_TOPICS.get(name, "")) for name in INPUTS[mode]}
-    if topics["image"] and not topics["camera_info"] and not given["bag"]:
+    topics = {role: given[role] or ("" if given["recording"] else DEFAULT_TOPICS.get(role, "")) for role in MODES[mode]}
+    if topics.get("image") and not topics["camera_info"] and not given["recording"]:
         camera, slash, _ = topics["image"].removesuffix("/compressed").rpartition("/")
         topics["camera_info"] = f"{camera}{slash}camera_info"
-    return [(name, topic) for name, topic in topics.items() if topic]
+    return [(role, topic) for role, topic in sorted(topics.items()) if topic]
 
 
 def player(given: dict, subscribers: int) -> ExecuteProcess:
     command = [ExecutableInPackage("sceneflow", PACKAGE), "play", "--quiet", f"--subscribers={subscribers}"]
-    command += ["--loop"] * given["loop"] + ["--clock"] * given["use_sim_time"]
+    follows_clock = given["use_sim_time"] or ("use_sim_time", True) in given.get("global_params", ())
+    command += ["--loop"] * given["loop"] + ["--clock"] * follows_clock
     return ExecuteProcess(cmd=[*command, "--", given["bag"]], name="play", output="screen")
 
 
@@ -131,19 +116,19 @@ def viewers(modes: tuple[str, ...], given: dict) -> list[Node]:
         Node(
             package=PACKAGE,
             executable="flow_visualizer",
-            name="flow_visualizer" if len(modes) == 1 else f"{mode}_flow_visualizer",
-            parameters=[{"source": f"{mode}_flow"} | sim_time(given)],
+            name="flow_visualizer" if len(modes) == 1 else f"{node_name(mode)}_visualizer",
+            parameters=[{"source": node_name(mode)} | sim_time(given)],
             **shared,
         )
         for mode in modes
     ]
     config = get_package_share_path(PACKAGE) / "rviz" / f"{modes[0] if len(modes) == 1 else 'both'}.rviz"
-    view_frame = f"{given['namespace'].strip('/')}/{modes[0]}_flow_view".lstrip("/")
+    view_frame = f"{given['namespace'].strip('/')}/{node_name(modes[0])}_view".lstrip("/")
     rviz = Node(
         package="rviz2",
         executable="rviz2",
         arguments=["-d", str(config), "-f", view_frame],
-        parameters=[{"use_sim_time": given["use_sim_time"]}],
+        parameters=[sim_time(given)] if given["use_sim_time"] else None,
         **shared,
     )
     return [*visualizers, rviz]

@@ -6,21 +6,30 @@ from typing import TYPE_CHECKING
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.spinning import limit_spinning
 
-__all__ = ["Camera", "Estimator", "Frame", "SceneFlow", "SceneFlowError", "create_estimator", "limit_spinning"]
+__all__ = [
+    "Camera",
+    "Estimator",
+    "Frame",
+    "MovingObject",
+    "SceneFlow",
+    "SceneFlowError",
+    "create_estimator",
+    "limit_spinning",
+]
 
 if TYPE_CHECKING:
-    from sceneflow_perception.estimators.base import Estimator
-    from sceneflow_perception.estimators.registry import create_estimator
-    from sceneflow_perception.frames import Frame, SceneFlow
+    from sceneflow_perception.estimators.estimator import Estimator, create_estimator
+    from sceneflow_perception.frames import Frame, MovingObject, SceneFlow
     from sceneflow_perception.geometry.camera import Camera
 else:
     # Imported on first use, so that `limit_spinning` can come before NumPy.
     _MODULES = {
         "Camera": "geometry.camera",
-        "Estimator": "estimators.base",
+        "Estimator": "estimators.estimator",
         "Frame": "frames",
+        "MovingObject": "frames",
         "SceneFlow": "frames",
-        "create_estimator": "estimators.registry",
+        "create_estimator": "estimators.estimator",
     }
 
     def __getattr__(name: str) -> object:

@@ -2,16 +2,14 @@
 
 import logging
 import pickle
-import subprocess
-import sys
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numba
-from numba.core import caching, event, serialize
+from numba.core import caching, serialize
 from numba.extending import register_jitable
 
 log = logging.getLogger(__name__)
@@ -69,36 +67,6 @@ def compile_kernel(function: Callable[..., Any], **options: Any) -> Any:
 def compile_helper(function: Callable[..., Any], **options: Any) -> Any:
     """A function that only kernels may call. It is kept on disk as a part of them."""
     return register_jitable(**_LEAN | options)(function)
-
-
-@contextmanager
-def compiling_ahead(code: str) -> Iterator[None]:
-    """If the block has to compile, run `code` in a second process, which leaves its kernels on disk for this one.
-
-    A thread would not do, as Numba compiles one function at a time. If that process fails, the block only takes longer.
-    """
-    listener = _StartOnCompile(
-        [sys.executable, "-c", f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; {code}"]
-    )
-    try:
-        with event.install_listener("numba:compile", listener):
-            yield
-    finally:
-        if listener.process:
-            listener.process.kill()
-            listener.process.wait()
-
-
-class _StartOnCompile(event.Listener):
-    def __init__(self, command: list[str]) -> None:
-        self._command = command
-        self.process: subprocess.Popen[bytes] | None = None
-
-    def on_start(self, event: event.Event) -> None:
-        self.process = self.process or subprocess.Popen(self._command, stderr=subprocess.DEVNULL)
-
-    def on_end(self, event: event.Event) -> None:
-        pass
 
 
 @cache

@@ -24,7 +24,7 @@ def exit_code(program: str, work: Callable[[], int | None]) -> int:
         reason = str(error).strip().partition("\n")[0]
         problem = (
             f"{sys.executable} cannot import a library ({reason}); start from the environment that has it, "
-            f"or in the package's folder run: {sys.executable} -m pip install ."
+            f"or in the package's folder run: {sys.executable} -m pip install . (or make ros)"
         )
     print(f"{program}: {problem}", file=sys.stderr)
     return 1

@@ -1,10 +1,11 @@
 """What goes into an estimator, and what comes out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.problems import Problem
 
 STATIC, MOVING, UNKNOWN = 0, 1, 255
 MOVING_SPEED = 0.5  # m/s over the ground; anything slower counts as static
@@ -21,6 +22,33 @@ class Frame:
     """N×3 metres in the camera's optical frame: a whole sweep or part of one."""
     pose: np.ndarray | None = None
     """4×4 from the camera's optical frame to a fixed odometry frame. It gives monocular estimators their scale."""
+    point_times: np.ndarray | float | None = None
+    """Seconds after the stamp at which each point, or the whole sweep, was measured. It is deskewed to the stamp."""
+
+    def without_points(self) -> "Frame":
+        return replace(self, points=np.empty((0, 3), np.float32), point_times=None)
+
+
+def odometry_motion(reference: Frame, following: Frame) -> np.ndarray | None:
+    """The ego-motion according to two frames' poses, if both have one."""
+    if reference.pose is None or following.pose is None:
+        return None
+    motion = rigid.invert(following.pose) @ reference.pose
+    return motion if np.isfinite(motion).all() else None
+
+
+@dataclass(frozen=True, eq=False)
+class MovingObject:
+    """Points that move as one rigid body, in the axes of their `SceneFlow`."""
+
+    id: int
+    """What its points have in `SceneFlow.object_id`. It holds within one result."""
+    centre: np.ndarray
+    """Metres."""
+    velocity: np.ndarray
+    """Of the centre, in m/s with ego-motion removed."""
+    velocity_covariance: np.ndarray
+    """3×3."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +77,11 @@ class SceneFlow:
     """H×W float32 metres; monocular estimators only."""
     scale_source: str = "LiDAR"
     """Where the metric scale came from."""
-    warnings: tuple[str, ...] = ()
-    """Why parts of this result are unknown. Fixed sentences, so that logs and reports can count them."""
+    object_id: np.ndarray | None = None
+    """N uint32, 0 for none, where the scene was split into objects."""
+    objects: tuple[MovingObject, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    """Why parts of this result are unknown."""
 
     @classmethod
     def unrefined(
@@ -64,9 +95,17 @@ class SceneFlow:
             points=points,
             displacement=displacement,
             moving=np.zeros(len(points), bool),
-            moving_mask=np.full(optical_flow.shape[:2], UNKNOWN, np.uint8),
+            moving_mask=np.full(reference.image.shape[:2], UNKNOWN, np.uint8),
             ego_motion=np.full((4, 4), np.nan),
         )
+
+    def with_problems(self, *problems: Problem) -> "SceneFlow":
+        return replace(self, problems=(*self.problems, *problems))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The problems as sentences."""
+        return tuple(problem.text for problem in self.problems)
 
     @property
     def next_stamp_ns(self) -> int:

@@ -8,20 +8,10 @@ from pathlib import Path
 import sceneflow_perception
 
 ROOT = Path(sceneflow_perception.__file__).parent
-LAYERS = [
-    "errors",
-    "interrupts",
-    "writing",
-    "spinning",
-    "compiling",
-    "geometry",
-    "frames",
-    "drawing",
-    "ops",
-    "networks",
-    "estimators",
-]
-LAYERS += ["stream", "io", "simulation", "evaluation", "ros", "benchmark", "cli"]
+LAYERS = ["errors", "interrupts", "writing", "spinning", "threads", "timers", "isolation", "compiling", "problems"]
+LAYERS += ["timeline", "geometry", "imaging", "frames", "drawing", "ops", "networks", "settings", "stages"]
+LAYERS += ["rigid_scene", "monocular", "flow", "estimators", "stream", "io", "simulation", "evaluation", "ros"]
+LAYERS += ["benchmark", "cli"]
 
 
 def imports():
@@ -53,3 +43,8 @@ for name in ("geometric", "geometric-mono"):
 print(*sorted({"torch", "rclpy", "rosbags", "open3d"} & sys.modules.keys()))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_what_launch_files_import_needs_only_the_standard_library():
+    program = "import sceneflow_perception.ros.settings"
+    assert subprocess.run([sys.executable, "-S", "-c", program], cwd=ROOT.parent).returncode == 0

@@ -7,10 +7,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sceneflow_perception.estimators.monocular.grid import PointGrid
-from sceneflow_perception.estimators.window import MAX_INTERVAL_NS
 from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.monocular.grid import PointGrid
+from sceneflow_perception.timeline import MAX_INTERVAL_NS
 
 FIRST_FRAME, FRAMES = 12, 6  # of seed 0: driving towards a junction full of traffic
 
@@ -53,7 +53,7 @@ def render_clip(size: Size, folder: Path, device: str) -> Clip:
     from sceneflow_perception.simulation import Drive, Rig, scaled_camera  # imports torch
 
     drive = Drive(0, Rig(scaled_camera(size.width, size.height), beams=size.beams), device=device)
-    grid = PointGrid(drive.camera, None)
+    grid = PointGrid(drive.camera)
     folder.mkdir()
     for index, moment in enumerate(range(FIRST_FRAME, FIRST_FRAME + FRAMES)):
         truth, pixels = drive.truth(moment), drive.pixel_truth(moment)

@@ -20,8 +20,9 @@ from sceneflow_perception.errors import SceneFlowError
 _SCENEFLOW = (sys.executable, "-m", "sceneflow_perception")
 _WARM_UP = """
 import json, sys
-from sceneflow_perception.stream.settings import Settings
-Settings(sys.argv[1], **json.loads(sys.argv[2])).choose_estimator().warm_up()
+from sceneflow_perception.estimators.choice import choose_estimator
+from sceneflow_perception.estimators.estimator import Estimator
+Estimator(choose_estimator(**json.loads(sys.argv[1]))).warm_up()
 """
 _HELP_RUNS = 5
 
@@ -35,7 +36,9 @@ def time_help() -> Measurement:
 
 def time_start_up(subject: Subject) -> Measurement:
     """From starting Python until the estimator is warmed up, without and with compiled kernels on disk."""
-    command = [sys.executable, "-c", _WARM_UP, subject.choice.mode, json.dumps(subject.settings)]
+    choice = subject.choice
+    given = {"name": choice.name, "weights": choice.weights, "device": choice.device, **choice.options}
+    command = [sys.executable, "-c", _WARM_UP, json.dumps(given, default=str)]
     with TemporaryDirectory(prefix="sceneflow-") as cache:
         caches = dict.fromkeys(("NUMBA_CACHE_DIR", "TRITON_CACHE_DIR"), cache)
         return _measure("start-up", subject, None, {"cold cache": command, "warm cache": command}, environment=caches)
@@ -65,7 +68,7 @@ def time_live(subject: Subject, size: Size, frames: int, bag: Path) -> Measureme
     from sceneflow_perception.ros.live_run import run_live  # imports rclpy
 
     choice = subject.choice
-    run = run_live(bag, choice.mode, subject.settings)
+    run = run_live(bag, choice.spec.mode, subject.settings)
     seconds = {"image to last output": [each.latency_s for each in run.results], "start until ready": [run.startup_s]}
     stages = summarise({name: np.array(values)[:, None] for name, values in seconds.items() if values})
     notes = (*subject.notes, f"{len(run.results)} results from {frames} frames at 10 Hz")

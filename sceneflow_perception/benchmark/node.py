@@ -4,17 +4,18 @@ import importlib.util
 import resource
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from unittest.mock import patch
 
 import numpy as np
 
+from sceneflow_perception import timers
 from sceneflow_perception.benchmark.clip import Clip
 from sceneflow_perception.benchmark.measurement import Measurement, peak_memory_mb, summarise
 from sceneflow_perception.benchmark.stopwatch import Stopwatch
 from sceneflow_perception.benchmark.subjects import Subject
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.base import Estimator
 from sceneflow_perception.frames import Frame
+from sceneflow_perception.isolation import private_domain
+from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.messages import Message, Messages, rclpy_messages, rosbags_messages
 from sceneflow_perception.stream.outputs import encode, output_types
 from sceneflow_perception.stream.pipeline import Pipeline
@@ -23,46 +24,37 @@ from sceneflow_perception.stream.settings import Settings
 
 OWN_COST, DECODE, ENCODE, PUBLISH = "the node's own cost", "decode and project", "encode", "publish"
 WITHOUT_ROS = "ROS 2 is not installed, so nothing is published"
-_ESTIMATOR = "estimator"
 _POINT_TYPE = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("intensity", "<f4")])
 
 
 def time_node(subject: Subject, clip: Clip, seconds: float) -> Measurement:
-    choice, watch = subject.choice, Stopwatch(seconds)
-    rig = (
-        {"camera_height": clip.camera_height}
-        if choice.mode == "mono"
-        else {"lidar_to_camera": np.eye(4).ravel().tolist()}
-    )
-    settings = Settings.from_mapping(choice.mode, rig | subject.settings)
+    choice, watch, with_points = subject.choice, Stopwatch(seconds), subject.choice.spec.uses_points
+    rig = {"lidar_to_camera": np.eye(4).ravel().tolist()} if with_points else {"camera_height": clip.camera_height}
+    settings = Settings.from_mapping(choice.spec.mode, rig | subject.settings)
     has_ros = importlib.util.find_spec("rclpy") is not None
     pipeline, messages = Pipeline(settings), rclpy_messages() if has_ros else rosbags_messages()
-    with (
-        (_publishing if has_ros else _encoding)(settings, watch) as publish,
-        patch.object(Estimator, "estimate", watch.timed(_ESTIMATOR, Estimator.estimate)),
-    ):
+    with (_publishing if has_ros else _encoding)(settings) as publish:
         for frame in clip.frames():
-            _step(pipeline, _inputs(frame, clip, messages, choice.mode == "camlidar"), publish, watch)
+            _step(pipeline, _inputs(frame, clip, messages, with_points), publish, watch)
             if watch.finished:
                 break
     laps = watch.stages()
-    parts = {DECODE: laps[DECODE] - laps[_ESTIMATOR], ENCODE: laps[ENCODE]}
-    parts |= {PUBLISH: laps[PUBLISH] - laps[ENCODE]} if has_ros else {}
+    parts = {name: laps[name] for name in (DECODE, ENCODE, PUBLISH) if name in laps}
     stages = summarise({OWN_COST: np.sum(list(parts.values()), 0)} | parts)
     memory, notes = peak_memory_mb(resource.getrusage(resource.RUSAGE_SELF)), () if has_ros else (WITHOUT_ROS,)
     return Measurement("node", choice.name, str(clip.size), stages, choice.device, memory, notes=notes)
 
 
-def _step(pipeline: Pipeline, inputs: dict[str, Message], publish: Callable[[Result], None], watch: Stopwatch) -> None:
-    with watch.stage(DECODE):
-        windows = [window for role, message in inputs.items() for window in pipeline.intake.add(role, message)]
-        result = pipeline.worker.process(windows[-1]) if windows else None
-    if result is not None:
-        with watch.stage(PUBLISH):
+def _step(
+    pipeline: Pipeline, inputs: dict[str, Message], publish: Callable[[Result], object], watch: Stopwatch
+) -> None:
+    with timers.recording() as lap, timers.stage(DECODE):  # which counts what no other stage does
+        for window in [window for entry in inputs.items() for window in pipeline.synchroniser.add(*entry)][-1:]:
+            result, problems = pipeline.process(window)
+            if result is None:
+                raise SceneFlowError(problems[-1].text)
             publish(result)
-    elif windows:
-        raise SceneFlowError(pipeline.worker.problems[-1].text)
-    watch.end_lap(keep=result is not None)
+            watch.add(lap)
 
 
 def _inputs(frame: Frame, clip: Clip, messages: Messages, with_points: bool) -> dict[str, Message]:
@@ -75,14 +67,17 @@ def _inputs(frame: Frame, clip: Clip, messages: Messages, with_points: bool) -> 
 
 
 @contextmanager
-def _publishing(settings: Settings, watch: Stopwatch) -> Iterator[Callable[[Result], None]]:
-    from sceneflow_perception.ros.loopback import heard_outputs  # imports rclpy
+def _publishing(settings: Settings) -> Iterator[Callable[[Result], object]]:
+    """The listeners are in this process and never spin, so the middleware delivers and no callback takes time."""
+    from sceneflow_perception.ros.outputs import Outputs  # these import rclpy
+    from sceneflow_perception.ros.session import open_node
 
-    with heard_outputs(settings) as outputs, watch.watching({ENCODE: [f"{type(outputs).__module__}.encode"]}):
-        yield outputs.publish
+    with private_domain() as domain, open_node(node_name(settings.mode), (), domain) as node:
+        for name, kind in output_types(settings.mode).items():
+            node.create_subscription(rclpy_messages().message_class(kind), f"~/{name}", lambda _: None, 1)
+        yield Outputs(node, settings).publish
 
 
 @contextmanager
-def _encoding(settings: Settings, watch: Stopwatch) -> Iterator[Callable[[Result], None]]:
-    names = output_types(settings.mode)
-    yield watch.timed(ENCODE, lambda result: [encode(name, result, rosbags_messages()) for name in names])
+def _encoding(settings: Settings) -> Iterator[Callable[[Result], object]]:
+    yield lambda result: [encode(name, result, rosbags_messages()) for name in output_types(settings.mode)]

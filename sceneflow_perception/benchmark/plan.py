@@ -50,7 +50,7 @@ def _on_a_clip(
     if "node" in interfaces:
         # The node's own cost depends only on its mode, so the quickest estimator of each mode serves.
         networks_first = sorted(subjects, key=lambda subject: subject.choice.weights is None)
-        for subject in {subject.choice.mode: subject for subject in networks_first}.values():
+        for subject in {subject.choice.spec.mode: subject for subject in networks_first}.values():
             yield in_new_process("node.time_node", subject, clip, seconds)
 
 

@@ -6,15 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.registry import (
-    CLASSICAL,
-    MODES,
-    SMALL,
-    EstimatorChoice,
-    choose_estimator,
-    option_names,
-)
+from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
 from sceneflow_perception.networks.weights import store
+from sceneflow_perception.settings.specs import SPECS
 from sceneflow_perception.stream.settings import Settings
 
 RANDOM_WEIGHTS = "seeded random weights, for timing only"
@@ -51,18 +45,16 @@ def choose_subjects(
             reason = "already has some" if choice.name in files else "is not among the estimators"
             raise SceneFlowError(f"{given} holds weights for {choice.name}, which {reason}; leave it out")
         files[choice.name] = choice.weights
-    if unused := options.keys() - {option for name in names for option in option_names(name)}:
+    if unused := options.keys() - {option for name in names for option in SPECS[name].options}:
         raise SceneFlowError(f"{min(unused)} does not apply to {' or '.join(names)}; leave it out")
     subjects = []
-    for name in names:
-        own = {key: value for key, value in options.items() if key in option_names(name)}
-        if name in CLASSICAL.values():
-            subjects.append(Subject(Settings(MODES[name], name, **own).choose_estimator(), own))
-        else:
-            trained = files.get(name) or (store.SHIPPED if name == SMALL else store.default_for(name))
-            path = trained or _write_random_weights(name, scratch)
-            choice = Settings(MODES[name], name, str(path), device, **own).choose_estimator()
-            subjects.append(Subject(choice, own, random_weights=trained is None))
+    for spec in (SPECS[name] for name in names):
+        own = {key: value for key, value in options.items() if key in spec.options}
+        path, missing = files.get(spec.name), False
+        if spec.network and (missing := not (path or spec.shipped or store.default_for(spec.network))):
+            path = _write_random_weights(spec.network, scratch)
+        settings = Settings(spec.mode, spec.name, str(path or ""), device if spec.network else "cpu", **own)
+        subjects.append(Subject(choose_estimator(**settings.estimator_arguments), own, missing))
     return subjects
 
 

@@ -11,15 +11,16 @@ from sceneflow_perception.benchmark.measurement import HEADING, Measurement, as_
 from sceneflow_perception.benchmark.plan import INTERFACES, in_new_process, measure
 from sceneflow_perception.cli.setting_options import add_setting_options, given_settings
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.registry import MODES
 from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.ros.entry_points import require_ros
-from sceneflow_perception.stream.settings import OPTIONS
+from sceneflow_perception.settings.options import Options
+from sceneflow_perception.settings.parameters import declared
+from sceneflow_perception.settings.specs import SPECS
 from sceneflow_perception.writing.atomic import naming_full_disk
 from sceneflow_perception.writing.output import Output
 
 _MAX_SECONDS = 3600
-_OPTIONS = {"refine", *OPTIONS} - {"camera_height"}  # the simulator knows that
+_OPTIONS = {parameter.name for parameter in declared(Options)} - {"camera_height"}  # the simulator knows that
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, nargs="+", action="extend", help=text, **options)
 
     sizes = ", ".join(f"{name} ({size})" for name, size in SIZES.items())
-    several("--estimator", f"{', '.join(MODES)} (default: all)", choices=[*MODES, "all"], metavar="NAME")
+    several("--estimator", f"{', '.join(SPECS)} (default: all)", choices=[*SPECS, "all"], metavar="NAME")
     several("--size", f"{sizes}, WxH/BEAMS or all (default: kitti)", type=_sizes, metavar="SIZE")
     interfaces = f"{', '.join(INTERFACES)} or all (default: api node)"
     several("--interface", interfaces, choices=[*INTERFACES, "all"], metavar="NAME")
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    names = _chosen(arguments.estimator or ["all"], tuple(MODES))
+    names = _chosen(arguments.estimator or ["all"], tuple(SPECS))
     interfaces = _chosen(arguments.interface or ["api", "node"], INTERFACES)
     sizes = list(dict.fromkeys(size for group in arguments.size or [_sizes("kitti")] for size in group))
     options = {name: value for name, value in given_settings(arguments).items() if name in _OPTIONS}

@@ -10,18 +10,18 @@ from types import ModuleType
 
 from sceneflow_perception.cli import run, simulate
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.registry import CLASSICAL, Mode
 from sceneflow_perception.evaluation.drive import DriveEvaluation
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION
 from sceneflow_perception.evaluation.truth import find_truth
 from sceneflow_perception.io import Recording, open_recording
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.results import cloud_to_camera, static_transforms
+from sceneflow_perception.settings.specs import classical
 from sceneflow_perception.stream.decoding import decode_result
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 
-_SENSORS: dict[Mode, str] = {"camlidar": "Camera + LiDAR", "mono": "One camera"}
+_SENSORS: dict[str, str] = {"camlidar": "Camera + LiDAR", "mono": "One camera"}
 _HEADLINE = {
     "camlidar": ("epe3d", "epe3d_moving", "moving_f1", "fl", "ego_translation_error"),
     "mono": ("epe3d_static", "depth_error", "coverage", "fl", "ego_translation_error"),  # movers have no depth
@@ -49,9 +49,9 @@ def main(arguments: argparse.Namespace) -> None:
 
     drive = folder / "drive"
     _show(simulate, drive, "--frames", arguments.frames)
-    for mode, estimator in CLASSICAL.items():
+    for mode in _SENSORS:
         outputs = ["--out", folder / mode, "--video", folder / f"{mode}.mp4", "--report", folder / f"{mode}.html"]
-        _show(run, drive, "--mode", mode, "--estimator", estimator, *outputs)
+        _show(run, drive, "--mode", mode, "--estimator", classical(mode).name, *outputs)
     with open_recording(drive) as recording:
         for mode, sensors in _SENSORS.items():
             print(f"\n{sensors}, {'played at 10 Hz to the live node over DDS' if live else 'offline'}", flush=True)
@@ -67,33 +67,33 @@ def _show(command: ModuleType, *words: object) -> None:
     command.main(parser.parse_args(typed))
 
 
-def _live(recording: Recording, mode: Mode) -> Timed:
+def _live(recording: Recording, mode: str) -> Timed:
     from sceneflow_perception.ros.live_run import run_live  # imports rclpy
 
-    tree, published = static_transforms(recording), run_live(recording.path, mode, {"estimator": CLASSICAL[mode]})
+    tree, published = static_transforms(recording), run_live(recording.path, mode, {"estimator": classical(mode).name})
     return [
         (decode_result(each.messages, cloud_to_camera(each.messages, tree)), each.latency_s)
         for each in published.results
     ]
 
 
-def _offline(recording: Recording, mode: Mode) -> Timed:
+def _offline(recording: Recording, mode: str) -> Timed:
     timed, started = [], time.perf_counter()
-    for result in Replay(recording, Settings(mode=mode, estimator=CLASSICAL[mode])).results():
+    for result in Replay(recording, Settings(mode=mode, estimator=classical(mode).name)).results():
         timed.append((result, time.perf_counter() - started))
         started = time.perf_counter()
     return timed
 
 
-def _print_score(recording: Recording, mode: Mode, timed: Timed, frames: int) -> None:
+def _print_score(recording: Recording, mode: str, timed: Timed, frames: int) -> None:
     evaluation = DriveEvaluation(recording.path, find_truth(recording))
     for result, _ in timed:
         evaluation.add(result)
-    card = evaluation.finish(CLASSICAL[mode])
+    card = evaluation.finish(classical(mode).name)
     latency = statistics.median(seconds for _, seconds in timed)
     print(f"  {len(timed)} results from {frames} frames, with a median latency of {latency * 1000:.0f} ms")
     columns = {column.key: column for table in card.tables for column in table.columns}
-    print(f"  {'':24}{CLASSICAL[mode]:>16}{'ego-motion only':>18}{'no motion':>12}")
+    print(f"  {'':24}{classical(mode).name:>16}{'ego-motion only':>18}{'no motion':>12}")
     for column in (columns[key] for key in _HEADLINE[mode]):
         ours, ego_only, no_motion = (column.format(card.values[method]) for method in (ESTIMATE, EGO_ONLY, NO_MOTION))
         print(f"  {column.label:24}{ours:>16}{ego_only:>18}{no_motion:>12}")

@@ -7,12 +7,12 @@ from pathlib import Path
 from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.registry import CLASSICAL
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.diagnosis import diagnose
 from sceneflow_perception.io.flow_files import check_picture_name, write_picture
 from sceneflow_perception.io.replay import Replay
-from sceneflow_perception.stream.health import ERROR
+from sceneflow_perception.problems import ERROR
+from sceneflow_perception.settings.specs import classical
 from sceneflow_perception.writing.output import Output
 
 _SETTINGS = ("calibration", "rectify", "lidar_to_camera", "time_offset", "max_stamp_gap", "max_delay")
@@ -34,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
         if arguments.out:
             check_picture_name(arguments.out)
             Output(arguments.out, arguments.force, inputs)  # refused before the work
-        replay = Replay(recording, replace(settings, estimator=CLASSICAL[settings.mode]), topics_from(arguments))
+        replay = Replay(recording, replace(settings, estimator=classical(settings.mode).name), topics_from(arguments))
         diagnosis = diagnose(replay, progress=True)
     width = max(map(len, diagnosis.facts))
     for name, value in diagnosis.facts.items():
@@ -44,7 +44,7 @@ def main(arguments: argparse.Namespace) -> int:
         print(f"warning: {note}")
     for problem in diagnosis.problems:
         print(f"{'error' if problem.level == ERROR else 'warning'}: {problem.text}")
-    if not diagnosis.problems:
+    if not (diagnosis.problems or recording.notes):
         print("No problems found in the messages.")
     if diagnosis.overlay is not None:
         picture = arguments.out or Path(f"{recording.path.resolve().stem}_overlay.png")

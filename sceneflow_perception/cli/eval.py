@@ -15,8 +15,7 @@ from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.result_source import add_source_options, open_source
 from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.quality import PRESETS
-from sceneflow_perception.estimators.registry import MODES, EstimatorChoice, choose_estimator
+from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
 from sceneflow_perception.evaluation.drive import DriveEvaluation
 from sceneflow_perception.evaluation.kitti import SUBMISSION_FOLDERS, evaluate_kitti, score_submission
 from sceneflow_perception.evaluation.kitti_protocol import STEREO, TRUTH, KittiProtocol
@@ -26,17 +25,14 @@ from sceneflow_perception.evaluation.truth import find_truth
 from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.flying_things import FlyingThings
-from sceneflow_perception.io.kitti_drive import CAMERA_HEIGHT
 from sceneflow_perception.io.kitti_scenes import SCENE_FOLDERS, VALIDATION_SCENES, KittiScene, find_scenes
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS
+from sceneflow_perception.settings.quality import PRESETS
+from sceneflow_perception.settings.specs import MODES, SPECS
 from sceneflow_perception.writing.marks import SEAL_SIZE, seal, write_manifest
 from sceneflow_perception.writing.output import Entries, Input, Output, check_distinct
 
 _TUNING = ("quality", "iterations", "mirror")
-_PROTOCOL_OPTIONS: dict[str, dict[str, Any]] = {
-    "raft-msf": {"mirror": True},
-    "geometric-mono": {"camera_height": CAMERA_HEIGHT},
-}
 
 Evaluation = tuple[Callable[[], Scorecard], list[Input]]
 """The work, ready to start, and what it reads."""
@@ -82,7 +78,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _add_estimator(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("estimator")
-    group.add_argument("--estimator", default="auto", metavar="NAME", help=f"auto (default), {', '.join(MODES)}")
+    group.add_argument("--estimator", default="auto", metavar="NAME", help=f"auto (default), {', '.join(SPECS)}")
     group.add_argument("--weights", metavar="FILE", help="a network's weight file, or the name of installed weights")
     group.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     group.add_argument("--quality", choices=PRESETS, help="default: high")
@@ -108,7 +104,7 @@ def _add_kitti(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--submission", type=Path, metavar="PATH", help="write the test server's folder, or its .zip")
     parser.add_argument("--results", type=Path, metavar="FOLDER", help="score this submission, and run no estimator")
     group = _add_estimator(parser)
-    group.add_argument("--mode", choices=["camlidar", "mono"], help="the sensors that auto has (default: camlidar)")
+    group.add_argument("--mode", choices=MODES, help="the sensors that auto has (default: camlidar)")
     group.add_argument("--iterations", type=int, metavar="N", help="of raft-msf (default: 10 at high quality)")
     group.add_argument("--mirror", action=argparse.BooleanOptionalAction, help="raft-msf's second pass (default: on)")
 
@@ -159,7 +155,7 @@ def _with_figures(card: Scorecard, scenes: list[KittiScene]) -> Scorecard:
 
 def _protocol(arguments: argparse.Namespace) -> KittiProtocol:
     choice = _choose(arguments, arguments.mode)
-    if choice.mode == "mono" and (arguments.disparity or arguments.points):
+    if not choice.spec.uses_points and (arguments.disparity or arguments.points):
         raise SceneFlowError(f"{choice.name} estimates depth itself; leave --disparity and --points out")
     if arguments.points is not None and arguments.points < 1:
         raise SceneFlowError(f"--points must be at least 1, got {arguments.points}")
@@ -209,7 +205,7 @@ def _choose(arguments: argparse.Namespace, mode: Any) -> EstimatorChoice:
     common = {"weights": arguments.weights, "device": arguments.device, "mode": mode}
     plain = choose_estimator(arguments.estimator, **common)
     options: dict[str, Any] = {"refine": bool(arguments.refine) if plain.weights else arguments.refine is not False}
-    options |= _PROTOCOL_OPTIONS.get(plain.name, {})
+    options |= plain.spec.protocol
     options |= {name: value for name in _TUNING if (value := getattr(arguments, name, None)) is not None}
     chosen = choose_estimator(plain.name, weights=plain.weights, device=plain.device, **options)
     return replace(chosen, warnings=plain.warnings)

@@ -4,10 +4,11 @@ import argparse
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.ros.entry_points import run_flow_node
+from sceneflow_perception.settings.specs import MODES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("mode", choices=("camlidar", "mono"), help="a camera with a LiDAR, or a camera alone")
+    parser.add_argument("mode", choices=MODES, help="a camera with a LiDAR, or a camera alone")
     parser.add_argument(
         "ros_arguments",
         nargs=argparse.REMAINDER,

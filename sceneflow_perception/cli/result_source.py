@@ -10,9 +10,9 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import Recording
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.results import choose_namespace, read_results, result_namespaces
-from sceneflow_perception.stream.outputs import NODE_NAMES
+from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.result import Result
-from sceneflow_perception.stream.settings import parameters
+from sceneflow_perception.stream.settings import Settings
 
 
 @dataclass
@@ -30,12 +30,12 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
 
 def open_source(recording: Recording, arguments: argparse.Namespace, progress: bool = True) -> ResultSource:
     """The recorded results if there are any; else, or if a flag says how to estimate, those of a replay."""
-    flags = [*topics_from(arguments).values(), *(getattr(arguments, each.name) for each in parameters())]
+    flags = [*topics_from(arguments).values(), *(getattr(arguments, each.name) for each in Settings.parameters())]
     estimates, node = any(flag is not None for flag in flags), arguments.node
     if estimates and node:
         raise SceneFlowError("--node takes recorded results, which topics and settings cannot change; leave one out")
     if arguments.mode and not node:
-        node = f"/{NODE_NAMES[arguments.mode]}"
+        node = f"/{node_name(arguments.mode)}"
         estimates |= node not in result_namespaces(recording)
     if not estimates and (namespace := choose_namespace(recording, node)) is not None:
         made_by = recording.metadata if "estimator" in recording.metadata else {}

@@ -4,15 +4,17 @@ import argparse
 from collections.abc import Collection
 from typing import Any
 
-from sceneflow_perception.stream.settings import parameters
+from sceneflow_perception.settings.specs import MODES
+from sceneflow_perception.stream.settings import Settings
 
 
 def add_setting_options(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
     settings = parser.add_argument_group("settings", "The same as the nodes' parameters.")
-    for parameter in parameters():
+    for parameter in Settings.parameters():
         if only is not None and parameter.name not in only:
             continue
-        remarks = [f"{parameter.mode} only"] if parameter.mode else []
+        modes = [mode for mode in MODES if any(each.name == parameter.name for each in Settings.parameters(mode))]
+        remarks = [f"{' and '.join(modes)} only"] if len(modes) < len(MODES) else []
         remarks += [f"default: {parameter.default}"] if parameter.default != "" else []
         text = parameter.description + (f" ({'; '.join(remarks)})" if remarks else "")
         if isinstance(parameter.default, bool):
@@ -24,7 +26,7 @@ def add_setting_options(parser: argparse.ArgumentParser, only: Collection[str] |
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    values = {parameter.name: getattr(arguments, parameter.name, None) for parameter in parameters()}
+    values = {parameter.name: getattr(arguments, parameter.name, None) for parameter in Settings.parameters()}
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -148,7 +148,7 @@ def _check_inputs(recipe: "Recipe", arguments: argparse.Namespace) -> None:
     replay_flags = [getattr(arguments, name) for name in ("mode", *_REPLAY_SETTINGS)]
     if not recipe.replays and any(value is not None for value in (*replay_flags, *topics_from(arguments).values())):
         raise SceneFlowError("a recording's topics and settings are for camliflow-adapt; leave them out")
-    if settings_from(arguments).mode == "mono":
+    if "points" not in settings_from(arguments).inputs:
         raise SceneFlowError(
             f"{recipe.name} needs a camera and a LiDAR; label with camliflow, camliflow-s or geometric"
         )

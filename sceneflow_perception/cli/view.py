@@ -8,7 +8,7 @@ from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.result_source import add_source_options, open_source
 from sceneflow_perception.drawing.viewer import COLORINGS, KEYS, Scene, Viewer, import_open3d
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.classical_flow import at_pixels
+from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.flow_files import check_picture_name, write_picture
 from sceneflow_perception.stream.result import Result

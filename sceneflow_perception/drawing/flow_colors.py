@@ -5,7 +5,7 @@ import functools
 import cv2
 import numpy as np
 
-FULL_COLOR_SHARE = 0.04  # of the image's width: the flow that gets full colour by default
+from sceneflow_perception.drawing import FULL_COLOR_SHARE
 
 _LEVELS = 255
 _STRIP_PIXELS = 250_000  # coloured at a time, so that the steps' arrays stay in the cache

@@ -1,1 +1,1 @@
-"""The streaming estimators, and the ego-motion and refinement that they share."""
+"""The estimator, which takes frames through the stages, and the choice of one by name."""

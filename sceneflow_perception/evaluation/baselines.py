@@ -5,11 +5,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sceneflow_perception.estimators.classical_flow import at_pixels
-from sceneflow_perception.estimators.ego_motion import MIN_POINTS, rigid_motions, spread_in_space
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.static_flow import static_flow
+from sceneflow_perception.imaging import at_pixels
+from sceneflow_perception.rigid_scene.pnp import MIN_POINTS, rigid_motions, spread_in_space
 
 
 class StaticScene(NamedTuple):
@@ -21,9 +22,8 @@ class StaticScene(NamedTuple):
     @classmethod
     def of(cls, camera: Camera, flow: SceneFlow) -> "StaticScene":
         """Each pixel takes the depth of the result's nearest point. The flow is unknown where the result's is."""
-        motion, grid = baseline_motion(camera, flow), camera.pixel_grid()
-        ends = camera.project(rigid.apply(motion, camera.lift(grid, _nearest_depth(camera, flow.points))))
-        return cls(motion, ends - grid + 0 * flow.optical_flow)
+        motion = baseline_motion(camera, flow)
+        return cls(motion, static_flow(camera, _nearest_depth(camera, flow.points), motion)[0] + 0 * flow.optical_flow)
 
     def displacement(self, points: np.ndarray) -> np.ndarray:
         return rigid.apply(self.ego_motion, points) - points

@@ -3,13 +3,13 @@
 import cv2
 import numpy as np
 
-from sceneflow_perception.estimators.classical_flow import at_pixels, grey
-from sceneflow_perception.estimators.lidar import points_in_view, visible_to_camera
 from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.metrics import Tally, end_point_error, nearest
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Table
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.visibility import points_in_view, visible_to_camera
+from sceneflow_perception.imaging import at_pixels, grey
 from sceneflow_perception.stream.result import Result
 
 MAX_CLOUD_DISTANCE = 1.0  # metres; what the next sweep does not show must not swamp the mean

@@ -78,7 +78,7 @@ def evaluate_kitti(scenes: Sequence[KittiScene], protocol: KittiProtocol, submis
     choice = protocol.choice
     facts = {"estimator": choice.name, "device": choice.device, "depth": protocol.describe_depth()}
     facts |= {"weights": str(choice.weights)} if choice.weights else {}
-    facts |= {"scale": flow.scale_source} if choice.mode == "mono" else {}
+    facts |= {} if choice.spec.uses_points else {"scale": flow.scale_source}
     facts |= {"background": f"made rigid with the labels in {protocol.labels}"} if protocol.labels else {}
     card = _scorecard(ledger, done, facts | dict(choice.options))
     card.notes += choice.warnings
@@ -88,8 +88,8 @@ def evaluate_kitti(scenes: Sequence[KittiScene], protocol: KittiProtocol, submis
             "the input depth is the ground truth, so D1 is 0 and no figure compares with the test server's"
         )
     elif scenes[0].year == 2015 and len(done) == SCENE_COUNT and card.metrics:
-        card.published = _RAFT_MSF if choice.mode == "mono" else _CAMLIFLOW
-    if choice.name == "camliflow" and card.metrics and any(scene.index not in VALIDATION_SCENES for scene in scenes):
+        card.published = _CAMLIFLOW if choice.spec.uses_points else _RAFT_MSF
+    if choice.spec.trained_on_kitti and card.metrics and any(scene.index not in VALIDATION_SCENES for scene in scenes):
         card.notes.append("the authors' KITTI weights were trained on the scenes outside --scenes val")
     return card
 

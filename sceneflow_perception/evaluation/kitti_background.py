@@ -5,6 +5,7 @@ import numpy as np
 
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.static_flow import static_flow
 from sceneflow_perception.io.kitti_scenes import BASELINE, Maps
 from sceneflow_perception.io.stereo_clouds import depth_to_disparity, lift_disparity
 
@@ -18,9 +19,8 @@ _MAX_POSE_PIXELS = 50_000
 
 def move_rigidly(camera: Camera, disparity: np.ndarray, motion: np.ndarray) -> Maps:
     """The maps of a static scene under a 4×4 motion."""
-    moved = rigid.apply(motion, lift_disparity(camera, BASELINE, disparity))
-    flow = camera.project(moved) - camera.pixel_grid()
-    return Maps(disparity, depth_to_disparity(camera, BASELINE, moved[..., 2]), flow)
+    flow, next_depth = static_flow(camera, lift_disparity(camera, BASELINE, disparity)[..., 2], motion)
+    return Maps(disparity, depth_to_disparity(camera, BASELINE, next_depth), flow)
 
 
 def refine_background(camera: Camera, estimate: Maps, labels: np.ndarray) -> Maps:

@@ -2,30 +2,28 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.base import Estimator
-from sceneflow_perception.estimators.classical_flow import grey
-from sceneflow_perception.estimators.registry import EstimatorChoice
-from sceneflow_perception.estimators.window import INTERVAL_NS
+from sceneflow_perception.estimators.choice import EstimatorChoice
+from sceneflow_perception.estimators.estimator import Estimator
 from sceneflow_perception.evaluation.kitti_background import refine_background
 from sceneflow_perception.evaluation.metrics import interpolate
 from sceneflow_perception.frames import Frame, SceneFlow
-from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.kitti_padding import pad, padded_camera
+from sceneflow_perception.imaging import grey
 from sceneflow_perception.io.flow_files import decode_file, read_kitti_disparity
 from sceneflow_perception.io.kitti_scenes import BASELINE, REFERENCE_FRAME, KittiScene, Maps, stereo_cloud, true_clouds
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS, depth_to_disparity, draw_indices, lift_disparity
+from sceneflow_perception.timeline import INTERVAL_NS
 
 TRUTH, STEREO = "truth", "sgbm"
 CLOUD_SEED = 23333
 MAX_FLOW = 500.0
 
 _PAIR = REFERENCE_FRAME, REFERENCE_FRAME + 1
-_PADDED_SIZE = 1242, 376  # what CamLiFlow was trained on
 _MAX_DISPARITY = 160
 
 
@@ -39,13 +37,13 @@ class KittiProtocol:
         labels: Path | None = None,
         points: int = NETWORK_POINTS,
     ) -> None:
-        every_pixel = {"stride": 1} if choice.mode == "mono" else {}  # D2 needs each one's displacement
+        every_pixel = {} if choice.spec.uses_points else {"stride": 1}  # D2 needs each one's displacement
         self.choice = replace(choice, options={**choice.options, **every_pixel})
-        self.disparity = disparity if choice.mode == "camlidar" else None
+        self.disparity = disparity if choice.spec.uses_points else None
         self.labels = labels
         self._points = points
-        self._frames = range(_PAIR[1] + 1 - choice.window_size, _PAIR[1] + 1)
-        self._estimator: Estimator[Any] | None = None
+        self._frames = range(_PAIR[1] + 1 - choice.spec.window_size, _PAIR[1] + 1)
+        self._estimator = Estimator(self.choice)
 
     def describe_depth(self) -> str:
         if self.disparity is None:
@@ -109,21 +107,11 @@ class KittiProtocol:
         return maps[0], [stereo_cloud(scene.camera, disparity) for disparity in maps]
 
     def _estimate(self, scene: KittiScene, clouds: list[np.ndarray] | list[None]) -> SceneFlow:
-        camera = padded_camera(scene.camera) if self.choice.name == "camliflow" else scene.camera
-        if self._estimator is None or self._estimator.camera != camera:
-            self._estimator = self.choice.create(camera)
-        padding = (0, camera.height - scene.camera.height), (0, camera.width - scene.camera.width), (0, 0)
+        camera = padded_camera(scene.camera) if self.choice.spec.trained_on_kitti else scene.camera
+        if self._estimator.camera != camera:
+            self._estimator.set_camera(camera)
         inputs = zip(self._frames, clouds, strict=True)
-        return self._estimator.estimate(
-            [Frame(n * INTERVAL_NS, np.pad(_image(scene, n), padding), c) for n, c in inputs]
-        )
-
-
-def padded_camera(camera: Camera) -> Camera:
-    """The camera of a KITTI image with CamLiFlow's padding at the bottom and right. Other sizes stay as they are."""
-    width, height = _PADDED_SIZE
-    pads = 0.9 * width < camera.width <= width and camera.height <= height
-    return replace(camera, width=width, height=height) if pads else camera
+        return self._estimator.estimate([Frame(n * INTERVAL_NS, pad(_image(scene, n), camera), c) for n, c in inputs])
 
 
 def _image(scene: KittiScene, frame: int, right: bool = False) -> np.ndarray:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sceneflow_perception.estimators.lidar import visible_to_camera
 from sceneflow_perception.evaluation.metrics import Tally, displacement_metrics, end_point_error, flow_metrics, nearest
 from sceneflow_perception.evaluation.scorecard import Column, Table
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.visibility import visible_to_camera
 
 _RANGES = tuple(pairwise((0, 15, 30, 50, np.inf)))  # metres from the camera
 _SAME_POINT = 0.3  # metres; deskewing shifts a point a little

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.drawing.overlays import draw_motion, draw_points, flow_picture
-from sceneflow_perception.estimators.classical_flow import grey
+from sceneflow_perception.imaging import grey
 from sceneflow_perception.stream.result import Result
 
 _ERROR_OCTAVES = (-4, -2, 0, 0.001, 1.5, 3)  # an error of 1 divides blue from orange

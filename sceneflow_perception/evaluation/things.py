@@ -7,8 +7,8 @@ import numpy as np
 from tqdm import tqdm
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.registry import EstimatorChoice
-from sceneflow_perception.estimators.window import INTERVAL_NS
+from sceneflow_perception.estimators.choice import EstimatorChoice
+from sceneflow_perception.estimators.estimator import Estimator
 from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.metrics import (
     Tally,
@@ -23,6 +23,7 @@ from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.interrupts import until_interrupted
 from sceneflow_perception.io.flying_things import PAIR_COUNTS, FlyingThings, ThingsPair
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS, draw_indices
+from sceneflow_perception.timeline import INTERVAL_NS
 
 _EPE2D, _EPE3D = Column("epe2d", "EPE2D", "px"), Column("epe3d", "EPE3D", "m")
 _TABLES = [
@@ -52,7 +53,7 @@ def things_metrics(pair: ThingsPair, flow: np.ndarray, displacement: np.ndarray)
 
 
 def evaluate_things(data: FlyingThings, indices: Sequence[int], choice: EstimatorChoice) -> Scorecard:
-    if choice.mode != "camlidar":
+    if not choice.spec.uses_points:
         raise SceneFlowError(f"{choice.name} is monocular; FlyingThings3D's protocol is for camera + LiDAR estimators")
     for file in (file for index in indices for file in data.files(index).values()):
         if not file.is_file():
@@ -90,11 +91,11 @@ def evaluate_things(data: FlyingThings, indices: Sequence[int], choice: Estimato
 def _estimates(
     data: FlyingThings, indices: Sequence[int], choice: EstimatorChoice
 ) -> Iterator[tuple[int, ThingsPair, SceneFlow]]:
-    estimator = None
+    estimator = Estimator(choice)
     for index in tqdm(indices, unit="pair", leave=False, disable=None):
         pair = data.read(index)
-        if estimator is None or estimator.camera != pair.camera:
-            estimator = choice.create(pair.camera)
+        if estimator.camera != pair.camera:
+            estimator.set_camera(pair.camera)
         yield index, pair, estimator.estimate(_frames(pair))
 
 

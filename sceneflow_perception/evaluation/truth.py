@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from sceneflow_perception.estimators.classical_flow import dense_flow, grey
-from sceneflow_perception.estimators.lidar import points_in_view
 from sceneflow_perception.evaluation.baselines import dominant_motion
 from sceneflow_perception.evaluation.registration import register_sweeps
 from sceneflow_perception.frames import UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.visibility import points_in_view
+from sceneflow_perception.imaging import dense_flow, grey
 from sceneflow_perception.io.kitti_boxes import FrameLabels, read_boxes
 from sceneflow_perception.io.kitti_drive import read_sweep
 from sceneflow_perception.io.kitti_recording import KittiRecording
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.io.results import TRUTH_NAMESPACE, read_results, result_namespaces
-from sceneflow_perception.stream import twist
+from sceneflow_perception.problems import Problem
 
 _SAME_TIME_NS = 1_000_000
 _MAX_BOX_DRIFT = 0.5  # m/s that the box of a parked car may seem to move; up to twice that, it could be either
@@ -64,14 +64,14 @@ def _retimed(truth: SceneFlow, dt: float) -> SceneFlow:
     """The truth over another interval, such as that of a stream that skips frames."""
     ego_motion = truth.ego_motion
     if np.isfinite(ego_motion).all():
-        ego_motion = twist.to_motion(twist.from_motion(ego_motion, truth.dt), dt)
+        ego_motion = rigid.from_twist(rigid.to_twist(ego_motion, truth.dt), dt)
     return replace(
         truth,
         dt=dt,
         optical_flow=np.full_like(truth.optical_flow, np.nan),
         displacement=rigid.apply(ego_motion, truth.points + truth.velocity * np.float32(dt)) - truth.points,
         ego_motion=ego_motion,
-        warnings=("the truth is for another interval, and was extended at constant velocity",),
+        problems=(Problem("retimed", "the truth is for another interval, and was extended at constant velocity"),),
     )
 
 

@@ -1,4 +1,4 @@
-"""Rigid motions as 4×4 float64 matrices."""
+"""SE(3): rigid motions as 4×4 float64 matrices, and twists as six values, m/s and then rad/s."""
 
 import cv2
 import numpy as np
@@ -27,13 +27,42 @@ def invert(motion: np.ndarray) -> np.ndarray:
 
 
 def rotate(motion: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Turn ...×3 vectors, keeping their float type."""
+    """Rotate ...×3 vectors, keeping their float type."""
     return _transform(motion[:3, :3], vectors)
 
 
 def apply(motion: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Move ...×3 points, keeping their float type."""
     return _transform(motion[:3], points)
+
+
+def to_twist(motion: np.ndarray, dt: float) -> np.ndarray:
+    """The constant twist, in its own axes, of a body that ends at the pose `motion` after `dt`: the logarithm map."""
+    rotation = rotation_vector(motion)
+    return np.concatenate([np.linalg.solve(_left_jacobian(rotation), motion[:3, 3]), rotation]) / dt
+
+
+def from_twist(twist: np.ndarray, dt: float) -> np.ndarray:
+    """The inverse of `to_twist`: the exponential map."""
+    translation, rotation = twist[:3] * dt, twist[3:] * dt
+    return from_vectors(rotation, _left_jacobian(rotation) @ translation)
+
+
+def adjoint(transform: np.ndarray) -> np.ndarray:
+    """The 6×6 that carries a twist to another frame on the same body, which `transform` takes points to."""
+    rotation = transform[:3, :3]
+    return np.block([[rotation, cross_matrix(transform[:3, 3]) @ rotation], [np.zeros((3, 3)), rotation]])
+
+
+def cross_matrix(vector: np.ndarray) -> np.ndarray:
+    x, y, z = vector
+    return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]], np.float64)
+
+
+def _left_jacobian(rotation: np.ndarray) -> np.ndarray:
+    """The 3×3 that bends a straight step into the arc that a body covers while it rotates."""
+    angle, cross = max(float(np.linalg.norm(rotation)), 1e-4), cross_matrix(rotation)
+    return np.eye(3) + (1 - np.cos(angle)) / angle**2 * cross + (angle - np.sin(angle)) / angle**3 * cross @ cross
 
 
 def _transform(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

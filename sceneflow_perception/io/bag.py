@@ -21,6 +21,7 @@ from sceneflow_perception.io.storage.mcap import McapStorage
 from sceneflow_perception.io.storage.metadata import parse_metadata
 from sceneflow_perception.io.storage.ros1 import Ros1Storage
 from sceneflow_perception.io.storage.sqlite import SqliteStorage
+from sceneflow_perception.writing.atomic import naming_full_disk
 
 TYPESTORE = get_typestore(Stores.ROS2_JAZZY)
 BAG_FORMAT_KEY, BAG_FORMAT = "sceneflow_format", "1"  # in the custom data of the bags that we write
@@ -146,7 +147,8 @@ class Bag(Recording):
     def _unpacked(self, file: Path) -> Path:
         copy = Path(self._resources.enter_context(TemporaryDirectory(prefix="sceneflow-"))) / file.stem
         try:
-            unpack_file(file, copy)
+            with naming_full_disk(copy):
+                unpack_file(file, copy)
         except zstandard.ZstdError:
             self.note(damage_note(copy))
         return copy

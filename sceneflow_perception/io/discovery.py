@@ -5,13 +5,14 @@ import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.registry import Mode
+from sceneflow_perception.io.kitti_drive import find_drives
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.stream.calibration import names_rectified_images
 from sceneflow_perception.stream.messages import frame_name
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import AnySettings, Settings
 
 logger = logging.getLogger(__name__)
 
@@ -29,29 +30,33 @@ _KITTI_CAMERA = "/kitti/camera_color_left/"  # of the four that converters write
 
 
 def find_topics(
-    recording: Recording, mode: Mode, chosen: Mapping[str, str | None] | None = None, calibrated: bool = False
+    recording: Recording, settings: Settings, chosen: Mapping[str, str | None] | None = None
 ) -> dict[str, str]:
-    """The topic of each role that the mode uses: image, camera_info, points, odom, tf and tf_static.
+    """The topic of each of the settings' inputs, and of tf and tf_static.
 
-    `chosen` holds the user's choices, and "" for odom does without. `calibrated` says that a file replaces CameraInfo.
+    `chosen` holds the user's choices, and "" for odom does without.
     """
     chosen = {role: name for role, name in (chosen or {}).items() if name is not None}
-    sensor, foreign = ("points", "odom") if mode == "camlidar" else ("odom", "points")
-    if chosen.get(foreign):
-        raise SceneFlowError(f"{mode} mode does not use --{foreign}; leave it out, or change --mode")
+    for role in chosen.keys() - settings.inputs:
+        if chosen[role]:
+            raise SceneFlowError(f"{settings.mode} mode does not use --{role}; leave it out, or change --mode")
     topics = {role: _existing(recording, role, name) for role, name in chosen.items() if name}
     if "image" not in topics:
-        topics["image"] = _find_image(recording, calibrated)
-    if "camera_info" not in topics and not calibrated:
+        topics["image"] = _find_image(recording, calibrated=bool(settings.calibration))
+    if "camera_info" not in topics and not settings.calibration:
         topics["camera_info"] = _find_camera_info(recording, topics["image"])
-    if sensor not in topics and (sensor, chosen.get(sensor)) != ("odom", ""):
-        if found := _candidates(recording, sensor):
-            topics[sensor] = _only(found, sensor)
-        elif sensor == "points":
+    if "points" in settings.inputs - topics.keys():
+        if not (found := _candidates(recording, "points")):
             raise SceneFlowError(
                 f"{recording.path} has no PointCloud2 topic; pass --mode mono to use the camera alone, or convert the"
                 f" LiDAR's packets to clouds ({_inventory(recording)})"
             )
+        topics["points"] = _only(found, "points")
+    if "odom" in settings.inputs - chosen.keys() and (found := _candidates(recording, "odom")):
+        if len(found) > 1 and settings.camera_height:
+            recording.note(f"the scale comes from the camera's height; --odom chooses among {', '.join(found)}")
+        else:
+            topics["odom"] = _only(found, "odom")
     for role in ("tf_static", "tf"):
         names = [topic.name for topic in recording.topics.values() if topic.type == _TF_TYPE and topic.count]
         names = [name for name in names if posixpath.basename(name) == role]
@@ -60,9 +65,10 @@ def find_topics(
     return topics
 
 
-def implied_settings(recording: Recording, settings: Settings) -> Settings:
+def implied_settings(recording: Recording, settings: AnySettings) -> AnySettings:
     """The settings, with the camera's height filled in where the recording knows it and the user gave none."""
-    if settings.mode == "mono" and not settings.camera_height and "camera_height" in recording.metadata:
+    takes_height = any(parameter.name == "camera_height" for parameter in settings.parameters(settings.mode))
+    if takes_height and not settings.camera_height and "camera_height" in recording.metadata:
         return replace(settings, camera_height=float(recording.metadata["camera_height"]))
     return settings
 
@@ -147,3 +153,9 @@ def _find_camera_info(recording: Recording, image: str) -> str:
         return _only(fitting, "camera_info")
     others = f", or choose among {', '.join(names)} with --camera-info" if names else ""
     raise SceneFlowError(f"{recording.path} has no CameraInfo for {image}; pass a file with --calibration{others}")
+
+
+def with_calibration_located(settings: AnySettings) -> AnySettings:
+    """People name the KITTI drive that they play, whose calibration lies beside it."""
+    drives = find_drives(Path(settings.calibration).expanduser()) if settings.calibration else []
+    return replace(settings, calibration=str(drives[0].calibration)) if len(drives) == 1 else settings

@@ -2,27 +2,33 @@
 
 import heapq
 import logging
+from array import array
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 
+import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.io.discovery import find_topics, implied_settings
+from sceneflow_perception.io.discovery import find_topics, implied_settings, with_calibration_located
 from sceneflow_perception.io.recording import Record, Recording
 from sceneflow_perception.io.survey import Survey
-from sceneflow_perception.stream.health import ERROR, Problem, clock_advice
-from sceneflow_perception.stream.intake import Window
+from sceneflow_perception.problems import ERROR, Problem
+from sceneflow_perception.stream.input_check import InputCheck
 from sceneflow_perception.stream.messages import stamp_ns
+from sceneflow_perception.stream.pairing import BRIDGE_NS
 from sceneflow_perception.stream.pipeline import Pipeline
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.synchroniser import Captures
+from sceneflow_perception.timeline import MAX_DELAY_NS
 
 logger = logging.getLogger(__name__)
 
 HOLD_NS = 350_000_000  # a message may be recorded this late and still take its place
+_LONGEST_WITHOUT_IMAGE_NS = {"points": BRIDGE_NS, "odom": MAX_DELAY_NS}
 _PATIENCE = 50  # windows that may fail before the first good one, until the set-up is held to be wrong
 
 
@@ -37,29 +43,29 @@ class Replay:
     def __init__(
         self, recording: Recording, settings: Settings, chosen: Mapping[str, str | None] | None = None
     ) -> None:
-        chosen = dict(chosen or {})
-        if settings.camera_height and chosen.get("odom") is None:
-            chosen["odom"] = ""  # the user has said where the scale comes from
         self.recording = recording
-        self.settings = implied_settings(recording, settings)
-        self.topics = find_topics(recording, settings.mode, chosen, calibrated=bool(settings.calibration))
+        self.topics = find_topics(recording, settings, chosen)
+        self.settings = with_calibration_located(implied_settings(recording, settings))
         self._now = 0.0
-        self.pipeline = Pipeline(self.settings, self.topics, hold_ns=HOLD_NS, clock=lambda: self._now)
-        self.survey = Survey(recording, self.topics, self.settings, self.pipeline.rig)
-        self.pipeline.intake.expect_delay(max(0.0, -self.survey.skew))
+        self.pipeline = Pipeline(self.settings, self.topics, clock=lambda: self._now)
+        self.survey = Survey(recording, self.topics, self.settings, self.pipeline.geometry)
+        self.pipeline.synchroniser.hold(HOLD_NS, sweep_delay_ns=round(max(0.0, -self.survey.clock_offset) * 1e9))
         self.problems: dict[str, Problem] = {}
-        """Each kind of problem met so far."""
+        """The first of each code."""
         self.scale_sources: Counter[str] = Counter()
         """How many results took their scale from where."""
+        self.stamps = {topic: array("q") for topic in self.topics.values()}
+        """Of each topic's messages so far."""
+        self._input_check = InputCheck(self.pipeline.synchroniser.arrivals, self.settings, self.topics)
         self._frames_with: Counter[str] = Counter()
 
     @property
     def notes(self) -> list[str]:
         """What a reader of the results should know."""
-        return [*self.recording.notes, *self.pipeline.warnings, *map(self.describe, self.problems.values())]
+        return [*self.recording.notes, *self.pipeline.choice.warnings, *map(self.describe, self.problems.values())]
 
     def describe(self, problem: Problem) -> str:
-        frames = self._frames_with[problem.key]
+        frames = self._frames_with[problem.code]
         return problem.text + (f" ({frames} frame{'s' * (frames > 1)})" if frames else "")
 
     def results(
@@ -69,30 +75,29 @@ class Replay:
         for problem in self.survey.problems:
             if problem.level == ERROR:
                 raise SceneFlowError(problem.text)
-        for warning in self.pipeline.warnings:
+        for warning in self.pipeline.choice.warnings:
             logger.warning("%s", warning)
         self.note(self.survey.problems, log=True)
-        worker, good, failures = self.pipeline.worker, False, 0
+        good, failures = False, 0
         for window in self.windows(progress, on_record, log=True):
-            result = worker.process(window)
-            errors = [problem for problem in worker.problems if problem.level == ERROR]
-            self._frames_with.update(problem.key for problem in worker.problems)
-            self.note(worker.problems, log=good or not errors)
-            good |= result is not None and result.cloud_frame is not None and not errors
+            result, problems = self.pipeline.process(window)
+            errors = [problem for problem in problems if problem.level == ERROR]
+            self._frames_with.update(problem.code for problem in problems)
+            self.note(problems, log=good or not errors)
+            good = good or (result is not None and not errors and self._is_full(result))
             if not good and errors and (failures := failures + 1) >= _PATIENCE:
                 raise SceneFlowError(errors[0].text)
             if result is not None:
                 self.scale_sources[result.flow.scale_source] += 1
-                self.pipeline.health.published()
                 yield result
         if not good:
             raise SceneFlowError(self.explain_silence())
 
     def windows(
         self, progress: bool = False, on_record: Callable[[Record], None] | None = None, log: bool = False
-    ) -> Iterator[Window]:
-        """The intake's half of `results`."""
-        roles = {topic: role for role, topic in self.topics.items()}
+    ) -> Iterator[Captures]:
+        """The synchroniser's half of `results`."""
+        roles, synchroniser = {topic: role for role, topic in self.topics.items()}, self.pipeline.synchroniser
         total, checked = self.recording.topics[self.topics["image"]].count, -float("inf")
         bar = tqdm(total=total, unit="image", disable=None if progress else True, leave=False)
         with bar, nullcontext() if bar.disable else logging_redirect_tqdm():
@@ -100,18 +105,20 @@ class Replay:
                 self._now = time_ns / 1e9
                 if on_record is not None:
                     on_record(record)
-                yield from self.pipeline.intake.add(roles[record.topic], record.message)
+                if hasattr(record.message, "header") and (stamp := stamp_ns(record.message)):
+                    self.stamps[record.topic].append(stamp)
+                yield from synchroniser.add(roles[record.topic], record.message)
                 if roles[record.topic] in ("image", "points") and abs(self._now - checked) >= 1:
                     checked = self._now
-                    self.note(self.pipeline.health.input_problems(), log)
+                    self.note(self._input_check.problems(), log)
                 bar.update(roles[record.topic] == "image")
-            yield from self.pipeline.intake.flush()
-            self.note(self.pipeline.health.input_problems(), log)
+            yield from synchroniser.flush()
+            self.note([*self._input_check.problems(), *self._camera_gaps()], log)
 
-    def note(self, problems: list[Problem], log: bool = False) -> None:
+    def note(self, problems: Iterable[Problem], log: bool = False) -> None:
         for problem in problems:
-            if problem.key not in self.problems:
-                self.problems[problem.key] = problem
+            if problem.code not in self.problems:
+                self.problems[problem.code] = problem
                 if log:
                     logger.warning("%s", problem.text)
 
@@ -119,23 +126,47 @@ class Replay:
         """The likeliest reason why there was no full result."""
         if errors := [problem for problem in self.problems.values() if problem.level == ERROR]:
             return errors[0].text
-        if self.settings.mode == "camlidar" and not self.pipeline.health.has_paired:
-            advice = clock_advice(self.survey.start_gap, self.settings.time_offset)
-            return f"no image has a sweep within `max_stamp_gap`: {advice}"
-        needed, image = self.pipeline.choice.window_size, self.recording.topics[self.topics["image"]]
+        if "points" in self.topics and not self.pipeline.synchroniser.arrivals.pair_gaps:
+            return self._input_check.unpaired().text
+        if self._frames_with:
+            return (
+                f"no frame gives a full result: {self.describe(self.problems[self._frames_with.most_common(1)[0][0]])}"
+            )
+        spec, image = self.pipeline.choice.spec, self.recording.topics[self.topics["image"]]
         return (
-            f"no result from the {image.count} images on {image.name}: {self.pipeline.choice.name} needs {needed} in a"
+            f"no result from the {image.count} images on {image.name}: {spec.name} needs {spec.window_size} in a"
             " row with evenly rising stamps under 0.55 s apart; use a longer or faster recording"
         )
 
+    def _is_full(self, result: Result) -> bool:
+        """Whether it knows anything of what its inputs are for. One camera without a scale gives optical flow."""
+        return bool(
+            np.isfinite(result.flow.displacement if "points" in self.topics else result.flow.optical_flow).any()
+        )
+
+    def _camera_gaps(self) -> Iterator[Problem]:
+        """Where another input goes on without the camera, there are no results, and so none to carry a problem."""
+        images = np.unique(self.stamps[self.topics["image"]])
+        for role in self.topics.keys() & _LONGEST_WITHOUT_IMAGE_NS.keys() if len(images) else ():
+            others = np.array(self.stamps[self.topics[role]]) + round(self.settings.time_offset * 1e9)
+            after = np.searchsorted(images, others)
+            gaps = np.abs(images[[(after - 1).clip(0), after.clip(max=len(images) - 1)]] - others).min(0)
+            alone = gaps > 0.75 * (np.median(np.diff(images)) if len(images) > 1 else 0)
+            if not alone.all() and gaps[alone].max(initial=0) > _LONGEST_WITHOUT_IMAGE_NS[role]:
+                cause = f"{self.topics['image']} starts late, pauses or stops early"
+                effect = (
+                    f"{alone.sum()} of the {len(others)} messages on {self.topics[role]} have no image and no result"
+                )
+                yield Problem("camera_gap", f"{cause}, so {effect}; check the camera's driver and the recorder")
+
     def _records(self) -> Iterator[tuple[int, Record]]:
-        if self.survey.recorded_in_step and not self.survey.skew:
+        if self.survey.recorded_in_step and not self.survey.clock_offset:
             return ((record.time_ns, record) for record in self.recording.messages(set(self.topics.values())))
         return heapq.merge(*map(self._by_stamp, self.topics), key=lambda entry: entry[0])
 
     def _by_stamp(self, role: str) -> Iterator[tuple[int, Record]]:
         # Sweeps keep their lead over the images, so that the pipeline looks into it as a live node would.
-        offset_ns = round((self.settings.time_offset - self.survey.skew) * 1e9) if role == "points" else 0
+        offset_ns = round((self.settings.time_offset - self.survey.clock_offset) * 1e9) if role == "points" else 0
         for record in self.recording.messages([self.topics[role]]):
             stamped = getattr(record.message, "transforms", [record.message])
             yield max(map(stamp_ns, stamped), default=0) + offset_ns, record

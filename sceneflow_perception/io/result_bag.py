@@ -8,8 +8,9 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.bag_writer import BagWriter
 from sceneflow_perception.io.recording import Record
 from sceneflow_perception.io.replay import Replay
+from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.messages import frame_name, rosbags_messages, stamp_ns
-from sceneflow_perception.stream.outputs import NODE_NAMES, encode, output_types
+from sceneflow_perception.stream.outputs import encode, output_types
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.writing.output import Input
 
@@ -23,14 +24,14 @@ class ResultBag(BagWriter):
         super().__init__(path, force, metadata, [*replay.recording.sources, *inputs])
         self._replay, self._messages = replay, rosbags_messages()
         self._roles = {topic: role for role, topic in replay.topics.items()}
-        self._namespace = f"/{NODE_NAMES[settings.mode]}/"
+        self._namespace = f"/{node_name(settings.mode)}/"
         # Everything is filed on the camera's clock, so that a player does not wait between the recorder's and it.
         self._time_ns = replay.survey.start_ns
         self._replaced_frame: str | None = None
 
     def __enter__(self) -> "ResultBag":
         super().__enter__()
-        self._write_given_mounting()
+        self._write_given_extrinsics()
         return self
 
     def copy(self, record: Record) -> None:
@@ -51,15 +52,15 @@ class ResultBag(BagWriter):
                 self.write(self._namespace + name, message)
         self.metadata["scale_source"] = ", ".join(self._replay.scale_sources)
 
-    def _write_given_mounting(self) -> None:
-        """A mounting from the settings takes the place of the recorded one, as it did for the results."""
-        rig, survey = self._replay.pipeline.rig, self._replay.survey
-        camera, lidar, mounting = survey.camera_frame, survey.lidar_frame, rig.given_mounting
-        if mounting is None or not (camera and lidar) or camera == lidar:
+    def _write_given_extrinsics(self) -> None:
+        """Extrinsics from the settings take the place of the recorded ones, as they did for the results."""
+        geometry, survey = self._replay.pipeline.geometry, self._replay.survey
+        camera, lidar, extrinsics = survey.camera_frame, survey.lidar_frame, geometry.given_extrinsics
+        if extrinsics is None or not (camera and lidar) or camera == lidar:
             return
-        parent, child, pose = lidar, camera, rigid.invert(mounting)
-        if camera in rig.ancestors(lidar):  # a frame has one parent, and the tree no loop
-            parent, child, pose = camera, lidar, mounting
+        parent, child, pose = lidar, camera, rigid.invert(extrinsics)
+        if camera in geometry.ancestors(lidar):  # a frame has one parent, and the tree no loop
+            parent, child, pose = camera, lidar, extrinsics
         link = self._messages.transform(self._messages.header(self._time_ns, parent), child, pose)
         self.write("/tf_static", self._messages.new("tf2_msgs/msg/TFMessage", transforms=[link]))
         self._replaced_frame = child

@@ -7,15 +7,16 @@ from itertools import islice, pairwise
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.recording import Recording
-from sceneflow_perception.stream.health import ERROR, WARN, Problem, clock_advice
-from sceneflow_perception.stream.intake import ZERO_STAMPS, check_message
-from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
-from sceneflow_perception.stream.pairing import MAX_DELAY_NS
-from sceneflow_perception.stream.rig import Rig
+from sceneflow_perception.problems import ERROR, WARN, Problem
+from sceneflow_perception.stream.input_check import clock_advice
+from sceneflow_perception.stream.messages import frame_name, stamp_ns
+from sceneflow_perception.stream.sensor_geometry import SensorGeometry
 from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.synchroniser import ZERO_STAMPS, check_message
+from sceneflow_perception.timeline import MAX_DELAY_NS
 
 _SAMPLE = 4  # messages of each sensor
-_MAX_TRANSFORMS = 20_000  # messages that are searched for the sensors' mounting
+_MAX_TRANSFORMS = 20_000  # messages that are searched for the extrinsics
 
 
 @dataclass
@@ -38,28 +39,28 @@ class _Opening:
 
 
 class Survey:
-    """It also gives the rig the first CameraInfo and the static transforms, which a recorder may have got late."""
+    """It also gives `geometry` the first CameraInfo and the static transforms, which a recorder may have got late."""
 
-    def __init__(self, recording: Recording, topics: Mapping[str, str], settings: Settings, rig: Rig) -> None:
-        self._recording, self._topics, self._settings, self._rig = recording, topics, settings, rig
+    def __init__(
+        self, recording: Recording, topics: Mapping[str, str], settings: Settings, geometry: SensorGeometry
+    ) -> None:
+        self._recording, self._topics, self._settings, self._geometry = recording, topics, settings, geometry
         self.problems: list[Problem] = []
         self.start_ns = 0
         """The first image's stamp."""
         self.camera_frame = self.lidar_frame = ""
         self.recorded_in_step = True
         """Whether the order of recording brings together the messages that belong together."""
-        self.skew = 0.0
+        self.clock_offset = 0.0
         """Seconds that the LiDAR's clock may be ahead of the camera's, where sweeps can be paired all the same."""
-        self.start_gap = 0.0
-        """Seconds from the first image's stamp to the first sweep's."""
         camera = self._opening("image", 0.0)
         lidar = self._opening("points", settings.time_offset) if "points" in topics else None
-        self._load("tf_static", lambda message: rig.add_transforms(message, static=True), limit=100)
-        if fault := self._load("camera_info", rig.add_camera_info, lambda: rig.calibration(0) is not None):
+        self._load("tf_static", limit=100)
+        if fault := self._load("camera_info", lambda: geometry.calibration(0) is not None):
             self._fail("camera_info", fault)
         if camera is None:
             return
-        calibration = rig.calibration(0)
+        calibration = geometry.calibration(0)
         self.start_ns = round(camera.stamps[0] * 1e9)
         self.camera_frame = calibration.frame if calibration and calibration.frame else camera.frame
         # A script that writes a bag as fast as it can leaves times of recording that mean nothing.
@@ -67,12 +68,12 @@ class Survey:
         if lidar is not None:
             self.lidar_frame = lidar.frame
             self._compare_clocks(camera, lidar)
-            self._load("tf", lambda message: rig.add_transforms(message, static=False), lambda: not self._unmounted())
-            if reason := self._unmounted():
-                self.problems.append(Problem("unusable sweep", reason, ERROR))
+            self._load("tf", lambda: not self._missing_extrinsics())
+            if reason := self._missing_extrinsics():
+                self.problems.append(Problem("no_extrinsics", reason, ERROR))
 
     def _fail(self, role: str, reason: str) -> None:
-        self.problems.append(Problem(f"bad {role}", f"{self._topics[role]}: {reason}", ERROR))
+        self.problems.append(Problem(f"bad_{role}", f"{self._topics[role]}: {reason}", ERROR))
 
     def _opening(self, role: str, offset: float) -> _Opening | None:
         topic = self._topics[role]
@@ -99,49 +100,50 @@ class Survey:
     def _load(
         self,
         role: str,
-        add: Callable[[Message], None],
         done: Callable[[], bool] = lambda: False,
         limit: int = _MAX_TRANSFORMS,
     ) -> str:
-        """Give a topic's messages to `add` until `done`. If it never is, returns why the last bad one was refused."""
+        """Add a topic's messages to the geometry until `done`. If it never is, returns the last bad one's fault."""
         fault = ""
         if role in self._topics and not done():
             for record in islice(self._recording.messages([self._topics[role]]), limit):
                 try:
-                    add(record.message)
+                    self._geometry.add(role, record.message)
                 except SceneFlowError as error:
                     fault = str(error)
                 if done():
                     return ""
         return fault
 
-    def _unmounted(self) -> str:
+    def _missing_extrinsics(self) -> str:
         try:
-            self._rig.lidar_to_camera(self.camera_frame, self.lidar_frame, self.start_ns)
+            self._geometry.lidar_to_camera(self.camera_frame, self.lidar_frame, self.start_ns)
         except SceneFlowError as error:
             return str(error)
         return ""
 
     def _compare_clocks(self, camera: _Opening, lidar: _Opening) -> None:
         """Stamps that differ at the same time of recording, and at the start as well, are on different clocks."""
-        gap = self.start_gap = lidar.stamps[0] - camera.stamps[0]
-        skew, tolerance = lidar.lead - camera.lead, self._settings.max_delay
+        gap = lidar.stamps[0] - camera.stamps[0]
+        difference, tolerance = lidar.lead - camera.lead, self._settings.max_delay
         # A converter files each message under its stamp. Then only the streams' starts can hint at an offset.
         timed = self.recorded_in_step and max(abs(camera.lead), abs(lidar.lead - self._settings.time_offset)) > 1e-5
-        skewed = self.recorded_in_step and min(abs(skew), abs(gap)) > tolerance
+        apart = self.recorded_in_step and min(abs(difference), abs(gap)) > tolerance
         disjoint = abs(gap) > 2 * (camera if gap > 0 else lidar).duration + 1
-        self.recorded_in_step &= abs(skew) <= tolerance
-        if disjoint or (skewed and min(abs(skew), abs(gap)) > MAX_DELAY_NS / 1e9):
-            self.problems.append(Problem("clocks", self._advice(skew if skewed else gap), ERROR))
-        elif skewed and timed:
-            self.skew = skew
-            self.problems.append(Problem("clocks", self._advice(skew), WARN))
+        self.recorded_in_step &= abs(difference) <= tolerance
+        if disjoint or (apart and min(abs(difference), abs(gap)) > MAX_DELAY_NS / 1e9):
+            self.problems.append(Problem("clock_offset", self._advice(difference if apart else gap), ERROR))
+        elif apart and timed:
+            self.clock_offset = difference
+            self.problems.append(Problem("clock_offset", self._advice(difference), WARN))
         elif abs(gap) > tolerance and not timed:
-            self.skew = gap
+            self.clock_offset = gap
             text = f"the LiDAR starts {abs(gap):.2f} s {'after' if gap > 0 else 'before'} the camera"
-            self.problems.append(Problem("clocks", f"{text}; if that is an offset of its clock, set `time_offset`"))
-        if abs(self.skew) > MAX_DELAY_NS / 1e9:
-            self.skew = 0.0
+            self.problems.append(
+                Problem("clock_offset", f"{text}; if that is an offset of its clock, set `time_offset`")
+            )
+        if abs(self.clock_offset) > MAX_DELAY_NS / 1e9:
+            self.clock_offset = 0.0
 
-    def _advice(self, skew: float) -> str:
-        return clock_advice(skew, self._settings.time_offset)
+    def _advice(self, difference: float) -> str:
+        return clock_advice(difference, self._settings)

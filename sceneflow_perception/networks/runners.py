@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -12,7 +13,8 @@ from sceneflow_perception import ops
 from sceneflow_perception.networks.device import GpuPath
 from sceneflow_perception.networks.graphs import Graph, tensors_in
 from sceneflow_perception.networks.half import halve
-from sceneflow_perception.networks.inference import inferring
+from sceneflow_perception.networks.inference import inferring, optimise
+from sceneflow_perception.networks.weights.files import load_network
 from sceneflow_perception.ops import cuda_runtime
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -70,3 +72,8 @@ class FastRunner(Runner[Network]):
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         with ops.triton_kernels():
             return super().call(function, *arguments)
+
+
+def load_runner(network: str, weights: Path | None, device: str) -> Runner[Any]:
+    """An architecture with its weights on a device, ready for inference on images of any size."""
+    return Runner(optimise(load_network(network, weights), device), device)

@@ -7,14 +7,10 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from io import StringIO
-from typing import TYPE_CHECKING
 
 from sceneflow_perception import interrupts
 from sceneflow_perception.errors import SceneFlowError, exit_code
 from sceneflow_perception.spinning import limit_spinning
-
-if TYPE_CHECKING:
-    from sceneflow_perception.estimators.registry import Mode
 
 
 def require_ros() -> None:
@@ -36,7 +32,7 @@ def until_stopped(work: Callable[[], None]) -> None:
         gc.freeze()  # on a busy machine the collections at exit can outlast the 5 s that launch allows
 
 
-def run_flow_node(mode: "Mode", ros_arguments: Sequence[str]) -> None:
+def run_flow_node(mode: str, ros_arguments: Sequence[str]) -> None:
     require_ros()
     until_stopped(lambda: importlib.import_module(f"{__package__}.flow_node").run(mode, ros_arguments))
 

@@ -1,97 +1,167 @@
-"""`camlidar_flow` and `mono_flow`: the pipeline between topics.
+"""`camlidar_flow` and `mono_flow`: the pipeline between topics, as a managed node.
 
 The executor's thread takes messages in and keeps the newest window. The main thread estimates and publishes, so Ctrl-C
 interrupts a slow network, and an error in it ends the process.
 """
 
+import importlib.util
 import logging
 import time
-from collections.abc import Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
-from rclpy.node import Node
+from rclpy.context import Context
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 
-from sceneflow_perception.estimators.registry import Mode
-from sceneflow_perception.ros.configuration import Configuration, configure
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.io.discovery import with_calibration_located
+from sceneflow_perception.ros import parameters
+from sceneflow_perception.ros.bond import Bond
 from sceneflow_perception.ros.diagnostics import Diagnostics
-from sceneflow_perception.ros.inputs import Inputs
-from sceneflow_perception.ros.parameters import readable_arguments
+from sceneflow_perception.ros.entry_points import require_full_ros
+from sceneflow_perception.ros.inputs import HAS_TF, Inputs
+from sceneflow_perception.ros.outputs import Outputs
+from sceneflow_perception.ros.recording import expect_recording
 from sceneflow_perception.ros.session import Spinner, logging_to, open_node
-from sceneflow_perception.ros.subscriptions import quality
-from sceneflow_perception.stream.messages import rclpy_messages
-from sceneflow_perception.stream.outputs import NODE_NAMES, encode, output_types
+from sceneflow_perception.ros.settings import NodeSettings
+from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.pipeline import Pipeline
-from sceneflow_perception.stream.result import Result
-from sceneflow_perception.stream.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_OUTPUT_DEPTH = 10
+STARTING = "starting: loading and compiling the estimator"
+_IDLE_S = 0.2
 
 
-class Outputs:
-    def __init__(self, node: Node, settings: Settings) -> None:
-        self._messages, self._color_scale = rclpy_messages(), settings.color_scale
-        self._publishers = {
-            name: node.create_publisher(self._messages.message_class(kind), f"~/{name}", quality(_OUTPUT_DEPTH))
-            for name, kind in output_types(settings.mode).items()
+class FlowNode(LifecycleNode):
+    """Configured, it holds the loaded estimator. Active, it also subscribes."""
+
+    def __init__(self, name: str, *, context: Context, mode: str, arguments: Sequence[str]) -> None:
+        super().__init__(name, context=context)
+        declared = NodeSettings.parameters(mode)
+        values, self.warnings = parameters.read(self, arguments, declared)
+        settings = with_calibration_located(NodeSettings(mode, **values))
+        if settings.sync != "nearest":
+            require_full_ros(f"sync {settings.sync}, unlike sync nearest,", "message_filters")
+        remapped = {
+            role: topic
+            for role in settings.inputs
+            if (topic := self.resolve_topic_name(role)) != self.resolve_topic_name(role, only_expand=True)
         }
+        self.settings, self._topics, self._transforms = expect_recording(settings, remapped)
+        parameters.declare(self, declared, vars(self.settings))
+        self._outputs = Outputs(self, self.settings)
+        self._diagnostics = Diagnostics(self, self.warnings, self._outputs.heard)
+        self._pipeline: Pipeline | None = None
+        self._inputs: Inputs | None = None
+        self._while_active = ExitStack()
+        self._service_change_state.callback = partial(_change_state, self._service_change_state.callback)
 
-    def heard(self) -> list[str]:
-        """The outputs that someone listens to. No other is built."""
-        return [name for name, publisher in self._publishers.items() if publisher.get_subscription_count()]
+    def start(self) -> None:
+        """Configure and activate. Unlike a transition, it raises what goes wrong."""
+        self._load()
+        self.trigger_configure()
+        self.trigger_activate()
 
-    def publish(self, result: Result) -> None:
-        for name in self.heard():
-            message = encode(name, result, self._messages, self._color_scale)
-            if message is not None:
-                self._publishers[name].publish(message)
+    def work(self) -> None:
+        """Estimate and publish the newest window, if one comes within a moment."""
+        pipeline, inputs = self._pipeline, self._inputs
+        if pipeline is None or inputs is None:
+            time.sleep(_IDLE_S)
+            return
+        with inputs.newest_window(timeout=_IDLE_S) as window:
+            if window:
+                outcome = pipeline.process(window)
+                if outcome.result:
+                    self._outputs.publish(outcome.result)
+                inputs.health.processed(outcome, latency=time.monotonic() - window[-1].arrived)
 
+    def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
+        try:
+            self._load()
+        except Exception as error:  # rclpy would swallow it
+            log.error("%s", error, exc_info=not isinstance(error, SceneFlowError | OSError))
+            self._diagnostics.announce(f"unconfigured: {error}")
+            return TransitionCallbackReturn.FAILURE
+        self._diagnostics.announce("inactive")
+        return TransitionCallbackReturn.SUCCESS
 
-def run(mode: Mode, arguments: Sequence[str]) -> None:
-    """Run a node until it is interrupted."""
-    with (
-        TemporaryDirectory(prefix="sceneflow-") as scratch,
-        open_node(NODE_NAMES[mode], readable_arguments(arguments, Path(scratch))) as node,
-        logging_to(node),
-    ):
-        configuration = configure(node, mode, arguments)
-        for warning in configuration.warnings:
+    def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        assert self._pipeline is not None
+        self._pipeline.restart()
+        if self.settings.sync != "nearest":
+            from sceneflow_perception.ros.filters import FilterPairer  # needs a full ROS 2
+
+            self._pipeline.synchroniser.pairer = FilterPairer(self.settings.sync, self.settings.max_stamp_gap)
+        for role, message in self._transforms:
+            self._pipeline.synchroniser.add(role, message)
+        self._inputs = Inputs(self, self._topics, self._pipeline)
+        if not self.settings.autostart and importlib.util.find_spec("bond"):
+            self._while_active.callback(Bond(self).close)
+        self._while_active.callback(self._inputs.close)
+        self._diagnostics.watch(self._inputs)
+        log.info("ready; listening to %s", ", ".join(self._pipeline.topics.values()))
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._stand_down("inactive", keep=self._pipeline)
+
+    def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._stand_down("unconfigured")
+
+    def on_shutdown(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._stand_down("shut down")
+
+    def _stand_down(self, state: str, keep: Pipeline | None = None) -> TransitionCallbackReturn:
+        self._inputs, self._pipeline = None, keep
+        self._while_active.close()
+        self._diagnostics.announce(state)
+        return TransitionCallbackReturn.SUCCESS
+
+    def _load(self) -> None:
+        if self._pipeline is not None:
+            return
+        self._diagnostics.announce(STARTING)
+        settings = self.settings
+        pipeline = Pipeline(settings, {role: self.resolve_topic_name(topic) for role, topic in self._topics.items()})
+        for warning in pipeline.choice.warnings:
             log.warning("%s", warning)
-        outputs = Outputs(node, configuration.settings)
-        diagnostics = Diagnostics(node, configuration.warnings, outputs.heard)
-        with Spinner(node):  # diagnostics and parameter services answer meanwhile
-            pipeline = _warm_pipeline(node, configuration)
-        inputs = Inputs(node, configuration, pipeline)
-        diagnostics.watch(pipeline.health, inputs)
-        _announce(configuration, inputs)
-        with Spinner(node) as spinner:
-            while True:
-                spinner.check()
-                _step(inputs, pipeline, outputs)
+        if "points" in settings.inputs and not (
+            HAS_TF or settings.lidar_to_camera or settings.calibration or self._transforms
+        ):
+            log.warning(
+                "tf2_msgs is not installed, so there is no TF; set `lidar_to_camera`, `calibration` or `recording`"
+            )
+        log.info("warming up %s on %s", pipeline.choice.name, pipeline.choice.device)
+        pipeline.estimator.warm_up()
+        self._pipeline = pipeline
 
 
-def _warm_pipeline(node: Node, configuration: Configuration) -> Pipeline:
-    topics = {role: node.resolve_topic_name(topic) for role, topic in configuration.topics.items()}
-    pipeline = Pipeline(configuration.settings, topics)
-    for warning in pipeline.warnings:
-        log.warning("%s", warning)
-    log.info("warming up %s on %s", pipeline.choice.name, pipeline.choice.device)
-    pipeline.worker.warm_up()
-    return pipeline
+def _change_state(handle: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
+    """rclpy raises for a transition that the present state does not have, which would end the node."""
+    try:
+        return handle(request, response)
+    except rclpy_implementation.RCLError:
+        log.error("refusing a transition that its state lacks; under a lifecycle manager, set `autostart` to false")
+        response.success = False
+        return response
 
 
-def _announce(configuration: Configuration, inputs: Inputs) -> None:
-    settings = configuration.settings
-    placed = settings.lidar_to_camera or settings.calibration or configuration.transforms
-    if settings.mode == "camlidar" and not (inputs.hears_tf or placed):
-        log.warning("tf2_msgs is not installed, so there is no TF; set `lidar_to_camera`, `calibration` or `recording`")
-    log.info("ready; listening to %s", ", ".join(each.topic for each in inputs.subscriptions.values()))
-
-
-def _step(inputs: Inputs, pipeline: Pipeline, outputs: Outputs) -> None:
-    with inputs.newest_window(timeout=0.2) as window:
-        if window and (result := pipeline.worker.process(window)):
-            outputs.publish(result)
-            pipeline.health.published(time.monotonic() - window[-1].arrived)
+def run(mode: str, arguments: Sequence[str]) -> None:
+    """Run a node until it is interrupted."""
+    build = partial(FlowNode, mode=mode, arguments=arguments)
+    with (
+        open_node(node_name(mode), parameters.without_parameters(arguments), build=build) as node,
+        logging_to(node),
+        Spinner(node) as spinner,
+    ):
+        for warning in node.warnings:
+            log.warning("%s", warning)
+        if node.settings.autostart:
+            node.start()
+        while True:
+            spinner.check()
+            node.work()

@@ -11,17 +11,18 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.node import Node
 
-from sceneflow_perception.estimators.registry import Mode
 from sceneflow_perception.io import Record, open_recording
 from sceneflow_perception.io.bag import TYPESTORE
 from sceneflow_perception.io.discovery import find_topics
+from sceneflow_perception.isolation import NodeProcess, private_domain
 from sceneflow_perception.ros.diagnostics import HEARD, IN_PROGRESS
-from sceneflow_perception.ros.isolation import NodeProcess, private_domain
 from sceneflow_perception.ros.player import Player
 from sceneflow_perception.ros.session import Spinner, open_node
-from sceneflow_perception.ros.subscriptions import quality
+from sceneflow_perception.ros.subscriptions import qos_profile
+from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.messages import Message, rclpy_messages, stamp_ns, time_ns
-from sceneflow_perception.stream.outputs import NODE_NAMES, output_types
+from sceneflow_perception.stream.outputs import output_types
+from sceneflow_perception.stream.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class LiveRun:
 
 def run_live(
     path: str | Path,
-    mode: Mode = "camlidar",
+    mode: str = "camlidar",
     parameters: Mapping[str, Any] | None = None,
     outputs: Collection[str] | None = None,
     rate: float = 1.0,
@@ -61,7 +62,7 @@ def run_live(
         private_domain() as domain,
         open_node("sceneflow_live_run", (), domain) as node,
     ):
-        topics = find_topics(recording, mode, calibrated=bool(parameters.get("calibration")))
+        topics = find_topics(recording, Settings(mode, calibration=str(parameters.get("calibration") or "")))
         player = Player(node, recording, set(topics.values()))
         listener = _Listener(node, mode, outputs)
         sent: dict[int, float] = {}
@@ -86,7 +87,7 @@ def run_live(
 class _Listener:
     """Keeps messages undecoded until the end, so as to take little time from the node."""
 
-    def __init__(self, node: Node, mode: Mode, outputs: Collection[str] | None) -> None:
+    def __init__(self, node: Node, mode: str, outputs: Collection[str] | None) -> None:
         self.diagnostics: dict[str, str] = {}
         self.reports = 0
         self._idle_reports = 0
@@ -95,9 +96,9 @@ class _Listener:
         }
         self._received: list[tuple[str, bytes, float]] = []
         for name, kind in self._types.items():
-            message_class, topic = rclpy_messages().message_class(kind), f"/{NODE_NAMES[mode]}/{name}"
-            node.create_subscription(message_class, topic, partial(self._keep, name), quality(100), raw=True)
-        node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, quality(10))
+            message_class, topic = rclpy_messages().message_class(kind), f"/{node_name(mode)}/{name}"
+            node.create_subscription(message_class, topic, partial(self._keep, name), qos_profile(100), raw=True)
+        node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, qos_profile(10))
 
     def is_known(self) -> bool:
         """Whether the node has found all these subscriptions. Until then it does not build their outputs."""

@@ -1,134 +1,107 @@
-"""Parameters: declared with their descriptions and ranges, and read as people really write them."""
+"""Parameters, read from the command line and from files as people really write them.
 
-import difflib
+rcl is not given them. It refuses a matrix in rows and a name with no value, and it ranks values by the section that
+they stand in, so that a file can override a later launch argument. Here the last one given wins.
+"""
+
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import rclpy.parameter
 import yaml
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.stream.settings import Parameter, check_value
+from sceneflow_perception.settings.parameters import Parameter, suggestion
 
-_MATRIX = "lidar_to_camera"
-_OF_ROS = ("use_sim_time", "start_type_description_service", "qos_overrides.")
+_SIM_TIME = Parameter("use_sim_time", False, "Declared by every node.")
+_ASSIGNMENT = re.compile(r"(?:(?P<node>[^:]+):)?(?P<name>[^:]+):=(?P<value>.*)", re.DOTALL)
 
 
-def read(node: Node, parameters: Sequence[Parameter]) -> tuple[dict[str, Any], list[str]]:
-    """Each parameter's checked value, and a warning for each other name that the user set.
+def without_parameters(arguments: Sequence[str]) -> list[str]:
+    """The arguments for rcl."""
+    taken = {index + step for index in _parameter_flags(arguments) for step in (0, 1)}
+    return [word for index, word in enumerate(arguments) if index not in taken]
 
-    Those are no errors, because a file's `/**` section may serve other nodes too.
+
+def read(node: Node, arguments: Sequence[str], parameters: Sequence[Parameter]) -> tuple[dict[str, Any], list[str]]:
+    """Each parameter's checked value, and a warning for each name or file that has no effect.
+
+    Those are no errors, because a file's `/**` section may serve other nodes too. It also sets `use_sim_time`.
     """
-    names = [name for name in node.get_parameters_by_prefix("") if not name.startswith(_OF_ROS)]
-    given = {name: node.get_parameter(name).value for name in names}
-    for name in given:
-        node.undeclare_parameter(name)  # `open_node` declared it, without a description
-    values = {each.name: _unquoted(given.get(each.name, each.default), type(each.default)) for each in parameters}
-    for parameter in parameters:
-        check_value(parameter, values[parameter.name])
-    warnings = []
-    for name in sorted(given.keys() - values.keys()):
-        similar = difflib.get_close_matches(name, values, 1)
-        remedy = f"did you mean {similar[0]}?" if similar else f"this node has {', '.join(values)}"
-        warnings.append(f"ignoring the unknown parameter {name}; {remedy}")
-    return values, warnings
-
-
-def _unquoted(value: Any, kind: type) -> Any:
-    """A number or a truth value that was written as text, as launch files and templates do."""
-    if not isinstance(value, str) or kind is str:
-        return value
-    with suppress(KeyError, ValueError):
-        return {"true": True, "false": False}[value.strip().lower()] if kind is bool else kind(value)
-    return value
+    given: dict[str, Any] = {}
+    warnings, full_name = [], node.get_fully_qualified_name()
+    for index in _parameter_flags(arguments):
+        is_file, word = arguments[index] == "--params-file", arguments[index + 1]
+        sections = list(_sections(_load(word)) if is_file else _assignment(word))
+        ours = [values for pattern, values in sections if _matches(pattern, full_name)]
+        given |= {name: value for values in ours for name, value in values.items()}
+        if is_file and not ours:
+            names = ", ".join(pattern for pattern, _ in sections) or "no node"
+            remedy = f"head its section with /**/{node.get_name()}"
+            warnings.append(f"ignoring {word}: it is for {names}, not for {full_name}; {remedy}")
+    values = {each.name: each.parse(str(given.pop(each.name, ""))) for each in (*parameters, _SIM_TIME)}
+    node.set_parameters([rclpy.parameter.Parameter(_SIM_TIME.name, value=values.pop(_SIM_TIME.name))])
+    unknown = sorted(name for name in given if not name.startswith("qos_overrides"))
+    return values, [*(f"ignoring the unknown parameter {n}; {suggestion(n, values)}" for n in unknown), *warnings]
 
 
 def declare(node: Node, parameters: Sequence[Parameter], values: Mapping[str, Any]) -> None:
     """Declare the parameters, read-only, with the values in use."""
     for parameter in parameters:
-        value = float(values[parameter.name]) if isinstance(parameter.default, float) else values[parameter.name]
-        node.declare_parameter(parameter.name, value, _descriptor(parameter), ignore_override=True)
+        node.declare_parameter(parameter.name, values[parameter.name], _descriptor(parameter), ignore_override=True)
 
 
 def _descriptor(parameter: Parameter) -> ParameterDescriptor:
     descriptor = ParameterDescriptor(description=parameter.description, read_only=True)
     if parameter.choices:
         descriptor.additional_constraints = f"one of {', '.join(parameter.choices)}"
-    if parameter.minimum is not None and parameter.maximum is not None:
+    if parameter.limits:
+        low, high = min(parameter.limits[0], parameter.default), parameter.limits[1]
         if isinstance(parameter.default, float):
-            limits = FloatingPointRange(from_value=float(parameter.minimum), to_value=float(parameter.maximum))
-            descriptor.floating_point_range = [limits]
+            descriptor.floating_point_range = [FloatingPointRange(from_value=float(low), to_value=float(high))]
         else:
-            descriptor.integer_range = [IntegerRange(from_value=parameter.minimum, to_value=parameter.maximum)]
+            descriptor.integer_range = [IntegerRange(from_value=low, to_value=high)]
     return descriptor
 
 
-def readable_arguments(arguments: Sequence[str], scratch: Path) -> list[str]:
-    """The arguments without what rcl refuses: rows or 0 beside 0.5 in `lidar_to_camera`, and a name with no value."""
-    words = [re.sub(rf"(?s)({_MATRIX}:=)(\[.*\])\s*$", r'\1"\2"', word) for word in arguments]
-    for index in _params_file_positions(words):
-        document = _read_yaml(words[index])
-        if document and _make_readable(document):
-            words[index] = str(scratch / f"{index}-{Path(words[index]).name}")
-            Path(words[index]).write_text(yaml.serialize(document, width=1 << 20), encoding="utf-8")
-    return words
+def _parameter_flags(words: Sequence[str]) -> Iterator[int]:
+    """A malformed one is left for rcl to explain."""
+    for index, word in enumerate(words[:-1]):
+        if word == "--params-file" or (word in ("-p", "--param") and _ASSIGNMENT.fullmatch(words[index + 1])):
+            yield index
 
 
-def unused_files(arguments: Sequence[str], node: Node) -> list[str]:
-    """A warning for each parameter file with no section for this node, which ROS would pass over in silence."""
-    full_name = node.get_fully_qualified_name()
-    warnings = []
-    for index in _params_file_positions(arguments):
-        sections = list(_sections(_read_yaml(arguments[index])))
-        # The same pattern as rclpy's: /* is one level of the name, and /** any number.
-        if not any(re.fullmatch(section.replace("/*", r"(/\w+)"), full_name) for section in sections):
-            warnings.append(
-                f"ignoring {arguments[index]}: it is for {', '.join(sections) or 'no node'}, not for {full_name}; "
-                f"head its section with /**/{node.get_name()}"
-            )
-    return warnings
-
-
-def _params_file_positions(words: Sequence[str]) -> list[int]:
-    return [index + 1 for index, word in enumerate(words[:-1]) if word == "--params-file"]
-
-
-def _read_yaml(path: str) -> yaml.Node | None:
+def _load(path: str) -> Any:
+    """Every value as text, or as lists of it."""
     try:
-        return yaml.compose(Path(path).read_bytes(), yaml.SafeLoader)
+        return yaml.load(Path(path).read_bytes(), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise SceneFlowError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _entries(node: yaml.Node | None) -> list[tuple[yaml.Node, yaml.Node]]:
-    return node.value if isinstance(node, yaml.MappingNode) else []
-
-
-def _sections(node: yaml.Node | None, prefix: str = "") -> Iterator[str]:
-    """The node names, with their wildcards, that have a `ros__parameters` section."""
-    for key, value in _entries(node):
-        if key.value == "ros__parameters":
-            yield prefix
+def _sections(document: Any, prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each node name, with its wildcards, and its `ros__parameters`."""
+    for key, value in document.items() if isinstance(document, dict) else ():
+        if key == "ros__parameters":
+            yield prefix, value if isinstance(value, dict) else {}
         else:
-            yield from _sections(value, f"{prefix}/{str(key.value).strip('/')}")
+            yield from _sections(value, f"{prefix}/{key.strip('/')}")
 
 
-def _make_readable(node: yaml.Node | None) -> bool:
-    """Returns whether anything changed."""
-    entries = _entries(node)
-    given = [(key, value) for key, value in entries if value.tag != "tag:yaml.org,2002:null" or value.value]
-    changed, entries[:] = len(given) < len(entries), given
-    for index, (key, value) in enumerate(entries):
-        if key.value == _MATRIX and isinstance(value, yaml.SequenceNode):
-            entries[index] = key, yaml.ScalarNode("tag:yaml.org,2002:str", _flattened(value), style='"')
-            changed = True
-        changed |= _make_readable(value)
-    return changed
+def _assignment(word: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    if match := _ASSIGNMENT.fullmatch(word):
+        value = match["value"].strip()
+        try:
+            value = yaml.load(value, yaml.BaseLoader) if value.startswith(("'", '"')) else value
+        except yaml.YAMLError:
+            raise SceneFlowError(f"the quotes in {word} do not match") from None
+        yield f"/{(match['node'] or '**').strip('/')}", {match["name"]: value}
 
 
-def _flattened(node: yaml.Node) -> str:
-    return " ".join(map(_flattened, node.value)) if isinstance(node, yaml.SequenceNode) else str(node.value)
+def _matches(pattern: str, full_name: str) -> bool:
+    """As in rclpy, /* is one level of the name, and /** any number."""
+    return bool(re.fullmatch(re.escape(pattern).replace(r"/\*\*", r"(/\w+)*").replace(r"/\*", r"/\w+"), full_name))

@@ -12,7 +12,7 @@ from rosgraph_msgs.msg import Clock
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import Record, Recording, Topic
 from sceneflow_perception.io.bag import TYPESTORE
-from sceneflow_perception.ros.subscriptions import quality
+from sceneflow_perception.ros.subscriptions import qos_profile
 from sceneflow_perception.stream.messages import rclpy_messages
 
 _SENSOR_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", "sensor_msgs/msg/PointCloud2")
@@ -32,7 +32,7 @@ class Player:
         if missing := sorted(set(topics or ()) - recording.topics.keys()):
             raise SceneFlowError(f"{recording.path} has no {missing[0]}; choose from {', '.join(recording.topics)}")
         self._node, self._recording = node, recording
-        self._clock = node.create_publisher(Clock, "/clock", quality(1)) if clock else None
+        self._clock = node.create_publisher(Clock, "/clock", qos_profile(1)) if clock else None
         self.publishers: dict[str, Publisher] = {}
         self.left_out: dict[str, str] = {}
         """Why a topic cannot be published, by its name."""
@@ -91,7 +91,7 @@ class Player:
             return
         try:
             message_class = rclpy_messages().message_class(topic.type)
-            publisher = self._node.create_publisher(message_class, topic.name, quality(depth, latched=latched))
+            publisher = self._node.create_publisher(message_class, topic.name, qos_profile(depth, latched=latched))
         except (ImportError, AttributeError):
             self.left_out[topic.name] = f"{topic.type.partition('/')[0]} is not installed"
         except InvalidTopicNameException:

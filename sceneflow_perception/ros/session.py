@@ -9,15 +9,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import rclpy
 from rclpy.clock import Clock, ClockType
 from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
+from rclpy.timer import Timer
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.stream.input_check import DDS_PROFILE
 
 _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")  # up to Jazzy, and since
 _SHARED_MEMORY = Path("/dev/shm")
@@ -25,8 +27,10 @@ _ROOMY_BYTES = 128 << 20  # more than a container's default, which a few large s
 
 
 @contextmanager
-def open_node(name: str, arguments: Sequence[str] = (), domain: int | None = None) -> Iterator[Node]:
-    """A node in a context of its own. Signals are left to Python, and whatever parameters the user set are declared."""
+def open_node(
+    name: str, arguments: Sequence[str] = (), domain: int | None = None, build: Callable[..., Any] = Node
+) -> Iterator[Any]:
+    """A node in a context of its own. Signals are left to Python."""
     _enlarge_shared_memory()
     context = Context()
     try:
@@ -35,7 +39,7 @@ def open_node(name: str, arguments: Sequence[str] = (), domain: int | None = Non
         reason = " ".join(re.sub(r",? at \S+:\d+", "", str(error)).split())  # without rcl's source lines
         raise SceneFlowError(f"ROS cannot use its arguments: {reason}") from None
     try:
-        node = rclpy.create_node(name, context=context, automatically_declare_parameters_from_overrides=True)
+        node = build(name, context=context)
         try:
             yield node
         finally:
@@ -50,12 +54,12 @@ def _enlarge_shared_memory() -> None:
     configured = configured or "FASTDDS_BUILTIN_TRANSPORTS" in os.environ
     if not configured and _SHARED_MEMORY.is_dir() and shutil.disk_usage(_SHARED_MEMORY).free > _ROOMY_BYTES:
         since_kilted = int(importlib.metadata.version("rclpy").partition(".")[0]) >= 9
-        os.environ[_PROFILE_VARIABLES[since_kilted]] = str(Path(__file__).with_name("fastdds.xml"))
+        os.environ[_PROFILE_VARIABLES[since_kilted]] = str(DDS_PROFILE)
 
 
-def every(node: Node, seconds: float, callback: Callable[[], None]) -> None:
+def every(node: Node, seconds: float, callback: Callable[[], None]) -> Timer:
     """A timer that also runs while simulated time stands still."""
-    node.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+    return node.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
 
 class Spinner:

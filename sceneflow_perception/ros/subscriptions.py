@@ -1,20 +1,26 @@
 """Subscriptions that follow their publishers' message type and quality of service."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
+from sceneflow_perception.problems import ERROR, Problem
+from sceneflow_perception.stream.input_check import MEMORY, Link
 from sceneflow_perception.stream.messages import Message, rclpy_messages
 
 try:
-    from rclpy.event_handler import SubscriptionEventCallbacks
+    from rclpy.event_handler import SubscriptionEventCallbacks, UnsupportedEventTypeError
 except ImportError:  # Humble
-    from rclpy.qos_event import SubscriptionEventCallbacks
+    from rclpy.qos_event import SubscriptionEventCallbacks, UnsupportedEventTypeError
 
 
-def quality(depth: int, *, reliable: bool = True, latched: bool = False) -> QoSProfile:
+def qos_profile(depth: int, *, reliable: bool = True, latched: bool = False) -> QoSProfile:
     return QoSProfile(
         depth=depth,
         reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
@@ -45,23 +51,27 @@ class MatchingSubscription:
         wants_latched: bool = False,
     ) -> None:
         self.topic = node.resolve_topic_name(topic)
-        self.publishers = 0
-        """How many publish one of the accepted types."""
-        self.problem: str | None = None
+        self.problem: Problem | None = None
+        self._publishers, self._lost_at = 0, -math.inf
         self._node, self._name, self._types, self._callback, self._depth = node, topic, types, callback, depth
         self._wants_latched = wants_latched
         self._offer = _Offer(types[-1] if self.topic.endswith("/compressed") else types[0])
-        self._subscription = self._subscribe()
+        self.subscription = self._subscribe()
+
+    @property
+    def link(self) -> Link:
+        return Link(self._publishers, not self._offer.reliable, time.monotonic() - self._lost_at < MEMORY)
 
     def match(self) -> None:
         """Look at the publishers, and subscribe afresh if they call for it. Call it from the executor's thread."""
         found = self._node.get_publishers_info_by_topic(self.topic)
         usable = [publisher for publisher in found if publisher.topic_type in self._types]
-        self.publishers, self.problem = len(usable), None
+        self._publishers, self.problem = len(usable), None
         if not usable:
             if found:
                 wanted = " or ".join(self._types)
-                self.problem = f"{self.topic} carries {found[0].topic_type}; remap {self._name} to a topic of {wanted}"
+                text = f"{self.topic} carries {found[0].topic_type}; remap {self._name} to a topic of {wanted}"
+                self.problem = Problem(f"wrong_type_{self._name}", text, ERROR)
             return
         profiles = [publisher.qos_profile for publisher in usable]
         offer = _Offer(
@@ -71,24 +81,27 @@ class MatchingSubscription:
         )
         if offer != self._offer:
             self._offer = offer
-            self._node.destroy_subscription(self._subscription)
-            self._subscription = self._subscribe()
+            self._node.destroy_subscription(self.subscription)
+            self.subscription = self._subscribe()
 
     def _subscribe(self) -> Any:
-        return self._node.create_subscription(
-            rclpy_messages().message_class(self._offer.type),
-            self._name,
-            self._callback,
-            quality(self._depth, reliable=self._offer.reliable, latched=self._offer.latched),
-            # The default callback would warn that nothing will arrive, just before `match` sees to it.
-            event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
-        )
+        kind = rclpy_messages().message_class(self._offer.type)
+        qos = qos_profile(self._depth, reliable=self._offer.reliable, latched=self._offer.latched)
+        subscribe = partial(self._node.create_subscription, kind, self._name, self._callback, qos)
+        # The default callbacks would warn that nothing will arrive, just before `match` sees to it.
+        events = partial(SubscriptionEventCallbacks, use_default_callbacks=False)
+        with suppress(UnsupportedEventTypeError):  # not every middleware reports losses
+            return subscribe(event_callbacks=events(message_lost=self._on_loss))
+        return subscribe(event_callbacks=events())
+
+    def _on_loss(self, _: Any) -> None:
+        self._lost_at = time.monotonic()
 
 
-def subscribe_to_tf(node: Node, callback: Callable[[str, Message], None]) -> None:
+def subscribe_to_tf(node: Node, callback: Callable[[str, Message], None]) -> list[Any]:
     """Listen as tf2_ros does. The callback is given "tf" or "tf_static", and a TFMessage."""
-    message_class = rclpy_messages().message_class("tf2_msgs/msg/TFMessage")
-    node.create_subscription(message_class, "/tf", lambda message: callback("tf", message), quality(100))
-    node.create_subscription(
-        message_class, "/tf_static", lambda message: callback("tf_static", message), quality(100, latched=True)
-    )
+    kind = rclpy_messages().message_class("tf2_msgs/msg/TFMessage")
+    return [
+        node.create_subscription(kind, f"/{role}", partial(callback, role), qos_profile(100, latched=role != "tf"))
+        for role in ("tf", "tf_static")
+    ]

@@ -26,21 +26,22 @@ from sceneflow_perception.drawing.overlays import ARROW_SECONDS, MOVING_COLOR, d
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import MOVING
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.ros.parameters import declare, read
+from sceneflow_perception.ros.filters import forget_later_stamps
+from sceneflow_perception.ros.parameters import declare, read, without_parameters
 from sceneflow_perception.ros.session import Spinner, logging_to, open_node
-from sceneflow_perception.ros.subscriptions import quality, subscribe_to_tf
+from sceneflow_perception.ros.subscriptions import qos_profile, subscribe_to_tf
+from sceneflow_perception.settings.parameters import Parameter
 from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
 from sceneflow_perception.stream.decoding import vectors
 from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns
-from sceneflow_perception.stream.settings import Parameter
 from sceneflow_perception.stream.transforms import TransformTree
 
 log = logging.getLogger(__name__)
 
 PARAMETERS = (
     Parameter("source", "camlidar_flow", "The name of the flow node to draw."),
-    Parameter("arrow_seconds", ARROW_SECONDS, "Seconds of motion that an arrow shows.", minimum=0.01, maximum=10.0),
-    Parameter("arrow_spacing", 1.0, "Metres between arrows.", minimum=0.01, maximum=100.0),
+    Parameter("arrow_seconds", ARROW_SECONDS, "Seconds of motion that an arrow shows.", limits=(0.01, 10)),
+    Parameter("arrow_spacing", 1.0, "Metres between arrows.", limits=(0.01, 100)),
 )
 _MAX_ARROWS = 200
 _DEPTH = 5
@@ -55,20 +56,14 @@ class FlowVisualizer:
         self._bridge, self._tree = CvBridge(), TransformTree()
         self._markers = node.create_publisher(MarkerArray, f"{source}/markers", _DEPTH)
         self._overlay = node.create_publisher(Image, f"{source}/overlay", _DEPTH)
-        self._tf_static = node.create_publisher(TFMessage, "/tf_static", quality(1, latched=True))
+        self._tf_static = node.create_publisher(TFMessage, "/tf_static", qos_profile(1, latched=True))
         subscribe_to_tf(node, self._on_transforms)
         inputs = {"scene_flow": PointCloud2, "camera_info": CameraInfo, "image_rect": Image, "moving_mask": Image}
         subscribers = [message_filters.Subscriber(node, kind, f"{source}/{name}") for name, kind in inputs.items()]
-        for subscriber in subscribers:
-            subscriber.registerCallback(self._forget_the_future)
-        self._synchronizer = message_filters.TimeSynchronizer(subscribers, _DEPTH)
-        self._synchronizer.registerCallback(self._on_result)
-
-    def _forget_the_future(self, message: Image | CameraInfo | PointCloud2) -> None:
-        """The synchroniser keeps its highest stamps, so leftovers from before a bag looped would block it."""
-        for queue in self._synchronizer.queues:
-            for stamp in [stamp for stamp in queue if stamp > stamp_ns(message) + 500_000_000]:
-                del queue[stamp]
+        self._synchroniser = message_filters.TimeSynchronizer(subscribers, _DEPTH)
+        self._synchroniser.registerCallback(self._on_result)
+        for subscriber, queue in zip(subscribers, self._synchroniser.queues, strict=True):
+            subscriber.registerCallback(forget_later_stamps, queue)
 
     def _on_transforms(self, role: str, message: TFMessage) -> None:
         for transform in message.transforms:
@@ -123,8 +118,8 @@ class FlowVisualizer:
 
 
 def run(arguments: Sequence[str]) -> None:
-    with open_node("flow_visualizer", arguments) as node, logging_to(node):
-        values, warnings = read(node, PARAMETERS)
+    with open_node("flow_visualizer", without_parameters(arguments)) as node, logging_to(node):
+        values, warnings = read(node, arguments, PARAMETERS)
         declare(node, PARAMETERS, values)
         for warning in warnings:
             log.warning("%s", warning)

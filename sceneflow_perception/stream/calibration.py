@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.stream.messages import Message, frame_name
 
 _FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt")
@@ -35,7 +35,7 @@ class Calibration:
     fisheye: bool = False
 
     def resembles(self, other: "Calibration") -> bool:
-        """Equal but for the breathing of a lens with autofocus, which is not worth a new estimator."""
+        """Equal but for the breathing of a lens with autofocus, which is not worth starting afresh."""
         mine, theirs = self._numbers(), other._numbers()
         alike = (self.frame, self.size, self.fisheye, len(mine)) == (
             other.frame,
@@ -143,6 +143,9 @@ class Rectifier:
             columns, rows = self._maps = build(*lens, calibration.matrix, (width, height), cv2.CV_32FC1)
             blind = ~self.camera.contains(np.stack([columns, rows], -1))
             self.blind = blind if blind.any() else None
+
+    def resembles(self, other: "Rectifier") -> bool:
+        return self is other or (self.camera == other.camera and self.calibration.resembles(other.calibration))
 
     def sighted(self, points: np.ndarray) -> np.ndarray:
         """For N×3 points, False where one falls on a blind pixel."""

@@ -12,17 +12,17 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from sceneflow_perception.estimators.classical_flow import at_pixels, grey, is_blank, working_camera
-from sceneflow_perception.estimators.lidar import points_in_view, visible_to_camera
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.visibility import points_in_view, visible_to_camera
+from sceneflow_perception.imaging import at_pixels, grey, is_blank, working_camera
 from sceneflow_perception.stream.clouds import decode_cloud
 from sceneflow_perception.stream.observation import Observation
 from sceneflow_perception.stream.pairing import Capture
 
 # Alignment is 0.5 by chance, and 0.65 to 0.8 on a calibrated rig. One frame's scatters by about 0.06.
-_LEAST_ALIGNMENT, _SCATTER, _RIVAL_MARGIN = 0.54, 0.06, 0.02
+_LEAST_ALIGNMENT, _SCATTER, _CONCURRENT_MARGIN = 0.54, 0.06, 0.02
 _PIXELS = 120_000
 _MIN_SILHOUETTE_POINTS = 15
 _ASIDE = np.array([-0.04, -0.03, -0.02, 0.02, 0.03, 0.04])  # radians to the places that a silhouette is compared with
@@ -32,7 +32,7 @@ _SAMPLES, _MEMORY_NS, _PAUSE_NS = 20, 15_000_000_000, 500_000_000
 class _Sample(NamedTuple):
     stamp_ns: int
     paired: float
-    rival: float
+    concurrent: float
 
 
 class ClockCheck:
@@ -43,7 +43,7 @@ class ClockCheck:
 
     def add(self, capture: Capture, seen: Observation, frame: Frame) -> None:
         """`frame` is the observation's, deskewed."""
-        if not capture.doubtful_skew or seen.cloud_frame is None or not self._wants_sample(capture.stamp_ns):
+        if not capture.clock_offset or seen.cloud_frame is None or not self._wants_sample(capture.stamp_ns):
             return
         assert frame.points is not None
         camera = working_camera(seen.rectifier.camera, _PIXELS)
@@ -51,16 +51,16 @@ class ClockCheck:
             return
         edges = _upright_edges(frame.image, camera)
         if (paired := _alignment(camera, edges, frame.points)) is not None:
-            rival = _alignment(camera, edges, _rival_points(capture, seen))
-            self._samples.append(_Sample(capture.stamp_ns, paired, 0.5 if rival is None else rival))
+            concurrent = _alignment(camera, edges, _concurrent_points(capture, seen))
+            self._samples.append(_Sample(capture.stamp_ns, paired, 0.5 if concurrent is None else concurrent))
 
     @property
     def contradicts_stamps(self) -> bool:
         """Whether the paired sweeps fit their images no better than chance, or worse than those that came with them."""
         if not self._samples:
             return False
-        _, paired, rival = map(statistics.fmean, zip(*self._samples, strict=True))
-        return paired < max(_LEAST_ALIGNMENT + _SCATTER / len(self._samples) ** 0.5, rival - _RIVAL_MARGIN)
+        _, paired, concurrent = map(statistics.fmean, zip(*self._samples, strict=True))
+        return paired < max(_LEAST_ALIGNMENT + _SCATTER / len(self._samples) ** 0.5, concurrent - _CONCURRENT_MARGIN)
 
     def _wants_sample(self, stamp_ns: int) -> bool:
         if not self._samples:
@@ -72,10 +72,10 @@ class ClockCheck:
         return not known and (len(self._samples) < _SAMPLES or since >= _PAUSE_NS)
 
 
-def _rival_points(capture: Capture, seen: Observation) -> np.ndarray:
-    if capture.rival is None:
+def _concurrent_points(capture: Capture, seen: Observation) -> np.ndarray:
+    if capture.concurrent_cloud is None:
         return np.empty((0, 3), np.float32)
-    return rigid.apply(seen.cloud_to_camera, decode_cloud(capture.rival).points)
+    return rigid.apply(seen.cloud_to_camera, decode_cloud(capture.concurrent_cloud).points)
 
 
 def _upright_edges(rgb: np.ndarray, camera: Camera) -> np.ndarray:
@@ -88,7 +88,7 @@ def _alignment(camera: Camera, edges: np.ndarray, sweep: np.ndarray) -> float | 
     pixels = _silhouettes(camera, sweep)
     if len(pixels) < _MIN_SILHOUETTE_POINTS:
         return None
-    beside = [at_pixels(edges, pixels + np.array([shift, 0])) for shift in _ASIDE * camera.fx]
+    beside = [at_pixels(edges, pixels + np.array([step, 0])) for step in _ASIDE * camera.fx]
     return float(np.sign(at_pixels(edges, pixels) - beside).mean() + 1) / 2
 
 

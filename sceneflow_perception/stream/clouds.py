@@ -14,7 +14,7 @@ _LONGEST_SWEEP = 0.6  # seconds; units are 1000 apart, so only one of them makes
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class DecodedCloud:
     points: np.ndarray
     """N×3 float32 in the cloud's frame and order, without its holes."""
     times: np.ndarray | None
@@ -47,11 +47,11 @@ def read_fields(message: Message) -> dict[str, np.ndarray]:
     return columns
 
 
-def decode_cloud(message: Message) -> Sweep:
+def decode_cloud(message: Message) -> DecodedCloud:
     columns = read_fields(message)
     count = int(message.height) * int(message.width)
     if count == 0:
-        return Sweep(np.empty((0, 3), np.float32), None)
+        return DecodedCloud(np.empty((0, 3), np.float32), None)
     planes = np.empty((3, *columns["x"].shape), np.float32)
     with np.errstate(over="ignore", invalid="ignore"):
         for plane, name in zip(planes, "xyz", strict=True):
@@ -62,7 +62,7 @@ def decode_cloud(message: Message) -> Sweep:
     keep = slice(None) if valid.all() else valid
     raw_times = next((columns[name].ravel()[keep] for name in TIME_FIELDS if name in columns), None)
     times = None if raw_times is None else _relative_seconds(raw_times, stamp_ns(message) / 1e9)
-    return Sweep(np.stack([x[keep], y[keep], z[keep]], 1), times)
+    return DecodedCloud(np.stack([x[keep], y[keep], z[keep]], 1), times)
 
 
 def _relative_seconds(raw: np.ndarray, stamp: float) -> np.ndarray | None:

@@ -7,7 +7,6 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import MOVING, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.stream import twist
 from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
 from sceneflow_perception.stream.clouds import read_fields
 from sceneflow_perception.stream.images import decode_image, read_pixels
@@ -87,6 +86,6 @@ def decode_result(messages: Mapping[str, Message], cloud_to_camera: np.ndarray |
 def _ego_motion(message: Message | None, to_camera: np.ndarray, dt: float) -> tuple[np.ndarray, np.ndarray | None]:
     if message is None:
         return np.full((4, 4), np.nan), None
-    adjoint = twist.adjoint(to_camera)
+    adjoint = rigid.adjoint(to_camera)
     covariance = adjoint @ np.reshape(message.twist.covariance, (6, 6)) @ adjoint.T * dt**2
-    return rigid.invert(twist.to_motion(adjoint @ decode_twist(message), dt)), covariance
+    return rigid.invert(rigid.from_twist(adjoint @ decode_twist(message), dt)), covariance

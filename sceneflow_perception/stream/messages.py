@@ -90,7 +90,7 @@ class Messages:
         self, header: Message, camera: Camera, rotation: np.ndarray | None = None, translation: np.ndarray | None = None
     ) -> Message:
         """The CameraInfo of a rectified image, whose camera sees a point p of the header's frame at R·p + t."""
-        shift = np.zeros(3) if translation is None else translation
+        translation = np.zeros(3) if translation is None else translation
         region = {"x_offset": 0, "y_offset": 0, "height": 0, "width": 0, "do_rectify": False}
         return self.new(
             "sensor_msgs/msg/CameraInfo",
@@ -101,7 +101,7 @@ class Messages:
             d=self.sequence(np.zeros(5)),
             k=camera.matrix.ravel(),
             r=(np.eye(3) if rotation is None else rotation).flatten(),
-            p=(camera.matrix @ np.column_stack([np.eye(3), shift])).ravel(),
+            p=(camera.matrix @ np.column_stack([np.eye(3), translation])).ravel(),
             binning_x=0,
             binning_y=0,
             roi=self.new("sensor_msgs/msg/RegionOfInterest", **region),

@@ -1,5 +1,6 @@
 """Decoding a capture and placing it in the rectified camera's frame."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,14 +9,14 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.problems import ERROR, Problem
+from sceneflow_perception.stages import Keyframe
 from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.clouds import decode_cloud
-from sceneflow_perception.stream.deskew import deskew
-from sceneflow_perception.stream.health import ERROR, Health, Problem
 from sceneflow_perception.stream.images import decode_colors, significant_bits, to_eight_bits
 from sceneflow_perception.stream.messages import frame_name
 from sceneflow_perception.stream.pairing import Capture
-from sceneflow_perception.stream.rig import BODY_TO_OPTICAL, Rig
+from sceneflow_perception.stream.sensor_geometry import BODY_TO_OPTICAL, SensorGeometry
 from sceneflow_perception.stream.settings import Settings
 
 MAX_MEDIAN_RANGE = 300.0  # metres; no LiDAR sees most of its points further away
@@ -31,42 +32,41 @@ class Observation:
     cloud_frame: str | None = None
     """None without a usable sweep."""
     cloud_to_camera: np.ndarray = field(default_factory=lambda: np.eye(4))
-    times: np.ndarray | None = None
-    """Each point's seconds from the cloud's stamp, if the points carry times."""
-    gap: float = 0.0
-    """Seconds from the image's stamp to the cloud's."""
     colors: np.ndarray | None = None
     """A 16-bit image, rectified, of which `frame` shows `bits` bits."""
     bits: int = 8
-    share_in_view: float = 0.0
+    share_in_view: float | None = None
     problems: list[Problem] = field(default_factory=list)
-    _adjusted: dict[tuple[int, bool], Frame] = field(default_factory=dict)
+    _keyframe: Keyframe | None = None
+    _keyframe_bits: int = 0
 
-    def adjusted(self, bits: int, velocity: np.ndarray | None) -> Frame:
-        """The frame at its window's depth of colour, and deskewed if the sensor's velocity is given.
-
-        Two windows that ask alike get the same object, so that the estimator prepares it once.
-        """
-        key = bits, velocity is not None
-        if key not in self._adjusted:
-            frame = self.frame
-            if self.colors is not None and bits != self.bits:
-                frame = replace(frame, image=to_eight_bits(self.colors, bits))
-            if velocity is not None and frame.points is not None:
-                times = np.zeros(len(frame.points), np.float32) if self.times is None else self.times
-                frame = replace(frame, points=deskew(frame.points, times + np.float32(self.gap), velocity))
-            self._adjusted[key] = frame
-        return self._adjusted[key]
+    def keyframe(self, bits: int, build: Callable[[Frame], Keyframe]) -> Keyframe:
+        """At a window's depth of colour. The next window shares it, unless that has another depth."""
+        if self._keyframe is None or bits != self._keyframe_bits:
+            image = self.frame.image if self.colors is None or bits == self.bits else to_eight_bits(self.colors, bits)
+            self._keyframe, self._keyframe_bits = build(replace(self.frame, image=image)), bits
+        return self._keyframe
 
 
-class Observer:
-    def __init__(self, settings: Settings, rig: Rig, health: Health) -> None:
-        self._settings, self._rig, self._health = settings, rig, health
+class Decoder:
+    def __init__(self, settings: Settings, geometry: SensorGeometry) -> None:
+        self._settings, self._geometry = settings, geometry
         self._rectifier: Rectifier | None = None
 
-    def observe(self, capture: Capture) -> Observation:
+    def decode(self, capture: Capture) -> Observation:
         """Raises SceneFlowError if the image is of no use. Without a usable sweep it has no points, and says why."""
-        calibration = self._rig.calibration(capture.stamp_ns)
+        if capture.observation is None:
+            seen = self._decode_image(capture)
+            if "odom" in self._settings.inputs:
+                self._add_pose(seen)
+            if "points" in self._settings.inputs:
+                seen.frame = seen.frame.without_points()
+                seen.problems += filter(None, [self._add_sweep(seen, capture)])
+            capture.observation = seen
+        return capture.observation
+
+    def _decode_image(self, capture: Capture) -> Observation:
+        calibration = self._geometry.calibration(capture.stamp_ns)
         if calibration is None:
             raise SceneFlowError("no usable CameraInfo has come; publish it, or set `calibration` to a file")
         colors = decode_colors(capture.image)
@@ -81,46 +81,41 @@ class Observer:
         seen = Observation(Frame(capture.stamp_ns, to_eight_bits(colors, bits)), known, camera_frame)
         if colors.dtype != np.uint8:
             seen.colors, seen.bits = colors, bits
-        if self._settings.mode == "mono":
-            self._add_pose(seen)
-            return seen
-        seen.frame = replace(seen.frame, points=np.empty((0, 3), np.float32))
-        try:
-            self._add_sweep(seen, capture)
-        except SceneFlowError as error:
-            seen.problems.append(Problem("unusable sweep", str(error), ERROR))
         return seen
 
     def _add_pose(self, seen: Observation) -> None:
         seen.cloud_frame, seen.cloud_to_camera = seen.camera_frame, seen.rectifier.calibration.rectification
-        pose, warning = self._rig.camera_pose(seen.camera_frame, seen.frame.stamp_ns)
+        pose, warning = self._geometry.camera_pose(seen.camera_frame, seen.frame.stamp_ns)
         if pose is not None:
             seen.frame = replace(seen.frame, pose=pose @ rigid.invert(seen.cloud_to_camera))
         if warning:
             seen.problems.append(Problem("odometry", warning))
 
-    def _add_sweep(self, seen: Observation, capture: Capture) -> None:
+    def _add_sweep(self, seen: Observation, capture: Capture) -> Problem | None:
         if capture.cloud is None:
-            seen.problems.append(Problem("no sweep", "images have no LiDAR sweep, so there is optical flow only"))
-            return
+            return Problem("no_sweep", "images have no LiDAR sweep, so there is optical flow only")
         sweep, rectifier = decode_cloud(capture.cloud), seen.rectifier
-        _check_units(sweep.points)
+        if len(sweep.points) and (typical := np.median(np.abs(_sample(sweep.points)).max(1))) > MAX_MEDIAN_RANGE:
+            cause = f"half of the cloud's points are over {typical:.0f} m away: millimetres in place of metres?"
+            return Problem("cloud_units", f"{cause} Publish metres, in the LiDAR's own frame", ERROR)
         cloud_frame = frame_name(capture.cloud.header.frame_id)
-        mounting = self._rig.lidar_to_camera(seen.camera_frame, cloud_frame, capture.stamp_ns)
-        seen.cloud_frame, seen.cloud_to_camera = cloud_frame, rectifier.calibration.rectification @ mounting
-        points = rigid.apply(seen.cloud_to_camera, sweep.points)
-        if self._settings.deskew:
-            seen.times, seen.gap = sweep.times, capture.gap_ns / 1e9
+        try:
+            extrinsics = self._geometry.lidar_to_camera(seen.camera_frame, cloud_frame, capture.stamp_ns)
+        except SceneFlowError as error:
+            return Problem("no_extrinsics", str(error), ERROR)
+        seen.cloud_frame, seen.cloud_to_camera = cloud_frame, rectifier.calibration.rectification @ extrinsics
+        points, times, gap = rigid.apply(seen.cloud_to_camera, sweep.points), sweep.times, capture.gap_ns / 1e9
         if rectifier.blind is not None:
             sighted = rectifier.sighted(points)
-            points, seen.times = points.compress(sighted, 0), None if seen.times is None else seen.times[sighted]
-        seen.frame = replace(seen.frame, points=points)
+            points, times = points.compress(sighted, 0), None if times is None else times[sighted]
+        point_times = None if not self._settings.deskew else gap if times is None else times + np.float32(gap)
+        seen.frame = replace(seen.frame, points=points, point_times=point_times)
         seen.share_in_view = _share_in_view(rectifier.camera, points)
-        self._health.describe("points in view (%)", f"{100 * seen.share_in_view:.1f}")
         if len(points) == 0:
-            seen.problems.append(Problem("empty sweep", "the LiDAR's sweeps are empty; check that it is not covered"))
-        elif seen.share_in_view < _MIN_SHARE_IN_VIEW:
-            seen.problems.append(Problem("out of view", _explain_out_of_view(seen, points), ERROR))
+            return Problem("empty_sweep", "the LiDAR's sweeps are empty; check that it is not covered")
+        if seen.share_in_view < _MIN_SHARE_IN_VIEW:
+            return Problem("out_of_view", _explain_out_of_view(seen, points), ERROR)
+        return None
 
 
 def _sample(points: np.ndarray) -> np.ndarray:
@@ -129,14 +124,6 @@ def _sample(points: np.ndarray) -> np.ndarray:
 
 def _share_in_view(camera: Camera, points: np.ndarray) -> float:
     return float(camera.sees(_sample(points)).mean()) if len(points) else 0.0
-
-
-def _check_units(points: np.ndarray) -> None:
-    if len(points) and (typical := np.median(np.abs(_sample(points)).max(1))) > MAX_MEDIAN_RANGE:
-        raise SceneFlowError(
-            f"half of the cloud's points are over {typical:.0f} m away: millimetres in place of metres? Publish"
-            " metres, in the LiDAR's own frame"
-        )
 
 
 def _explain_out_of_view(seen: Observation, points: np.ndarray) -> str:

@@ -4,16 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sceneflow_perception import timers
 from sceneflow_perception.drawing.flow_colors import flow_to_rgb
-from sceneflow_perception.estimators.registry import Mode
 from sceneflow_perception.frames import UNKNOWN
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.stream import twist
+from sceneflow_perception.settings.specs import MODES
 from sceneflow_perception.stream.messages import Message, Messages
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 
-NODE_NAMES: dict[Mode, str] = {"camlidar": "camlidar_flow", "mono": "mono_flow"}
 _FLOAT_FIELDS = ("x", "y", "z", "dx", "dy", "dz", "vx", "vy", "vz", "speed", "dt", "rgb")
 # Padded to a multiple of four bytes, so that every point's floats are aligned.
 POINT_TYPE = np.dtype({"names": [*_FLOAT_FIELDS, "moving"], "formats": ["<f4"] * 12 + ["u1"], "itemsize": 52})
@@ -33,11 +32,12 @@ _TYPES = {  # in the order of publishing: what a robot acts on does not wait for
 }
 
 
-def output_types(mode: Mode) -> dict[str, str]:
+def output_types(mode: str) -> dict[str, str]:
     """The message type of each output, by its name under the node's."""
-    return {name: kind for name, kind in _TYPES.items() if name != "depth" or mode == "mono"}
+    return {name: kind for name, kind in _TYPES.items() if name != "depth" or "points" not in MODES[mode]}
 
 
+@timers.stage("encode")
 def encode(name: str, result: Result, messages: Messages, color_scale: float = Settings.color_scale) -> Message | None:
     """The message of one output, or None where the result has nothing to say."""
     flow, rectification = result.flow, result.rectification
@@ -99,10 +99,10 @@ def _ego_motion(result: Result, messages: Messages) -> Message | None:
     if result.cloud_frame is None or not np.isfinite(flow.ego_motion).all():
         return None
     # `ego_motion` moves the world past the camera; the camera itself moves by its inverse.
-    to_cloud = twist.adjoint(result.camera_to_cloud)
-    velocity = to_cloud @ twist.from_motion(rigid.invert(flow.ego_motion), flow.dt)
+    to_cloud = rigid.adjoint(result.camera_to_cloud)
+    velocity = to_cloud @ rigid.to_twist(rigid.invert(flow.ego_motion), flow.dt)
     covariance = np.eye(6) * UNKNOWN_VARIANCE
     if flow.ego_covariance is not None and np.isfinite(flow.ego_covariance).all():
-        covariance = to_cloud @ flow.ego_covariance @ to_cloud.T / flow.dt**2  # to first order in the turn
+        covariance = to_cloud @ flow.ego_covariance @ to_cloud.T / flow.dt**2  # to first order in the rotation
     header = messages.header(flow.stamp_ns, result.cloud_frame)
     return messages.new(_TYPES["ego_motion"], header=header, twist=messages.twist(velocity, covariance))

@@ -2,27 +2,23 @@
 
 import bisect
 import time
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from sceneflow_perception.estimators.window import MAX_INTERVAL_NS
+from sceneflow_perception.stream.arrivals import LATE, UNUSED
 from sceneflow_perception.stream.messages import Message
+from sceneflow_perception.timeline import MAX_DELAY_NS, MS, follows, is_rewind
 
-MS = 1_000_000
 PATIENCE_NS = 500 * MS  # how long an image waits for its sweep, beyond the LiDAR's usual delay
-MAX_DELAY_NS = 2000 * MS  # streams further apart than this are on different clocks
 BRIDGE_NS = 350 * MS  # up to two lost sweeps are bridged by a longer interval
 ALONE_INTERVAL_NS = 75 * MS  # without sweeps to set the pace, images go on about 0.1 s apart
 _MAX_IMAGES, _MAX_CLOUDS = 128, 64
 _SPARE_CLOUDS = 20  # kept whatever their stamps, which may be those of the next round of a looping bag
 _NEVER = -(2**63)
 
-LATE, UNUSED = "images late or repeated", "images not needed"
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Capture:
     """The undecoded messages of one instant."""
 
@@ -31,12 +27,24 @@ class Capture:
     cloud: Message | None = None
     gap_ns: int = 0
     """The sweep's stamp, with `time_offset`, less the image's."""
-    doubtful_skew: float = 0.0
+    clock_offset: float = 0.0
     """Seconds that LiDAR stamps are ahead of those of images that arrive with them, if that is over `max_delay`."""
-    rival: Message | None = None
+    concurrent_cloud: Message | None = None
     """In that case, the sweep that arrived with the image."""
     arrived: float = field(default_factory=time.monotonic)
     """When the image came, for measuring latency."""
+    observation: Any = None
+    """Its decoded form, once a window has needed it."""
+
+
+class Pairer(Protocol):
+    """A policy for matching images and sweeps. Each call returns the captures that it decides, in order."""
+
+    def add_image(self, stamp: int, image: Message) -> list[Capture]: ...
+
+    def add_cloud(self, stamp: int, cloud: Message) -> list[Capture]: ...
+
+    def flush(self) -> list[Capture]: ...
 
 
 class _Stamped(NamedTuple):
@@ -64,7 +72,7 @@ class _Pace:
         return gap < 0.45 * min(self._periods, default=0) or gap < 5 * MS
 
 
-class Rivals:
+class ConcurrentSweeps:
     """For waiting images, the sweep that arrived with each: the next one or, until that has come, the one before."""
 
     def __init__(self) -> None:
@@ -86,24 +94,24 @@ class Rivals:
         return self._by_image.pop(stamp, None)
 
     def _offer(self, stamp: int) -> None:
-        # A sweep nearer to the image's stamp is its own or a neighbour, and no rival.
+        # A sweep nearer to the image's stamp is its own or a neighbour, and no alternative.
         if self._latest and 150 * MS < abs(self._latest.stamp - stamp) <= MAX_DELAY_NS:
             self._by_image[stamp] = self._latest.message
 
 
-class Pairer:
+class NearestPairer:
     """Images set the timeline, so they go on alone when the LiDAR stops. Only stamps count, never the wall clock.
 
     `max_gap_ns` is None for a camera without a LiDAR. Every image is held for `hold_ns`, so that late messages can
-    still take their place. `count` is told of each image that does not become a capture.
+    still take their place. The first sweeps are expected `delay_ns` late. `counts` gets the images that are left out.
     """
 
-    def __init__(self, max_gap_ns: int | None, hold_ns: int, count: Callable[[str], None]) -> None:
-        self._max_gap, self._hold, self._count = max_gap_ns, hold_ns, count
+    def __init__(self, max_gap_ns: int | None, counts: Counter[str], hold_ns: int = 0, delay_ns: int = 0) -> None:
+        self._max_gap, self._hold, self._counts = max_gap_ns, hold_ns, counts
         self._images: list[Capture] = []
         self._clouds: deque[_Stamped] = deque(maxlen=_MAX_CLOUDS)
         self._camera, self._lidar = _Pace(), _Pace()
-        self._delays: deque[int] = deque(maxlen=10)
+        self._delays = deque([delay_ns], maxlen=10)
         self._lidar_quiet_ns = 0
         self._stale: Capture | None = None
         self._restart()
@@ -111,11 +119,11 @@ class Pairer:
     def add_image(self, stamp: int, image: Message) -> list[Capture]:
         entry, captures = Capture(stamp, image), []
         if any(waiting.stamp_ns == stamp for waiting in self._images):
-            self._count(LATE)
+            self._counts[LATE] += 1
             return []
-        if stamp <= self._decided or (self._images and stamp < self._images[-1].stamp_ns - MAX_DELAY_NS):
+        if stamp <= self._decided or (self._images and is_rewind(self._images[-1].stamp_ns, stamp)):
             # One old stamp is a late message. Two in a row are a bag that loops, or a clock that was set back.
-            if self._stale is None or not 0 < stamp - self._stale.stamp_ns <= MAX_INTERVAL_NS:
+            if self._stale is None or not follows(self._stale.stamp_ns, stamp):
                 self._replace_stale(entry)
                 return []
             captures = self._release(final=True)
@@ -136,10 +144,6 @@ class Pairer:
             self._delays.append(self._camera.latest - stamp)
         return self._release()
 
-    def expect_delay(self, delay_ns: int) -> None:
-        """Wait this long for the first sweeps, before their delay has been measured."""
-        self._delays.append(delay_ns)
-
     def flush(self) -> list[Capture]:
         """Decide on the images that still wait, at the end of a recording."""
         self._replace_stale(None)
@@ -152,7 +156,7 @@ class Pairer:
 
     def _replace_stale(self, entry: Capture | None) -> None:
         if self._stale is not None:
-            self._count(LATE)
+            self._counts[LATE] += 1
         self._stale = entry
 
     def _release(self, final: bool = False) -> list[Capture]:
@@ -166,7 +170,7 @@ class Pairer:
                 captures.append(image)
             else:
                 cloud = self._best_cloud(stamp, self._max_gap)
-                waited = max(age, self._lidar_quiet_ns) - self._hold - max(self._delays, default=0)
+                waited = max(age, self._lidar_quiet_ns) - self._hold - max(self._delays)
                 if not (forced or waited > PATIENCE_NS or self._is_settled(stamp, cloud)):
                     break
                 captures += self._alone(image, final) if cloud is None else [self._paired(image, cloud)]
@@ -212,7 +216,7 @@ class Pairer:
         since = self._first if self._last_paired is None else self._last_paired
         bridged = next_sweep is not None and next_sweep - since <= BRIDGE_NS
         if bridged or stamp - self._last_sent < ALONE_INTERVAL_NS:
-            self._count(UNUSED)
+            self._counts[UNUSED] += 1
             return []
         self._last_sent = stamp
         return [image]

@@ -6,6 +6,7 @@ import numpy as np
 
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.problems import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,3 +28,7 @@ class Result:
     """The image that the flow leads to. Like `next_points`, it is not published."""
     next_points: np.ndarray | None = None
     """The next sweep, in the next camera's optical frame."""
+    share_in_view: float | None = None
+    """Of the sweep's points."""
+    problems: tuple[Problem, ...] = ()
+    """Those of the messages, and then those of `flow`."""

@@ -8,11 +8,10 @@ from scipy.spatial.transform import Rotation
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.stream import twist
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
+from sceneflow_perception.timeline import is_rewind
 
 _HISTORY = 2000  # poses per frame: two seconds at 1 kHz
-_RESTART_NS = 2_000_000_000  # a step back by more than this is a new run, not a late message
 _MAX_ODOMETRY_GAP_NS = 1_000_000_000
 _MAX_EXTRAPOLATION_NS = 150_000_000
 
@@ -28,7 +27,7 @@ class PoseHistory:
         pose = (position.x, position.y, position.z, rotation.x, rotation.y, rotation.z, rotation.w)
         if not (math.isfinite(sum(pose)) and abs(math.hypot(*pose[3:]) - 1) < 0.1):
             raise SceneFlowError("a pose is not finite, or its quaternion's length is not 1; check its publisher")
-        if self._stamps and stamp < self._stamps[-1] - _RESTART_NS:
+        if self._stamps and is_rewind(self._stamps[-1], stamp):
             self._stamps, self._poses = [], []
         place = slice(bisect.bisect_left(self._stamps, stamp), bisect.bisect_right(self._stamps, stamp))
         self._stamps[place], self._poses[place] = [stamp], [pose]
@@ -54,8 +53,8 @@ class PoseHistory:
 
     def _between(self, later: int, stamp: int) -> np.ndarray:
         start, begin, end = self._matrix(later - 1), self._stamps[later - 1], self._stamps[later]
-        step = twist.from_motion(rigid.invert(start) @ self._matrix(later), 1.0)
-        return start @ twist.to_motion(step, (stamp - begin) / (end - begin))
+        step = rigid.to_twist(rigid.invert(start) @ self._matrix(later), 1.0)
+        return start @ rigid.from_twist(step, (stamp - begin) / (end - begin))
 
     def _matrix(self, index: int) -> np.ndarray:
         pose = self._poses[index]

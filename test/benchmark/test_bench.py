@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support.weights import write_small_camliflow
 
+from sceneflow_perception import timers
 from sceneflow_perception.benchmark import api, commands, node
 from sceneflow_perception.benchmark.clip import Size, render_clip
 from sceneflow_perception.benchmark.measurement import Stage
@@ -16,7 +17,7 @@ from sceneflow_perception.benchmark.stopwatch import MIN_LAPS, Stopwatch
 from sceneflow_perception.benchmark.subjects import RANDOM_WEIGHTS, Subject, choose_subjects
 from sceneflow_perception.cli import main
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.registry import choose_estimator
+from sceneflow_perception.estimators.choice import choose_estimator
 
 SIZE = Size(320, 96, 16)
 
@@ -31,22 +32,23 @@ def classical(name):
 
 
 def assert_parts_within(stages, whole, parts):
-    assert list(stages)[: len(parts) + 1] == [whole, *parts]
+    assert (next(iter(stages)), stages.keys() - {api.YARDSTICK}) == (whole, {whole, *parts})
     assert all(0 < stages[part].median_ms <= stages[whole].median_ms for part in parts)
 
 
-def test_a_stage_sums_its_calls_and_the_first_lap_is_left_out(monkeypatch):
+def test_a_stage_sums_its_calls_less_those_within_and_the_first_lap_is_left_out(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(time, "sleep", sleep := lambda seconds: now.append(now.pop() + seconds))
+    sleep = timers.stage("asleep")(lambda seconds: now.append(now.pop() + seconds))
     watch, lengths = Stopwatch(seconds=0), iter([100, *range(1, 100)])
-    with watch.watching({"asleep": ["time.sleep"]}):
-        while not watch.finished:
-            time.sleep(next(lengths))
-            time.sleep(1)
-            watch.end_lap()
-    assert time.sleep is sleep
+    while not watch.finished:
+        with timers.recording() as lap, timers.stage("awake"):
+            sleep(next(lengths))
+            sleep(1)
+            now[0] += 7
+        watch.add(lap)
     assert watch.stages()["asleep"][:, 0].tolist() == list(range(2, MIN_LAPS + 2))
+    assert set(watch.stages()["awake"][:, 0]) == {7}
 
 
 def test_percentiles_are_in_milliseconds():
@@ -71,9 +73,11 @@ def test_the_command_prints_and_writes_its_figures(tmp_path):
         assert name in done.stdout and f"{measurement['stages'][name]['median_ms']:.1f}" in done.stdout
 
 
-@pytest.mark.parametrize("name", ["geometric", "geometric-mono"])
-def test_every_stage_of_a_classical_estimator_is_found(clip, name):
-    assert_parts_within(api.time_api(classical(name), clip, 0).stages, api.STEP, api.STAGES[name])
+@pytest.mark.parametrize(("name", "parts"), [("geometric", ["ego-motion"]), ("geometric-mono", [])])
+def test_every_stage_of_a_classical_estimator_is_found(clip, name, parts):
+    assert_parts_within(
+        api.time_api(classical(name), clip, 0).stages, api.STEP, ["observing", *parts, "optical flow", "refinement"]
+    )
 
 
 def test_a_network_without_weights_gets_random_ones_and_says_so(clip, tmp_path):
@@ -81,7 +85,7 @@ def test_a_network_without_weights_gets_random_ones_and_says_so(clip, tmp_path):
     small = choose_estimator("raft-msf", weights=subject.choice.weights, device="cpu", iterations=1, size=(128, 128))
     measurement = api.time_api(Subject(small, {}, subject.random_weights), clip, 0)
     assert measurement.notes == (RANDOM_WEIGHTS, api.TRUE_FLOW)  # and no step warned that it found no ego-motion
-    assert_parts_within(measurement.stages, api.STEP, [api.NETWORK, api.REFINEMENT])
+    assert_parts_within(measurement.stages, api.STEP, ["network", "refinement"])
 
 
 def test_a_network_takes_the_users_weights_and_each_estimator_its_own_options(clip, tmp_path):
@@ -90,7 +94,7 @@ def test_a_network_takes_the_users_weights_and_each_estimator_its_own_options(cl
     assert (network.options, geometric.options) == (options, {})
     measurement = api.time_api(network, clip, 0)
     assert measurement.notes[0] == f"weights: {weights}" and api.TRUE_FLOW not in measurement.notes
-    assert_parts_within(measurement.stages, api.STEP, [api.NETWORK, "observing", api.REFINEMENT])
+    assert_parts_within(measurement.stages, api.STEP, ["observing", "network", "refinement"])
     with pytest.raises(SceneFlowError, match="camliflow, which is not among the estimators"):
         choose_subjects(["geometric"], [weights], "cpu", {}, tmp_path)
     with pytest.raises(SceneFlowError, match="max_pixels does not apply to geometric"):

@@ -8,7 +8,7 @@ from support.weights import write_small_camliflow
 
 from sceneflow_perception import limit_spinning
 from sceneflow_perception.benchmark.subjects import choose_subjects
-from sceneflow_perception.estimators.registry import choose_estimator
+from sceneflow_perception.estimators.choice import choose_estimator
 from sceneflow_perception.simulation import Drive, Rig, scaled_camera
 
 KERNELS = """
@@ -17,10 +17,6 @@ from sceneflow_perception.compiling import compile_kernel
 @compile_kernel
 def double(x):
     return 2 * x
-
-@compile_kernel
-def halve(x):
-    return x / 2
 """
 
 # In a process of its own, where no other test has loaded a kernel.
@@ -28,17 +24,18 @@ WARM_UP_THEN_REAL_FRAMES = """
 import pickle, sys
 from dataclasses import replace
 from numba.core.dispatcher import Dispatcher
-from sceneflow_perception.estimators.registry import choose_estimator
+from sceneflow_perception import Estimator
 
 camera, frames, choices = pickle.load(sys.stdin.buffer)
 compile = Dispatcher.compile
 for choice in choices:
     Dispatcher.compile = compile
-    choice.warm_up()
+    estimator = Estimator(choice)
+    estimator.warm_up()
     Dispatcher.compile = lambda kernel, types: sys.exit(f"{choice.name} did not warm up {kernel} for {types}")
-    estimator = choice.create(camera)
-    estimator.estimate(frames[: choice.window_size])
-    if estimator.uses_points:
+    estimator.set_camera(camera)
+    estimator.estimate(frames[: choice.spec.window_size])
+    if choice.spec.uses_points:
         estimator.estimate([frames[0], replace(frames[1], points=frames[1].points[:0])])
 """
 
@@ -70,22 +67,6 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     homeless = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     printed, log = python("import kernels; print(kernels.double(21))", folder=tmp_path, **homeless)
     assert printed == ["42"] and log.count("set NUMBA_CACHE_DIR") == 1
-
-
-def test_a_second_process_compiles_ahead_only_while_the_cache_is_cold(tmp_path):
-    (tmp_path / "kernels.py").write_text(KERNELS)
-    code = """
-import contextlib, os, kernels
-from sceneflow_perception.compiling import compiling_ahead
-with compiling_ahead("import kernels; kernels.halve(1); print('ahead')"):
-    kernels.double(1)
-    with contextlib.suppress(ChildProcessError):
-        os.wait()
-    kernels.halve(1)
-print(kernels.halve.stats.cache_hits.total())
-"""
-    assert python(code, folder=tmp_path)[0] == ["ahead", "1"]
-    assert python(code, folder=tmp_path)[0] == ["1"]
 
 
 def test_spinning_is_limited_before_numpy_loads_and_only_when_asked():

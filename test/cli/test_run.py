@@ -54,10 +54,10 @@ def test_video_report_and_files(bag, tmp_path):
     assert {file.suffix for file in (tmp_path / "files").glob("*/000002.*")} == {".png", ".flo", ".pcd", ".ply"}
 
 
-def test_a_given_mounting_replaces_the_recorded_one_in_the_bag(tmp_path):
+def test_a_given_extrinsics_replaces_the_recorded_one_in_the_bag(tmp_path):
     wrong = edited(drive(2), "tf_static", lambda _: transforms(0, ("camera", "lidar", np.eye(4))))
-    path, mounting = write_bag(tmp_path / "drive", wrong), " ".join(map(str, LIDAR_TO_CAMERA.ravel()))
-    assert main(["run", str(path), "--out", str(tmp_path / "out"), "--lidar-to-camera", mounting]) == 0
+    path, extrinsics = write_bag(tmp_path / "drive", wrong), " ".join(map(str, LIDAR_TO_CAMERA.ravel()))
+    assert main(["run", str(path), "--out", str(tmp_path / "out"), "--lidar-to-camera", extrinsics]) == 0
     tree = TransformTree()
     with open_recording(tmp_path / "out") as recording:
         for record in recording.messages(["/tf_static"]):

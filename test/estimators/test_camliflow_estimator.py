@@ -9,11 +9,11 @@ import torch
 from support.weights import small_camliflow, write_recipe_checkpoint, write_small_camliflow
 
 import sceneflow_perception as sf
-from sceneflow_perception.estimators import refinement
-from sceneflow_perception.estimators.camliflow import NOT_FINITE, TOO_FEW_POINTS
-from sceneflow_perception.estimators.network_cloud import network_cloud
-from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA as CAMERA
-from sceneflow_perception.estimators.warm_up import warm_up_frames
+from sceneflow_perception.flow.camliflow import NOT_FINITE, TOO_FEW_POINTS
+from sceneflow_perception.flow.network_cloud import network_cloud
+from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA as CAMERA
+from sceneflow_perception.flow.warm_up import warm_up_frames
+from sceneflow_perception.rigid_scene import lidar
 
 KITTI = sf.Camera(1242, 375, 721.5, 721.5, 609.6, 172.9)
 FRAMES = warm_up_frames(3)
@@ -66,7 +66,7 @@ def test_the_bare_estimator_computes_what_the_authors_model_does(specs, tmp_path
 
 def test_a_stream_encodes_each_frame_once_and_keeps_no_history(weights):
     estimator, encoded = sf.create_estimator("camliflow", CAMERA, weights=weights, device="cpu", refine=False), []
-    estimator._network.encoder.register_forward_hook(lambda *_: encoded.append(1))
+    estimator._runner.network.encoder.register_forward_hook(lambda *_: encoded.append(1))
     first, _, last = map(estimator.step, FRAMES)
     assert first is None
     assert len(encoded) == 3
@@ -83,14 +83,14 @@ def test_refinement_gives_ego_motion(weights):
 @pytest.mark.parametrize(
     ("change", "warning"),
     [
-        ({"image": 0 * FRAMES[1].image}, refinement.BLANK_IMAGE),
-        ({"image": FRAMES[0].image}, refinement.FROZEN_IMAGE),
-        ({"points": FRAMES[0].points}, refinement.STUCK_LIDAR),
+        ({"image": 0 * FRAMES[1].image}, lidar.BLANK_IMAGE),
+        ({"image": FRAMES[0].image}, lidar.FROZEN_IMAGE),
+        ({"points": FRAMES[0].points}, lidar.FROZEN_LIDAR),
     ],
 )
 def test_a_dead_sensor_gives_no_scene_flow(weights, change, warning):
     result = estimate(weights, [FRAMES[0], replace(FRAMES[1], **change)], refine=True)
-    assert result.warnings == (warning,)
+    assert result.problems == (warning,)
     assert np.isnan(result.displacement).all() and np.isnan(result.ego_motion).all()
 
 
@@ -117,7 +117,7 @@ def test_the_order_and_repetition_of_points_change_nothing(weights):
 def test_a_tiny_sweep_still_gives_optical_flow(weights, counts, refine):
     frames = [replace(frame, points=frame.points[:count]) for frame, count in zip(FRAMES, counts, strict=False)]
     result = estimate(weights, frames, refine=refine)
-    assert TOO_FEW_POINTS in result.warnings
+    assert TOO_FEW_POINTS in result.problems
     assert np.nanmedian(result.optical_flow[65:100, 190:230, 0]) == pytest.approx(0.3 * 240 / 6.6, abs=1)  # the board
     assert result.displacement.shape == frames[0].points.shape
     if counts[0] is not None or not refine:
@@ -131,7 +131,7 @@ def test_weights_that_overflow_give_nan_and_a_warning(tmp_path, refine):
         for parameter in network.parameters():
             parameter *= 1e4
     result = estimate(write_small_camliflow(tmp_path / "huge.safetensors", network), refine=refine)
-    assert result.warnings == (NOT_FINITE,)
+    assert result.problems == (NOT_FINITE,)
     assert np.isnan(result.optical_flow).all()
     assert np.isnan(result.displacement).all()
 
@@ -150,8 +150,9 @@ def test_other_image_sizes(weights, size, refine, network_size):
     camera = CAMERA.resized(*size)
     frames = [replace(frame, image=cv2.resize(frame.image, size)) for frame in FRAMES[:2]]
     estimator = sf.create_estimator("camliflow", camera, weights=weights, device="cpu", refine=refine)
-    assert_complete(estimator.estimate(frames), camera, FRAMES[0].points)
-    assert estimator._prepared[frames[1]].encoded.features.image_size == network_size
+    window = [estimator.keyframe(frame) for frame in frames]
+    assert_complete(estimator.register(window), camera, FRAMES[0].points)
+    assert window[1].features.features.image_size == network_size
 
 
 def test_flow_from_a_scaled_image_is_in_the_cameras_pixels(weights):

@@ -12,16 +12,17 @@ from support.kitti import fl_all, moving_pixels, with_real_sweep
 from support.weights import small_camliflow, write_small_camliflow
 
 import sceneflow_perception as sf
-from sceneflow_perception.estimators import camliflow
-from sceneflow_perception.estimators.refinement import BLANK_IMAGE, NO_POINTS
-from sceneflow_perception.estimators.registry import choose_estimator
+from sceneflow_perception.estimators.choice import choose_estimator
 from sceneflow_perception.evaluation.kitti import evaluate_kitti
 from sceneflow_perception.evaluation.kitti_protocol import KittiProtocol
+from sceneflow_perception.flow import camliflow
 from sceneflow_perception.io.kitti_scenes import find_scenes
+from sceneflow_perception.networks import runners
 from sceneflow_perception.networks.half import halve
 from sceneflow_perception.networks.inference import optimise
 from sceneflow_perception.networks.weights import store
 from sceneflow_perception.networks.weights.files import read_weights
+from sceneflow_perception.rigid_scene.lidar import BLANK_IMAGE, NO_POINTS
 
 CROSSING = Board((-2, -0.2, 12), (1, 1.4, 12), velocity=(4, 0, 0))
 FRAMES = [render([*street(), CROSSING], index) for index in (0, 1)]
@@ -64,7 +65,7 @@ def test_weights_without_a_prior_are_not_reported_as_it(tmp_path):
 def test_it_finds_a_mover_and_its_speed():
     flow = estimate()
     on_board = (np.abs(flow.points[:, 2] - 12) < 0.1) & (np.abs(flow.points[:, :2] - (-0.5, 0.5)) < (1.4, 0.6)).all(1)
-    assert flow.warnings == () and flow.moving[on_board].mean() > 0.95
+    assert flow.problems == () and flow.moving[on_board].mean() > 0.95
     np.testing.assert_allclose(np.median(flow.velocity[on_board], 0), CROSSING.velocity, atol=0.1)
 
 
@@ -78,7 +79,7 @@ def test_it_finds_a_mover_and_its_speed():
 )
 def test_what_leaves_it_without_a_prior_is_explained(change, refine, warning):
     flow = estimate([replace(frame, **change) for frame in FRAMES], refine=refine)
-    assert warning in flow.warnings and np.isnan(flow.velocity).all()
+    assert warning in flow.problems and np.isnan(flow.velocity).all()
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_what_leaves_it_without_a_prior_is_explained(change, refine, warning):
 @pytest.mark.parametrize("index", [2, 7])
 def test_bare_accuracy_on_kitti(data, index, quality, half, limit, monkeypatch):
     if half:  # the layers of the fast path, as a GPU would compute them
-        monkeypatch.setattr(camliflow, "optimise", lambda network, device: halve(optimise(network, "cpu:0")))
+        monkeypatch.setattr(runners, "optimise", lambda network, device: halve(optimise(network, "cpu:0")))
     scene = find_scenes(data / "kitti_scene_flow")[index]
     with Float16OnCpu() if half else nullcontext():
         with_sweep = fl_all(estimate(with_real_sweep(scene), scene.camera, refine=False, quality=quality), scene)

@@ -5,10 +5,10 @@ import pytest
 from support.boards import CAMERA, Board, geometric, render, street
 
 from sceneflow_perception import Camera, SceneFlowError, create_estimator
-from sceneflow_perception.estimators import refinement
-from sceneflow_perception.estimators.lidar import visible_to_camera
-from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA, warm_up_frames
+from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.frames import MOVING, STATIC
+from sceneflow_perception.geometry.visibility import visible_to_camera
+from sceneflow_perception.rigid_scene import lidar
 from sceneflow_perception.simulation import Drive, Rig
 
 CROSSING = Board((-4, 0.1, 12), (0, 1.5, 12), velocity=(6, 0, 0))
@@ -26,7 +26,7 @@ def on(board, points):
 def test_conventions_of_a_result(pair):
     flow = geometric(*pair)
     mover = on(CROSSING, flow.points)
-    assert (flow.stamp_ns, flow.dt, flow.warnings, flow.depth) == (0, 0.1, (), None)
+    assert (flow.stamp_ns, flow.dt, flow.problems, flow.depth) == (0, 0.1, (), None)
     np.testing.assert_array_equal(flow.points, pair[0].points)
     np.testing.assert_allclose(flow.ego_motion[:3, 3], (0, 0, -0.8), atol=0.01)
     np.testing.assert_allclose(np.median(flow.displacement[mover], 0), (0.6, 0, -0.8), atol=0.02)
@@ -38,6 +38,21 @@ def test_conventions_of_a_result(pair):
         flow.optical_flow[110, 245], CAMERA.project(start + np.array([0.6, 0, -0.8])) - (245, 110), atol=0.5
     )
     assert (flow.moving_mask[110, 245], flow.moving_mask[170, 450]) == (MOVING, STATIC)
+
+
+def test_a_mover_is_listed_as_an_object_with_its_covariance(pair):
+    flow = geometric(*pair)
+    (board,) = flow.objects
+    np.testing.assert_array_equal(flow.object_id == board.id, flow.moving)
+    np.testing.assert_allclose(board.centre, (-2, 0.8, 12), atol=0.2)
+    np.testing.assert_allclose(board.velocity, CROSSING.velocity, atol=0.2)
+    assert 0.001 < np.sqrt(np.linalg.eigvalsh(board.velocity_covariance)).max() < 0.3
+
+
+@pytest.mark.parametrize(("order", "message"), [((1, 0), "oldest first"), ((0, 0), "stamp"), ((0,), "takes 2 frames")])
+def test_a_window_must_be_whole_and_in_order(pair, order, message):
+    with pytest.raises(SceneFlowError, match=message):
+        create_estimator("geometric", CAMERA).estimate([pair[index] for index in order])
 
 
 def test_velocity_uses_the_stamps(pair):
@@ -91,7 +106,7 @@ def test_huge_fillers_change_nothing(pair):
 def test_one_scan_line_on_a_wall_leaves_the_ego_motion_unknown():
     frames = [replace(frame, points=frame.points.reshape(-1, 208, 3)[10]) for frame in warm_up_frames(2)]
     flow = create_estimator("geometric", WARM_UP_CAMERA).estimate(frames)
-    assert flow.warnings == (refinement.NO_EGO_MOTION,) and np.isnan(flow.ego_motion).all()
+    assert flow.problems == (lidar.NO_EGO_MOTION,) and np.isnan(flow.ego_motion).all()
 
 
 def test_the_caller_may_reuse_its_buffers(pair):
@@ -109,7 +124,7 @@ def test_standing_still(pair):
 
 def test_a_black_image_leaves_everything_unknown(pair):
     flow = geometric(pair[0], replace(pair[1], image=np.zeros_like(pair[1].image)))
-    assert flow.warnings == (refinement.BLANK_IMAGE,)
+    assert flow.problems == (lidar.BLANK_IMAGE,)
     assert np.isnan(flow.optical_flow).all() and np.isnan(flow.displacement).all()
 
 
@@ -117,14 +132,14 @@ def test_a_frozen_camera_is_not_taken_for_standing_still():
     parked = [Board((-8, -3, 15), (9, 1.6, 15))]
     first, second = (render(street() + parked, index) for index in (0, 1))
     flow = geometric(first, replace(second, image=first.image))
-    assert flow.warnings == (refinement.FROZEN_IMAGE,)
+    assert flow.problems == (lidar.FROZEN_IMAGE,)
     assert np.isnan(flow.optical_flow).all() and np.isnan(flow.velocity).all()
 
 
 def test_a_lidar_without_noise_may_repeat_itself_at_a_standstill_or_along_a_wall():
     first, second = (render(street(), index, speed=0) for index in (0, 1))
-    assert geometric(first, replace(second, points=first.points)).warnings == ()
-    assert geometric(first, replace(first, stamp_ns=10**8)).warnings == (refinement.BOTH_REPEAT,)
+    assert geometric(first, replace(second, points=first.points)).problems == ()
+    assert geometric(first, replace(first, stamp_ns=10**8)).problems == (lidar.BOTH_REPEAT,)
     first, second = (render([Board((-50, -20, 10), (50, 20, 10), (3, 0, 0))], index, speed=0) for index in (0, 1))
     assert geometric(first, replace(second, points=first.points)).ego_motion[0, 3] == pytest.approx(0.3, abs=0.02)
 
@@ -135,20 +150,20 @@ def test_a_bare_tunnel_leaves_the_ego_motion_unknown():
     for frame in (first, second):
         frame.image[:, 300:310] = 255  # a strip light along the tunnel: contrast, but nothing to count metres by
     flow = geometric(first, second)
-    assert flow.warnings == (refinement.NO_EGO_MOTION,)
+    assert flow.problems == (lidar.NO_EGO_MOTION,)
     assert np.isnan(flow.ego_motion).all() and np.isnan(flow.displacement).all()
 
 
 def test_an_empty_sweep_still_gives_optical_flow(pair):
     flow = geometric(replace(pair[0], points=np.zeros((0, 3))), pair[1])
-    assert flow.warnings == (refinement.NO_POINTS,)
+    assert flow.problems == (lidar.NO_POINTS,)
     assert len(flow.velocity) == 0 and np.isnan(flow.ego_motion).all()
     assert np.median(np.abs(flow.optical_flow - geometric(*pair).optical_flow)) < 1
 
 
 def test_without_the_next_sweep_only_movers_are_unknown(pair):
     flow = geometric(pair[0], replace(pair[1], points=np.zeros((0, 3))))
-    assert flow.warnings == (refinement.NO_NEXT_POINTS,)
+    assert flow.problems == (lidar.NO_NEXT_POINTS,)
     np.testing.assert_allclose(flow.ego_motion[:3, 3], (0, 0, -0.8), atol=0.02)
     assert np.mean(np.isnan(flow.displacement[:, 0]) == on(CROSSING, flow.points)) > 0.98
 
@@ -157,7 +172,7 @@ def test_without_the_next_sweep_only_movers_are_unknown(pair):
 def test_tiny_sweeps_give_a_right_answer_or_none(pair, count):
     random = np.random.default_rng(count)
     flow = geometric(*(replace(frame, points=random.permutation(frame.points)[:count]) for frame in pair))
-    assert flow.warnings or abs(flow.ego_motion[2, 3] + 0.8) < 0.05
+    assert flow.problems or abs(flow.ego_motion[2, 3] + 0.8) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -167,6 +182,8 @@ def test_tiny_sweeps_give_a_right_answer_or_none(pair, count):
         ({"image": np.zeros((188, 620, 3), np.float32)}, "uint8"),
         ({"points": None}, "needs points"),
         ({"points": np.zeros((5, 4))}, r"\(N, 3\)"),
+        ({"point_times": np.zeros(5)}, "point_times"),
+        ({"point_times": 1.7e9}, "point_times"),
         ({"stamp_ns": 0}, "stamp"),
         ({"stamp_ns": 100_000}, "nanoseconds"),
     ],

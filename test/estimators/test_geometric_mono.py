@@ -11,13 +11,12 @@ import pytest
 
 import sceneflow_perception as sf
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators import geometric_mono
-from sceneflow_perception.estimators.classical_flow import at_pixels
-from sceneflow_perception.estimators.monocular import results, scale
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
+from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.io.flow_files import read_image, read_kitti_disparity, read_kitti_flow
+from sceneflow_perception.monocular import results, scale, triangulated_scene
 from sceneflow_perception.simulation.drive import Drive
 from sceneflow_perception.simulation.rig import Rig
 
@@ -53,7 +52,7 @@ def with_board(image, box, shift=0, zoom=1.0):
 
 
 def assert_no_metres(flow, warning):
-    assert flow.warnings == (warning,)
+    assert flow.problems == (warning,)
     assert all(np.isnan(field).all() for field in (flow.depth, flow.points, flow.displacement, flow.velocity))
 
 
@@ -75,7 +74,7 @@ def assert_depth(found, true, coverage):
 def test_the_cameras_height_gives_speed_and_depth(extrinsics):
     image, next_image, truth = simulated(**extrinsics)
     flow = estimate(image, next_image, camera_height=extrinsics["camera_height"])
-    assert (flow.scale_source, flow.warnings) == ("camera height", ())
+    assert (flow.scale_source, flow.problems) == ("camera height", ())
     error = flow.ego_motion @ rigid.invert(truth.ego_motion)
     assert scale.travel(error) < 0.06 * scale.travel(truth.ego_motion)
     assert np.linalg.norm(rigid.rotation_vector(error)) < 0.002
@@ -88,9 +87,9 @@ def test_the_cameras_height_gives_speed_and_depth(extrinsics):
 def test_odometry_gives_the_scale_even_without_a_road_in_view():
     image, next_image, truth = simulated(camera_height=1.65)
     camera, top = replace(CAMERA, height=115), np.s_[:115]
-    assert_no_metres(estimate(image[top], next_image[top], camera, camera_height=1.65), geometric_mono.NO_ROAD)
+    assert_no_metres(estimate(image[top], next_image[top], camera, camera_height=1.65), triangulated_scene.NO_ROAD)
     flow = estimate(image[top], next_image[top], camera, odometry=truth.ego_motion)
-    assert (flow.scale_source, flow.warnings) == ("odometry", ())
+    assert (flow.scale_source, flow.problems) == ("odometry", ())
     assert_depth(flow.depth, truth.depth[top], coverage=0.25)
 
 
@@ -100,13 +99,13 @@ def test_odometry_that_the_images_contradict_is_not_believed():
     assert_no_metres(flow, scale.CONTRADICTS_ODOMETRY)
     assert np.isnan(flow.ego_motion).all()
     flow = estimate(image, next_image, odometry=rigid.invert(truth.ego_motion), camera_height=1.65)
-    assert (flow.scale_source, flow.warnings) == ("camera height", (scale.CONTRADICTS_ODOMETRY,))
+    assert (flow.scale_source, flow.problems) == ("camera height", (scale.CONTRADICTS_ODOMETRY,))
 
 
 def test_without_a_scale_there_is_optical_flow_only():
     image, next_image, truth = simulated(camera_height=1.65)
     flow = estimate(image, next_image)
-    assert_no_metres(flow, geometric_mono.NEEDS_SCALE)
+    assert_no_metres(flow, triangulated_scene.NEEDS_SCALE)
     assert flow.scale_source == "none" and np.isnan(flow.ego_motion).all() and (flow.moving_mask == UNKNOWN).all()
     assert np.nanmedian(np.linalg.norm(flow.optical_flow - truth.optical_flow, axis=-1)) < 1
 
@@ -153,7 +152,7 @@ def test_without_parallax_there_is_flow_and_a_mask_but_no_depth(yaw):
     turn = CAMERA.matrix @ rigid.from_vectors([0, yaw, 0], np.zeros(3))[:3, :3] @ np.linalg.inv(CAMERA.matrix)
     turned = cv2.warpPerspective(with_board(image, box, 4), turn, (480, 240), borderMode=cv2.BORDER_REPLICATE)
     flow = estimate(noisy(with_board(image, box)), noisy(turned, 1), camera_height=1.65)
-    assert_no_metres(flow, geometric_mono.NO_PARALLAX)
+    assert_no_metres(flow, triangulated_scene.NO_PARALLAX)
     assert np.isnan(flow.ego_motion).all()
     assert np.median(flow.optical_flow[:80, 180:300, 0]) == pytest.approx(yaw * CAMERA.fx, abs=0.3)
     assert (flow.moving_mask[105:165, 205:295] == MOVING).mean() > 0.9
@@ -165,7 +164,7 @@ def test_a_truck_that_fills_the_view_is_not_taken_for_the_world(motion):
     image, next_image, _ = simulated(camera_height=1.65)
     box = (0, 240, 30, 450)
     flow = estimate(with_board(image, box), with_board(next_image, box, **motion), camera_height=1.65)
-    assert flow.warnings and np.isnan(flow.ego_motion).all() and np.isnan(flow.depth).all()
+    assert flow.problems and np.isnan(flow.ego_motion).all() and np.isnan(flow.depth).all()
 
 
 @pytest.mark.parametrize("level", [0, 128], ids=["black", "bare wall"])
@@ -191,7 +190,7 @@ def test_a_frozen_image_has_no_flow_unless_odometry_shows_it_to_be_stale():
 def test_unrelated_images_give_no_metres(size):
     images = np.random.default_rng(0).integers(0, 256, (2, size[1], size[0], 3), np.uint8)
     flow = estimate(*images, CAMERA.resized(*size), camera_height=1.65)
-    assert flow.warnings and np.isnan(flow.depth).all() and np.isnan(flow.ego_motion).all()
+    assert flow.problems and np.isnan(flow.depth).all() and np.isnan(flow.ego_motion).all()
 
 
 def test_a_large_image_gives_results_at_its_own_size_and_a_small_cloud():
@@ -205,12 +204,12 @@ def test_a_large_image_gives_results_at_its_own_size_and_a_small_cloud():
 
 @pytest.mark.parametrize("height", [0, -1.65, 1650, float("nan"), "1.65", True])
 def test_an_impossible_height_is_refused(height):
-    with pytest.raises(SceneFlowError, match="camera_height must be metres"):
+    with pytest.raises(SceneFlowError, match="camera_height must be"):
         sf.create_estimator("geometric-mono", CAMERA, camera_height=height)
 
 
 def test_it_does_not_import_torch():
-    code = "import sys, sceneflow_perception.estimators.geometric_mono; sys.exit('torch' in sys.modules)"
+    code = "import sys, sceneflow_perception.monocular.triangulated_scene; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -7,22 +7,22 @@ import pytest
 from support.boards import CAMERA, Board, render, street
 
 from sceneflow_perception import SceneFlow
-from sceneflow_perception.estimators.piecewise.bodies import Bodies
-from sceneflow_perception.estimators.piecewise.dense import better_flow
-from sceneflow_perception.estimators.piecewise.hints import follow_hints
-from sceneflow_perception.estimators.piecewise.rigid_flow import static_flow
-from sceneflow_perception.estimators.piecewise.view import observe
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
+from sceneflow_perception.rigid_scene.piecewise.dense import better_flow
+from sceneflow_perception.rigid_scene.piecewise.hints import follow_hints
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import static_surface_flow
+from sceneflow_perception.rigid_scene.piecewise.view import build_view
 
 EGO, MOVER = (rigid.compose(np.eye(3), np.array([across, 0, -0.8])) for across in (0, 0.5))
 FRAMES = [render([*street(), Board((-2, 0, 12), (2, 1.4, 12), (5, 0, 0))], index) for index in (0, 1)]
-VIEWS = [observe(CAMERA, frame) for frame in FRAMES]
+VIEWS = [build_view(CAMERA, frame) for frame in FRAMES]
 
 
 def hints(in_image, in_space):
     """Every point goes these shares of the mover's way."""
     points = VIEWS[0].points
-    flow = static_flow(CAMERA, points, EGO + in_image * (MOVER - EGO))
+    flow = static_surface_flow(CAMERA, points, EGO + in_image * (MOVER - EGO))
     return SceneFlow.unrefined(*FRAMES, flow, points, rigid.apply(EGO + in_space * (MOVER - EGO), points) - points)
 
 
@@ -31,7 +31,7 @@ def followed(suggested):
     points, bodies = VIEWS[0].surface.points, Bodies(*VIEWS, EGO, VIEWS[0].layout)
     found = (np.abs(points[:, 2] - 12) < 0.1) & (np.abs(points[:, 0]) < 0.5) & (points[:, 1] < 1.4)
     bodies.add(np.flatnonzero(found), MOVER)
-    follow_hints(bodies, VIEWS[0], suggested)
+    follow_hints(bodies, VIEWS[0], suggested.optical_flow, suggested.displacement)
     return points, found, bodies.moving
 
 
@@ -55,7 +55,7 @@ def test_unknown_hints_change_nothing():
 
 
 def test_each_part_of_the_image_gets_the_flow_that_fits_it():
-    true = static_flow(CAMERA, VIEWS[0].points, EGO)
+    true = static_surface_flow(CAMERA, VIEWS[0].points, EGO)
     left_wrong, right_wrong = true.copy(), true.copy()
     left_wrong[:, :310] += 6
     right_wrong[:, 310:] += 6

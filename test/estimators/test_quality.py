@@ -4,12 +4,12 @@ from support.weights import write_small_camliflow
 
 import sceneflow_perception as sf
 from sceneflow_perception.benchmark.subjects import choose_subjects
-from sceneflow_perception.estimators import geometric, geometric_mono
-from sceneflow_perception.estimators.quality import PRESETS
-from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA, warm_up_frames
+from sceneflow_perception.flow import dis
+from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.networks.camliflow import CamLiFlow
 from sceneflow_perception.networks.raft_msf.network import RaftMsf
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.rigid_scene import lidar
+from sceneflow_perception.settings.quality import PRESETS
 
 CAMERA = WARM_UP_CAMERA.resized(1040, 320)
 
@@ -21,9 +21,8 @@ def spy(monkeypatch, owner, name):
 
 
 def estimate(name, quality, **settings):
-    mode = "mono" if name in ("geometric-mono", "raft-msf") else "camlidar"
-    estimator = Settings(mode, name, quality=quality, device="cpu", **settings).choose_estimator().create(CAMERA)
-    flow = estimator.estimate(warm_up_frames(estimator.window_size, CAMERA))
+    estimator = sf.create_estimator(name, CAMERA, quality=quality, device="cpu", **settings)
+    flow = estimator.estimate(warm_up_frames(estimator.spec.window_size, CAMERA))
     assert flow.optical_flow.shape == (CAMERA.height, CAMERA.width, 2)
     return flow
 
@@ -31,7 +30,7 @@ def estimate(name, quality, **settings):
 @pytest.mark.parametrize("name", ["geometric", "geometric-mono"])
 @pytest.mark.parametrize("quality", ["medium", "low"])
 def test_a_classical_estimator_finds_the_motion_from_fewer_pixels(monkeypatch, name, quality):
-    calls = spy(monkeypatch, geometric if name == "geometric" else geometric_mono, "dense_flow")
+    calls = spy(monkeypatch, lidar if name == "geometric" else dis, "dense_flow")
     flow = estimate(name, quality)
     assert calls[0][0][0].size == pytest.approx(PRESETS[quality].working_pixels, rel=0.01)
     np.testing.assert_allclose(flow.ego_motion[:3, 3], [0, 0, -0.4], atol=0.02)

@@ -9,10 +9,10 @@ from support.weights import write_recipe_checkpoint
 
 import sceneflow_perception as sf
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators import raft_msf
-from sceneflow_perception.estimators.monocular import results, virtual_camera
-from sceneflow_perception.estimators.monocular.virtual_camera import KITTI, VirtualCamera
-from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA, warm_up_frames
+from sceneflow_perception.flow import raft_msf, virtual_camera
+from sceneflow_perception.flow.virtual_camera import KITTI, VirtualCamera
+from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
+from sceneflow_perception.monocular import results
 from sceneflow_perception.networks.raft_msf import projection
 from sceneflow_perception.networks.weights.files import load_network
 
@@ -51,8 +51,8 @@ def test_the_published_inference_matches_the_authors(weights, specs, monkeypatch
 
 def test_a_stream_does_each_frames_work_once_and_equals_separate_triplets(bare, monkeypatch):
     frames, calls = warm_up_frames(5), []
-    encode, correlate = bare._network.encode, raft_msf.correlate
-    monkeypatch.setattr(bare._network, "encode", lambda image: calls.append("encode") or encode(image))
+    encode, correlate = bare._runner.network.encode, raft_msf.correlate
+    monkeypatch.setattr(bare._runner.network, "encode", lambda image: calls.append("encode") or encode(image))
     monkeypatch.setattr(raft_msf, "correlate", lambda *pair: calls.append("correlate") or correlate(*pair))
     bare.reset()
     *_, streamed = (bare.step(frame) for frame in frames)
@@ -65,11 +65,10 @@ def test_a_stream_does_each_frames_work_once_and_equals_separate_triplets(bare, 
 
 
 def test_a_window_that_skips_a_frame_reuses_no_stale_correlation(bare):
-    first, second, third, fourth = warm_up_frames(4)
-    bare.estimate([first, second, third])
-    skipping = bare.estimate([first, third, fourth])
-    bare.reset()
-    np.testing.assert_array_equal(skipping.depth, bare.estimate([first, third, fourth]).depth)
+    first, second, third, fourth = map(bare.keyframe, warm_up_frames(4))
+    bare.register([first, second, third])
+    skipping = bare.register([first, third, fourth])
+    np.testing.assert_array_equal(skipping.depth, bare.estimate([each.frame for each in (first, third, fourth)]).depth)
 
 
 def test_the_estimator_computes_what_the_trainable_network_does(bare, weights):
@@ -107,16 +106,16 @@ def test_another_camera_is_unknown_where_the_network_did_not_look(weights):
 def test_blank_and_frozen_images_give_no_depth(weights):
     estimator, (first, second, third) = create(weights, refine=True), warm_up_frames(3)
     black = estimator.estimate([first, second, replace(third, image=np.zeros_like(third.image))])
-    assert black.warnings == (results.BLANK,) and np.isnan(black.optical_flow).all() and np.isnan(black.depth).all()
+    assert black.problems == (results.BLANK,) and np.isnan(black.optical_flow).all() and np.isnan(black.depth).all()
     frozen = estimator.estimate([first, second, replace(third, image=second.image)])
-    assert frozen.warnings == (results.FROZEN,) and np.isnan(frozen.depth).all() and np.isnan(frozen.velocity).all()
+    assert frozen.problems == (results.FROZEN,) and np.isnan(frozen.depth).all() and np.isnan(frozen.velocity).all()
 
 
 def test_an_overflow_in_the_network_is_unknown_and_reported(weights):
     estimator = create(weights, refine=True, camera_height=1.6)
-    estimator._network.attention.gain.fill_(torch.inf)
+    estimator._runner.network.attention.gain.fill_(torch.inf)
     flow = estimator.estimate(warm_up_frames(3))
-    assert raft_msf.NOT_FINITE in flow.warnings
+    assert raft_msf.NOT_FINITE in flow.problems
     assert all(np.isnan(field).all() for field in (flow.depth, flow.optical_flow, flow.points, flow.velocity))
 
 

@@ -7,9 +7,12 @@ import pytest
 from support.boards import CAMERA, Board, render, street
 
 from sceneflow_perception import SceneFlow
-from sceneflow_perception.estimators.piecewise.view import observe
-from sceneflow_perception.estimators.refinement import NO_EGO_MOTION, refine_with_depth, refine_with_lidar
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
+from sceneflow_perception.monocular.depth_scene import make_rigid
+from sceneflow_perception.problems import NO_EGO_MOTION
+from sceneflow_perception.rigid_scene.lidar import LidarScene
+from sceneflow_perception.settings.options import Options
+from sceneflow_perception.stages import EgoMotion, Keyframe, Proposal
 
 STATIC_SHIFT = np.array([0, 0, -0.8])
 
@@ -33,8 +36,9 @@ def rough_result(velocity):
 @pytest.mark.parametrize("sensor", ["lidar", "depth"])
 def test_static_flow_becomes_rigid_and_movers_keep_theirs(velocity, sensor):
     frames, raw, mover = rough_result(velocity)
-    views = [observe(CAMERA, frame) for frame in frames]
-    flow = refine_with_lidar(*views, raw) if sensor == "lidar" else refine_with_depth(CAMERA, raw)
+    scene, proposal = LidarScene(CAMERA, Options()), Proposal(raw.optical_flow, raw.points, raw.displacement)
+    window = [Keyframe(frame, frame, scene.observe(frame)) for frame in frames]
+    flow = scene.fit(window, EgoMotion(), proposal) if sensor == "lidar" else make_rigid(CAMERA, raw)
     assert flow.moving[mover].mean() > 0.9 and flow.moving[~mover].mean() < 0.01
     np.testing.assert_allclose(flow.displacement[flow.moving], raw.displacement[flow.moving], atol=1e-5)
     before, after = (
@@ -48,7 +52,7 @@ def test_static_flow_becomes_rigid_and_movers_keep_theirs(velocity, sensor):
 def test_unknown_depth_stays_unknown():
     _, raw, _ = rough_result((5, 0, 0))
     raw.depth[:20], raw.optical_flow[:20] = np.nan, np.nan
-    flow = refine_with_depth(CAMERA, raw)
+    flow = make_rigid(CAMERA, raw)
     assert (flow.moving_mask[:20] == UNKNOWN).all() and np.isnan(flow.optical_flow[:20]).all()
-    nothing = refine_with_depth(CAMERA, replace(raw, displacement=raw.displacement * np.nan))
-    assert nothing.warnings == (NO_EGO_MOTION,)
+    nothing = make_rigid(CAMERA, replace(raw, displacement=raw.displacement * np.nan))
+    assert nothing.problems == (NO_EGO_MOTION,)

@@ -7,7 +7,7 @@ import pytest
 from support.weights import write_recipe_checkpoint, write_small_camliflow
 
 from sceneflow_perception.cli import main
-from sceneflow_perception.estimators.registry import choose_estimator
+from sceneflow_perception.estimators.choice import choose_estimator
 from sceneflow_perception.evaluation import kitti
 from sceneflow_perception.evaluation.kitti_protocol import STEREO, KittiProtocol
 from sceneflow_perception.evaluation.things import things_metrics

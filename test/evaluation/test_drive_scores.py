@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from sceneflow_perception.cli import main
-from sceneflow_perception.estimators.classical_flow import at_pixels
 from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.drive import DriveEvaluation
 from sceneflow_perception.evaluation.registration import register_sweeps
 from sceneflow_perception.evaluation.report import render_report
 from sceneflow_perception.evaluation.truth import find_truth
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.simulation import Drive, Rig, scaled_camera
 from sceneflow_perception.simulation.bag import write_bag

@@ -28,23 +28,19 @@ from support.gpu import (
 from support.weights import write_small_camliflow
 
 import sceneflow_perception as sf
-from sceneflow_perception.estimators import camliflow, raft_msf
-from sceneflow_perception.estimators.monocular.virtual_camera import KITTI
-from sceneflow_perception.estimators.self_check import Probed, compare, differences
-from sceneflow_perception.estimators.warm_up import warm_up_frames
+from sceneflow_perception.estimators import choice
+from sceneflow_perception.flow.self_check import Probed, compare, differences
+from sceneflow_perception.flow.virtual_camera import KITTI
+from sceneflow_perception.flow.warm_up import warm_up_frames
 from sceneflow_perception.networks.graphs import Graph
 from sceneflow_perception.ops import cuda_runtime
+from sceneflow_perception.settings.specs import SPECS
 from sceneflow_perception.stream.settings import Settings
 
 pytestmark = needs_triton
 
 SMALL_CAMERA = sf.Camera(64, 48, 40.0, 40.0, 31.5, 23.5)
 CAMERA = KITTI if ON_GPU else SMALL_CAMERA
-KINDS = {
-    "camliflow": camliflow.CamLiFlowEstimator,
-    "camliflow-s": camliflow.SmallCamLiFlowEstimator,
-    "raft-msf": raft_msf.RaftMsfEstimator,
-}
 OPTIONS = {"camliflow": {}, "camliflow-s": {}, "raft-msf": {} if ON_GPU else {"size": (128, 128), "iterations": 2}}
 
 
@@ -52,8 +48,7 @@ OPTIONS = {"camliflow": {}, "camliflow-s": {}, "raft-msf": {} if ON_GPU else {"s
 def gpu(monkeypatch):
     """Without a GPU, `cuda` becomes `cpu:0`: the CPU, under a name for which no CPU layers are chosen."""
     if not ON_GPU:
-        for module in (camliflow, raft_msf):
-            monkeypatch.setattr(module, "resolve_device", {"cpu": "cpu", "cuda": "cpu:0"}.get)
+        monkeypatch.setattr(choice, "resolve_device", {"cpu": "cpu", "cuda": "cpu:0"}.get)
         monkeypatch.setattr(cuda_runtime, "capture", capture_on_cpu)
         monkeypatch.setattr(cuda_runtime, "upload", lambda array, device: torch.from_numpy(array.copy()))
         monkeypatch.setattr(cuda_runtime, "download", lambda tensors, device: [each.numpy() for each in tensors])
@@ -79,14 +74,16 @@ def create(tmp_path_factory, small):
         return write_seeded_weights(tmp_path_factory.mktemp("weights") / "seeded.safetensors", name)
 
     def build(name, device, path="plain"):
-        return KINDS[name](CAMERA, weights=weights(name), device=device, refine=False, gpu_path=path, **OPTIONS[name])
+        return sf.create_estimator(
+            name, CAMERA, weights=weights(name), device=device, refine=False, gpu_path=path, **OPTIONS[name]
+        )
 
     return build
 
 
 def frames_for(name):
     """Two windows. The points are off their grid, where the order of neighbours would be arbitrary."""
-    random, frames = np.random.default_rng(0), warm_up_frames(KINDS[name].window_size + 1, CAMERA)
+    random, frames = np.random.default_rng(0), warm_up_frames(SPECS[name].window_size + 1, CAMERA)
     return [replace(frame, points=random.normal(frame.points, 0.01)) for frame in frames]
 
 
@@ -102,8 +99,8 @@ def on_cpu(create):
 @pytest.mark.parametrize(
     ("name", "path"),
     [
-        *((name, "fast") for name in KINDS),
-        *(pytest.param(name, path, marks=needs_gpu) for name in KINDS for path in ("plain", "fast-float32")),
+        *((name, "fast") for name in OPTIONS),
+        *(pytest.param(name, path, marks=needs_gpu) for name in OPTIONS for path in ("plain", "fast-float32")),
     ],
 )
 def test_a_stream_agrees_with_the_cpu(create, on_cpu, name, path, caplog, monkeypatch):
@@ -121,7 +118,7 @@ def test_a_stream_agrees_with_the_cpu(create, on_cpu, name, path, caplog, monkey
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", OPTIONS)
 def test_a_step_waits_once_at_most_and_fits_the_memory(create, name):
     estimator, (*earlier, last) = create(name, "cuda", "fast"), frames_for(name)
     assert estimator.gpu_path == "fast"
@@ -177,7 +174,7 @@ def with_graphs_that_do_nothing(patch):
 def test_a_fault_gives_one_warning_and_the_plain_path(small, fault, cause, monkeypatch, caplog):
     fault(monkeypatch)
     checked, plain = (
-        camliflow.CamLiFlowEstimator(SMALL_CAMERA, weights=small, device="cuda", refine=False, gpu_path=path)
+        sf.create_estimator("camliflow", SMALL_CAMERA, weights=small, device="cuda", refine=False, gpu_path=path)
         for path in ("fast", "plain")
     )
     (warning,) = (record.getMessage() for record in caplog.records if record.levelno == logging.WARNING)
@@ -189,7 +186,7 @@ def test_a_fault_gives_one_warning_and_the_plain_path(small, fault, cause, monke
 FAILING_CAPTURE = """
 import sys
 import sceneflow_perception as sf
-from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA, warm_up_frames
+from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.ops import gpu
 
 right = gpu.sample
@@ -229,9 +226,9 @@ def test_what_both_leave_unknown_is_no_difference_unless_that_is_everything():
 
 
 def test_the_setting_is_off_by_default_and_ignored_on_a_cpu(small, caplog):
-    assert "gpu_path" not in Settings(weights=str(small), device="cpu").choose_estimator().options
-    choice = Settings(weights=str(small), device="cpu", gpu_path="fast").choose_estimator()
-    assert choice.create(SMALL_CAMERA).gpu_path == "plain"
+    assert Settings().gpu_path == "plain"
+    estimator = sf.create_estimator("camliflow", SMALL_CAMERA, weights=small, device="cpu", gpu_path="fast")
+    assert estimator.gpu_path == "plain"
     assert "gpu_path fast is ignored" in caplog.text
-    with pytest.raises(sf.SceneFlowError, match="unknown gpu_path 'half'; choose plain, fast"):
+    with pytest.raises(sf.SceneFlowError, match="gpu_path must be one of plain, fast"):
         sf.create_estimator("camliflow", SMALL_CAMERA, weights=small, gpu_path="half")

@@ -15,23 +15,25 @@ from support.gpu import needs_triton, without_gpu
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from sceneflow_perception import ops
-from sceneflow_perception.estimators.camliflow import CamLiFlowEstimator, SmallCamLiFlowEstimator
-from sceneflow_perception.estimators.raft_msf import RaftMsfEstimator
-from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA, warm_up_frames
+from sceneflow_perception import Estimator, ops
+from sceneflow_perception.estimators.choice import EstimatorChoice
+from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.frames import Frame
+from sceneflow_perception.networks import runners
 from sceneflow_perception.networks.graphs import tensors_in
 from sceneflow_perception.networks.runners import FastRunner, Runner
+from sceneflow_perception.networks.weights import store
 from sceneflow_perception.networks.weights.architecture import architecture
 from sceneflow_perception.networks.weights.files import load_network
 from sceneflow_perception.ops import cuda_runtime
+from sceneflow_perception.settings.specs import SPECS
 
 pytestmark = [without_gpu, needs_triton]
 
 OPTIONS = {
-    CamLiFlowEstimator: {"quality": "low"},
-    SmallCamLiFlowEstimator: {},
-    RaftMsfEstimator: {"iterations": 2, "mirror": True},
+    "camliflow": {"quality": "low"},
+    "camliflow-s": {},
+    "raft-msf": {"iterations": 2, "mirror": True},
 }
 every_network = pytest.mark.parametrize("kind", OPTIONS)
 
@@ -96,8 +98,7 @@ def stand_in(patch, trace, module, path):
         with torch.device("meta"):
             return architecture(name).build(config)
 
-    patch.setattr(module, "load_network", build)
-    patch.setattr(module, "resolve_device", lambda device: "meta")
+    patch.setattr(runners, "load_network", build)
     patch.setattr(module, "checked_runner", lambda plain, *_: plain if path == "plain" else FastRunner(plain, path))
     patch.setattr(torch, "autocast", lambda device, enabled: nullcontext())  # it is only ever turned off
     patch.setattr(import_module("sceneflow_perception.ops.gpu.tiles"), "launch", trace.launch)
@@ -111,10 +112,12 @@ def stand_in(patch, trace, module, path):
 @cache
 def traced(kind, path):
     """The graphs, and the rest of the last step, of a stream whose sweeps differ in size."""
-    trace, frames = Trace(), warm_up_frames(kind.window_size + (path != "plain"))
+    spec = SPECS[kind]
+    choice = EstimatorChoice(spec, "meta", store.SHIPPED if spec.shipped else None, {"refine": False, **OPTIONS[kind]})
+    trace, frames = Trace(), warm_up_frames(spec.window_size + (path != "plain"))
     with pytest.MonkeyPatch.context() as patch:
-        stand_in(patch, trace, import_module(kind.__module__), path)
-        estimator = kind(WARM_UP_CAMERA, refine=False, **OPTIONS[kind])
+        stand_in(patch, trace, import_module(f"sceneflow_perception.{spec.source.partition(':')[0]}"), path)
+        estimator = Estimator(choice, WARM_UP_CAMERA)
         with trace, HostData(trace):
             for index, frame in enumerate(frames):
                 trace.events.clear()
@@ -172,8 +175,8 @@ def test_convolutions_are_in_half_precision_and_geometry_is_not(kind):
 @pytest.mark.parametrize(
     ("kind", "kernels"),
     [
-        (CamLiFlowEstimator, {"_nearest_neighbours", "_gather", "_sample", "_indexed_dot", "_correlate"}),
-        (RaftMsfEstimator, {"_look_up"}),
+        ("camliflow", {"_nearest_neighbours", "_gather", "_sample", "_indexed_dot", "_correlate"}),
+        ("raft-msf", {"_look_up"}),
     ],
 )
 def test_the_kernels_replace_the_definitions(kind, kernels):
@@ -182,6 +185,6 @@ def test_the_kernels_replace_the_definitions(kind, kernels):
 
 
 def test_sampling_runs_beside_the_whole_image_pyramid():
-    names = [call.name for call in traced(CamLiFlowEstimator, "fast").graphs[0]]
+    names = [call.name for call in traced("camliflow", "fast").graphs[0]]
     beside = names[names.index("fork") : names.index("join")]
     assert "_furthest_points" in beside and beside.count("conv2d") == names.count("conv2d") > 0

@@ -4,6 +4,7 @@ from support.streams import drive, write_bag
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.discovery import find_topics
+from sceneflow_perception.stream.settings import Settings
 
 MESSAGES = dict(drive(1))
 
@@ -14,7 +15,7 @@ def found(tmp_path, names, mode="camlidar", **chosen):
 
     path = write_bag(tmp_path / "bag", [(name, MESSAGES[role(name)]) for name in names.split()])
     with open_recording(path) as recording:
-        return " ".join(sorted(find_topics(recording, mode, chosen).values()))
+        return " ".join(sorted(find_topics(recording, Settings(mode), chosen).values()))
 
 
 @pytest.mark.parametrize(

@@ -66,11 +66,11 @@ def test_the_topics_hold_the_files_contents(drive, monkeypatch):
     monkeypatch.chdir(drive)
     with open_recording(".") as recording:
         image, cloud = recording.first("/camera/image_rect"), recording.first("/velodyne_points")
-        mounting = static_transforms(recording).lookup(image.header.frame_id, cloud.header.frame_id, 0)
+        extrinsics = static_transforms(recording).lookup(image.header.frame_id, cloud.header.frame_id, 0)
     np.testing.assert_array_equal(decode_image(image), read_image(drive / "image_02/data/0000000000.png"))
     sweep = np.fromfile(drive / "velodyne_points/data/0000000000.bin", "<f4").reshape(-1, 4)
     np.testing.assert_array_equal(decode_cloud(cloud).points, sweep[:, :3])
-    np.testing.assert_allclose(mounting, read_kitti_calibration(drive.parent).lidar_to_camera, atol=1e-6)
+    np.testing.assert_allclose(extrinsics, read_kitti_calibration(drive.parent).lidar_to_camera, atol=1e-6)
     assert (stamp_ns(image), stamp_ns(cloud)) == (1317042907_923538176, 1317042907_913087756) and not recording.notes
 
 

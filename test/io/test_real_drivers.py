@@ -16,7 +16,7 @@ from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.outputs import encode
 from sceneflow_perception.stream.settings import Settings
 
-MOUNTING = drive(1)[:1]
+EXTRINSICS = drive(1)[:1]
 
 
 def replayed(path, limit=None, **settings):
@@ -29,14 +29,14 @@ def replayed(path, limit=None, **settings):
 
 
 def write_late_sweeps(path, frames_late, honest, count=8):
-    arrivals = [(START, *MOUNTING[0]), *drivers.with_late_sweeps(count, frames_late, honest)]
+    arrivals = [(START, *EXTRINSICS[0]), *drivers.with_late_sweeps(count, frames_late, honest)]
     return write_bag(path, [entry[1:] for entry in arrivals], recorded_at=lambda index: arrivals[index][0] + 20 * MS)
 
 
 def test_ordinary_input_gives_the_clean_result_and_faulty_input_no_velocity(tmp_path):
     ordinary, faulty = drivers.ordinary(), drivers.faulty()
     cases = list(drivers.in_turn(ordinary | faulty))
-    results, notes = replayed(write_bag(tmp_path / "bag", MOUNTING + [each for *_, case in cases for each in case]))
+    results, notes = replayed(write_bag(tmp_path / "bag", EXTRINSICS + [each for *_, case in cases for each in case]))
     (clean,) = results_of(drive(2))
     assert len(results) == len(cases)
     for name, stamp, _ in cases:
@@ -66,7 +66,7 @@ def test_a_clock_that_is_a_little_off_gives_no_scene_flow(tmp_path, frames_late)
 
 
 def test_so_does_one_in_a_bag_without_times_of_recording(tmp_path):
-    messages = MOUNTING + [entry[1:] for entry in drivers.with_late_sweeps(8, -4, honest=False)]
+    messages = EXTRINSICS + [entry[1:] for entry in drivers.with_late_sweeps(8, -4, honest=False)]
     results, notes = replayed(write_bag(tmp_path / "bag", messages))
     assert results and not any(len(each.flow.points) for each in results.values())
     assert "sweeps do not fit" in notes

@@ -4,9 +4,11 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from support.ros_sensors import restamped
 from support.streams import (
     LIDAR_TO_CAMERA,
     MS,
+    SPEED,
     START,
     assert_same_results,
     build,
@@ -21,8 +23,10 @@ from support.streams import (
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.diagnosis import diagnose
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.stream.messages import stamp_ns
+from sceneflow_perception.stream.sensor_geometry import BODY_TO_OPTICAL
 from sceneflow_perception.stream.settings import Settings
 
 
@@ -81,6 +85,7 @@ def test_a_bag_of_a_looping_bag(tmp_path):
         ("points", lambda m: replace(m, header=build.header(0, "lidar")), "/lidar/points: its stamps are zero"),
         ("points", lambda m: cloud(stamp_ns(m), np.full((9, 3), 9000)), "millimetres"),
         ("image", lambda m: replace(m, encoding="h264"), "'h264' is not supported"),
+        ("image", lambda m: replace(m, data=0 * m.data), r"no frame gives a full result: the image shows no texture"),
         ("image", lambda m: m if stamp_ns(m) == START else None, "needs 2 in a row"),
         ("camera_info", lambda m: replace(m, k=np.zeros(9), p=np.zeros(12)), "calibration is empty"),
         ("camera_info", lambda m: replace(m, width=832), "calibration is for 832x128"),
@@ -89,6 +94,43 @@ def test_a_bag_of_a_looping_bag(tmp_path):
 def test_a_recording_that_gives_no_full_result_is_an_error(tmp_path, role, edit, cause):
     with pytest.raises(SceneFlowError, match=cause):
         replayed(write_bag(tmp_path / "bag", edited(drive(), role, edit), recorded_at=in_real_time))
+
+
+def test_one_camera_that_shows_nothing_is_an_error_too(tmp_path):
+    path = write_bag(tmp_path / "bag", edited(drive(), "image", lambda m: replace(m, data=0 * m.data)))
+    with open_recording(path) as recording, pytest.raises(SceneFlowError, match="shows nothing to follow"):
+        list(Replay(recording, Settings(estimator="geometric-mono")).results())
+
+
+def test_sweeps_midway_between_slow_images_are_explained_with_their_true_gap(tmp_path):
+    messages = drive(1)[:1] + [
+        (role, restamped(message, START + index * 250 * MS + 102 * MS * (role == "points")))
+        for index in range(16)
+        for role, message in drive(1)[1:]
+    ]
+    with pytest.raises(
+        SceneFlowError, match=r"\+0\.102 s off\); set `time_offset` to -0\.102, or raise `max_stamp_gap`$"
+    ):
+        replayed(write_bag(tmp_path / "bag", messages))
+
+
+@pytest.mark.parametrize("kept", [range(4), range(12, 16), [0, 1, 14, 15]], ids=["stops", "starts late", "pauses"])
+def test_a_camera_that_misses_much_of_the_recording_is_named(tmp_path, kept):
+    messages = edited(drive(16), "image", lambda m: m if (stamp_ns(m) - START) // (100 * MS) in kept else None)
+    with open_recording(write_bag(tmp_path / "bag", messages)) as recording:
+        problems = diagnose(Replay(recording, Settings(estimator="geometric"))).problems
+    assert any("12 of the 16 messages on /lidar/points have no image" in problem.text for problem in problems)
+
+
+def test_odometry_wins_over_a_wrong_camera_height_and_says_so_as_in_a_node(tmp_path):
+    messages = [("tf_static", transforms(START, ("base", "camera", rigid.invert(BODY_TO_OPTICAL))))]
+    for step in range(-1, 12):
+        pose = rigid.compose(np.eye(3), [SPEED * step * 0.02, 0, 0])
+        messages.append(("odom", build.odometry(build.header(START + step * 20 * MS, "odom"), "base", pose)))
+    with open_recording(write_bag(tmp_path / "bag", messages + drive(2)[1:])) as recording:
+        (result,) = Replay(recording, Settings(estimator="geometric-mono", camera_height=1.0)).results()
+    assert result.flow.ego_motion[2, 3] == pytest.approx(-SPEED / 10, rel=0.02)
+    assert [problem.code for problem in result.problems] == ["scales_differ"]
 
 
 def test_messages_are_let_go_as_the_replay_advances(tmp_path):

@@ -11,12 +11,12 @@ from support.ros_robot import as_text, values
 from support.ros_sensors import batches
 from support.streams import LIDAR_TO_CAMERA, SPEED, START, build
 
-from sceneflow_perception.ros.isolation import NodeProcess
+from sceneflow_perception.isolation import NodeProcess
 from sceneflow_perception.stream.decoding import decode_twist
 from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.messages import stamp_ns
 
-MOUNTED = {"lidar_to_camera": as_text(LIDAR_TO_CAMERA), "estimator": "geometric"}
+CALIBRATED = {"lidar_to_camera": as_text(LIDAR_TO_CAMERA), "estimator": "geometric"}
 COMPRESSED = "sensor_msgs/msg/CompressedImage"
 ERROR = bytes([2])
 
@@ -24,16 +24,16 @@ ERROR = bytes([2])
 FAULTY_NODE = """
 import sys
 from sceneflow_perception.cli import main
-from sceneflow_perception.estimators.base import Estimator
+from sceneflow_perception.estimators.estimator import Estimator
 
-errors, estimate = [RuntimeError(sys.argv[1])], Estimator.estimate
+errors, estimate = [RuntimeError(sys.argv[1])], Estimator.register
 
 def faulty(self, frames):
-    if errors and frames[0].stamp_ns:  # the warm-up starts at zero
+    if errors and frames[0].frame.stamp_ns:  # the warm-up starts at zero
         raise errors.pop()
     return estimate(self, frames)
 
-Estimator.estimate = faulty
+Estimator.register = faulty
 sys.exit(main(["node", "mono"]))
 """
 
@@ -56,7 +56,7 @@ def test_follows_the_publishers_qos_and_type_and_needs_one_camera_info(robot):
     robot.send(next(batches(["camera_info"])))  # once, before the node exists
     robot.advertise("image", COMPRESSED, reliable=False)
     robot.advertise("points", "sensor_msgs/msg/PointCloud2")
-    robot.start("camlidar", **MOUNTED)
+    robot.start("camlidar", **CALIBRATED)
     sensors = batches(["image", "points"])
     twist = until_more(robot, "ego_motion", as_png(sensors))
     assert abs(decode_twist(twist)[0]) == pytest.approx(SPEED, rel=0.1)
@@ -74,7 +74,7 @@ def test_follows_the_publishers_qos_and_type_and_needs_one_camera_info(robot):
 
 def test_explains_silence_while_simulated_time_stands_still(robot):
     robot.advertise("points", "sensor_msgs/msg/LaserScan")
-    robot.start("camlidar", "-r", "image:=/front/image", use_sim_time=True, **MOUNTED)
+    robot.start("camlidar", "-r", "image:=/front/image", use_sim_time=True, **CALIBRATED)
     status = robot.told("no publisher on /front/image")
     assert status.level == ERROR
     robot.told("/points carries sensor_msgs/msg/LaserScan")
@@ -88,7 +88,7 @@ def test_explains_silence_while_simulated_time_stands_still(robot):
 
 
 def test_goes_on_after_bad_messages_a_silent_lidar_and_a_loop(robot):
-    robot.start("camlidar", **MOUNTED)
+    robot.start("camlidar", **CALIBRATED)
     sensors = batches()
     robot.connect(batch := next(sensors))
     image, points = dict(batch)["image"], dict(batch)["points"]
@@ -132,7 +132,7 @@ def test_exits_with_an_error_when_the_worker_dies(robot):
 
 
 def test_ctrl_c_twice_while_starting_exits_with_zero(robot):
-    robot.start("camlidar", **MOUNTED)
+    robot.start("camlidar", **CALIBRATED)
     robot.wait(lambda: "warming up" in robot.process.log, "to warm up")
     robot.process.process.send_signal(signal.SIGINT)
     assert robot.process.stop() == 0

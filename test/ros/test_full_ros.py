@@ -2,18 +2,36 @@
 
 import shutil
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from support.ros_robot import NodeProcess, needs_full_ros
 from support.ros_sensors import batches
-from support.streams import LIDAR_TO_CAMERA, MS, SPEED, START, drive
+from support.streams import (
+    LIDAR_TO_CAMERA,
+    MS,
+    SPEED,
+    START,
+    assert_same_results,
+    drive,
+    edited,
+    pipeline_for,
+    results_of,
+)
 
 from sceneflow_perception.stream.decoding import decode_twist
 from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.messages import stamp_ns, xyz
 
 VISUALIZER = "import sys; from sceneflow_perception.ros.entry_points import flow_visualizer as v; sys.exit(v())"
+
+
+def skip_unless_built():
+    from ament_index_python.packages import get_packages_with_prefixes
+
+    if "sceneflow_perception" not in get_packages_with_prefixes():
+        pytest.skip("needs a colcon build of this package, sourced")
 
 
 @needs_full_ros("tf2_msgs", "message_filters")
@@ -54,10 +72,7 @@ def test_the_visualizer_draws_the_mover(robot):
 @needs_full_ros("launch_ros", "ros2launch", "tf2_msgs")
 @pytest.mark.parametrize(("name", "modes"), [("camlidar", ["camlidar"]), ("both", ["camlidar", "mono"])])
 def test_launch_plays_a_drive(robot, data, name, modes):
-    from ament_index_python.packages import get_packages_with_prefixes
-
-    if "sceneflow_perception" not in get_packages_with_prefixes():
-        pytest.skip("needs a colcon build of this package, sourced")
+    skip_unless_built()
     for mode in modes:
         robot.listen(mode, "sensor_msgs/msg/PointCloud2", f"/car/{mode}_flow/scene_flow")
     arguments = [f"bag:={data / 'kitti_raw'}", "namespace:=car", "use_sim_time:=true"]
@@ -68,3 +83,41 @@ def test_launch_plays_a_drive(robot, data, name, modes):
     assert robot.heard["camlidar"][0].header.frame_id == "velodyne"
     assert launch.stop() == 0
     assert launch.log.count("finished cleanly") == len(modes) + 1
+
+
+PARENT = """
+from launch import LaunchDescription
+from launch.actions import IncludeLaunchDescription
+from launch_ros.actions import SetParameter
+from launch_ros.substitutions import FindPackageShare
+
+def generate_launch_description():
+    ours = [FindPackageShare("sceneflow_perception"), "/launch/camlidar.launch.py"]
+    arguments = {"estimator": "geometric", "time_offset": "0.03", "deskew": "false", "rectify": "never"}
+    given = {"use_sim_time": True, "quality": "low", "rectify": "always"}
+    return LaunchDescription(
+        [*map(SetParameter, given, given.values()), IncludeLaunchDescription(ours, launch_arguments=arguments.items())]
+    )
+"""
+
+
+@needs_full_ros("launch_ros", "ros2launch")
+def test_launch_arguments_win_under_a_parent_whose_parameters_beat_the_defaults(robot, tmp_path):
+    skip_unless_built()
+    (tmp_path / "parent.launch.py").write_text(PARENT)
+    robot.run(NodeProcess([shutil.which("ros2"), "launch", tmp_path / "parent.launch.py"]))
+    value = partial(robot.parameter, "/camlidar_flow")
+    assert [value(name).string_value for name in ("estimator", "rectify", "quality")] == ["geometric", "never", "low"]
+    assert [value(name).bool_value for name in ("deskew", "use_sim_time")] == [False, True]
+    assert value("time_offset").double_value == 0.03
+
+
+@needs_full_ros("message_filters")
+def test_message_filters_give_the_same_pairs_and_images_go_on_without_them():
+    from sceneflow_perception.ros.filters import FilterPairer
+
+    pipeline = pipeline_for()
+    pipeline.synchroniser.pairer = FilterPairer("approximate", 0.06)
+    results = results_of(edited(drive(10), "points", lambda m: m if stamp_ns(m) < START + 300 * MS else None), pipeline)
+    assert_same_results(results[:2], results_of(drive()))
+    assert (results[-1].flow.stamp_ns, results[-1].cloud_frame) == (START + 800 * MS, None)

@@ -7,32 +7,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from support.ros_robot import rclpy_messages
 
-from sceneflow_perception.ros.configuration import configure, node_parameters
-from sceneflow_perception.ros.parameters import readable_arguments
+from sceneflow_perception.ros.parameters import read, without_parameters
 from sceneflow_perception.ros.session import open_node
+from sceneflow_perception.ros.settings import NodeSettings, parameter_file
+from sceneflow_perception.settings.specs import MODES, node_name
 from sceneflow_perception.stream.calibration_files import parse_lidar_to_camera
-from sceneflow_perception.stream.outputs import NODE_NAMES, output_types
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.outputs import output_types
 
 ROOT = Path(__file__).parents[2]
 ROWS = [[0, -1, 0, 0.5], [0, 0, -1, 0], [1, 0, 0, -0.25], [0, 0, 0, 1]]
 SECTION = "/**:\n  ros__parameters:\n    lidar_to_camera:"
 
 
-def call(robot, kind, name, names):
-    service = rclpy_messages().message_class(f"rcl_interfaces/srv/{kind}")
-    client = robot.node.create_client(service, name)
-    robot.wait(client.service_is_ready, f"to offer {name}")
-    futures = []
-
-    def answered():  # a first request can be lost while DDS is still matching the reply's topic
-        futures.append(client.call_async(service.Request(names=names)))
-        return [future for future in futures if future.done()]
-
-    robot.wait(answered, f"to answer {name}")
-    return next(future.result() for future in futures if future.done())
+def settings_of(arguments):
+    with open_node("camlidar_flow", without_parameters(arguments)) as node:
+        values, warnings = read(node, arguments, NodeSettings.parameters("camlidar"))
+    assert warnings == []
+    return NodeSettings(**values)
 
 
 def test_parameters_are_described_and_mistakes_reported(robot, tmp_path):
@@ -42,11 +34,13 @@ def test_parameters_are_described_and_mistakes_reported(robot, tmp_path):
     assert robot.told("unknown parameter camera_hieght; did you mean camera_height?").level != bytes([0])
     assert robot.told("it is for /mono_flow, not for /car/mono_flow").name == "car/mono_flow: scene flow"
     assert "config/mono.yaml" not in robot.process.log
-    names = [parameter.name for parameter in node_parameters("mono")]
-    described = call(robot, "DescribeParameters", "/car/mono_flow/describe_parameters", names).descriptors
+    names = [parameter.name for parameter in NodeSettings.parameters("mono")]
+    described = robot.call(
+        "rcl_interfaces/srv/DescribeParameters", "/car/mono_flow/describe_parameters", names=names
+    ).descriptors
     assert len(described) == len(names) and all(each.description and each.read_only for each in described)
     assert described[names.index("camera_height")].floating_point_range[0].to_value == 100
-    assert call(robot, "GetParameters", "/car/mono_flow/get_parameters", ["camera_height"]).values[0].double_value == 2
+    assert robot.parameter("/car/mono_flow", "camera_height").double_value == 2
 
 
 @pytest.mark.parametrize(
@@ -64,23 +58,31 @@ def test_lidar_to_camera_as_people_write_it(robot, tmp_path, text):
     if text:
         (tmp_path / "mine.yaml").write_bytes(text.encode())
         arguments[1:] = "--params-file", str(tmp_path / "mine.yaml")
-    with open_node("reader", readable_arguments(arguments, tmp_path)) as node:
-        np.testing.assert_allclose(parse_lidar_to_camera(node.get_parameter("lidar_to_camera").value), ROWS, atol=1e-12)
+    np.testing.assert_allclose(parse_lidar_to_camera(settings_of(arguments).lidar_to_camera), ROWS, atol=1e-12)
 
 
 @pytest.mark.parametrize(
     ("lines", "expected"),
     [
-        (["weights:", "time_offset: '-0.25'", 'deskew: "False"'], Settings(time_offset=-0.25, deskew=False)),
-        (["weights:"], Settings()),
-        ([], Settings()),
+        (["weights:", "time_offset: '-0.25'", 'deskew: "False"'], NodeSettings(time_offset=-0.25, deskew=False)),
+        (["weights:"], NodeSettings()),
+        ([], NodeSettings()),
     ],
 )
 def test_values_in_quotes_or_left_blank(robot, tmp_path, lines, expected):
     (tmp_path / "mine.yaml").write_text("\n    ".join(["/**:\n  ros__parameters:", *lines]))
     arguments = ["--ros-args", "--params-file", str(tmp_path / "mine.yaml")]
-    with open_node("camlidar_flow", readable_arguments(arguments, tmp_path)) as node:
-        assert configure(node, "camlidar", arguments).settings == expected
+    assert settings_of(arguments) == expected
+
+
+def test_the_last_value_wins_whatever_section_it_stands_in(robot, tmp_path):
+    (tmp_path / "launch.yaml").write_text("/**:\n  ros__parameters: {estimator: camliflow-s, time_offset: '0.03'}")
+    files = [
+        word for file in (ROOT / "config/camlidar.yaml", tmp_path / "launch.yaml") for word in ("--params-file", file)
+    ]
+    arguments = ["--ros-args", "-p", "use_sim_time:=True", *map(str, files), "-p", "other_node:quality:=low"]
+    expected = NodeSettings(estimator="camliflow-s", time_offset=0.03, deskew=False)
+    assert settings_of([*arguments, "-p", "deskew:=false"]) == expected
 
 
 @pytest.mark.parametrize(
@@ -99,18 +101,19 @@ def test_a_mistake_gets_one_line(robot, arguments, cause):
     assert cause in ended.stderr.splitlines()[-1] and "Traceback" not in ended.stderr
 
 
-@pytest.mark.parametrize("mode", NODE_NAMES)
+@pytest.mark.parametrize("mode", MODES)
 def test_the_config_file_and_the_manual_hold_every_parameter(mode):
-    written = yaml.safe_load((ROOT / f"config/{mode}.yaml").read_text())[f"/**/{NODE_NAMES[mode]}"]["ros__parameters"]
-    assert written | {"recording": ""} == {parameter.name: parameter.default for parameter in node_parameters(mode)}
+    written = yaml.safe_load((ROOT / f"config/{mode}.yaml").read_text())[f"/**/{node_name(mode)}"]["ros__parameters"]
+    assert (ROOT / f"config/{mode}.yaml").read_text() == parameter_file(mode), "run make config"
+    assert written == {parameter.name: parameter.default for parameter in NodeSettings.parameters(mode)}
     assert [name for name in written if f"`{name}`" not in (ROOT / "docs/nodes.md").read_text()] == []
 
 
 @pytest.mark.parametrize("name", ["camlidar", "mono", "both"])
 def test_rviz_displays_show_our_topics(name):
     kinds = {
-        f"{node}/{topic}": kind.rpartition("/")[2]
-        for mode, node in NODE_NAMES.items()
+        f"{node_name(mode)}/{topic}": kind.rpartition("/")[2]
+        for mode in MODES
         if name in (mode, "both")
         for topic, kind in (output_types(mode) | {"markers": "MarkerArray", "overlay": "Image"}).items()
     }

@@ -26,12 +26,12 @@ def kitti(path, count, shrink=1):
     with open_recording(path) as recording:
         images, sweeps = (recording.messages([topic]) for topic in ("/camera/image_rect", "/velodyne_points"))
         camera = recording.camera.resized(recording.camera.width // shrink, recording.camera.height // shrink)
-        mounting = as_text(recording.calibration.lidar_to_camera)
-        drive = SimpleNamespace(camera=camera, mounting=mounting, frames=[], messages=[])
+        extrinsics = as_text(recording.calibration.lidar_to_camera)
+        drive = SimpleNamespace(camera=camera, extrinsics=extrinsics, frames=[], messages=[])
         for stamp in range(START, START + count * 100 * MS, 100 * MS):
             image = cv2.resize(decode_image(next(images).message), (camera.width, camera.height))
             points, header = decode_cloud(next(sweeps).message).points, build.header(stamp, "camera")
-            drive.frames.append(sf.Frame(stamp, image, rigid.apply(parse_lidar_to_camera(mounting), points)))
+            drive.frames.append(sf.Frame(stamp, image, rigid.apply(parse_lidar_to_camera(extrinsics), points)))
             drive.messages += [
                 ("camera_info", build.camera_info(header, camera)),
                 ("image", build.image(header, image, "rgb8")),
@@ -80,7 +80,7 @@ def test_geometric(robot, data):
     robot.start("camlidar", calibration=data / "kitti_raw")
     flow = from_the_api("geometric", drive)
     published = from_the_node(robot, drive, flow.stamp_ns, "ego_motion")
-    assert_equal(published, flow, drive, parse_lidar_to_camera(drive.mounting))
+    assert_equal(published, flow, drive, parse_lidar_to_camera(drive.extrinsics))
     assert published["scene_flow"].header.frame_id == published["ego_motion"].header.frame_id == "lidar"
     assert decode_twist(published["ego_motion"])[0] == pytest.approx(-flow.ego_motion[2, 3] / flow.dt, abs=0.05)
     assert_reports_and_stops(robot, "geometric")
@@ -90,9 +90,9 @@ def test_geometric(robot, data):
 def test_camliflow_from_a_file(robot, data, specs, tmp_path):
     drive = kitti(data / "kitti_raw", 2, shrink=3)
     options = {"weights": write_recipe_checkpoint(tmp_path / "kitti.pt", specs), "device": "cpu"}
-    robot.start("camlidar", lidar_to_camera=drive.mounting, **options)
+    robot.start("camlidar", lidar_to_camera=drive.extrinsics, **options)
     flow = from_the_api("camliflow", drive, **options)
-    assert_equal(from_the_node(robot, drive, flow.stamp_ns), flow, drive, parse_lidar_to_camera(drive.mounting))
+    assert_equal(from_the_node(robot, drive, flow.stamp_ns), flow, drive, parse_lidar_to_camera(drive.extrinsics))
     assert_reports_and_stops(robot, "camliflow")
 
 

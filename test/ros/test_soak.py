@@ -12,7 +12,7 @@ from support.ros_robot import as_text, values
 from support.ros_sensors import batches
 from support.streams import LIDAR_TO_CAMERA, MS, START
 
-from sceneflow_perception.ros.isolation import NodeProcess
+from sceneflow_perception.isolation import NodeProcess
 from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns
 from sceneflow_perception.stream.outputs import output_types
 

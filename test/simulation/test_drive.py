@@ -121,7 +121,7 @@ def test_a_frame_depends_on_the_seed_and_not_on_order_threads_or_pickling():
     assert np.abs(Drive(5, TINY).image(7).astype(int) - first.image).mean() > 10
 
 
-def test_the_lidar_has_its_beams_mounting_and_noise():
+def test_the_lidar_has_its_beams_extrinsics_and_noise():
     rig = replace(TINY, beams=128, lidar_position=(-1, 0.2, 0.4), lidar_angles=(1, 3, 90), range_noise=0)
     drive = Drive(0, rig)
     exact, noisy = drive.sweep(0), Drive(0, replace(rig, range_noise=0.05)).sweep(0)

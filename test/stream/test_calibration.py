@@ -126,8 +126,8 @@ def test_a_bad_camera_info_names_its_fault(change, cause):
 )
 def test_yaml_as_people_save_it(tmp_path, content):
     (tmp_path / "camera.yaml").write_bytes(content)
-    calibration, mounting = read_calibration(tmp_path / "camera.yaml", rectified=False)
-    assert (calibration.size, calibration.distortion[:4], mounting) == ((320, 240), (-0.3, 0.1, 0.001, 0), None)
+    calibration, extrinsics = read_calibration(tmp_path / "camera.yaml", rectified=False)
+    assert (calibration.size, calibration.distortion[:4], extrinsics) == ((320, 240), (-0.3, 0.1, 0.001, 0), None)
     np.testing.assert_array_equal([calibration.raw_matrix, calibration.matrix], [RAW, CAMERA.matrix])
 
 
@@ -147,10 +147,10 @@ def test_a_bad_yaml_file_names_its_fault(tmp_path, content, cause):
         read_calibration(tmp_path / "camera.yaml", rectified=False)
 
 
-def test_a_kitti_file_also_gives_the_mounting(data):
-    calibration, mounting = read_calibration(data / "kitti_raw/2011_09_26/calib_cam_to_cam.txt", rectified=False)
+def test_a_kitti_file_also_gives_the_extrinsics(data):
+    calibration, extrinsics = read_calibration(data / "kitti_raw/2011_09_26/calib_cam_to_cam.txt", rectified=False)
     assert (calibration.size, calibration.raw_matrix) == ((1242, 375), None)
-    np.testing.assert_allclose(rigid.apply(mounting, np.array([10.0, 0, 0])), [0.06, 0.03, 9.73], atol=0.01)
+    np.testing.assert_allclose(rigid.apply(extrinsics, np.array([10.0, 0, 0])), [0.06, 0.03, 9.73], atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from support.streams import START, build, cloud
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators.deskewing import deskewed
+from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io import open_recording
-from sceneflow_perception.stream import twist
 from sceneflow_perception.stream.clouds import decode_cloud
-from sceneflow_perception.stream.deskew import deskew
 
 POINTS = np.random.default_rng(0).uniform(-40, 40, (24, 3)).astype(np.float32)
 TIMES = np.linspace(0, 0.1, len(POINTS))
@@ -99,7 +99,7 @@ def test_any_header_gives_finite_points_or_our_error(sizes):
 
 def test_deskewing_undoes_a_fast_turn():
     velocity, times = np.array([0.5, 0.1, 25.0, 0.1, 1.0, -0.05]), (TIMES - 0.03).astype(np.float32)
-    poses = [twist.to_motion(velocity, float(time)) for time in times]
+    poses = [rigid.from_twist(velocity, float(time)) for time in times]
     skewed = np.stack([rigid.apply(rigid.invert(pose), point) for pose, point in zip(poses, POINTS, strict=True)])
     assert np.abs(skewed - POINTS).max() > 1
-    np.testing.assert_allclose(deskew(skewed, times, velocity), POINTS, atol=0.005)
+    np.testing.assert_allclose(deskewed(Frame(0, None, skewed, point_times=times), velocity).points, POINTS, atol=0.005)

@@ -2,25 +2,26 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.streams import CAMERA, MS, START, build, cloud, pipeline_for
+from support.streams import CAMERA, MS, START, build, cloud, drive, outcomes_of, pipeline_for
 
-from sceneflow_perception.stream.health import BAD, ERROR, OK, WARN
-from sceneflow_perception.stream.pairing import LATE, UNUSED
+from sceneflow_perception.problems import ERROR, WARN
+from sceneflow_perception.stream.arrivals import BAD, LATE, UNUSED
+from sceneflow_perception.stream.health import Health
+from sceneflow_perception.stream.input_check import DDS_PROFILE, Link
 
 PIXELS, POINTS = np.zeros((2, 2, 3), np.uint8), np.ones((1, 3))
 
 
 class Robot:
-    """Feeds an intake on a clock of its own, and asks for a report every second as a node does."""
+    """Feeds a synchroniser on a clock of its own, and asks for a report every second as a node does."""
 
     def __init__(self, **settings):
-        self.now, self.tick, self.windows, self.logged = 0.0, 0, 0, []
+        self.now, self.tick, self.windows, self.codes = 0.0, 0, 0, set()
         self.pipeline = pipeline_for(clock=lambda: self.now, **settings)
-        self.pipeline.health.report()
+        self.health = Health(self.pipeline)
+        self.health.report()
 
-    def run(
-        self, seconds, without=(), publishers=None, slowdown=1, image=int, points=int, info=lambda message: message
-    ):
+    def run(self, seconds, without=(), links=None, slowdown=1, image=int, points=int, info=lambda message: message):
         """`image` and `points` turn the true time into the sensor's stamp."""
         for _ in range(seconds):
             for _ in range(10):
@@ -34,9 +35,9 @@ class Robot:
                     "image": build.image(header, PIXELS, "rgb8"),
                 }
                 for role in [role for role in messages if role not in without]:
-                    self.windows += len(self.pipeline.intake.add(role, messages[role]))
-            report = self.pipeline.health.report(publishers)
-            self.logged += report.fresh
+                    self.windows += len(self.pipeline.synchroniser.add(role, messages[role]))
+            report = self.health.report(links)
+            self.codes |= {problem.code for problem in report.problems}
         return report
 
 
@@ -44,7 +45,7 @@ class Robot:
 def test_a_sound_robot_has_figures_and_no_problem_at_any_playback_rate(slowdown):
     robot = Robot()
     report = robot.run(9, slowdown=slowdown, points=lambda time: time + 10 * MS)
-    assert (report.level, robot.logged) == (OK, [])
+    assert robot.codes == set()
     assert (report.values["estimator"], report.values["device"]) == ("geometric", "cpu")
     assert float(report.values["image rate (Hz)"]) == pytest.approx(10 / slowdown, abs=0.1)
     assert report.values["stamp gap (ms)"] == "10.0"
@@ -54,8 +55,8 @@ def test_a_sound_robot_has_figures_and_no_problem_at_any_playback_rate(slowdown)
 @pytest.mark.parametrize(
     ("fault", "explanation"),
     [
-        ({"without": ["image"], "publishers": {"image": 0}}, "no publisher on /camera/image_raw; start the driver"),
-        ({"without": ["image"], "publishers": {"image": 1}}, "no message on /camera/image_raw; check"),
+        ({"without": ["image"], "links": {"image": Link(0)}}, "no publisher on /camera/image_raw; start the driver"),
+        ({"without": ["image"], "links": {"image": Link(1)}}, "no message on /camera/image_raw; check"),
         ({"without": ["camera_info"]}, "no CameraInfo"),
         ({"info": lambda info: replace(info, k=np.zeros(9), p=np.zeros(12))}, "calibration is empty"),
         ({"image": lambda _: 0}, "/camera/image_raw: its stamps are zero"),
@@ -66,28 +67,49 @@ def test_a_sound_robot_has_figures_and_no_problem_at_any_playback_rate(slowdown)
         ({"image": lambda time: time * 7 - 6 * START, "without": ["points"]}, "images are 0.7 s apart"),
     ],
 )
-def test_silence_is_explained_within_five_seconds_and_logged_once(fault, explanation):
+def test_silence_is_explained_within_five_seconds_under_a_steady_code(fault, explanation):
     robot = Robot()
     report = robot.run(4, **fault)
-    assert report.level == ERROR
-    assert explanation in report.problems[0]
-    robot.run(4, **fault)
-    assert any(explanation in line for line in robot.logged)
-    assert len(robot.logged) == len(set(robot.logged)) <= 2
+    assert report.problems[0].level == ERROR
+    assert explanation in report.problems[0].text
+    assert robot.run(4, **fault).problems[0].code == report.problems[0].code
+    assert len(robot.codes) <= 2
 
 
 def test_stamps_that_never_match_are_explained():
     report = Robot(max_stamp_gap=0.01).run(4, points=lambda time: time + 30 * MS)
-    assert (report.level, "+0.030 s off" in report.message) == (ERROR, True)
+    assert (report.problems[0].level, "+0.030 s off" in report.problems[0].text) == (ERROR, True)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"without": ["image"], "links": {"image": Link(1, best_effort=True)}},
+        {"without": ["points"], "links": {"points": Link(1, best_effort=True)}},
+        {"links": {"points": Link(1, best_effort=True, losing=True)}},
+    ],
+)
+def test_lost_best_effort_messages_are_named_with_the_dds_profile(fault):
+    (problem,) = Robot().run(4, **fault).problems
+    assert (
+        "best-effort messages" in problem.text
+        and "being lost" in problem.text
+        and "check its driver" not in problem.text
+    )
+    assert str(DDS_PROFILE) in problem.text and DDS_PROFILE.is_file()
+
+
+def test_a_sound_best_effort_link_is_no_problem():
+    assert Robot().run(4, links=dict.fromkeys(("image", "points"), Link(1, best_effort=True))).problems == []
 
 
 def test_a_lidar_that_stops_and_returns():
     robot = Robot()
     robot.run(2)
-    report = robot.run(3, without=["points"])
-    assert report.level == WARN
-    assert "/lidar/points stopped 3 s ago" in report.message
-    assert robot.run(1).level == OK
+    (problem,) = robot.run(3, without=["points"]).problems
+    assert problem.level == WARN
+    assert "/lidar/points stopped 3 s ago" in problem.text
+    assert robot.run(1).problems == []
     assert robot.windows == 59
 
 
@@ -95,12 +117,13 @@ def test_a_camera_that_stalls_for_a_moment_is_not_taken_for_a_wrong_clock():
     robot = Robot()
     robot.run(3)
     robot.run(1, without=["image"])
-    assert abs(robot.pipeline.health.skew) < 0.1
+    assert abs(robot.pipeline.synchroniser.arrivals.clock_offset) < 0.1
 
 
 def test_drops_and_latency_are_reported():
-    health = pipeline_for().health
-    health.dropped(2)
-    health.published(0.08)
+    health = Health(pipeline := pipeline_for())
+    health.dropped()
+    health.dropped()
+    health.processed(*outcomes_of(drive(2), pipeline), latency=0.08)
     values = health.report().values
     assert (values["frames dropped"], values["results published"], values["latency (ms)"]) == ("2", "1", "80")

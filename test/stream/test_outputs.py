@@ -7,7 +7,6 @@ from support.streams import CAMERA, LIDAR_TO_CAMERA, MS, START, build, frames
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.bag import TYPESTORE
-from sceneflow_perception.stream import twist
 from sceneflow_perception.stream.decoding import decode_result, decode_scene_flow, decode_twist, vectors
 from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns, time_ns
 from sceneflow_perception.stream.outputs import UNKNOWN_VARIANCE, encode, output_types
@@ -22,7 +21,7 @@ VELOCITIES = np.array([[0, 0, 0], [0, 3, 0], [np.nan] * 3], np.float32)
 
 @pytest.fixture
 def result():
-    ego_motion = TO_CAMERA @ rigid.invert(twist.to_motion(LIDAR_VELOCITY, 0.1)) @ rigid.invert(TO_CAMERA)
+    ego_motion = TO_CAMERA @ rigid.invert(rigid.from_twist(LIDAR_VELOCITY, 0.1)) @ rigid.invert(TO_CAMERA)
     points = rigid.apply(TO_CAMERA, IN_LIDAR)
     random = np.random.default_rng(0).normal(size=(CAMERA.height, CAMERA.width, 2)).astype(np.float32)
     flow = SceneFlow(
@@ -81,7 +80,7 @@ def test_a_result_survives_its_messages(result):
     decoded = decode_result(messages, LIDAR_TO_CAMERA)
     assert (decoded.camera, decoded.camera_frame, decoded.cloud_frame) == (CAMERA, "camera", "lidar")
     np.testing.assert_array_equal(decoded.image, result.image)
-    for name in {field.name for field in fields(SceneFlow)} - {"scale_source", "warnings"}:
+    for name in {field.name for field in fields(SceneFlow)} - {"scale_source", "problems", "objects", "object_id"}:
         np.testing.assert_allclose(getattr(decoded.flow, name), getattr(result.flow, name), atol=1e-5, err_msg=name)
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sceneflow_perception.stream.pairing import LATE, MS, Pairer
+from sceneflow_perception.stream.pairing import LATE, MS, NearestPairer
 
 HOLD = 350 * MS
 
@@ -13,7 +13,7 @@ HOLD = 350 * MS
 def pair(events, hold=0, flush=True):
     """Events are ("image" or "cloud", stamp in ms). Returns (image stamp, cloud stamp or None), and the counts."""
     counts = Counter()
-    pairer, captures = Pairer(60 * MS, hold, lambda name: counts.update([name])), []
+    pairer, captures = NearestPairer(60 * MS, counts, hold), []
     for kind, stamp in events:
         captures += getattr(pairer, f"add_{kind}")(round(stamp * MS), stamp)
     captures += pairer.flush() if flush else []

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
+from support.ros_sensors import restamped
 from support.streams import (
     CAMERA,
     LIDAR_TO_CAMERA,
@@ -16,21 +17,24 @@ from support.streams import (
     drive,
     edited,
     frames,
+    outcomes_of,
     pipeline_for,
     results_of,
     transforms,
 )
 
 import sceneflow_perception as sf
-from sceneflow_perception.estimators.geometric import GeometricEstimator
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.networks import runners
+from sceneflow_perception.rigid_scene.lidar import LidarScene
+from sceneflow_perception.stream.arrivals import BAD
 from sceneflow_perception.stream.clouds import decode_cloud
 from sceneflow_perception.stream.decoding import decode_twist
-from sceneflow_perception.stream.health import BAD, FAILED
+from sceneflow_perception.stream.health import Health
 from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.messages import stamp_ns
 from sceneflow_perception.stream.outputs import encode
-from sceneflow_perception.stream.rig import BODY_TO_OPTICAL
+from sceneflow_perception.stream.sensor_geometry import BODY_TO_OPTICAL
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +58,8 @@ def test_messages_give_what_the_python_api_gives(clean):
 
 def test_skipping_windows_changes_no_result(clean):
     pipeline = pipeline_for()
-    windows = [window for entry in drive() for window in pipeline.intake.add(*entry)]
-    np.testing.assert_array_equal(pipeline.worker.process(windows[-1]).flow.displacement, clean[-1].flow.displacement)
+    windows = [window for entry in drive() for window in pipeline.synchroniser.add(*entry)]
+    np.testing.assert_array_equal(pipeline.process(windows[-1]).result.flow.displacement, clean[-1].flow.displacement)
 
 
 def test_a_camera_info_sent_once_and_a_clock_offset(clean):
@@ -67,8 +71,8 @@ def test_lidar_to_camera_overrides_tf_and_comes_before_r_and_p(clean):
     rectification = rigid.from_vectors([0.02, 0.01, 0], [-0.5, 0, 0])
     rotation, translation = rectification[:3, :3], rectification[:3, 3]
     messages = edited(drive(), "camera_info", lambda i: build.camera_info(i.header, CAMERA, rotation, translation))
-    mounting = (rigid.invert(rectification) @ LIDAR_TO_CAMERA).ravel().tolist()
-    assert_same_results(results_of(messages, pipeline_for(lidar_to_camera=mounting, rectify="never")), clean)
+    extrinsics = (rigid.invert(rectification) @ LIDAR_TO_CAMERA).ravel().tolist()
+    assert_same_results(results_of(messages, pipeline_for(lidar_to_camera=extrinsics, rectify="never")), clean)
 
 
 def test_a_skewed_sweep_is_moved_to_the_images_stamp(clean):
@@ -133,9 +137,9 @@ def test_a_bad_message_is_counted_and_skipped(role):
         (1, 0.2),
         (3, 0.1),
     ]
-    report = pipeline.health.report()
+    report = Health(pipeline).report()
     assert report.values[BAD] == "1"
-    assert "does not fit its 99 bytes" in report.message
+    assert "does not fit its 99 bytes" in report.problems[0].text
 
 
 @pytest.mark.parametrize("settings", [{}, {"mode": "mono", "camera_height": 1.6}])
@@ -165,19 +169,6 @@ def test_optical_flow_goes_on_while_the_lidar_is_down_and_scene_flow_returns():
     assert results[-1].flow.ego_motion[2, 3] == pytest.approx(-SPEED / 10, rel=0.05)
 
 
-def test_an_outside_synchroniser_gives_the_same_and_images_go_on_without_it(clean):
-    pipeline, windows, image = pipeline_for(), [], None
-    for role, message in edited(drive(10), "points", lambda m: m if stamp_ns(m) < START + 300 * MS else None):
-        windows += pipeline.intake.observe(role, message)
-        image = message if role == "image" else image
-        windows += pipeline.intake.add_pair(image, message) if role == "points" else []
-    assert_same_results([pipeline.worker.process(window) for window in windows[:2]], clean)
-    assert [(capture.stamp_ns, capture.cloud) for capture in windows[-1]] == [
-        (START + 800 * MS, None),
-        (START + 900 * MS, None),
-    ]
-
-
 @pytest.mark.parametrize(
     ("role", "edit", "cause"),
     [
@@ -193,9 +184,8 @@ def test_an_outside_synchroniser_gives_the_same_and_images_go_on_without_it(clea
     ],
 )
 def test_a_useless_sweep_is_explained_and_leaves_only_optical_flow(role, edit, cause):
-    pipeline = pipeline_for()
-    (result,) = results_of(edited(drive(2), role, edit), pipeline)
-    assert cause in pipeline.health.report().message
+    (result,) = results_of(edited(drive(2), role, edit))
+    assert cause in result.problems[0].text
     assert np.isfinite(result.flow.optical_flow).all()
     assert len(result.flow.points) == 0
     assert encode("ego_motion", result, build) is None
@@ -203,18 +193,17 @@ def test_a_useless_sweep_is_explained_and_leaves_only_optical_flow(role, edit, c
 
 @pytest.mark.parametrize("text", ["CUDA out of memory. Tried to allocate 2 GiB", "CUBLAS_STATUS_ALLOC_FAILED"])
 def test_running_out_of_memory_costs_one_frame_and_other_errors_pass_on(monkeypatch, text):
-    errors, estimate = [RuntimeError(text)], GeometricEstimator._estimate
+    errors, estimate = [RuntimeError(text)], LidarScene.fit
 
-    def failing(self, window):
+    def failing(*arguments):
         if errors:
             raise errors.pop()
-        return estimate(self, window)
+        return estimate(*arguments)
 
-    monkeypatch.setattr(GeometricEstimator, "_estimate", failing)
-    pipeline = pipeline_for()
-    assert indices(results_of(drive(), pipeline)) == [1]
-    report = pipeline.health.report()
-    assert (report.values[FAILED], "out of memory" in report.message) == ("1", True)
+    monkeypatch.setattr(LidarScene, "fit", failing)
+    failed, following = outcomes_of(drive(), pipeline_for())
+    assert (failed.result, [problem.code for problem in failed.problems]) == (None, ["out_of_memory"])
+    assert indices([following.result]) == [1]
     errors.append(RuntimeError("an illegal memory access was encountered"))
     with pytest.raises(RuntimeError, match="illegal"):
         results_of(drive())
@@ -227,19 +216,45 @@ def test_mono_takes_its_scale_from_odometry():
         messages.append(("odom", build.odometry(build.header(START + step * 20 * MS + 7 * MS, "odom"), "base", pose)))
     pipeline = pipeline_for("mono")
     results = results_of(messages + edited(drive(4)[1:], "points", lambda _: None), pipeline)
-    assert len(results) == 5 - pipeline.choice.window_size
-    assert "odometry" in pipeline.health.report().values["scale from"]
+    assert len(results) == 5 - pipeline.choice.spec.window_size
+    assert results[-1].flow.scale_source == "odometry"
     message = encode("ego_motion", results[-1], build)
     assert message.header.frame_id == "camera"
     assert decode_twist(message)[2] == pytest.approx(SPEED, rel=0.05)
 
 
-def test_images_too_small_to_use_do_not_stop_the_worker():
+def test_images_too_small_to_use_do_not_stop_the_pipeline():
     tiny = CAMERA.resized(3, 2)
     messages = edited(
         drive(2), "image", lambda m: build.image(m.header, np.eye(2, 9, dtype="u1").reshape(2, 3, 3), "rgb8")
     )
-    pipeline = pipeline_for()
-    results = results_of(edited(messages, "camera_info", lambda m: build.camera_info(m.header, tiny)), pipeline)
-    assert not any(np.isfinite(result.flow.ego_motion).any() for result in results)
-    assert pipeline.health.report().problems
+    messages = edited(messages, "camera_info", lambda m: build.camera_info(m.header, tiny))
+    ((result, problems),) = outcomes_of(messages, pipeline_for())
+    assert result is None and "too small" in problems[0].text
+
+
+def test_at_20_hz_every_pair_gives_a_result_as_in_the_python_api():
+    fast = [(role, restamped(m, START + (stamp_ns(m) - START) // 2)) for role, m in drive(5, lidar_offset=0)[1:]]
+    assert [result.flow.dt for result in results_of(drive(1)[:1] + fast)] == [0.05] * 4
+
+
+def test_the_python_api_deskews_as_the_pipeline_does():
+    times = [np.linspace(0, 0.08, len(frame.points), dtype=np.float32) for frame in frames(3)]
+    skewed = [
+        replace(frame, points=frame.points - np.outer(time, [0, 0, SPEED]), point_times=time)
+        for frame, time in zip(frames(3), times, strict=True)
+    ]
+    estimator = sf.create_estimator("geometric", CAMERA)
+    for flow, frame in zip([estimator.step(frame) for frame in skewed][1:], frames(3), strict=False):
+        assert np.percentile(KDTree(frame.points).query(flow.points)[0], 95) < 0.02
+
+
+def test_a_network_is_loaded_once_for_the_warm_up_and_every_camera(monkeypatch):
+    loads, load = [], runners.load_network
+    monkeypatch.setattr(runners, "load_network", lambda *given: loads.append(given) or load(*given))
+    pipeline = pipeline_for(estimator="camliflow-s", quality="medium")
+    pipeline.estimator.warm_up()
+    (result,) = results_of(drive(2), pipeline)
+    (cold,) = results_of(drive(2), pipeline_for(estimator="camliflow-s", quality="medium"))
+    assert len(loads) == 2
+    np.testing.assert_array_equal(result.flow.optical_flow, cold.flow.optical_flow)

@@ -1,12 +1,12 @@
 import pytest
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.stream.settings import Settings, parameters
+from sceneflow_perception.stream.settings import Settings
 
 
 @pytest.mark.parametrize("mode", ["camlidar", "mono"])
 def test_the_declared_defaults_are_valid_settings(mode):
-    defaults = {parameter.name: parameter.default for parameter in parameters(mode)}
+    defaults = {parameter.name: parameter.default for parameter in Settings.parameters(mode)}
     assert Settings.from_mapping(mode, defaults) == Settings(mode)
     assert ("time_offset" in defaults, "camera_height" in defaults) == (mode == "camlidar", mode == "mono")
 

@@ -6,8 +6,7 @@ from support.streams import LIDAR_TO_CAMERA, MS, START, build, transforms
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.stream import twist
-from sceneflow_perception.stream.rig import Rig
+from sceneflow_perception.stream.sensor_geometry import SensorGeometry
 from sceneflow_perception.stream.settings import Settings
 
 MAST = rigid.from_vectors([0.1, 0.2, -0.3], [1, 0, 1.5])
@@ -15,47 +14,47 @@ VELOCITY = np.array([10, 0, 0, 0, 0, 0.5])
 
 
 def test_a_chain_over_both_topics_and_leading_slashes():
-    rig, bracket = Rig(Settings()), rigid.from_vectors([0, 0.4, 0], [0.2, 0.1, 0])
+    rig, bracket = SensorGeometry(Settings()), rigid.from_vectors([0, 0.4, 0], [0.2, 0.1, 0])
     camera = rigid.invert(bracket) @ MAST @ rigid.invert(LIDAR_TO_CAMERA)
-    rig.add_transforms(transforms(0, ("/base", "lidar", MAST), ("bracket", "/camera", camera)), static=True)
+    rig.add("tf_static", transforms(0, ("/base", "lidar", MAST), ("bracket", "/camera", camera)))
     with pytest.raises(
         SceneFlowError, match=r"'lidar' to the camera's 'camera' \(TF has base, bracket, camera, lidar\)"
     ):
         rig.lidar_to_camera("camera", "lidar", START)
-    rig.add_transforms(transforms(START + 50 * MS, ("base", "bracket", bracket)), static=False)
+    rig.add("tf", transforms(START + 50 * MS, ("base", "bracket", bracket)))
     np.testing.assert_allclose(rig.lidar_to_camera("camera", "lidar", START), LIDAR_TO_CAMERA, atol=1e-9)
 
 
 def test_a_moving_joint_is_interpolated_and_then_held():
-    rig = Rig(Settings())
+    rig = SensorGeometry(Settings())
     for step in 2, 0, 1:
-        pose = twist.to_motion(VELOCITY, step / 10)
-        rig.add_transforms(transforms(START + step * 100 * MS, ("camera", "lidar", pose)), static=False)
+        pose = rigid.from_twist(VELOCITY, step / 10)
+        rig.add("tf", transforms(START + step * 100 * MS, ("camera", "lidar", pose)))
     for asked, expected in (130, 0.13), (900, 0.2):
         found = rig.lidar_to_camera("camera", "lidar", START + asked * MS)
-        np.testing.assert_allclose(found, twist.to_motion(VELOCITY, expected), atol=1e-9)
+        np.testing.assert_allclose(found, rigid.from_twist(VELOCITY, expected), atol=1e-9)
 
 
 def test_a_loop_or_a_bad_quaternion_harms_no_other_link():
-    rig, message = Rig(Settings()), transforms(0, ("a", "x", MAST), ("a", "b", MAST), ("b", "a", MAST))
+    rig, message = SensorGeometry(Settings()), transforms(0, ("a", "x", MAST), ("a", "b", MAST), ("b", "a", MAST))
     message.transforms[0].transform.rotation = replace(message.transforms[0].transform.rotation, w=0.0, z=0.0)
     with pytest.raises(SceneFlowError, match=r"'x'.*quaternion"):
-        rig.add_transforms(message, static=True)
+        rig.add("tf_static", message)
     with pytest.raises(SceneFlowError, match="TF has a, b"):
         rig.lidar_to_camera("a", "x", START)
 
 
 def test_odometry_gives_the_cameras_pose_only_while_it_runs():
-    rig = Rig(Settings("mono"))
+    rig = SensorGeometry(Settings("mono"))
     assert rig.camera_pose("camera", START) == (None, None)
     for step in range(5):
         header = build.header(START + step * 20 * MS, "odom")
-        rig.add_odometry(build.odometry(header, "base", twist.to_motion(VELOCITY, step * 0.02)))
+        rig.add("odom", build.odometry(header, "base", rigid.from_twist(VELOCITY, step * 0.02)))
     assert "no TF path" in rig.camera_pose("camera", START)[1]
-    rig.add_transforms(transforms(0, ("base", "camera", MAST)), static=True)
+    rig.add("tf_static", transforms(0, ("base", "camera", MAST)))
     for time in 33, 100:
         pose, warning = rig.camera_pose("camera", START + time * MS)
-        np.testing.assert_allclose(pose, twist.to_motion(VELOCITY, time / 1000) @ MAST, atol=1e-9)
+        np.testing.assert_allclose(pose, rigid.from_twist(VELOCITY, time / 1000) @ MAST, atol=1e-9)
         assert warning is None
     pose, warning = rig.camera_pose("camera", START + 500 * MS)
     assert pose is None

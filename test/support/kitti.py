@@ -3,13 +3,13 @@
 import numpy as np
 
 from sceneflow_perception import Frame
-from sceneflow_perception.estimators.ego_motion import rigid_motions, spread_in_space
 from sceneflow_perception.evaluation.metrics import outlier_ratio
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
 from sceneflow_perception.io.kitti_drive import read_sweep
 from sceneflow_perception.io.kitti_scenes import BASELINE
 from sceneflow_perception.io.stereo_clouds import lift_disparity
+from sceneflow_perception.rigid_scene.pnp import rigid_motions, spread_in_space
 
 
 def with_real_sweep(scene):
@@ -37,6 +37,6 @@ def moving_pixels(scene):
     starts = lift_disparity(camera, BASELINE, truth.disparity)
     ends = lift_disparity(camera, BASELINE, truth.next_disparity, truth.flow)
     known = np.isfinite(starts + ends).all(-1)
-    voters = spread_in_space(starts[known])
-    (ego_motion,) = rigid_motions(camera, starts[known][voters], camera.project(ends[known][voters]), 1, 0.5)
+    samples = spread_in_space(starts[known])
+    (ego_motion,) = rigid_motions(camera, starts[known][samples], camera.project(ends[known][samples]), 1, 0.5)
     return np.linalg.norm(rigid.apply(ego_motion, starts) - ends, axis=-1) > 0.1

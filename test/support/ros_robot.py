@@ -11,13 +11,14 @@ pytest.importorskip("rclpy", reason="needs ROS 2, or the [ros] extra")
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.bag import TYPESTORE
+from sceneflow_perception.isolation import NodeProcess, private_domain
 from sceneflow_perception.ros.diagnostics import HEARD
-from sceneflow_perception.ros.isolation import NodeProcess, private_domain
 from sceneflow_perception.ros.session import Spinner, open_node
-from sceneflow_perception.ros.subscriptions import quality
+from sceneflow_perception.ros.subscriptions import qos_profile
+from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.health import RECEIVED
 from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns
-from sceneflow_perception.stream.outputs import NODE_NAMES, output_types
+from sceneflow_perception.stream.outputs import output_types
 
 PATIENCE = 120  # seconds; only a failure waits this long
 
@@ -41,7 +42,7 @@ class Robot:
     def __init__(self, node, processes):
         self.node, self._processes = node, processes
         self.process = None
-        self.publishers, self._outputs = {}, {}
+        self.publishers, self._outputs, self._clients = {}, {}, {}
         self.heard = defaultdict(list)
         self.listen("diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
 
@@ -56,11 +57,11 @@ class Robot:
 
     def listen_to_outputs(self, mode, namespace=""):
         for name, kind in output_types(mode).items():
-            self._outputs[name] = self.listen(name, kind, f"{namespace}/{NODE_NAMES[mode]}/{name}")
+            self._outputs[name] = self.listen(name, kind, f"{namespace}/{node_name(mode)}/{name}")
 
     def listen(self, name, kind, topic=None, **options):
         message_class = rclpy_messages().message_class(kind)
-        qos = quality(100, **options)
+        qos = qos_profile(100, **options)
         return self.node.create_subscription(message_class, topic or name, self.heard[name].append, qos)
 
     def advertise(self, topic, kind, **options):
@@ -68,7 +69,7 @@ class Robot:
         if topic in self.publishers:
             self.node.destroy_publisher(self.publishers[topic])
         message_class = rclpy_messages().message_class(kind)
-        self.publishers[topic] = self.node.create_publisher(message_class, topic, quality(100, **options))
+        self.publishers[topic] = self.node.create_publisher(message_class, topic, qos_profile(100, **options))
 
     def publish(self, topic, message):
         self.publishers[topic].publish(bytes(TYPESTORE.serialize_cdr(message, message.__msgtype__)))
@@ -105,6 +106,25 @@ class Robot:
             last = [values(each.status[0]) for each in self.heard["diagnostics"][-1:]]
             counts = {name: len(messages) for name, messages in list(self.heard.items())}
             pytest.fail(f"{error}\nheard: {counts}\ndiagnostics: {last}\n{self.process.log}")
+
+    def call(self, kind, name, repeat=True, **request):
+        """A first request can be lost while DDS is still matching the reply's topic, so by default it is repeated."""
+        service = rclpy_messages().message_class(kind)
+        if name not in self._clients:
+            self._clients[name] = self.node.create_client(service, name)
+        client, futures = self._clients[name], []
+        self.wait(client.service_is_ready, f"to offer {name}")
+
+        def answered():
+            if repeat or not futures:
+                futures.append(client.call_async(service.Request(**request)))
+            return [future for future in futures if future.done()]
+
+        self.wait(answered, f"to answer {name}")
+        return answered()[0].result()
+
+    def parameter(self, node, name):
+        return self.call("rcl_interfaces/srv/GetParameters", f"{node}/get_parameters", names=[name]).values[0]
 
     def result(self, stamp, *names):
         """Wait for the named outputs of one stamp."""

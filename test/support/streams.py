@@ -5,13 +5,14 @@ import functools
 import numpy as np
 from numpy.lib.recfunctions import unstructured_to_structured
 
-from sceneflow_perception.estimators.warm_up import WARM_UP_CAMERA as CAMERA
-from sceneflow_perception.estimators.warm_up import warm_up_frames
+from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA as CAMERA
+from sceneflow_perception.flow.warm_up import warm_up_frames
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.bag_writer import BagWriter
+from sceneflow_perception.settings.specs import classical
 from sceneflow_perception.stream.messages import rosbags_messages, stamp_ns
 from sceneflow_perception.stream.pipeline import Pipeline
-from sceneflow_perception.stream.rig import BODY_TO_OPTICAL
+from sceneflow_perception.stream.sensor_geometry import BODY_TO_OPTICAL
 from sceneflow_perception.stream.settings import Settings
 
 MS = 1_000_000
@@ -44,12 +45,12 @@ def transforms(stamp, *links):
     return build.new("tf2_msgs/msg/TFMessage", transforms=stamped)
 
 
-def drive(count=3, lidar_offset=10 * MS, mounting=LIDAR_TO_CAMERA):
+def drive(count=3, lidar_offset=10 * MS, extrinsics=LIDAR_TO_CAMERA):
     """(role, message) in the order of arrival."""
     messages = [("tf_static", transforms(START, ("camera", "lidar", LIDAR_TO_CAMERA)))]
     for frame in frames(count):
         header = build.header(START + frame.stamp_ns, "camera")
-        points = rigid.apply(rigid.invert(mounting), frame.points)
+        points = rigid.apply(rigid.invert(extrinsics), frame.points)
         messages += [
             ("camera_info", build.camera_info(header, CAMERA)),
             ("image", build.image(header, frame.image, "rgb8")),
@@ -65,15 +66,17 @@ def edited(messages, role, edit):
 
 
 def pipeline_for(mode="camlidar", clock=lambda: 0.0, **settings):
-    settings.setdefault("estimator", "geometric" if mode == "camlidar" else "geometric-mono")
+    settings.setdefault("estimator", classical(mode).name)
     return Pipeline(Settings(mode, **settings), TOPICS, clock=clock)
 
 
+def outcomes_of(messages, pipeline):
+    outcomes = [pipeline.process(window) for entry in messages for window in pipeline.synchroniser.add(*entry)]
+    return outcomes + [pipeline.process(window) for window in pipeline.synchroniser.flush()]
+
+
 def results_of(messages, pipeline=None):
-    pipeline = pipeline or pipeline_for()
-    results = [pipeline.worker.process(window) for entry in messages for window in pipeline.intake.add(*entry)]
-    results += map(pipeline.worker.process, pipeline.intake.flush())
-    return [result for result in results if result is not None]
+    return [result for result, _ in outcomes_of(messages, pipeline or pipeline_for()) if result is not None]
 
 
 def write_bag(path, messages, topics=TOPICS, recorded_at=None):

@@ -18,7 +18,7 @@ from support.training import (
 
 import sceneflow_perception as sf
 from sceneflow_perception.cli import main
-from sceneflow_perception.estimators.registry import choose_estimator
+from sceneflow_perception.estimators.choice import choose_estimator
 from sceneflow_perception.evaluation.kitti import evaluate_kitti
 from sceneflow_perception.evaluation.kitti_protocol import KittiProtocol
 from sceneflow_perception.io.flow_files import read_image, write_image

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.evaluation.kitti_protocol import padded_camera
+from sceneflow_perception.geometry.kitti_padding import pad, padded_camera
 from sceneflow_perception.io.kitti_scenes import VALIDATION_SCENES, KittiScene, true_clouds
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.camliflow.samples import Reader, training_samples, validation_examples
@@ -36,8 +36,7 @@ def read_scene(scene: KittiScene) -> Pair:
     truth, camera = scene.truth(), padded_camera(scene.camera)
     assert truth.disparity is not None and truth.next_disparity is not None and truth.flow is not None
     points, displacement, next_points = true_clouds(scene.camera, truth)
-    padding = (0, camera.height - scene.camera.height), (0, camera.width - scene.camera.width), (0, 0)
-    image, next_image = (np.pad(scene_image(scene, frame), padding) for frame in FRAMES)
+    image, next_image = (pad(scene_image(scene, frame), camera) for frame in FRAMES)
     flow = np.where(np.isnan(truth.disparity + truth.next_disparity)[..., None], np.float32("nan"), truth.flow)
-    flow = np.pad(flow, padding, constant_values=np.nan)
+    flow = pad(flow, camera, np.nan)
     return Pair(camera, image, next_image, points, next_points, flow, displacement)

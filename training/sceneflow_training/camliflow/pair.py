@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sceneflow_perception.estimators.network_cloud import network_cloud
 from sceneflow_perception.evaluation.metrics import interpolate
+from sceneflow_perception.flow.network_cloud import network_cloud
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.io.stereo_clouds import draw_indices

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sceneflow_perception.estimators.piecewise.ego import ego_motion_between
-from sceneflow_perception.estimators.piecewise.rigid_flow import static_flow
-from sceneflow_perception.estimators.piecewise.view import observe
 from sceneflow_perception.frames import Frame
+from sceneflow_perception.rigid_scene.lidar import LidarScene
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import static_surface_flow
+from sceneflow_perception.settings.options import Options
+from sceneflow_perception.stages import Keyframe, Prediction
 from sceneflow_training.camliflow.pair import Pair
 
 
@@ -16,11 +17,12 @@ def with_ego_motion(pair: Pair) -> Pair:
     if pair.ego_motion is not None:
         return pair
     frames = Frame(0, pair.image, pair.points), Frame(1, pair.next_image, pair.next_points)
-    motion, _ = ego_motion_between(*(observe(pair.camera, frame) for frame in frames))
+    scene = LidarScene(pair.camera, Options())
+    motion = scene.ego_motion([Keyframe(frame, frame, scene.observe(frame)) for frame in frames], Prediction()).motion
     return replace(pair, ego_motion=np.eye(4) if motion is None else motion)
 
 
 def with_prior_flow(pair: Pair) -> Pair:
     """From all the pair's points, so before the network's are drawn from them."""
     assert pair.ego_motion is not None
-    return replace(pair, prior_flow=static_flow(pair.camera, pair.points, pair.ego_motion))
+    return replace(pair, prior_flow=static_surface_flow(pair.camera, pair.points, pair.ego_motion))

@@ -12,16 +12,16 @@ import numpy as np
 from filelock import FileLock
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.camliflow import network_camera
-from sceneflow_perception.estimators.classical_flow import at_pixels, resize_flow
-from sceneflow_perception.estimators.lidar import points_in_view
-from sceneflow_perception.estimators.network_cloud import network_cloud
-from sceneflow_perception.estimators.registry import SMALL
 from sceneflow_perception.evaluation.consistency import photometric_residual
 from sceneflow_perception.evaluation.metrics import nearest
+from sceneflow_perception.flow.camliflow import network_camera
+from sceneflow_perception.flow.network_cloud import network_cloud
+from sceneflow_perception.geometry.visibility import points_in_view
+from sceneflow_perception.imaging import at_pixels, resize_flow
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.networks.camliflow import CamLiFlowConfig
+from sceneflow_perception.settings.specs import SPECS
 from sceneflow_perception.stream.result import Result
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.camliflow.samples import training_samples, validation_examples
@@ -76,7 +76,7 @@ def confident_pair(result: Result, adapt: Adaptation) -> Pair | None:
 
 def _labelled_files(settings: CamLiFlowSettings, adapt: Adaptation, sources: Sources) -> list[Path]:
     replay = replace(sources.replay, weights="", device="auto")
-    if replay.estimator in ("auto", "camliflow", SMALL):
+    if replay.estimator == "auto" or SPECS[replay.estimator].network:
         replay = replace(replay, estimator="camliflow", weights=str(sources.weights), device=sources.device)
     inputs = [_fingerprint(Path(path)) for path in (sources.root, replay.weights, replay.calibration) if path]
     limits = adapt.max_pairs, adapt.max_photometric_error, adapt.max_cloud_distance

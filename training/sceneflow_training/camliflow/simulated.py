@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.estimators.network_cloud import MIN_POINTS
+from sceneflow_perception.flow.network_cloud import MIN_POINTS
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.camliflow.samples import Reader, training_samples, validation_examples
 from sceneflow_training.camliflow.settings import CamLiFlowSettings

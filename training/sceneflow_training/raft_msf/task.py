@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sceneflow_perception.estimators.monocular.virtual_camera import VirtualCamera
 from sceneflow_perception.evaluation.kitti_protocol import MAX_FLOW
 from sceneflow_perception.evaluation.kitti_rules import kitti_metrics
 from sceneflow_perception.evaluation.metrics import Tally
+from sceneflow_perception.flow.virtual_camera import VirtualCamera
 from sceneflow_perception.io.kitti_scenes import Maps
 from sceneflow_perception.networks.raft_msf.correlation import correlate
 from sceneflow_perception.networks.raft_msf.mirror import merge_mirrored, with_mirrored_images, with_mirrored_intrinsics

@@ -1,1 +1,0 @@
-"""What the monocular estimators stand on: two-view geometry, metric scale and the network's virtual camera."""

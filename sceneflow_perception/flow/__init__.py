@@ -1,0 +1,1 @@
+"""Flow sources: what proposes motion, with or without a network."""

@@ -1,0 +1,14 @@
+"""The flow source that needs no weights: dense inverse search."""
+
+from sceneflow_perception import timers
+from sceneflow_perception.imaging import dense_flow
+from sceneflow_perception.stages import EgoMotion, FlowSource, Proposal, Window
+
+
+class DisSource(FlowSource):
+    @timers.stage("optical flow")
+    def propose(self, window: Window, ego_motion: EgoMotion) -> Proposal:
+        if ego_motion.seed_flow is not None:
+            return Proposal(ego_motion.seed_flow)
+        has_scale = ego_motion.motion is not None or self.options.camera_height > 0  # then the scene polishes it
+        return Proposal(dense_flow(window[-2].view.grey, window[-1].view.grey, rough=has_scale))

@@ -1,0 +1,127 @@
+"""Which rigid body each surface point belongs to."""
+
+import numpy as np
+from pykdtree.kdtree import KDTree
+
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.rigid_scene.ground import level_axes
+from sceneflow_perception.rigid_scene.piecewise.alignment import Groups, match, match_one, thin
+from sceneflow_perception.rigid_scene.piecewise.layout import Layout
+from sceneflow_perception.rigid_scene.piecewise.residuals import UNMEASURED, Match
+from sceneflow_perception.rigid_scene.piecewise.view import View
+
+BODY_REACH = 1.5  # metres around a mover within which a loose part may belong to it
+FOOT_REACH = 0.2  # metres beside a mover within which low points are its wheels or feet
+FOOT_DROP = 0.8  # metres below it, likewise
+GROUND_COST = 0.45  # about what static ground scores, with its weak texture
+
+
+class Bodies:
+    """An assignment of surface points to rigid motions. It starts with all in body 0, the static world."""
+
+    def __init__(self, view: View, next_view: View, ego_motion: np.ndarray, layout: Layout) -> None:
+        self.layout = layout
+        self._view, self._next_view, self._points = view, next_view, view.surface.points
+        everything = np.arange(len(self._points))
+        self._around = np.where(view.surface.neighbours < 0, everything[:, None], view.surface.neighbours).T.copy()
+        self.match = _match_off_ground(view, next_view, ego_motion, layout)
+        """Of each point under its body's motion."""
+        self._static_cost = self.match.cost.copy()
+        self.motions = [ego_motion]
+        """4×4 per body, from this camera frame to the next."""
+        self.covariances: dict[int, np.ndarray] = {}
+        """By moving body, the 3×3 of its centre's translation."""
+        self.labels = np.zeros(len(everything), np.intp)
+        self.creeping: list[int] = []
+        """Bodies too slow to be called moving. Close by they still shift by pixels, so they keep their flow."""
+
+    @property
+    def moving(self) -> np.ndarray:
+        """Whether each surface point is called moving."""
+        return np.isin(self.labels, [0, *self.creeping], invert=True)
+
+    def add(self, members: np.ndarray, motion: np.ndarray) -> None:
+        self.motions.append(motion)
+        self.assign(members, len(self.motions) - 1)
+
+    def assign(self, members: np.ndarray, body: int) -> None:
+        self.labels[members] = body
+        moved = match_one(self._view, self._next_view, members, self.motions[body])
+        for field, values in zip(self.match, moved, strict=True):
+            field[members] = values
+
+    def movers(self) -> dict[int, np.ndarray]:
+        """The members of each moving body, largest body first."""
+        sizes = np.bincount(self.labels)
+        return {body: np.flatnonzero(self.labels == body) for body in np.argsort(-sizes) if body and sizes[body]}
+
+    def smoothed(self, values: np.ndarray) -> np.ndarray:
+        """Values per point, averaged with those of its neighbours in the image."""
+        for _ in range(2):
+            values = (values + np.take(values, self._around).sum(0)) / 5
+        return values
+
+    def gather(self, segments: list[np.ndarray]) -> None:
+        """Let each mover take the smaller segments near it that its motion suits."""
+        groups = Groups.of(segments)
+        centres, sizes = groups.mean(self._points[groups.members]), groups.sizes
+        for body, members in self.movers().items():
+            own = members[self.labels[members] == body]
+            if len(own) == 0:
+                continue
+            coordinates = np.take(self._points, own, axis=0).T.copy()  # rows are reduced many times faster
+            gap = np.linalg.norm(centres - centres.clip(coordinates.min(1), coordinates.max(1)), axis=1)
+            static = self.labels[groups.members[groups.starts[:-1]]] == 0
+            near = np.flatnonzero((gap < BODY_REACH) & (sizes < np.where(static, 5, 1) * len(own)))
+            if len(near) == 0:
+                continue
+            parts = Groups.of([thin(segments[index], 200) for index in near])
+            offered = match(self._view, self._next_view, parts, np.tile(self.motions[body], (len(near), 1, 1)))
+            # No evidence comes from what something else hides, or from what is seen through the mover's windows.
+            inside = (offered.cover > 0.3) & (offered.cover < 2 * BODY_REACH) & (self.labels[parts.members] > 0)
+            evidence = (self.match.cover[parts.members] < BODY_REACH) & ~inside
+            gain = parts.mean((self.match.cost[parts.members] - offered.cost) * evidence)
+            noise = 0.3 / np.sqrt(parts.sizes)
+            # A motion of its own was fitted to a part's noise, and a part inside a body is most likely the body's.
+            likely = ~static[near] | ((gap[near] < 0.2) & (4 * sizes[near] < len(own)))
+            taken = near[gain > np.where(likely, -0.03 - noise, 0.05 + noise)]
+            if len(taken):
+                self.assign(np.concatenate([segments[index] for index in taken]), body)
+
+    def release_static(self) -> None:
+        """Give back to the static world what only touches a mover."""
+        static = self.smoothed(self._static_cost)
+        self.assign(
+            np.flatnonzero((self.labels > 0) & (static < 0.4) & (self.smoothed(self.match.cost) > static + 0.4)), 0
+        )
+
+    def attach_feet(self) -> None:
+        """Give each mover the low points that lie under it."""
+        moving, low = np.flatnonzero(self.labels), self.layout.feet
+        if self.layout.down is not None and len(moving) and len(low):
+            scaling = level_axes(self.layout.down) / np.array([[FOOT_REACH], [FOOT_DROP], [FOOT_REACH]])
+            tree = KDTree(rigid.rotate(scaling, self._points[moving]))
+            distance, nearest = tree.query(rigid.rotate(scaling, self._points[low]), distance_upper_bound=1)
+            self.labels[low[distance < 1]] = self.labels[moving[nearest[distance < 1]]]
+
+    def labels_of(self, points: np.ndarray) -> np.ndarray:
+        """The mover that each of the view's N×3 points belongs to, or 0. A hidden one goes with the nearest seen."""
+        labels = np.zeros(len(points), np.intp)
+        off_surface = np.ones(len(points), bool)
+        off_surface[self._view.surface.source] = False
+        labels[self._view.surface.source] = self.labels
+        if self.labels.any() and off_surface.any():
+            distance, nearest = KDTree(self._points, leafsize=256).query(points[off_surface])  # few are asked for
+            labels[off_surface] = np.where(distance < BODY_REACH, self.labels[nearest], 0)
+        return np.where(np.isin(labels, self.creeping), 0, labels)
+
+
+def _match_off_ground(view: View, next_view: View, motion: np.ndarray, layout: Layout) -> Match:
+    """The ground is half of all points, and is not matched: it has no motion of its own to find."""
+    count, members = len(layout.on_ground), np.flatnonzero(~layout.on_ground)
+    result = Match(
+        np.full(count, GROUND_COST, np.float32), np.full(count, UNMEASURED, np.int32), np.zeros(count, np.float32)
+    )
+    for field, values in zip(result, match_one(view, next_view, members, motion), strict=True):
+        field[members] = values
+    return result

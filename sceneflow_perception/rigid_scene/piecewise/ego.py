@@ -1,0 +1,71 @@
+"""The ego-motion that both sensors agree on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.imaging import at_pixels
+from sceneflow_perception.rigid_scene.piecewise.alignment import Groups, Prior, align, match_one, mean_costs, thin
+from sceneflow_perception.rigid_scene.piecewise.view import View
+from sceneflow_perception.rigid_scene.pnp import MIN_POINTS, rigid_motions, spread_in_space
+
+PROBE_TRANSLATION = 0.04  # of the median depth
+PROBE_ROTATION = 0.1  # radians
+MIN_COST_RISE = 0.06  # over either; where the cost is flatter, the scene does not fix the motion
+POOR_COST = 0.7
+
+_WEAK = np.diag([1.0, 1.0, 1.0, 100.0, 100.0, 100.0])  # 1 m and 0.1 rad: it only keeps a blind direction in place
+
+
+def find_ego_motion(view: View, next_view: View, flow: np.ndarray) -> np.ndarray | None:
+    """Polish the few motions that the flow suggests, and keep the one that explains most of the space in view.
+
+    None where the scene does not determine it, as in a bare tunnel or between unrelated frames.
+    """
+    surface = view.surface
+    samples = spread_in_space(surface.points)
+    few = np.sort(samples[: len(samples) // 2 + MIN_POINTS])  # in raster order they are read much faster
+    points, pixels = surface.points[few], surface.pixels[few]
+    guesses = np.array([*rigid_motions(view.camera, points, pixels + at_pixels(flow, pixels), 3), np.eye(4)])
+    groups = Groups.of([few], len(guesses))
+    motions, _ = align(view, next_view, groups, guesses, (2, 1, 1, 0), Prior(guesses, _WEAK))
+    best = motions[[mean_costs(view, next_view, groups, motions).argmin()]]
+    best, information = align(view, next_view, Groups.of([np.sort(samples)]), best, (0,) * 7, Prior(best, _WEAK))
+    return best[0] if _is_determined(view, next_view, few, best[0], information[0]) else None
+
+
+def _is_determined(
+    view: View, next_view: View, samples: np.ndarray, motion: np.ndarray, information: np.ndarray
+) -> bool:
+    """Whether the cost rises wherever the camera is moved, and a poor fit at least beats a displaced image."""
+    points = view.surface.points[samples]
+    axes = np.linalg.eigh(information[:3, :3])[1].T * (PROBE_TRANSLATION * np.median(points[:, 2]))
+    probes = np.tile(motion, (8, 1, 1))
+    probes[1:7, :3, 3] += np.vstack([axes, -axes])
+    probes[7] = motion @ _swing(points)
+    cost, *others = mean_costs(view, next_view, Groups.of([samples], len(probes)), probes)
+    if cost > POOR_COST:
+        displaced = replace(next_view, textures=(np.roll(next_view.textures[0], (7, 19), (0, 1)),))
+        others.append(match_one(view, displaced, samples, motion).cost.mean())
+    return min(others) > cost + MIN_COST_RISE
+
+
+def _swing(points: np.ndarray) -> np.ndarray:
+    """A rotation about the longest axis of N×3 points. It moves the camera, but not points on a line or in one spot."""
+    rotation = rigid.from_vectors(PROBE_ROTATION * np.linalg.eigh(np.cov(points.T))[1][:, -1], np.zeros(3))
+    centre = points.mean(0)
+    return rigid.compose(rotation[:3, :3], centre - rigid.rotate(rotation, centre))
+
+
+def polish_ego_motion(
+    view: View, next_view: View, motion: np.ndarray, static: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The motion refitted to the surface points where N bool `static` holds, and its 6×6 covariance."""
+    members = np.flatnonzero(static) if static.sum() >= MIN_POINTS else np.arange(len(static))
+    groups = Groups.of([thin(members, 1500)])
+    motions, information = align(view, next_view, groups, motion[None], (0, 0), Prior(motion, _WEAK))
+    # `align` rotates about the points' centre; the covariance is wanted about the camera.
+    about_camera = np.eye(6)
+    about_camera[:3, 3:] = np.cross(np.eye(3), view.surface.points[groups.members].mean(0))
+    return motions[0], about_camera @ np.linalg.inv(information[0] + _WEAK) @ about_camera.T

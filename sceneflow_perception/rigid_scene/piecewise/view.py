@@ -1,0 +1,83 @@
+"""One camera + LiDAR frame, prepared for alignment with its neighbours in time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.frames import Frame
+from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.visibility import points_in_view
+from sceneflow_perception.imaging import grey, is_blank, working_camera
+from sceneflow_perception.rigid_scene.piecewise.layout import Layout, find_layout
+from sceneflow_perception.rigid_scene.piecewise.surface import Surface, build_surface
+from sceneflow_perception.settings.quality import PRESETS
+from sceneflow_perception.threads import together
+
+LEVELS = 4
+NOISE_FLOOR = 4.0  # grey levels; weaker texture is not amplified to full contrast
+
+WIDE_CAMERA = Camera(width=520, height=200, fx=100.0, fy=100.0, cx=259.5, cy=79.5)  # 138° across
+SURROUNDINGS_DEPTH = 20.0  # metres; what is further away leaves the image slowly
+SURROUNDINGS_REACH = 6.0  # its pixels; a few stray points along the image's border must not speak for all around
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    frame: Frame
+    full_camera: Camera
+    points: np.ndarray
+    """N×3: every point in the field of view, in input order."""
+    camera: Camera
+    """The working camera, to which all that follows refers."""
+    grey: np.ndarray
+    blank: bool
+    textures: tuple[np.ndarray, ...]
+    """The image at halving resolutions, free of local brightness and contrast, so that exposure may change."""
+    surface: Surface
+    surroundings: Surface
+    """What the LiDAR sees nearby beside and below the image, so that things can be followed out of it."""
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Found when first asked for, so that a caller can choose a moment when a core is free."""
+        return find_layout(self.surface)
+
+
+def build_view(camera: Camera, frame: Frame, pixels: int = PRESETS["high"].working_pixels) -> View:
+    assert frame.points is not None
+    working = working_camera(camera, pixels)
+    ahead = np.compress(frame.points[:, 2] > 0, frame.points, axis=0)
+    in_view = camera.sees(ahead)
+    points = np.compress(in_view, ahead, axis=0)
+    image = grey(frame.image, working)
+
+    def the_rest() -> tuple[bool, tuple[np.ndarray, ...], Surface]:
+        beside = np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3]
+        return is_blank(image), _textures(image), _surroundings(beside)
+
+    surface, rest = together(lambda: build_surface(working, points), the_rest)
+    blank, textures, surroundings = rest
+    return View(frame, camera, points, working, image, blank, textures, surface, surroundings)
+
+
+def _surroundings(points: np.ndarray) -> Surface:
+    surface = build_surface(WIDE_CAMERA, points_in_view(WIDE_CAMERA, points))
+    return surface._replace(reach=min(surface.reach, SURROUNDINGS_REACH))
+
+
+def _textures(image: np.ndarray) -> tuple[np.ndarray, ...]:
+    pyramid: list[np.ndarray] = [image.astype(np.float32)]
+    while len(pyramid) < LEVELS:
+        pyramid.append(cv2.pyrDown(pyramid[-1]))
+    return tuple(_texture(level) for level in pyramid)
+
+
+def _texture(image: np.ndarray) -> np.ndarray:
+    detail: np.ndarray = cv2.GaussianBlur(image, (3, 3), 0)
+    detail -= cv2.blur(image, (9, 9))
+    contrast: np.ndarray = cv2.blur(np.abs(detail), (9, 9))
+    contrast += NOISE_FLOOR / 2
+    detail /= contrast
+    return detail

@@ -1,0 +1,67 @@
+"""Recognising a sensor that repeats itself under new stamps, by another one's evidence where there is one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sceneflow_perception.frames import Frame, odometry_motion
+from sceneflow_perception.imaging import grey, is_repeat
+from sceneflow_perception.rigid_scene.piecewise.alignment import match_one
+from sceneflow_perception.rigid_scene.piecewise.residuals import OUT_OF_VIEW
+from sceneflow_perception.rigid_scene.piecewise.surface import build_surface
+from sceneflow_perception.rigid_scene.piecewise.view import View
+from sceneflow_perception.rigid_scene.pnp import MIN_POINTS, spread_in_space
+
+MISFIT = 0.6  # the cost above which a point contradicts a motion
+VISIBLE_TRAVEL = 0.1  # metres, after which a working camera shows something else
+
+
+def same_image(frame: Frame, next_frame: Frame) -> bool:
+    return np.array_equal(frame.image, next_frame.image)
+
+
+def same_sweep(frame: Frame, next_frame: Frame) -> bool:
+    """Holes count as equal. Most sweeps differ in their size or their first point, which is quick to see."""
+    points, next_points = np.asarray(frame.points), np.asarray(next_frame.points)
+    return all(np.array_equal(points[:n], next_points[:n], equal_nan=True) for n in (100, None))
+
+
+def camera_alone_is_frozen(frame: Frame, next_frame: Frame) -> bool:
+    """Whether two images are identical or, although odometry shows travel, differ only as a re-encoded one does."""
+    odometry = odometry_motion(frame, next_frame)
+    travels = odometry is not None and np.linalg.norm(odometry[:3, 3]) > VISIBLE_TRAVEL
+    return same_image(frame, next_frame) or bool(travels and is_repeat(grey(frame.image), grey(next_frame.image)))
+
+
+def camera_is_frozen(view: View, next_view: View) -> bool:
+    """Whether the image stays the same, but for noise and compression, while the LiDAR sees change."""
+    if len(next_view.surface.points) < MIN_POINTS or not is_repeat(view.grey, next_view.grey):
+        return False
+    # A live camera that stands still gives such images too. Even then sweeps differ, most of all in foliage, but no
+    # more than two halves of one sweep do.
+    half, other_half, next_half = _half(view, 0), _half(view, 1), _half(next_view, 1)
+    if len(half.surface.points) < MIN_POINTS:
+        return False
+    return _misfit_share(half, next_half, np.eye(4)) > _misfit_share(half, other_half, np.eye(4)) + 0.08
+
+
+def lidar_is_frozen(view: View, next_view: View, ego_motion: np.ndarray | None) -> bool:
+    """Whether the sweep is repeated exactly while the camera sees change that it contradicts.
+
+    A simulated LiDAR, which has no noise, also repeats itself when it stands still or travels along a wall.
+    """
+    if not same_sweep(view.frame, next_view.frame) or is_repeat(view.grey, next_view.grey):
+        return False
+    return _misfit_share(view, next_view, np.eye(4) if ego_motion is None else ego_motion) > 0.1
+
+
+def _half(view: View, which: int) -> View:
+    """One of two halves of the sweep, without the image."""
+    chosen = np.random.default_rng(0).integers(0, 2, len(view.points)) == which
+    return replace(view, surface=build_surface(view.camera, view.points[chosen]), textures=(0 * view.textures[0],))
+
+
+def _misfit_share(view: View, next_view: View, motion: np.ndarray) -> float:
+    match = match_one(view, next_view, spread_in_space(view.surface.points), motion)
+    costs = match.cost[match.landing != OUT_OF_VIEW]
+    return float(np.mean(costs > MISFIT)) if len(costs) else 0.0

@@ -1,0 +1,37 @@
+"""The estimators' options. Each one's spec says which of them it takes."""
+
+from dataclasses import dataclass
+
+from sceneflow_perception.networks.device import GPU_PATHS, GpuPath
+from sceneflow_perception.settings.parameters import setting
+from sceneflow_perception.settings.quality import PRESETS, Preset
+
+MAX_NETWORK_PIXELS = 1920 * 1200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    quality: str = setting(
+        "high", "Lower ones save time on small computers: fewer pixels, points and iterations.", choices=tuple(PRESETS)
+    )
+    refine: bool = setting(True, "Find the ego-motion and make the static part of a network's flow rigid.")
+    gpu_path: GpuPath = setting(  # noqa: RUF009
+        "plain",
+        "How a network runs on a GPU: plain torch, or fast kernels and graphs in half precision or in float32.",
+        choices=GPU_PATHS,
+    )
+    max_pixels: int = setting(
+        0, "CamLiFlow scales larger images down to this area; 0 chooses.", limits=(128 * 128, MAX_NETWORK_PIXELS)
+    )
+    camera_height: float = setting(
+        0.0, "Metres from the ground to the camera, for scale; 0 if unknown.", limits=(0.001, 100)
+    )
+    stride: int = setting(0, "Pixels between the points of the published cloud; 0 chooses.", limits=(1, 4096))
+    iterations: int = setting(0, "Refinement iterations of raft-msf; 0 leaves them to quality.", limits=(1, 1000))
+    mirror: bool = setting(False, "Average raft-msf with a second pass on the mirrored images.")
+    size: tuple[int, int] | None = None
+    """The height and width at which raft-msf works, by default those of `quality`. In Python only."""
+
+    @property
+    def preset(self) -> Preset:
+        return PRESETS[self.quality]

@@ -1,0 +1,93 @@
+"""The sets of inputs, and the estimators that work on each. Nothing else tells estimators apart by their names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+Inputs = frozenset[str]
+
+CAMERA = frozenset({"image", "camera_info"})
+MODES: dict[str, Inputs] = {"camlidar": CAMERA | {"points"}, "mono": CAMERA | {"odom"}}
+"""By the name that users choose it with. Odometry is optional."""
+
+
+@dataclass(frozen=True)
+class EstimatorSpec:
+    name: str
+    mode: str
+    source: str
+    """Its `FlowSource`, as module:class. It is imported on demand, so the classical estimators start without torch."""
+    scene: str
+    """Its `Scene`, likewise."""
+    options: tuple[str, ...]
+    window_size: int = 2
+    """Frames per result. The reference frame is the last but one."""
+    network: str | None = None
+    """The architecture whose weights it takes."""
+    shipped: bool = False
+    """Whether weights under its name are part of the package."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """What tells its weights from others of that architecture."""
+    protocol: Mapping[str, Any] = field(default_factory=dict)
+    """The options of its evaluation on KITTI."""
+    trained_on_kitti: bool = False
+    """Whether its published weights know that benchmark's scenes, padded to one size."""
+
+    @property
+    def inputs(self) -> Inputs:
+        return MODES[self.mode]
+
+    @property
+    def uses_points(self) -> bool:
+        return "points" in self.inputs
+
+
+_CAMLIFLOW = EstimatorSpec(
+    "camliflow",
+    "camlidar",
+    source="flow.camliflow:CamLiFlowSource",
+    scene="rigid_scene.lidar:LidarScene",
+    options=("refine", "max_pixels", "quality", "gpu_path"),
+    network="camliflow",
+    trained_on_kitti=True,
+)
+SPECS = {  # of each mode, `auto` prefers the first
+    spec.name: spec
+    for spec in (
+        _CAMLIFLOW,
+        EstimatorSpec("geometric", "camlidar", "flow.dis:DisSource", "rigid_scene.lidar:LidarScene", ("quality",)),
+        EstimatorSpec(
+            "raft-msf",
+            "mono",
+            source="flow.raft_msf:RaftMsfSource",
+            scene="monocular.depth_scene:DepthScene",
+            options=("refine", "iterations", "mirror", "camera_height", "stride", "size", "quality", "gpu_path"),
+            window_size=3,
+            network="raft-msf",
+            protocol={"mirror": True},
+        ),
+        EstimatorSpec(
+            "geometric-mono",
+            "mono",
+            source="flow.dis:DisSource",
+            scene="monocular.triangulated_scene:TriangulatedScene",
+            options=("camera_height", "stride", "quality"),
+            protocol={"camera_height": 1.65},
+        ),
+        replace(_CAMLIFLOW, name="camliflow-s", shipped=True, config={"rigid_prior": True}, trained_on_kitti=False),
+    )
+}
+
+
+def specs_of(mode: str | None) -> list[EstimatorSpec]:
+    """The estimators of one mode, or of all."""
+    return [spec for spec in SPECS.values() if mode in (None, spec.mode)]
+
+
+def classical(mode: str) -> EstimatorSpec:
+    """The mode's estimator that needs no weights."""
+    return next(spec for spec in specs_of(mode) if not spec.network)
+
+
+def node_name(mode: str) -> str:
+    return f"{mode}_flow"

@@ -1,0 +1,120 @@
+"""What is known of the sensors' geometry: calibration, extrinsics and odometry."""
+
+import threading
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.stream.calibration import Calibration, from_camera_info, is_rectified
+from sceneflow_perception.stream.calibration_files import MAX_SENSOR_DISTANCE, parse_lidar_to_camera, read_calibration
+from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
+from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.transforms import PoseHistory, TransformTree
+
+BODY_TO_OPTICAL = np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]], np.float64)
+"""From x forward, y left, z up to x right, y down, z forward."""
+
+
+class SensorGeometry:
+    """One thread may add messages while another asks. Whatever is missing raises SceneFlowError with the remedy."""
+
+    def __init__(self, settings: Settings, image_topic: str = "") -> None:
+        self._rectify, self._image_topic = settings.rectify, image_topic
+        self._lock = threading.Lock()
+        self._calibrations: deque[tuple[int, Calibration]] = deque(maxlen=256)
+        self._tree = TransformTree()
+        self._odometry = PoseHistory()
+        self._odometry_frames: tuple[str, str] | None = None
+        self._from_file: Calibration | None = None
+        self.given_extrinsics = parse_lidar_to_camera(settings.lidar_to_camera)
+        """The 4×4 from the LiDAR to the camera, if the settings give it."""
+        if settings.calibration:
+            rectified = is_rectified(image_topic, settings.rectify)
+            self._from_file, extrinsics = read_calibration(Path(settings.calibration).expanduser(), rectified=rectified)
+            self.given_extrinsics = extrinsics if self.given_extrinsics is None else self.given_extrinsics
+
+    def add(self, role: str, message: Message) -> None:
+        """Take a message of camera_info, odom, tf or tf_static."""
+        if role == "camera_info":
+            self._add_camera_info(message)
+        elif role == "odom":
+            self._add_odometry(message)
+        else:
+            self._add_transforms(message, static=role == "tf_static")
+
+    def _add_camera_info(self, info: Message) -> None:
+        if self._from_file is not None:
+            return
+        calibration = from_camera_info(info, self._image_topic, self._rectify)
+        with self._lock:
+            if self._calibrations and calibration.resembles(previous := self._calibrations[-1][1]):
+                calibration = previous
+            self._calibrations.append((stamp_ns(info), calibration))
+
+    def _add_transforms(self, message: Message, *, static: bool) -> None:
+        """A bad transform in a TFMessage does not keep the others out."""
+        faults = []
+        with self._lock:
+            for transform in message.transforms:
+                try:
+                    self._tree.add(transform, static=static)
+                except SceneFlowError as error:
+                    faults.append(f"frame {transform.child_frame_id!r}: {error}")
+        if faults:
+            raise SceneFlowError(faults[0])
+
+    def _add_odometry(self, message: Message) -> None:
+        frames = frame_name(message.header.frame_id), frame_name(message.child_frame_id)
+        with self._lock:
+            if frames != self._odometry_frames:
+                self._odometry, self._odometry_frames = PoseHistory(), frames
+            self._odometry.add(stamp_ns(message), message.pose.pose.position, message.pose.pose.orientation)
+
+    def calibration(self, stamp: int) -> Calibration | None:
+        """The calibration in force at an image's stamp. The same object comes back until it changes."""
+        with self._lock:
+            if self._from_file is not None or not self._calibrations:
+                return self._from_file
+            earlier = (calibration for since, calibration in reversed(self._calibrations) if since <= stamp)
+            return next(earlier, self._calibrations[-1][1])
+
+    def ancestors(self, frame: str) -> list[str]:
+        with self._lock:
+            return self._tree.ancestors(frame)
+
+    def lidar_to_camera(self, camera_frame: str, lidar_frame: str, stamp: int) -> np.ndarray:
+        """The 4×4 to the optical frame that the calibration names."""
+        if self.given_extrinsics is not None:
+            return self.given_extrinsics
+        with self._lock:
+            found = self._tree.lookup(camera_frame, lidar_frame, stamp) if camera_frame and lidar_frame else None
+            if found is None:
+                raise SceneFlowError(
+                    f"no TF path from the LiDAR's frame {lidar_frame!r} to the camera's {camera_frame!r} (TF has"
+                    f" {', '.join(self._tree.frames[:40]) or 'no frames'}); publish the transform on /tf_static, or set"
+                    " `lidar_to_camera` or a KITTI `calibration`"
+                )
+        if (distance := np.linalg.norm(found[:3, 3])) > MAX_SENSOR_DISTANCE:
+            raise SceneFlowError(
+                f"TF puts {lidar_frame!r} {distance:.0f} m from {camera_frame!r}; give metres, not millimetres, and"
+                " publish the cloud in the LiDAR's own frame"
+            )
+        return found
+
+    def camera_pose(self, camera_frame: str, stamp: int) -> tuple[np.ndarray | None, str | None]:
+        """The 4×4 from the camera's frame to the odometry's fixed frame, if known, and a warning, if one is due."""
+        with self._lock:
+            if self._odometry_frames is None:
+                return None, None
+            body, pose = self._odometry_frames[1], self._odometry.measured_at(stamp)
+            extrinsics = self._tree.lookup(body, camera_frame, stamp)
+        if pose is None:
+            return None, "the odometry does not cover the images' stamps; check that it runs, on the camera's clock"
+        if extrinsics is None:
+            return pose @ BODY_TO_OPTICAL.T, (
+                f"no TF path from {camera_frame!r} to the odometry's {body!r}, so the camera is taken to look forward"
+                " from there; publish the transform for the right scale in turns"
+            )
+        return pose @ extrinsics, None
