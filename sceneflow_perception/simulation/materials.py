@@ -213,4 +213,5 @@ PAINTERS: dict[int, Callable[[FacePoints], Paint]] = {
     Material.GLAZING: glazing,
     Material.WHEEL: wheel,
     Material.PATTERN: pattern,
+    Material.BLANK: lambda surface: (surface.colour, 0.0),
 }

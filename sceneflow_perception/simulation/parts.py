@@ -41,6 +41,7 @@ class Material(IntEnum):
     GLAZING = 6
     WHEEL = 7
     PATTERN = 8
+    BLANK = 9
 
 
 def placement(x: float = 0, y: float = 0, z: float = 0, yaw: float = 0) -> np.ndarray:

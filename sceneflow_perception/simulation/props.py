@@ -1,4 +1,4 @@
-"""Seeded models of the things in a street. Each stands on z = 0 and faces along x."""
+"""Seeded models of the things in a street or a hall. Each stands on z = 0 and faces along x."""
 
 import math
 
@@ -139,6 +139,17 @@ def tree(rng: Rng) -> Parts:
     for x, y, z in directions / np.linalg.norm(directions, axis=1, keepdims=True) * crown * 0.85:
         size = crown * rng.uniform(0.35, 0.75) * np.array([1, 1, 0.85])
         model.add(Shape.BALL, (x, y, trunk + crown + 1.1 * z), size, green * rng.uniform(0.7, 1.3), Material.FOLIAGE)
+    return model.parts()
+
+
+def furniture(rng: Rng) -> Parts:
+    """A table, a bench or a cabinet."""
+    length, width, height, thickness = rng.choice([(1.6, 0.8, 0.75, 0.05), (1.8, 0.4, 0.45, 0.08), (1, 0.5, 1.8, 1.7)])
+    model, wood = Model(), _pick(rng, _BRICKS)
+    at, size = (0, 0, height - thickness / 2), (length, width, thickness)
+    model.add(Shape.BOX, at, size, wood, Material.PATTERN, (0.006, 0.2))
+    for x, y in np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)]) * (length / 2 - 0.06, width / 2 - 0.06):
+        model.add(Shape.BOX, (x, y, (height - thickness) / 2), (0.05, 0.05, height - thickness), _METAL)
     return model.parts()
 
 

@@ -9,8 +9,12 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError, check_point_count
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.simulation.body import BODIES
+from sceneflow_perception.simulation.parts import placement
 
 KITTI_CAMERA = Camera(1242, 375, 721.5, 721.5, 609.6, 172.9)
+LIDAR = "lidar"
+CAMERA_YAWS = {"front": 0, "back": 180, "front_left": 60, "front_right": -60, "back_left": 120, "back_right": -120}
 _OPTICAL_AXES = rigid.compose(np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]]), np.zeros(3))
 
 
@@ -22,7 +26,7 @@ def scaled_camera(width: int, height: int) -> Camera:
 
 @dataclass(frozen=True)
 class Rig:
-    """A stereo camera and a spinning LiDAR. Lengths are metres, angles degrees, and angle triples roll, pitch, yaw."""
+    """Cameras and a spinning LiDAR. Lengths are metres, angles degrees, and angle triples roll, pitch, yaw."""
 
     camera: Camera = KITTI_CAMERA
     baseline: float = 0.54
@@ -41,6 +45,18 @@ class Rig:
     lidar_angles: tuple[float, float, float] = (0.0, 0.0, 0.0)
     range_noise: float = 0.02
     max_range: float = 100.0
+    sweep_time: float = 0.0
+    """Seconds that a revolution takes; 0 takes it at one instant."""
+    sweep_start: float = 0.0
+    """Seconds from a sweep's stamp to its first firing: `-sweep_time` for a driver that stamps the end."""
+    cameras: int = 1
+    """The first so many of CAMERA_YAWS. Each is the front one, turned about the vertical through the LiDAR."""
+    camera_rate: float | None = None
+    """Images a second, if not one for each sweep."""
+    camera_phase: float = 0.0
+    """Seconds from the first sweep's stamp to the first image."""
+    body: str | None = None
+    """One of BODIES, for the sensors to see."""
 
     def __post_init__(self) -> None:
         if not 16 <= self.beams <= 128:
@@ -54,6 +70,15 @@ class Rig:
                 raise SceneFlowError(f"expected {name} to be from 0 to 100, got {getattr(self, name)}")
         if not np.isfinite([*self.camera_angles, *self.elevations, *self.lidar_position, *self.lidar_angles]).all():
             raise SceneFlowError("expected finite numbers for the sensors' positions and angles")
+        for name, low, high in (("sweep_time", 0, 0.5), ("sweep_start", -0.5, 0.5), ("camera_phase", 0, 1)):
+            if not low <= getattr(self, name) <= high:
+                raise SceneFlowError(f"expected a {name} of {low} to {high} seconds, got {getattr(self, name)}")
+        if self.camera_rate is not None and not 1 <= self.camera_rate <= 1000:
+            raise SceneFlowError(f"expected a camera_rate of 1 to 1000 images a second, got {self.camera_rate}")
+        if self.cameras not in range(len(CAMERA_YAWS) + 1):
+            raise SceneFlowError(f"expected 0 to {len(CAMERA_YAWS)} cameras, got {self.cameras}")
+        if self.body not in (None, *BODIES):
+            raise SceneFlowError(f"there is no body called {self.body!r}; choose from {', '.join(BODIES)}")
 
     @classmethod
     def random(cls, seed: int, width: int = KITTI_CAMERA.width, height: int = KITTI_CAMERA.height) -> "Rig":
@@ -95,6 +120,27 @@ class Rig:
     def lidar_to_camera(self) -> np.ndarray:
         return rigid.invert(self.camera_to_vehicle) @ self.lidar_to_vehicle
 
+    @property
+    def camera_names(self) -> list[str]:
+        return list(CAMERA_YAWS)[: self.cameras]
+
+    def sensor(self, name: str | None = None) -> str:
+        """A checked name of a camera, or LIDAR. By default the front camera's, if there is one."""
+        names = [*self.camera_names, LIDAR]
+        if name not in (None, *names):
+            raise SceneFlowError(f"the rig has no sensor called {name!r}; choose from {', '.join(names)}")
+        return name or names[0]
+
+    def to_vehicle(self, sensor: str | None = None) -> np.ndarray:
+        """4×4 from a camera's optical frame, or from the LiDAR's."""
+        if (sensor := self.sensor(sensor)) == LIDAR:
+            return self.lidar_to_vehicle
+        x, y, _ = self.lidar_position
+        return placement(x, y, 0, math.radians(CAMERA_YAWS[sensor])) @ placement(-x, -y) @ self.camera_to_vehicle
+
+    def lidar_to(self, sensor: str | None = None) -> np.ndarray:
+        return rigid.invert(self.to_vehicle(sensor)) @ self.lidar_to_vehicle
+
     def lidar_rays(self) -> np.ndarray:
         """beams×columns×3 float32 unit vectors in the LiDAR's frame, the top beam first."""
         elevation = np.radians(np.linspace(*self.elevations[::-1], self.beams))[:, None]
@@ -119,6 +165,21 @@ class Rig:
 def things_rig(width: int = 960, height: int = 540) -> Rig:
     """FlyingThings3D's cameras. The layout fixes the focal length, so a smaller image has a narrower view."""
     return Rig(Camera(width, height, 1050.0, 1050.0, (width - 1) / 2, (height - 1) / 2), baseline=1.0)
+
+
+def indoor_rig(width: int = 640, height: int = 400) -> Rig:
+    """A knee-high robot's. Its LiDAR's range is too short to reach a hall from the middle of a corridor."""
+    return Rig(
+        scaled_camera(width, height),
+        baseline=0.12,
+        camera_height=0.5,
+        beams=32,
+        columns=1024,
+        elevations=(-22.5, 22.5),
+        lidar_position=(-0.15, 0.0, 0.05),
+        range_noise=0.01,
+        max_range=20.0,
+    )
 
 
 def _mount(angles: tuple[float, float, float], position: np.ndarray) -> np.ndarray:

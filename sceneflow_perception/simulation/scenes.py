@@ -9,15 +9,15 @@ import numpy as np
 
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.simulation import textures
+from sceneflow_perception.simulation.indoor import Indoor
 from sceneflow_perception.simulation.parts import Material, Model, Mover, Parts, Shape
 from sceneflow_perception.simulation.rig import Rig
 from sceneflow_perception.simulation.road import BLOCK, Centreline
 from sceneflow_perception.simulation.scenery import block_scenery
-from sceneflow_perception.simulation.traffic import EGO_QUEUE, Traffic
+from sceneflow_perception.simulation.traffic import EGO_QUEUE, GOLDEN_RATIO, Traffic
 from sceneflow_perception.simulation.tumbling import Tumbling
 
-# Consecutive seeds start far apart in the signal cycle; seed 0 in a bend, about to brake for a busy junction.
-_FIRST_PHASE, _GOLDEN_RATIO = 0.56, 0.6180339887
+_FIRST_PHASE = 0.56  # of the signal cycle: seed 0 starts in a bend, about to brake for a busy junction
 _PARKED = 19  # the stream of instance ids that no traffic uses
 _GRASS_TEXEL = 0.05
 _GRASS_REPEAT = textures.SIZE * _GRASS_TEXEL
@@ -36,7 +36,7 @@ class Street:
         rng = np.random.default_rng([seed, 7])
         self._seed, self._road = seed, Centreline(seed)
         self._traffic = Traffic(self._road, seed)
-        self._start = (_FIRST_PHASE + seed * _GOLDEN_RATIO) % 1 * self._traffic.period
+        self._start = (_FIRST_PHASE + seed * GOLDEN_RATIO) % 1 * self._traffic.period
         self._sway = rng.uniform(0, 2 * math.pi, 3)
         self._scenery = lru_cache(maxsize=8)(
             lambda block: block_scenery(self._road, block, seed, _instance(_PARKED, block))
@@ -72,4 +72,9 @@ def _instance(stream: int, number: int) -> int:
     return 50 * (1 + (stream if stream < 20 else 20 + stream % 980) + 1000 * (number % 40_000))
 
 
-SCENES: dict[str, Callable[[int, Rig], World]] = {"street": Street, "tumbling": Tumbling}
+SCENES: dict[str, Callable[[int, Rig], World]] = {
+    "street": Street,
+    "tumbling": Tumbling,
+    "indoor": Indoor(),
+    "corridor": Indoor(hall=False, standing=True, people="one"),
+}

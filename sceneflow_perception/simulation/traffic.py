@@ -18,6 +18,7 @@ from sceneflow_perception.simulation.parts import Mover, Parts
 from sceneflow_perception.simulation.road import BLOCK, KERBS, Centreline
 
 EGO_QUEUE = 3  # the ego vehicle starts at this junction, with street behind it
+GOLDEN_RATIO = 0.6180339887  # consecutive seeds start far apart in a cycle
 
 _RAMP = 4.0  # seconds to reach cruising speed, or to stop
 _QUEUE_LENGTH = 3
@@ -37,14 +38,14 @@ class Lane:
     def station(self, time: float, place: int, queue: int = 0) -> float:
         """Of the car at a `place` in the queue that waits at junction number `queue` at time 0."""
         cycle, phase = divmod(time - place * _REACTION, self.period)
-        travelled = self.speed * (_ramped(phase) - _ramped(phase - BLOCK / self.speed))
+        travelled = self.speed * (ramped(phase) - ramped(phase - BLOCK / self.speed))
         return queue * BLOCK + self.direction * (cycle * BLOCK + travelled - _FRONT_OF_QUEUE - place * _QUEUE_GAP)
 
 
-def _ramped(time: float) -> float:
+def ramped(time: float, duration: float = _RAMP) -> float:
     """The distance covered by a speed that rises from 0 to 1 along half a cosine, and stays there."""
-    ramp = min(max(time, 0), _RAMP)
-    return (ramp - _RAMP / math.pi * math.sin(math.pi * ramp / _RAMP)) / 2 + max(time - _RAMP, 0)
+    ramp = min(max(time, 0), duration)
+    return (ramp - duration / math.pi * math.sin(math.pi * ramp / duration)) / 2 + max(time - duration, 0)
 
 
 class Traffic:
@@ -75,7 +76,7 @@ class Traffic:
     def _queues(self, time: float, station: float) -> Iterator[tuple[tuple[int, int], Mover]]:
         for index, lane in enumerate(self._lanes):
             for place in range(_QUEUE_LENGTH):
-                for queue in _within(lane.station(time, place) - station, BLOCK, -_BEHIND, _AHEAD):
+                for queue in within(lane.station(time, place) - station, BLOCK, -_BEHIND, _AHEAD):
                     if (lane, place, queue) != (self.ego_lane, self.ego_place, EGO_QUEUE):
                         name = (index * _QUEUE_LENGTH + place, queue)
                         yield name, partial(self._drive, name, lane, place)
@@ -90,7 +91,7 @@ class Traffic:
         for index, (side, direction) in enumerate([(1, 1), (1, -1), (-1, 1), (-1, -1)]):
             velocity, offset = direction * spacing / self.period, KERBS[side] + side * (1.9 + 0.4 * direction)
             lead = -velocity * (3 + 0.7 * index)
-            for number in _within(lead + velocity * time - station, spacing, -_BEHIND / 2, _AHEAD * 0.6):
+            for number in within(lead + velocity * time - station, spacing, -_BEHIND / 2, _AHEAD * 0.6):
                 name = (10 + index, number)
                 yield name, partial(self._stroll, name, lead + number * spacing, velocity, offset)
 
@@ -116,7 +117,7 @@ class Traffic:
             streams.append((props.Person, along, speed * rng.choice([-1, 1]), passing))
         for index, (model, along, velocity, passing) in enumerate(streams):
             reach = (75 if model is props.vehicle else 30) / abs(velocity)
-            for number in _within(passing - time, self.period, -reach, reach):
+            for number in within(passing - time, self.period, -reach, reach):
                 name = (20 + 20 * junction + index, number)
                 station, moment = junction * BLOCK + along, passing + number * self.period
                 yield name, partial(self._cross, name, model, station, velocity, moment)
@@ -134,7 +135,7 @@ class Traffic:
         return kind(np.random.default_rng([self._seed, 6, name[0], name[1] % 2**32]))
 
 
-def _within(first: float, spacing: float, low: float, high: float) -> range:
+def within(first: float, spacing: float, low: float, high: float) -> range:
     """The numbers n for which `first + n * spacing` is between `low` and `high`."""
     return range(math.ceil((low - first) / spacing), math.floor((high - first) / spacing) + 1)
 

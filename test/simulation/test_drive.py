@@ -13,7 +13,7 @@ from scipy.spatial import cKDTree
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.simulation import Drive, Look, Rig, scaled_camera, things_rig
+from sceneflow_perception.simulation import Drive, Indoor, Look, Rig, scaled_camera, things_rig
 
 TINY = Rig(scaled_camera(96, 32), beams=16, columns=256)
 CLEAN = {"image_noise": 0, "range_noise": 0, "blur": 0.6}
@@ -143,6 +143,14 @@ def test_a_camera_that_sees_only_sky():
         (lambda: Rig(beams=8), "16 to 128"),
         (lambda: Rig(range_noise=float("nan")), "range_noise"),
         (lambda: Rig(camera_height=0), "camera_height"),
+        (lambda: Rig(cameras=7), "0 to 6 cameras"),
+        (lambda: Rig(sweep_time=100), "0.5 seconds"),
+        (lambda: Rig(camera_rate=0), "camera_rate"),
+        (lambda: Rig(body="boat"), "car, robot"),
+        (lambda: Indoor(people=3), "none, one or many"),
+        (lambda: Drive().frame(0, "back"), "front, lidar"),
+        (lambda: Drive(0, Rig(cameras=0)).image(0), "a rig with a camera"),
+        (lambda: Drive().truth(0, "all"), "camera or sweep"),
         (lambda: Drive(-1), "seed"),
         (lambda: Drive(scene="moon"), "street, tumbling"),
         (lambda: Drive(rate=0), "rate"),
