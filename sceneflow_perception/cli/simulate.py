@@ -11,7 +11,8 @@ from tqdm import tqdm
 from sceneflow_perception.errors import SceneFlowError
 
 _MAX_SCENES = 100_000
-_RIG_OPTIONS = ("baseline", "camera_height", "image_noise", "blur", "beams", "range_noise")
+_RIG_OPTIONS = ("baseline", "camera_height", "image_noise", "blur", "beams", "range_noise", "cameras", "body")
+_TIMING = ("sweep_time", "sweep_start", "camera_rate", "camera_phase")
 _TRIPLES = ("camera_angles", "lidar_position", "lidar_angles")
 
 
@@ -21,12 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--out", type=Path, metavar="OUTPUT", help="the same, as in the other commands")
     layouts = ["bag", "kitti", "kitti-2015", "things"]
     parser.add_argument("--layout", choices=layouts, default="bag", help="a bag (default), or a data set's folders")
-    parser.add_argument("--scene", choices=["street", "tumbling"], help="default: street, or tumbling for things")
+    scenes = ["street", "tumbling", "indoor", "corridor"]
+    parser.add_argument("--scene", choices=scenes, help="default: street, or tumbling for things")
+    parser.add_argument("--plain-walls", action="store_true", help="indoors, no texture on walls, floor or ceiling")
     parser.add_argument("--seed", type=int, default=0, help="picks the scene, its traffic and its weather (default 0)")
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--frames", type=int, help="frames in a drive (default 30, or 10 for things)")
     length.add_argument("--seconds", type=float, help="the same as a duration")
-    parser.add_argument("--rate", type=float, default=10.0, help="frames a second (default 10)")
+    parser.add_argument("--rate", type=float, default=10.0, help="sweeps a second, and images too (default 10)")
     parser.add_argument(
         "--scenes", type=int, default=1, help="drives from consecutive seeds, for kitti-2015 and things"
     )
@@ -35,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
     parser.add_argument("--force", action="store_true", help="replace an earlier simulation of the same name")
 
-    sensors = parser.add_argument_group("sensors", "The defaults are close to KITTI's.")
+    sensors = parser.add_argument_group("sensors", "The defaults are close to KITTI's; indoors, a small robot's.")
     sensors.add_argument("--size", type=_size, metavar="WxH", help="of the images (default 1242x375; things: 960x540)")
     sensors.add_argument(
         "--random-rig", action="store_true", help="draw the settings below from the seed, unless given"
@@ -52,6 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for name in ("--camera-angles", "--lidar-angles"):
         sensors.add_argument(name, type=float, nargs=3, metavar=("ROLL", "PITCH", "YAW"), help="degrees")
+    sensors.add_argument("--cameras", type=int, metavar="N", help="0 to 6, round the robot (default 1)")
+    sensors.add_argument("--body", choices=["car", "robot"], help="the robot's own, in its images and sweeps")
+
+    timing = parser.add_argument_group("timing", "For bags. By default, all of a frame is measured at its stamp.")
+    timing.add_argument("--sweep-time", type=float, metavar="S", help="of a revolution, such as 0.1; adds point times")
+    timing.add_argument("--sweep-start", type=float, metavar="S", help="from the stamp to the first firing (default 0)")
+    timing.add_argument("--camera-rate", type=float, metavar="HZ", help="images a second (default: --rate)")
+    timing.add_argument("--camera-phase", type=float, metavar="S", help="from the first sweep to the first image")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -88,6 +99,8 @@ def _check_options(arguments: argparse.Namespace) -> None:
         raise SceneFlowError(f"--layout {layout} holds one drive; --scenes is for kitti-2015 and things")
     if arguments.split and layout != "things":
         raise SceneFlowError("--split is for --layout things")
+    if arguments.plain_walls and arguments.scene not in ("indoor", "corridor"):
+        raise SceneFlowError("--plain-walls is for --scene indoor and corridor")
     if layout == "kitti-2015" and (arguments.frames, arguments.seconds) != (None, None):
         raise SceneFlowError("a kitti-2015 scene always has four frames; use --scenes for more")
     if arguments.seconds is not None and not 0 < arguments.seconds * arguments.rate < 1e9:
@@ -103,18 +116,25 @@ def _frame_count(arguments: argparse.Namespace) -> int:
 
 def _drives(arguments: argparse.Namespace) -> Iterator:
     from sceneflow_perception.networks.device import resolve_device
-    from sceneflow_perception.simulation import Drive, Rig, scaled_camera, things_rig
+    from sceneflow_perception.simulation import Drive, Indoor, Rig, indoor_rig, scaled_camera, things_rig
+    from sceneflow_perception.simulation.scenes import SCENES
 
     things, device = arguments.layout == "things", str(resolve_device(arguments.device))
     scene = arguments.scene or ("tumbling" if things else "street")
-    given = {name: value for name in _RIG_OPTIONS if (value := getattr(arguments, name)) is not None}
+    if isinstance(settings := SCENES[scene], Indoor):
+        scene = replace(settings, plain_walls=arguments.plain_walls)
+    given = {name: value for name in _RIG_OPTIONS + _TIMING if (value := getattr(arguments, name)) is not None}
     given |= {name: tuple(value) for name in _TRIPLES if (value := getattr(arguments, name))}
     size = arguments.size or ()
     standard = things_rig(*size) if things else Rig(scaled_camera(*size)) if size else Rig()
-    fixed = {"things": ("camera", "baseline"), "kitti-2015": ("baseline",)}.get(arguments.layout, ())
+    if isinstance(scene, Indoor) and not things:
+        standard = indoor_rig(*size)
+    fixed: dict = {"baseline": Rig.baseline} if arguments.layout == "kitti-2015" else {}
+    if things:
+        fixed = {"camera": standard.camera, "baseline": standard.baseline}
     for seed in range(arguments.seed, arguments.seed + arguments.scenes):
         rig = Rig.random(abs(seed), *size) if arguments.random_rig else standard
-        rig = replace(rig, **{name: getattr(standard, name) for name in fixed} | given)
+        rig = replace(rig, **fixed | given)
         if arguments.focal is not None:
             rig = replace(rig, camera=replace(rig.camera, fx=arguments.focal, fy=arguments.focal))
         yield Drive(seed, rig, scene=scene, rate=arguments.rate, device=device)

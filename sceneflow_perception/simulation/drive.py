@@ -48,6 +48,8 @@ class Drive:
             raise SceneFlowError(f"expected a seed of 0 or more, got {seed}")
         if not 1 <= rate <= 1000:
             raise SceneFlowError(f"expected a rate of 1 to 1000 frames a second, got {rate}")
+        if rig and rig.sweep_time * rate > 1 + 1e-9:
+            raise SceneFlowError(f"a sweep of {rig.sweep_time} s does not end before the next; lower it, or the rate")
         build = SCENES[scene] if isinstance(scene, str) else scene
         indoors = isinstance(build, Indoor)
         self.seed, self.rate, self.device = seed, rate, torch.device(device)
@@ -74,6 +76,8 @@ class Drive:
 
     def image_indices(self, index: int) -> list[float]:
         """When the cameras fire, by the rig's rate and phase, from sweep `index` until just before the next."""
+        if not self.rig.cameras:
+            return []
         step, first = self.rate / (self.rig.camera_rate or self.rate), self.rig.camera_phase * self.rate
         numbers = range(max(math.floor((index - first) / step), 0), math.ceil((index + 1 - first) / step) + 1)
         return [at for number in numbers if index <= (at := round(first + number * step, 8)) < index + 1]
@@ -87,7 +91,7 @@ class Drive:
             raise SceneFlowError(f"frame {index} is outside the drive, which runs from frame 0 for 24 hours")
         return self.scene.ego_pose(index / self.rate)
 
-    def vehicle_twist(self, index: int) -> np.ndarray:
+    def vehicle_twist(self, index: float) -> np.ndarray:
         """The vehicle's velocity in m/s and angular velocity in rad/s, in its own frame."""
         moment = 1e-4
         step = rigid.invert(self.vehicle_pose(index)) @ self.scene.ego_pose(index / self.rate + moment)

@@ -32,6 +32,7 @@ _EARTH_RADIUS = 6378137.0
 
 def write_kitti_raw(drive: Drive, root: str | Path, frames: int, *, force: bool = False) -> Path:
     """Write a synced drive, with `ground_truth` in it as the 2015 benchmark's maps. Returns the drive's folder."""
+    _check_synchronous(drive.rig)
     date, indices = _timestamp(drive.stamp_ns(0))[:10].replace("-", "_"), drive.indices(frames)
     name = Path(date, f"{date}_drive_{drive.seed:04d}_sync")
     with _data_set(root, force) as draft:
@@ -57,6 +58,7 @@ def write_kitti_scene_flow(drives: Iterable[Drive], root: str | Path, *, force: 
     with _data_set(root, force) as draft:
         folder = draft / "training"
         for number, drive in enumerate(until_interrupted(drives, "scene")):
+            _check_synchronous(drive.rig)
             if drive.rig.baseline != Rig.baseline:
                 raise SceneFlowError(f"the benchmark's baseline is {Rig.baseline} m; leave the rig's at its default")
             for role, text in _calibration(drive.rig).items():
@@ -77,6 +79,7 @@ def write_things(
     steps = ((drive, index) for drive in drives for index in drive.indices(frames))
     with _data_set(Path(root) / split, force) as folder:
         for number, (drive, index) in enumerate(until_interrupted(steps, "frame")):
+            _check_synchronous(drive.rig)
             expected = things_rig(drive.camera.width, drive.camera.height)
             if (drive.camera, drive.rig.baseline) != (expected.camera, expected.baseline):
                 raise SceneFlowError(
@@ -91,6 +94,11 @@ def write_things(
             write_image(_file(folder, f"image_clean/left/{stem}.png"), drive.image(index))
             write_image(_file(folder, f"image_clean/right/{stem}.png"), drive.right_image(index))
             write_pfm(_file(folder, f"disparity/left/{stem}.pfm"), -_disparities(drive, index)[0])  # the subset's sign
+
+
+def _check_synchronous(rig: Rig) -> None:
+    if rig.cameras != 1 or any((rig.sweep_time, rig.sweep_start, rig.camera_rate, rig.camera_phase)):
+        raise SceneFlowError("a data set's folders hold one stereo camera, and one instant a frame; use --layout bag")
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """What the writers write, the package's readers read back as the drive."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,13 +11,13 @@ from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.flying_things import FlyingThings
 from sceneflow_perception.io.kitti_drive import read_sweep
 from sceneflow_perception.io.kitti_scenes import find_scenes, true_clouds
-from sceneflow_perception.io.results import read_results
-from sceneflow_perception.simulation import Drive, Rig, scaled_camera, things_rig
+from sceneflow_perception.io.results import read_results, static_transforms
+from sceneflow_perception.simulation import Drive, Rig, indoor_rig, scaled_camera, things_rig
 from sceneflow_perception.simulation.bag import write_bag
 from sceneflow_perception.simulation.layouts import write_kitti_raw, write_kitti_scene_flow, write_things
-from sceneflow_perception.stream.clouds import decode_cloud
+from sceneflow_perception.stream.clouds import decode_cloud, read_fields
 from sceneflow_perception.stream.images import decode_image
-from sceneflow_perception.stream.transforms import TransformTree
+from sceneflow_perception.stream.messages import stamp_ns
 
 SMALL = ["--size", "64x32", "--beams", "16"]
 
@@ -34,17 +36,42 @@ def test_bag(drive, tmp_path):
         np.testing.assert_array_equal(decode_image(bag.first("/camera_right/image_rect")), drive.right_image(0))
         assert bag.first("/camera_right/camera_info").p[3] == pytest.approx(-0.54 * drive.camera.fx)
 
-        tree = TransformTree()
-        for link in bag.first("/tf_static").transforms:
-            tree.add(link, static=True)
-        to_camera = tree.lookup("camera_optical", "velodyne", drive.stamp_ns(0))
+        to_camera = static_transforms(bag).lookup("camera_optical", "velodyne", drive.stamp_ns(0))
         points = rigid.apply(to_camera, decode_cloud(bag.first("/velodyne_points")).points)
         np.testing.assert_allclose(points, drive.frame(0).points, atol=1e-4)
 
-        stored, truth = list(read_results(bag, "/ground_truth"))[1].flow, drive.truth(1)
+        stored, truth = list(read_results(bag, "/ground_truth"))[1].flow, drive.truth(1, "sweep")
         assert (stored.stamp_ns, stored.dt) == (truth.stamp_ns, truth.dt)
         for field in ("optical_flow", "points", "displacement", "moving", "moving_mask", "ego_motion"):
             np.testing.assert_allclose(getattr(stored, field), getattr(truth, field), atol=1e-4, err_msg=field)
+
+
+def test_a_bag_with_timed_sweeps_and_cameras_at_their_own_rate(drive, tmp_path):
+    rig = replace(drive.rig, sweep_time=0.1, sweep_start=-0.1, cameras=3, camera_rate=15, camera_phase=0.02)
+    drive = Drive(0, rig)
+    write_bag(drive, tmp_path / "bag", 2)
+    with open_recording(tmp_path / "bag") as bag:
+        np.testing.assert_allclose(decode_cloud(bag.first("/velodyne_points")).times, drive.sweep(0).times, atol=1e-7)
+        tree = static_transforms(bag)
+        for camera, under in (("front", "/camera"), ("back", "/camera/back"), ("front_left", "/camera/front_left")):
+            images = [record.message for record in bag.messages([f"{under}/image_rect"])]
+            seconds = [(stamp_ns(image) - drive.stamp_ns(0)) / 1e9 for image in images]
+            assert seconds == pytest.approx([0.02, 0.02 + 1 / 15, 0.02 + 2 / 15])
+            np.testing.assert_array_equal(decode_image(images[0]), drive.image(0.2, camera))
+            to_camera = tree.lookup(bag.first(f"{under}/camera_info").header.frame_id, "velodyne", drive.stamp_ns(0))
+            np.testing.assert_allclose(to_camera, rig.lidar_to(camera), atol=1e-6)
+
+
+def test_an_indoor_bag_without_a_camera(tmp_path):
+    options = "--scene indoor --plain-walls --cameras 0 --body robot --sweep-time 0.1 --frames 2"
+    assert main(["simulate", str(tmp_path / "bag"), *options.split()]) == 0
+    truth = Drive(0, replace(indoor_rig(), cameras=0, body="robot", sweep_time=0.1), scene="indoor").truth(0)
+    with open_recording(tmp_path / "bag") as bag:
+        assert not [topic for topic in bag.topics.values() if topic.type.endswith(("Image", "CameraInfo"))]
+        stored = read_fields(bag.first("/ground_truth/scene_flow"))
+        np.testing.assert_allclose(stored["vx"][0], truth.velocity[:, 0], atol=1e-4)
+        np.testing.assert_array_equal(stored["moving"][0] == 255, np.isnan(truth.velocity[:, 0]))
+        assert bag.first("/ground_truth/ego_motion").twist.twist.linear.x == pytest.approx(0.8, abs=0.01)
 
 
 def test_kitti_raw(drive, tmp_path):
@@ -116,6 +143,10 @@ def test_only_force_replaces_an_output_and_never_other_files(tmp_path, capsys):
         ("--scenes 2", "one drive"),
         ("--layout things --focal 300", "focal length and baseline are fixed"),
         ("--layout kitti-2015 --baseline 0.3", "0.54"),
+        ("--cameras 0 --stereo", "leave out --stereo"),
+        ("--sweep-time 0.1 --rate 20", "before the next"),
+        ("--layout kitti --sweep-time 0.1", "--layout bag"),
+        ("--plain-walls", "--scene indoor"),
         ("--device tpu", "tpu"),
     ],
 )
