@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.result_source import add_source_options, open_source
-from sceneflow_perception.drawing.viewer import COLORINGS, KEYS, Scene, Viewer, import_open3d
+from sceneflow_perception.drawing.viewer import COLORINGS, KEYS, ViewedCloud, Viewer, import_open3d
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.io import open_recording
@@ -46,7 +46,7 @@ def main(arguments: argparse.Namespace) -> None:
                 viewer.run()
 
 
-def _scene(result: Result) -> Scene:
+def _scene(result: Result) -> ViewedCloud:
     flow, seen = result.flow, result.camera.sees(result.flow.points)
     colors = at_pixels(result.image, result.camera.project(flow.points[seen]))
-    return Scene(flow.points[seen], flow.velocity[seen], flow.moving[seen], colors, flow.dt)
+    return ViewedCloud(flow.points[seen], flow.velocity[seen], flow.moving[seen], colors, flow.dt)

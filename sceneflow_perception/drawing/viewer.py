@@ -22,7 +22,7 @@ _MOST_LINES = 150
 _RIGHT, _LEFT = 262, 263  # GLFW's key codes
 
 
-class Scene(NamedTuple):
+class ViewedCloud(NamedTuple):
     """One result's N points, in the camera's optical frame."""
 
     points: np.ndarray
@@ -64,7 +64,7 @@ def import_open3d(needs_screen: bool) -> Any:
 class Viewer:
     """Shows at least one scene, and takes further ones as the user steps forward. Use it as a context manager."""
 
-    def __init__(self, scenes: Iterator[Scene], coloring: str = COLORINGS[0], visible: bool = True) -> None:
+    def __init__(self, scenes: Iterator[ViewedCloud], coloring: str = COLORINGS[0], visible: bool = True) -> None:
         self._open3d = open3d = import_open3d(visible)
         self._scenes, self._history = scenes, deque([next(scenes)], maxlen=_HISTORY)
         self._position, self._coloring = 0, coloring

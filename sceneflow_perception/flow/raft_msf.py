@@ -19,7 +19,7 @@ from sceneflow_perception.monocular.scale import LEARNED
 from sceneflow_perception.networks.raft_msf import mirror as mirroring
 from sceneflow_perception.networks.raft_msf import projection
 from sceneflow_perception.networks.raft_msf.correlation import correlate
-from sceneflow_perception.networks.raft_msf.network import Prediction, RaftMsf, check_size
+from sceneflow_perception.networks.raft_msf.network import RaftMsf, RaftMsfPrediction, check_size
 from sceneflow_perception.networks.runners import Runner
 from sceneflow_perception.problems import NOT_FINITE
 from sceneflow_perception.settings.options import Options
@@ -99,7 +99,7 @@ class RaftMsfSource(FlowSource):
         (prediction,) = network.decode(image, features, volumes, self._intrinsics, iterations=self._iterations)
         return self._on_crop(mirroring.merge_mirrored(prediction) if self.options.mirror else prediction)
 
-    def _on_crop(self, prediction: Prediction) -> list[Tensor]:
+    def _on_crop(self, prediction: RaftMsfPrediction) -> list[Tensor]:
         """H×W×C depth, scene flow and optical flow, NaN where unknown, and whether the prediction was all finite."""
         disparity, scene_flow = (self._virtual.to_crop(field.contiguous()) for field in prediction[:2])
         depth = projection.depth_from_disparity(disparity, self._crop_intrinsics, limit=None)

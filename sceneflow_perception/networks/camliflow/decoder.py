@@ -138,7 +138,7 @@ class PointDecoder(nn.Module):
         return self.layers(self.second(patch, self.first(patch, *parts)))
 
 
-class Decoder(nn.Module):
+class PyramidDecoder(nn.Module):
     def __init__(self, config: CamLiFlowConfig) -> None:
         super().__init__()
         self.config = config

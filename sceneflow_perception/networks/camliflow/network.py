@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from sceneflow_perception import ops
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
-from sceneflow_perception.networks.camliflow.decoder import Decoder, Motion
+from sceneflow_perception.networks.camliflow.decoder import Motion, PyramidDecoder
 from sceneflow_perception.networks.camliflow.encoder import Level, PyramidEncoder
 from sceneflow_perception.networks.camliflow.point_layers import interpolate
 from sceneflow_perception.networks.camliflow.prior import RigidPrior
@@ -48,7 +48,7 @@ class CamLiFlow(nn.Module):
         self.config = config or CamLiFlowConfig()
         self.point_counts = self.config.points
         self.encoder = PyramidEncoder(self.config)
-        self.decoder = Decoder(self.config)
+        self.decoder = PyramidDecoder(self.config)
         self.upsampler = FlowUpsampler(self.config.context_channels[-1], self.config.upsampler_channels)
         self.gate = Convolution(self.config.context_channels[-1], 1, slope=LINEAR) if self.config.rigid_prior else None
 

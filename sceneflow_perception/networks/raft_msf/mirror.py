@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sceneflow_perception.networks.raft_msf.network import Prediction
+from sceneflow_perception.networks.raft_msf.network import RaftMsfPrediction
 
 
 def with_mirrored_images(images: Tensor) -> Tensor:
@@ -15,10 +15,10 @@ def with_mirrored_intrinsics(intrinsics: Tensor, width: int) -> Tensor:
     return torch.cat([intrinsics, torch.stack([fx, fy, width - cx, cy], 1)])  # not width − 1 − cx, as in training
 
 
-def merge_mirrored(prediction: Prediction) -> Prediction:
+def merge_mirrored(prediction: RaftMsfPrediction) -> RaftMsfPrediction:
     """Average the two halves of the batch, except at the sides, where one pass had no stereo supervision."""
     backward = prediction.backward_scene_flow
-    return Prediction(
+    return RaftMsfPrediction(
         _blend(*prediction.disparity.chunk(2)),
         _blend_vectors(prediction.scene_flow),
         None if backward is None else _blend_vectors(backward),

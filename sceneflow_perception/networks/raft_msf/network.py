@@ -29,7 +29,7 @@ class RaftMsfConfig:
     positional_attention: bool = True
 
 
-class Prediction(NamedTuple):
+class RaftMsfPrediction(NamedTuple):
     """On the middle frame's pixels."""
 
     disparity: Tensor
@@ -69,7 +69,7 @@ class RaftMsf(nn.Module):
         iterations: int = 10,
         every_iteration: bool = False,
         backward: bool = False,
-    ) -> list[Prediction]:
+    ) -> list[RaftMsfPrediction]:
         """`images` is B×3×3×H×W: the previous, middle and next frames, RGB in [0, 1]. The rest is as in `decode`."""
         earlier, features, later = (self.encode(image) for image in images.unbind(1))
         volumes = correlate(earlier, features), correlate(features, later)
@@ -98,7 +98,7 @@ class RaftMsf(nn.Module):
         iterations: int = 10,
         every_iteration: bool = False,
         backward: bool = False,
-    ) -> list[Prediction]:
+    ) -> list[RaftMsfPrediction]:
         """The last iteration's prediction, or that of every iteration.
 
         `image` and `features` are the middle frame's. `volumes` correlate the previous frame with it, and it with the
@@ -140,11 +140,11 @@ class RaftMsf(nn.Module):
                 predictions.append(self._upsample(disparity, scene_flow, hidden.detach(), backward))
         return predictions
 
-    def _upsample(self, disparity: Tensor, scene_flow: Tensor, hidden: Tensor, backward: bool) -> Prediction:
+    def _upsample(self, disparity: Tensor, scene_flow: Tensor, hidden: Tensor, backward: bool) -> RaftMsfPrediction:
         batch = len(disparity)
         fields = self.upsampler(torch.cat([disparity, scene_flow[:batch]], 1), hidden[:batch])
         backward_scene_flow = self.upsampler(scene_flow[batch:], hidden[batch:]) if backward else None
-        return Prediction(fields[:, :1], fields[:, 1:], backward_scene_flow)
+        return RaftMsfPrediction(fields[:, :1], fields[:, 1:], backward_scene_flow)
 
 
 def check_size(size: Sequence[int]) -> None:

@@ -14,7 +14,7 @@ from sceneflow_perception.flow.virtual_camera import VirtualCamera
 from sceneflow_perception.io.kitti_scenes import Maps
 from sceneflow_perception.networks.raft_msf.correlation import correlate
 from sceneflow_perception.networks.raft_msf.mirror import merge_mirrored, with_mirrored_images, with_mirrored_intrinsics
-from sceneflow_perception.networks.raft_msf.network import Prediction, RaftMsf
+from sceneflow_perception.networks.raft_msf.network import RaftMsf, RaftMsfPrediction
 from sceneflow_training.pictures import disparity_panels, flow_panels
 from sceneflow_training.raft_msf.clip import ClipBatch, Triplet
 from sceneflow_training.raft_msf.initialisation import favour_matching
@@ -33,7 +33,7 @@ from sceneflow_training.task import OVERFLOWED, Task
 class RaftMsfOutputs(NamedTuple):
     estimates: list[tuple[Estimate, Estimate]]
     """For each iteration, at times 1 and 2."""
-    merged: list[Prediction]
+    merged: list[RaftMsfPrediction]
     """For each iteration, at time 1 with the mirrored pass: what labels are compared with, if there are any."""
 
 
@@ -68,12 +68,14 @@ class RaftMsfTask(Task):
         iterations = self.settings.iterations
         mirrored = self.network(left[:, :3].flip(-1), mirrored_intrinsics, iterations=iterations, every_iteration=True)
         both = (
-            Prediction(torch.cat([plain.disparity, other.disparity]), torch.cat([plain.scene_flow, other.scene_flow]))
+            RaftMsfPrediction(
+                torch.cat([plain.disparity, other.disparity]), torch.cat([plain.scene_flow, other.scene_flow])
+            )
             for (plain, _), other in zip(estimates, mirrored, strict=True)
         )
         return RaftMsfOutputs(estimates, [merge_mirrored(each) for each in both])
 
-    def _both_triplets(self, frames: Tensor, intrinsics: Tensor, backward: bool) -> list[Prediction]:
+    def _both_triplets(self, frames: Tensor, intrinsics: Tensor, backward: bool) -> list[RaftMsfPrediction]:
         """Every iteration's prediction for times 1 and 2, stacked. The triplets share two frames and a volume."""
         count, images = len(frames), frames.transpose(0, 1).flatten(0, 1)
         features = self.network.encode(images)
