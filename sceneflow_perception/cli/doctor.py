@@ -1,6 +1,8 @@
 """`sceneflow doctor`: why a recording would give no results or poor ones."""
 
 import argparse
+import logging
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.diagnosis import diagnose
 from sceneflow_perception.io.flow_files import check_picture_name, write_picture
+from sceneflow_perception.io.recording import logger as recording_log
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.problems import ERROR
 from sceneflow_perception.settings.specs import classical
@@ -29,7 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments)
-    with open_recording(arguments.input) as recording:
+    with ExitStack() as stack:
+        recording_log.addFilter(_print_note)
+        stack.callback(recording_log.removeFilter, _print_note)
+        recording = stack.enter_context(open_recording(arguments.input))
         inputs = inputs_of(arguments, recording)
         if arguments.out:
             check_picture_name(arguments.out)
@@ -40,8 +46,6 @@ def main(arguments: argparse.Namespace) -> int:
     for name, value in diagnosis.facts.items():
         print(f"{name:<{width}}  {value}")
     print()
-    for note in recording.notes:
-        print(f"warning: {note}")
     for problem in diagnosis.problems:
         print(f"{'error' if problem.level == ERROR else 'warning'}: {problem.text}")
     if not (diagnosis.problems or recording.notes):
@@ -56,3 +60,9 @@ def main(arguments: argparse.Namespace) -> int:
             write_picture(output, diagnosis.overlay)
             print(f"Check the calibration in {picture}: the points' colours should change at the edges of objects.")
     return int(any(problem.level == ERROR for problem in diagnosis.problems))
+
+
+def _print_note(record: logging.LogRecord) -> bool:
+    """A recording's notes go into the report instead of the log, and at once, as an error may follow from them."""
+    print(f"warning: {record.getMessage()}")
+    return False

@@ -39,6 +39,15 @@ def test_every_problem_is_listed(capsys):
         assert expected in said
 
 
+def test_a_note_on_the_recording_is_said_once(capsys, caplog, tmp_path):
+    write_bag("drive", drive(4))
+    (tmp_path / "drive/metadata.yaml").write_text("cut")
+    assert main(["doctor", "drive"]) == 0
+    said = capsys.readouterr().out
+    assert said.count("warning: drive/metadata.yaml is truncated") == 1 and "No problems" not in said
+    assert "truncated" not in caplog.text
+
+
 def test_sensors_that_repeat_themselves_are_named(capsys):
     for role, explanation in ("image", "some images repeat"), ("points", "some sweeps repeat"):
         assert main(["doctor", str(write_bag(role, drive(1)[:1] + repeating(role)))]) == 0
