@@ -15,11 +15,6 @@ GpuPath = Literal["plain", "fast", "fast-float32"]
 GPU_PATHS: tuple[str, ...] = get_args(GpuPath)
 
 
-def check_gpu_path(path: str) -> None:
-    if path not in GPU_PATHS:
-        raise SceneFlowError(f"unknown gpu_path {path!r}; choose {', '.join(GPU_PATHS)}")
-
-
 def check_device_name(device: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise SceneFlowError(f"unknown device {device!r}; choose auto, cpu, cuda or cuda:N")

@@ -38,9 +38,8 @@ def chosen() -> Backend:
 
 
 def triton_kernel(name: str) -> Callable[..., Tensor]:
-    return getattr(
-        importlib.import_module(f"{__package__}.gpu"), name
-    )  # only now: Triton is optional, and slow to load
+    kernels = importlib.import_module(f"{__package__}.gpu")  # only now: Triton is optional, and slow to load
+    return getattr(kernels, name)
 
 
 def needs_gradient(*tensors: Tensor) -> bool:

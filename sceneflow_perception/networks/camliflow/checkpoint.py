@@ -63,7 +63,6 @@ def published_key(key: str) -> str:
 
 
 ARCHITECTURE = Architecture(
-    name="camliflow",
     config=CamLiFlowConfig,
     build=CamLiFlow,
     published_key=published_key,

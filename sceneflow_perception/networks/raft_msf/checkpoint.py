@@ -88,7 +88,6 @@ def _has(state: State, key: str, *shape: int) -> bool:
 
 
 ARCHITECTURE = Architecture(
-    name="raft-msf",
     config=RaftMsfConfig,
     build=RaftMsf,
     published_key=published_key,

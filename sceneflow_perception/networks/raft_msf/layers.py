@@ -5,7 +5,6 @@ for both has batch B in place of 2B, and one that is the same for all samples ha
 """
 
 import math
-from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -46,10 +45,6 @@ def add_shared_(total: Tensor, term: Tensor) -> Tensor:
     return total
 
 
-def stack_batches(batches: Sequence[Tensor]) -> Tensor:
-    return batches[0] if len(batches) == 1 else torch.cat(list(batches))
-
-
 def channels_last(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last)
 
@@ -60,4 +55,5 @@ def mix_channels(maps: Tensor, matrices: Tensor) -> Tensor:
     It is written as a convolution because oneDNN runs that over twice as fast as MKL's product on AMD processors.
     """
     pairs = zip(maps.split(1), matrices, strict=True)
-    return stack_batches([functional.conv2d(cells, matrix[..., None, None]) for cells, matrix in pairs])
+    samples = [functional.conv2d(cells, matrix[..., None, None]) for cells, matrix in pairs]
+    return samples[0] if len(samples) == 1 else torch.cat(samples)

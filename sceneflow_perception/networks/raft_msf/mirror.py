@@ -17,17 +17,9 @@ def with_mirrored_intrinsics(intrinsics: Tensor, width: int) -> Tensor:
 
 def merge_mirrored(prediction: RaftMsfPrediction) -> RaftMsfPrediction:
     """Average the two halves of the batch, except at the sides, where one pass had no stereo supervision."""
-    backward = prediction.backward_scene_flow
-    return RaftMsfPrediction(
-        _blend(*prediction.disparity.chunk(2)),
-        _blend_vectors(prediction.scene_flow),
-        None if backward is None else _blend_vectors(backward),
-    )
-
-
-def _blend_vectors(vectors: Tensor) -> Tensor:
-    plain, mirrored = vectors.chunk(2)
-    return _blend(plain, torch.cat([-mirrored[:, :1], mirrored[:, 1:]], 1))
+    plain, mirrored = prediction.scene_flow.chunk(2)
+    mirrored = torch.cat([-mirrored[:, :1], mirrored[:, 1:]], 1)
+    return RaftMsfPrediction(_blend(*prediction.disparity.chunk(2)), _blend(plain, mirrored))
 
 
 def _blend(plain: Tensor, mirrored: Tensor) -> Tensor:

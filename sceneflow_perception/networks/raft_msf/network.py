@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -61,27 +61,11 @@ class RaftMsf(nn.Module):
         self.initial_gmf = nn.Parameter(torch.randn(GMF_CHANNELS)) if config.temporal_fusion else None
         self.upsampler = ConvexUpsampler(HIDDEN_CHANNELS)
 
-    def forward(
-        self,
-        images: Tensor,
-        intrinsics: Tensor,
-        *,
-        iterations: int = 10,
-        every_iteration: bool = False,
-        backward: bool = False,
-    ) -> list[RaftMsfPrediction]:
+    def forward(self, images: Tensor, intrinsics: Tensor, **options: Any) -> list[RaftMsfPrediction]:
         """`images` is B×3×3×H×W: the previous, middle and next frames, RGB in [0, 1]. The rest is as in `decode`."""
         earlier, features, later = (self.encode(image) for image in images.unbind(1))
         volumes = correlate(earlier, features), correlate(features, later)
-        return self.decode(
-            images[:, 1],
-            features,
-            volumes,
-            intrinsics,
-            iterations=iterations,
-            every_iteration=every_iteration,
-            backward=backward,
-        )
+        return self.decode(images[:, 1], features, volumes, intrinsics, **options)
 
     def encode(self, image: Tensor) -> Tensor:
         """The B×256×H/8×W/8 matching features of B×3×H×W frames."""

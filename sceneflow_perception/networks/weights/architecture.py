@@ -18,7 +18,6 @@ MODULES = {
 
 @dataclass(frozen=True)
 class Architecture:
-    name: str
     config: Callable[..., Any]
     """A frozen dataclass whose defaults are the paper's network. Its fields are JSON scalars, or tuples of them."""
     build: Callable[[Any], nn.Module]

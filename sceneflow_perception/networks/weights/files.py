@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.weights import store
-from sceneflow_perception.networks.weights.architecture import MODULES, Architecture, State, architecture
+from sceneflow_perception.networks.weights.architecture import MODULES, State, architecture
 from sceneflow_perception.networks.weights.description import Description, read_description
 from sceneflow_perception.writing.atomic import staged
 
@@ -67,11 +67,11 @@ def read_weights(path: Path, network: str | None = None, *, label: str | None = 
     """Read and check a file, which must be for `network` if that is given. Messages call it `label`."""
     label = label or str(path)
     state, description = _read_tensors(path, label)
-    found = description.network if description else _recognise(state, label).name
+    found = description.network if description else _recognise(state, label)
     if found not in MODULES or network not in (None, found):
         raise SceneFlowError(f"{label} holds weights for {found}, not for {network or ' or '.join(MODULES)}")
     if description is None:
-        return Weights(Description(found), _from_published(architecture(found), state, label))
+        return Weights(Description(found), _from_published(found, state, label))
     try:
         layout = _layout(description)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -145,29 +145,30 @@ class _WithoutInitialValues(TorchFunctionMode):
         return (torch.empty if func is torch.randn else func)(*args, **kwargs or {})
 
 
-def _without_prefix(kind: Architecture, state: State) -> State:
-    return {re.sub(f"^(?:{kind.prefix})", "", key): value for key, value in state.items()}
+def _without_prefix(network: str, state: State) -> State:
+    return {re.sub(f"^(?:{architecture(network).prefix})", "", key): value for key, value in state.items()}
 
 
-def _recognise(state: State, label: str) -> Architecture:
+def _our_keys(network: str) -> dict[str, str]:
+    """By the authors' keys."""
+    return {architecture(network).published_key(key): key for key in _layout(Description(network))}
+
+
+def _recognise(state: State, label: str) -> str:
     """The network with which a state under the authors' keys has most in common."""
-
-    def shared_keys(kind: Architecture) -> int:
-        return len(_without_prefix(kind, state).keys() & map(kind.published_key, _layout(Description(kind.name))))
-
-    counts = {kind: shared_keys(kind) for kind in map(architecture, MODULES)}
+    counts = {network: len(_without_prefix(network, state).keys() & _our_keys(network)) for network in MODULES}
     if not any(counts.values()):
         first = next(iter(state), "")
         raise SceneFlowError(f"{label} is not a checkpoint of {' or '.join(MODULES)}: its keys begin with {first!r}")
     return max(counts, key=counts.__getitem__)
 
 
-def _from_published(kind: Architecture, state: State, label: str) -> State:
-    layout = _layout(Description(kind.name))
-    ours = {kind.published_key(key): key for key in layout}
+def _from_published(network: str, state: State, label: str) -> State:
+    layout, ours = _layout(Description(network)), _our_keys(network)
     # Checked under the authors' keys, so that a message names what is in the user's file.
     expected = {theirs: layout[key] for theirs, key in ours.items()}
-    fitted = _fitted(kind.trim(_without_prefix(kind, state)), expected, f"{label} does not fit {kind.name}")
+    state = architecture(network).trim(_without_prefix(network, state))
+    fitted = _fitted(state, expected, f"{label} does not fit {network}")
     return {ours[theirs]: value for theirs, value in fitted.items()}
 
 
