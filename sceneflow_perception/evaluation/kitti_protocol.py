@@ -1,6 +1,7 @@
 """Running an estimator on a KITTI scene, and turning its result into the benchmark's three maps."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -87,8 +88,8 @@ class KittiProtocol:
         optical_flow = flow.optical_flow[: camera.height, : camera.width]
         maps = Maps(disparity, depth_to_disparity(camera, BASELINE, next_depth), optical_flow)
         if self.labels is not None:
-            file = self.labels / scene.file_name()
-            maps = refine_background(camera, maps, scene.fitting(decode_file(file, cv2.IMREAD_GRAYSCALE), file))
+            labels = scene.read(self.labels / scene.file_name(), partial(decode_file, flags=cv2.IMREAD_GRAYSCALE))
+            maps = refine_background(camera, maps, labels)
         assert maps.flow is not None
         return maps._replace(flow=maps.flow.clip(-MAX_FLOW, MAX_FLOW)), flow
 
@@ -100,10 +101,9 @@ class KittiProtocol:
             assert truth.disparity is not None
             return truth.disparity, [points, next_points]
         if self.disparity == STEREO:
-            maps = [stereo_disparity(_image(scene, n), _image(scene, n, right=True)) for n in _PAIR]
+            maps = [stereo_disparity(scene.image(n), scene.image(n, right=True)) for n in _PAIR]
         else:
-            files = (Path(str(self.disparity)) / scene.file_name(n) for n in _PAIR)
-            maps = [scene.fitting(read_kitti_disparity(file), file) for file in files]
+            maps = [scene.read(Path(str(self.disparity), scene.file_name(n)), read_kitti_disparity) for n in _PAIR]
         return maps[0], [stereo_cloud(scene.camera, disparity) for disparity in maps]
 
     def _estimate(self, scene: KittiScene, clouds: list[np.ndarray] | list[None]) -> SceneFlow:
@@ -111,11 +111,7 @@ class KittiProtocol:
         if self._estimator.camera != camera:
             self._estimator.set_camera(camera)
         inputs = zip(self._frames, clouds, strict=True)
-        return self._estimator.estimate([Frame(n * INTERVAL_NS, pad(_image(scene, n), camera), c) for n, c in inputs])
-
-
-def _image(scene: KittiScene, frame: int, right: bool = False) -> np.ndarray:
-    return scene.fitting(scene.image(frame, right), scene.image_path(frame, right))
+        return self._estimator.estimate([Frame(n * INTERVAL_NS, pad(scene.image(n), camera), c) for n, c in inputs])
 
 
 def stereo_disparity(left: np.ndarray, right: np.ndarray) -> np.ndarray:

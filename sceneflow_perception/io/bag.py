@@ -145,7 +145,7 @@ class Bag(Recording):
         self._parts.append((storage, names, index is not None))
 
     def _unpacked(self, file: Path) -> Path:
-        copy = Path(self._resources.enter_context(TemporaryDirectory(prefix="sceneflow-"))) / file.stem
+        copy = Path(self.enter_context(TemporaryDirectory(prefix="sceneflow-"))) / file.stem
         try:
             with naming_full_disk(copy):
                 unpack_file(file, copy)

@@ -1,6 +1,7 @@
 """The scenes of KITTI's 2015 scene flow and 2012 stereo and flow benchmarks."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -57,11 +58,11 @@ class KittiScene:
         return self.folder / f"image_{self._left_camera + right}" / self.file_name(frame)
 
     def image(self, frame: int = REFERENCE_FRAME, right: bool = False) -> np.ndarray:
-        return read_image(self.image_path(frame, right))
+        return self.read(self.image_path(frame, right), read_image)
 
     @cached_property
     def camera(self) -> Camera:
-        height, width = self.image().shape[:2]
+        height, width = read_image(self.image_path()).shape[:2]
         file = self.folder / ("calib_cam_to_cam" if self.year == 2015 else "calib") / f"{self.index:06d}.txt"
         if file.exists() or width not in _INTRINSICS_BY_WIDTH:
             return read_kitti_calibration(file, self._left_camera).camera(width, height)
@@ -77,15 +78,16 @@ class KittiScene:
         """This scene's two disparities and flow, from a folder each."""
         readers = read_kitti_disparity, read_kitti_disparity, read_kitti_flow
         files = zip((folder / self.file_name() for folder in folders), readers, strict=True)
-        return Maps(*(self.fitting(read(file), file) if file.exists() else None for file, read in files))
+        return Maps(*(self.read(file, read) if file.exists() else None for file, read in files))
 
     def foreground(self) -> np.ndarray | None:
         """H×W bool, true on the moving vehicles; None without `obj_map`."""
         file = self.folder / "obj_map" / self.file_name()
-        return np.atleast_3d(self.fitting(decode_file(file), file)).max(-1) > 0 if file.exists() else None
+        return np.atleast_3d(self.read(file, decode_file)).max(-1) > 0 if file.exists() else None
 
-    def fitting(self, values: np.ndarray, file: Path) -> np.ndarray:
-        """A map that was read from `file`, if it has the size of this scene."""
+    def read(self, file: Path, reader: Callable[[Path], np.ndarray]) -> np.ndarray:
+        """An image or a map, if it has the size of this scene."""
+        values = reader(file)
         if values.shape[:2] != (self.camera.height, self.camera.width):
             found, expected = f"{values.shape[1]}x{values.shape[0]}", f"{self.camera.width}x{self.camera.height}"
             raise SceneFlowError(f"{file} has {found} pixels but the scene has {expected}; maps must not be resized")

@@ -26,10 +26,11 @@ class Record(NamedTuple):
     message: Any
 
 
-class Recording(ABC):
+class Recording(ExitStack, ABC):
     """Topics of ROS 2 messages that are read one at a time. Use it as a context manager."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self.path = path
         self.topics: dict[str, Topic] = {}
         self.metadata: dict[str, str] = {}
@@ -37,7 +38,6 @@ class Recording(ABC):
         """What a user should know about this recording, such as that it is cut short. Each was logged."""
         self.sources: list[Input] = []
         """All that it is read from, or would be if it were there. No output may touch these."""
-        self._resources = ExitStack()
 
     @abstractmethod
     def messages(self, topics: Collection[str] | None = None) -> Iterator[Record]:
@@ -51,12 +51,3 @@ class Recording(ABC):
         if text not in self.notes:
             self.notes.append(text)
             logger.warning("%s", text)
-
-    def close(self) -> None:
-        self._resources.close()
-
-    def __enter__(self) -> "Recording":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

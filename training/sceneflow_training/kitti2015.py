@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from sceneflow_perception.io.kitti_scenes import SCENE_COUNT, KittiScene, find_scenes
 from sceneflow_training.preparation import note_count, require_files
 
@@ -26,7 +24,3 @@ def labelled_scenes(root: Path, frames: Sequence[int], stereo: bool = False) -> 
         _ = scene.camera  # reads the calibration
     note_count("KITTI 2015 scenes", len(scenes), SCENE_COUNT)
     return scenes
-
-
-def scene_image(scene: KittiScene, frame: int, right: bool = False) -> np.ndarray:
-    return scene.fitting(scene.image(frame, right), scene.image_path(frame, right))

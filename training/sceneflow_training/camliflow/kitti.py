@@ -11,7 +11,7 @@ from sceneflow_perception.io.kitti_scenes import VALIDATION_SCENES, KittiScene, 
 from sceneflow_training.camliflow.pair import Pair
 from sceneflow_training.camliflow.samples import Reader, training_samples, validation_examples
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
-from sceneflow_training.kitti2015 import labelled_scenes, scene_image
+from sceneflow_training.kitti2015 import labelled_scenes
 from sceneflow_training.preparation import Sources
 from sceneflow_training.task import Data
 
@@ -36,7 +36,7 @@ def read_scene(scene: KittiScene) -> Pair:
     truth, camera = scene.truth(), padded_camera(scene.camera)
     assert truth.disparity is not None and truth.next_disparity is not None and truth.flow is not None
     points, displacement, next_points = true_clouds(scene.camera, truth)
-    image, next_image = (pad(scene_image(scene, frame), camera) for frame in FRAMES)
+    image, next_image = (pad(scene.image(frame), camera) for frame in FRAMES)
     flow = np.where(np.isnan(truth.disparity + truth.next_disparity)[..., None], np.float32("nan"), truth.flow)
     flow = pad(flow, camera, np.nan)
     return Pair(camera, image, next_image, points, next_points, flow, displacement)

@@ -10,7 +10,7 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.flow_files import decode_file, read_image
 from sceneflow_perception.io.kitti_scenes import KittiScene
-from sceneflow_training.kitti2015 import labelled_scenes, scene_image
+from sceneflow_training.kitti2015 import labelled_scenes
 from sceneflow_training.preparation import Sources, require_files
 from sceneflow_training.raft_msf.clip import ClipBatch, StereoClip, Triplet
 from sceneflow_training.raft_msf.kitti_raw import RawClip, find_clips
@@ -87,16 +87,15 @@ def _read_raw(clip: RawClip, segments: Path | None) -> StereoClip:
 
 
 def _read_scene(scene: KittiScene, segments: Path | None) -> StereoClip:
-    images = np.array([[scene_image(scene, frame, right) for frame in _CLIP] for right in (False, True)])
+    images = np.array([[scene.image(frame, right) for frame in _CLIP] for right in (False, True)])
     left = np.array([_regions(segments, scene.image_path(frame), images.shape[2:4]) for frame in _CLIP[1:3]])
     labels = np.dstack([each for each in scene.truth() if each is not None])
-    return StereoClip(
-        scene.camera, images, np.stack([left, np.zeros_like(left)]), labels=labels
-    )  # it is never mirrored
+    right = np.zeros_like(left)  # a labelled clip is never mirrored
+    return StereoClip(scene.camera, images, np.stack([left, right]), labels=labels)
 
 
 def _read_triplet(scene: KittiScene) -> Triplet:
-    images = [scene_image(scene, frame) for frame in _TRIPLET]
+    images = [scene.image(frame) for frame in _TRIPLET]
     return Triplet(scene.camera, images, scene.truth(), scene.truth("noc"), scene.foreground())
 
 
