@@ -1,5 +1,6 @@
 """Error measures, and their pooling over the pixels or points of many frames."""
 
+import math
 from collections import defaultdict
 from functools import partial
 
@@ -32,6 +33,11 @@ class Tally:
     def means(self) -> dict[str, float]:
         """NaN where nothing was counted."""
         return {key: float(total / count) if count else np.nan for key, (total, count) in self._totals.items()}
+
+
+def nulled(means: dict[str, float]) -> dict[str, float | None]:
+    """As JSON can hold them."""
+    return {key: value if math.isfinite(value) else None for key, value in means.items()}
 
 
 def end_point_error(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sceneflow_perception.evaluation.metrics import Tally
+from sceneflow_perception.evaluation.metrics import Tally, nulled
 from sceneflow_perception.interrupts import stopped_after
 
 JSON_VERSION = 1
@@ -102,11 +102,11 @@ class Scorecard:
         document = {
             "version": JSON_VERSION,
             **self.facts,
-            "metrics": _nulled(blank | self.metrics),
-            "baselines": {method: _nulled(blank | self.values.get(method, {})) for method in BASELINE_NAMES},
+            "metrics": nulled(blank | self.metrics),
+            "baselines": {method: nulled(blank | self.values.get(method, {})) for method in BASELINE_NAMES},
             "published": self.published,
             "notes": self.notes,
-            "per_frame": [{"name": frame.name, **_nulled(frame.values[ESTIMATE])} for frame in self.frames],
+            "per_frame": [{"name": frame.name, **nulled(frame.values[ESTIMATE])} for frame in self.frames],
         }
         return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
@@ -153,7 +153,3 @@ class Ledger:
 
 def _any_known(rows: Iterable[Values], columns: Iterable[Column]) -> bool:
     return any(not math.isnan(row.get(column.key, math.nan)) for row in rows for column in columns)
-
-
-def _nulled(values: Values) -> dict[str, float | None]:
-    return {key: value if math.isfinite(value) else None for key, value in values.items()}

@@ -42,6 +42,13 @@ def test_crops_overlap_and_cover_the_image():
     assert crops[1] == (1, 0, 252, 0, 685) and crops[4] == (1, 124, 375, 557, 1242)
 
 
+def test_of_masks_with_much_the_same_box_the_best_stays():
+    masks = box(0, 0, 50, 50), box(2, 0, 52, 50), box(30, 0, 80, 50)
+    kept = sam._distinct(list(map(sam._Candidate, masks, (0.5, 0.9, 0))))
+    np.testing.assert_array_equal(kept, masks[1:])
+    assert sam._distinct([]) == []
+
+
 def test_specks_go_and_holes_close():
     mask = box(10, 10, 60, 60) & ~box(20, 20, 25, 25) & ~box(30, 30, 45, 45) | box(100, 10, 105, 15)
     np.testing.assert_array_equal(sam._without_specks(mask, 100), box(10, 10, 60, 60) & ~box(30, 30, 45, 45))

@@ -1,12 +1,34 @@
-"""What makes several processes compute the gradient that one would."""
+"""What makes several processes act, and compute the gradient, as one would."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list
 from torch import Tensor, distributed, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from sceneflow_perception.errors import SceneFlowError
+
+Value = TypeVar("Value")
 
 
 def process_count() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def on_main(action: Callable[[], Value]) -> Value:
+    """Give every process the main one's result or error, so that machines need not share a disk."""
+    outcome: list[Any] = [None]
+    if PartialState().is_main_process:
+        try:
+            outcome[0] = action()
+        except (SceneFlowError, OSError) as error:
+            outcome[0] = error
+    if isinstance(result := broadcast_object_list(outcome)[0], Exception):
+        raise result
+    return result
 
 
 def average(values: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
+from sceneflow_perception.evaluation.metrics import nulled
 from sceneflow_perception.writing.atomic import staged
 from sceneflow_training.task import Metrics
 
@@ -51,7 +51,7 @@ class Journal:
         for number, picture in enumerate(pictures):
             self._writer.add_image(f"validation/example_{number}", picture, step, dataformats="HWC")
         self._writer.flush()
-        record = {"format": _FORMAT_VERSION, "step": step, "seconds": round(seconds), "metrics": finite(metrics)}
+        record = {"format": _FORMAT_VERSION, "step": step, "seconds": round(seconds), "metrics": nulled(metrics)}
         with self._file.open("a") as file:
             file.write(json.dumps(record) + "\n")
 
@@ -75,8 +75,3 @@ def event_files(folder: Path) -> list[Path]:
 
 def summarise(metrics: Metrics, names: Sequence[str]) -> str:
     return ", ".join(f"{name} {metrics[name]:.4g}" for name in names if name in metrics)
-
-
-def finite(metrics: Metrics) -> dict[str, float | None]:
-    """As JSON can hold them."""
-    return {name: value if math.isfinite(value) else None for name, value in metrics.items()}

@@ -23,8 +23,8 @@ def _optimiser(parameters: list[torch.nn.Parameter], settings: TrainingSettings)
 
 
 class Learner:
-    def __init__(self, task: Task, settings: TrainingSettings, accelerator: Accelerator) -> None:
-        self.task, self._settings, self._accelerator = task, settings, accelerator
+    def __init__(self, task: Task, accelerator: Accelerator) -> None:
+        self.task, self._settings, self._accelerator = task, task.settings, accelerator
         if accelerator.num_processes > 1:
             synchronise_norms(task, accelerator.device)
         task.to(accelerator.device)
@@ -32,7 +32,7 @@ class Learner:
             if isinstance(module, torch.nn.Conv2d):  # as the maps are, which spares a copy in every pass
                 module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
         self._parameters = [parameter for parameter in task.parameters() if parameter.requires_grad]
-        self._model, self._optimiser = accelerator.prepare(task, _optimiser(self._parameters, settings))
+        self._model, self._optimiser = accelerator.prepare(task, _optimiser(self._parameters, task.settings))
 
     def step(self, batch: Any, step: int, epoch: int) -> Metrics | None:
         """Learn from a batch. If a loss or the gradient is not finite, change nothing and return None."""

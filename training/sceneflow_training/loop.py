@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +13,14 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.evaluation.metrics import Tally
+from sceneflow_perception.evaluation.metrics import Tally, nulled
 from sceneflow_perception.networks.weights.files import Weights
 from sceneflow_training.batches import Batches
 from sceneflow_training.checkpoint import Checkpoint, Progress
-from sceneflow_training.journal import Journal, finite
+from sceneflow_training.distributed import on_main
+from sceneflow_training.journal import Journal
 from sceneflow_training.learner import Learner
-from sceneflow_training.settings import TrainingSettings
+from sceneflow_training.settings import describe
 from sceneflow_training.stopping import Limits
 from sceneflow_training.task import OVERFLOWED, Data, Metrics, Task, error
 
@@ -33,24 +34,19 @@ _PICTURES = 4
 class Trainer:
     """One stage of a recipe. Only the main process touches `folder`."""
 
-    def __init__(
-        self,
-        task: Task,
-        data: Data,
-        settings: TrainingSettings,
-        accelerator: Accelerator,
-        folder: Path,
-        identity: dict[str, str],
-        checkpoint: Checkpoint | None = None,
-    ) -> None:
-        self._task, self._data, self._settings = task, data, settings
-        self._accelerator, self._folder, self._identity = accelerator, folder, identity
-        self._batches = Batches(data.training, settings, accelerator.process_index, accelerator.num_processes)
-        self._learner = Learner(task, settings, accelerator)
+    def __init__(self, task: Task, data: Data, accelerator: Accelerator, folder: Path, origin: dict[str, str]) -> None:
+        """It continues from the folder's checkpoint. `origin` is the recipe and the first weights."""
+        self._task, self._data, self._settings = task, data, task.settings
+        self._accelerator, self._folder = accelerator, folder
+        counts = {"samples": str(len(data.training)), "validation_samples": str(len(data.validation))}
+        self._identity = origin | describe(task.settings) | counts
+        checkpoint = on_main(self._find_checkpoint)
+        self._batches = Batches(data.training, task.settings, accelerator.process_index, accelerator.num_processes)
+        self._learner = Learner(task, accelerator)
         self._journal: Journal | None = None
         self._saved_at = time.monotonic()
         self._failures = 0
-        self.total_steps = settings.epochs * self._batches.epoch_steps
+        self.total_steps = task.settings.epochs * self._batches.epoch_steps
         self.progress = checkpoint.progress if checkpoint else Progress()
         if checkpoint:
             self._learner.load(checkpoint.states)
@@ -63,11 +59,11 @@ class Trainer:
         """Train to the end, or until a limit or a signal."""
         if self.finished:
             return
-        if not self._accelerator.is_main_process:
-            self._run(limits, workers)
-            return
-        self._journal = Journal(self._folder, self.progress.step, self._task.headline)
-        with closing(self._journal), logging_redirect_tqdm():
+        with ExitStack() as stack:
+            if self._accelerator.is_main_process:
+                self._journal = Journal(self._folder, self.progress.step, self._task.headline)
+                stack.callback(self._journal.close)
+                stack.enter_context(logging_redirect_tqdm())
             self._run(limits, workers)
 
     def _run(self, limits: Limits, workers: int) -> None:
@@ -146,9 +142,17 @@ class Trainer:
                 licence="subject to the terms of the training data and of any weights that it started from",
                 run=self._identity,
                 step=progress.step,
-                initial_metrics=finite(progress.initial),
-                metrics=finite(metrics),
+                initial_metrics=nulled(progress.initial),
+                metrics=nulled(metrics),
             ).save(self._folder / WEIGHTS)
+
+    def _find_checkpoint(self) -> Checkpoint | None:
+        self._folder.mkdir(exist_ok=True)
+        if not (self._folder / CHECKPOINT).exists():
+            return None
+        checkpoint = Checkpoint.load(self._folder / CHECKPOINT)
+        checkpoint.check_same_run(self._identity, self._folder)
+        return checkpoint
 
     def _save(self) -> None:
         checkpoint = Checkpoint(self._identity, self.progress, self._learner.states())

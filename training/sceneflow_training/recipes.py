@@ -22,19 +22,18 @@ from sceneflow_training.raft_msf.simulated import simulated_clips
 from sceneflow_training.raft_msf.task import RaftMsfTask
 from sceneflow_training.settings import TrainingSettings, assignments, override
 from sceneflow_training.simulated import Simulation
-from sceneflow_training.task import Data
+from sceneflow_training.task import Data, Task
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: str
     summary: str
-    task: Any
-    """A subclass of `Task`, made from the network and a stage's settings."""
+    task: type[Task]
     data: Callable[[Any, Sources], Data]
     stages: Mapping[str, TrainingSettings]
     """Each starts from the weights that the one before it kept."""
-    inputs: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
     """The flags that name its data."""
     starts_from: str = ""
     """The weights that it needs, if it does not train from scratch."""
@@ -212,7 +211,6 @@ RECIPES = {
             CamLiFlowTask,
             simulated_pairs,
             {"main": _CAMLIFLOW_SIM},
-            inputs=(),
         ),
         Recipe(
             "camliflow-s",
@@ -220,7 +218,6 @@ RECIPES = {
             CamLiFlowTask,
             simulated_pairs,
             {"match": _SMALL, "settle": _SMALL_SETTLING},
-            inputs=(),
         ),
         Recipe(
             "camliflow-adapt",
@@ -254,7 +251,6 @@ RECIPES = {
             RaftMsfTask,
             simulated_clips,
             {"main": _RAFT_MSF_SIM},
-            inputs=(),
         ),
     )
 }

@@ -3,34 +3,31 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
-from accelerate.utils import broadcast_object_list
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.weights.architecture import State, architecture
 from sceneflow_perception.networks.weights.files import read_weights
 from sceneflow_perception.writing.output import Input
-from sceneflow_training.checkpoint import Checkpoint
+from sceneflow_training.distributed import on_main
 from sceneflow_training.journal import summarise
-from sceneflow_training.loop import CHECKPOINT, WEIGHTS, Trainer
+from sceneflow_training.loop import WEIGHTS, Trainer
 from sceneflow_training.preparation import Sources
 from sceneflow_training.recipes import Recipe
 from sceneflow_training.run_folder import claimed
-from sceneflow_training.settings import TrainingSettings, describe
+from sceneflow_training.settings import TrainingSettings
 from sceneflow_training.stopping import Limits
-from sceneflow_training.task import Data, Task
+from sceneflow_training.task import Task
 
 log = logging.getLogger(__name__)
-
-Value = TypeVar("Value")
 
 
 def starting_point(recipe: Recipe, weights: Path | None) -> tuple[Any, State | None]:
@@ -51,8 +48,8 @@ def train(
     state: State | None = None,
     force: bool = False,
     inputs: Sequence[Input] = (),
-) -> bool:
-    """Start or continue the run in `out`, and tell whether it has ended. An earlier stage has a folder of its own."""
+) -> None:
+    """Start or continue the run in `out`. An earlier stage has a folder of its own."""
     folders = {name: out / name for name in stages} | {list(stages)[-1]: out}
     if len({settings.precision for settings in stages.values()}) > 1:
         raise SceneFlowError("the stages of a recipe share one precision; set it for all of them")
@@ -60,12 +57,12 @@ def train(
     data = {name: recipe.data(settings, sources) for name, settings in stages.items()}
     origin = {"recipe": recipe.name, "weights": _digest(state)}
     with _accelerator(next(iter(stages.values())).precision, sources.device) as accelerator, ExitStack() as stack:
-        _on_main(accelerator, lambda: stack.enter_context(claimed(out, list(folders.values()), inputs, force, limits)))
+        on_main(lambda: stack.enter_context(claimed(out, list(folders.values()), inputs, force, limits)))
         for name, settings in stages.items():
             task = recipe.task(_network(recipe.network, settings, state), settings)
             if state is None:
                 task.initialise()
-            trainer = _trainer(task, data[name], settings, accelerator, folders[name], origin)
+            trainer = Trainer(task, data[name], accelerator, folders[name], origin)
             stage = f"{recipe.name}{f', stage {name}' * (len(stages) > 1)}"
             log.info(
                 "%s: at step %d of %d, with %d samples and %d for validation, on %d × %s",
@@ -77,12 +74,11 @@ def train(
             trainer.run(limits, sources.workers)
             _report(trainer, task, folders[name])
             if folders[name] == out and trainer.finished:
-                return True
+                return
             if not trainer.finished or any(limits.poll(float("inf"), accelerator.device)[:2]):
                 break
-            _, state = _on_main(accelerator, partial(starting_point, recipe, folders[name] / WEIGHTS))
+            _, state = on_main(partial(starting_point, recipe, folders[name] / WEIGHTS))
     log.info("paused; the same command%s continues the run", ", without --force," * force)
-    return False
 
 
 @contextmanager
@@ -111,19 +107,6 @@ def _accelerator(precision: str, device: str) -> Iterator[Accelerator]:
         AcceleratorState._reset_state(reset_partial_state=True)  # it is global, and would bind the next run
 
 
-def _on_main(accelerator: Accelerator, action: Callable[[], Value]) -> Value:
-    """Give every process the main one's result or error, so that machines need not share a disk."""
-    outcome: list[Any] = [None]
-    if accelerator.is_main_process:
-        try:
-            outcome[0] = action()
-        except (SceneFlowError, OSError) as error:
-            outcome[0] = error
-    if isinstance(result := broadcast_object_list(outcome)[0], Exception):
-        raise result
-    return result
-
-
 def _network(name: str, settings: TrainingSettings, state: State | None) -> torch.nn.Module:
     torch.manual_seed(settings.seed)
     network = architecture(name).build(settings.network)
@@ -132,24 +115,6 @@ def _network(name: str, settings: TrainingSettings, state: State | None) -> torc
     except RuntimeError:
         raise SceneFlowError("the weights do not fit the changed network settings; train that from scratch") from None
     return network
-
-
-def _trainer(
-    task: Task, data: Data, settings: TrainingSettings, accelerator: Accelerator, folder: Path, origin: dict[str, str]
-) -> Trainer:
-    counts = {"samples": str(len(data.training)), "validation_samples": str(len(data.validation))}
-    identity = origin | describe(settings) | counts
-    checkpoint = _on_main(accelerator, lambda: _find_checkpoint(folder, identity))
-    return Trainer(task, data, settings, accelerator, folder, identity, checkpoint)
-
-
-def _find_checkpoint(folder: Path, identity: dict[str, str]) -> Checkpoint | None:
-    folder.mkdir(exist_ok=True)
-    if not (folder / CHECKPOINT).exists():
-        return None
-    checkpoint = Checkpoint.load(folder / CHECKPOINT)
-    checkpoint.check_same_run(identity, folder)
-    return checkpoint
 
 
 def _digest(state: State | None) -> str:

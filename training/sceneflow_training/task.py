@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from sceneflow_perception.evaluation.metrics import Tally
+from sceneflow_training.settings import TrainingSettings
 
 Metrics = dict[str, float]
 
@@ -49,9 +50,9 @@ class Task(nn.Module, ABC):
     headline: tuple[str, ...]
     """The metrics to print. TensorBoard gets them all."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, settings: TrainingSettings) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.settings = network, settings
 
     @property
     def device(self) -> torch.device:

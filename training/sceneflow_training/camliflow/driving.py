@@ -14,7 +14,7 @@ from sceneflow_perception.io.kitti_drive import numbered_files
 from sceneflow_perception.io.stereo_clouds import draw_indices, lift_disparity
 from sceneflow_training.camliflow.kitti import FRAMES, scene_readers
 from sceneflow_training.camliflow.pair import Pair
-from sceneflow_training.camliflow.samples import training_samples, validation_examples
+from sceneflow_training.camliflow.samples import pair_data
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
 from sceneflow_training.kitti2015 import labelled_scenes
 from sceneflow_training.preparation import Sources, note_count, open_arrays, prepare, require_files, write_arrays
@@ -97,7 +97,7 @@ def driving_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
     folder = sources.folder("driving", source=root.resolve())
     prepare(folder, {pair.prepared(folder): partial(pair.prepare, folder) for pair in pairs}, sources.workers)
     training = {f"frame {n}": [partial(pair.read, folder) for pair in sample] for n, sample in samples.items()}
-    return Data(training_samples(training, settings), validation_examples(validation, settings))
+    return pair_data(training, validation, settings)
 
 
 def _draw_near(points: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry.kitti_padding import pad, padded_camera
 from sceneflow_perception.io.kitti_scenes import VALIDATION_SCENES, KittiScene, true_clouds
 from sceneflow_training.camliflow.pair import Pair
-from sceneflow_training.camliflow.samples import Reader, training_samples, validation_examples
+from sceneflow_training.camliflow.samples import Reader, pair_data
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
 from sceneflow_training.kitti2015 import labelled_scenes
 from sceneflow_training.preparation import Sources
@@ -24,7 +24,7 @@ def kitti_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
     validation = scene_readers(scene for scene in scenes if scene.index in VALIDATION_SCENES)
     if not training:
         raise SceneFlowError(f"{sources.root} has only validation scenes, whose numbers divide by 5; get the others")
-    return Data(training_samples(training, settings), validation_examples(validation, settings))
+    return pair_data(training, validation, settings)
 
 
 def scene_readers(scenes: Iterable[KittiScene]) -> dict[str, Reader]:

@@ -24,7 +24,7 @@ from sceneflow_perception.networks.camliflow import CamLiFlowConfig
 from sceneflow_perception.settings.specs import SPECS
 from sceneflow_perception.stream.result import Result
 from sceneflow_training.camliflow.pair import Pair
-from sceneflow_training.camliflow.samples import training_samples, validation_examples
+from sceneflow_training.camliflow.samples import pair_data
 from sceneflow_training.camliflow.settings import Adaptation, CamLiFlowSettings
 from sceneflow_training.preparation import Sources, open_arrays, stored_camera, write_arrays
 from sceneflow_training.task import Data
@@ -49,7 +49,7 @@ def recorded_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
     held = min(max(1, round(settings.adapt.held_out * len(files))), len(files) - 2)
     parts = files[: -held - 1], files[-held :: -(-held // _MAX_VALIDATION_PAIRS)]
     training, validation = ({str(file): partial(_read, file) for file in part} for part in parts)
-    return Data(training_samples(training, settings), validation_examples(validation, settings))
+    return pair_data(training, validation, settings)
 
 
 def confident_pair(result: Result, adapt: Adaptation) -> Pair | None:

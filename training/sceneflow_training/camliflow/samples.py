@@ -11,20 +11,19 @@ from sceneflow_perception.networks.camliflow import CamLiFlowConfig
 from sceneflow_training.camliflow.pair import Pair, PairBatch
 from sceneflow_training.camliflow.prior import with_ego_motion, with_prior_flow
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
-from sceneflow_training.task import Randomness, Sample
+from sceneflow_training.task import Data, Randomness
 
 Reader = Callable[[], Pair]
 
 _ATTEMPTS = 100  # a crop may show nothing but sky
 
 
-def training_samples(readers: Mapping[str, Reader | Sequence[Reader]], settings: CamLiFlowSettings) -> list[Sample]:
-    """A sample for each name. Of several readers, each visit picks one."""
-    return [partial(_draw, name, [each] if callable(each) else each, settings) for name, each in readers.items()]
-
-
-def validation_examples(readers: Mapping[str, Reader], settings: CamLiFlowSettings) -> list[Reader]:
-    return [partial(_fixed, name, read, settings.network) for name, read in readers.items()]
+def pair_data(
+    training: Mapping[str, Reader | Sequence[Reader]], validation: Mapping[str, Reader], settings: CamLiFlowSettings
+) -> Data:
+    """A sample or an example for each name. Of several readers, each visit picks one."""
+    samples = [partial(_draw, name, [each] if callable(each) else each, settings) for name, each in training.items()]
+    return Data(samples, [partial(_fixed, name, read, settings.network) for name, read in validation.items()])
 
 
 def _draw(name: str, readers: Sequence[Reader], settings: CamLiFlowSettings, random: Randomness) -> list[PairBatch]:

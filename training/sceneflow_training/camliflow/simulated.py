@@ -10,7 +10,7 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.flow.network_cloud import MIN_POINTS
 from sceneflow_training.camliflow.pair import Pair
-from sceneflow_training.camliflow.samples import Reader, training_samples, validation_examples
+from sceneflow_training.camliflow.samples import Reader, pair_data
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
 from sceneflow_training.preparation import Sources, open_arrays, stored_camera
 from sceneflow_training.simulated import render
@@ -24,7 +24,7 @@ def simulated_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
     if not training:
         raise SceneFlowError("the simulated sweeps have too few points in view; raise simulation.size or .drives")
     validation = _readers(frames[:2] for frames in held_out)
-    return Data(training_samples(training, settings), validation_examples(validation, settings))
+    return pair_data(training, validation, settings)
 
 
 def _readers(pairs: Iterable[Sequence[Path]]) -> dict[str, Reader]:

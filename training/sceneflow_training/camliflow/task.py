@@ -21,10 +21,7 @@ class CamLiFlowTask(Task):
     ranking = "fl"
     headline: tuple[str, ...] = ("epe2d", "fl", "epe3d", "acc05", "epe2d_no_motion", "epe3d_no_motion")
     network: CamLiFlow
-
-    def __init__(self, network: CamLiFlow, settings: CamLiFlowSettings) -> None:
-        super().__init__(network)
-        self.settings = settings
+    settings: CamLiFlowSettings
 
     def predict(self, batch: PairBatch) -> CamLiFlowPrediction:
         images, clouds = (batch.image, batch.next_image), (batch.points, batch.next_points)

@@ -14,7 +14,7 @@ from sceneflow_perception.io.flying_things import PAIR_COUNTS, FlyingThings
 from sceneflow_perception.io.kitti_drive import numbered_files
 from sceneflow_perception.writing.atomic import staged
 from sceneflow_training.camliflow.pair import Pair
-from sceneflow_training.camliflow.samples import Reader, training_samples, validation_examples
+from sceneflow_training.camliflow.samples import Reader, pair_data
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
 from sceneflow_training.preparation import Sources, note_count, prepare, require_files
 from sceneflow_training.task import Data
@@ -32,7 +32,7 @@ def things_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
         require_files((file for index in indices for file in data.files(index).values()), _REMEDY)
         note_count(f"{data.split} pairs", len(data.indices), PAIR_COUNTS[data.split])
     training, validation = (_readers(data, sources) for data in splits)
-    return Data(training_samples(training, settings), validation_examples(validation, settings))
+    return pair_data(training, validation, settings)
 
 
 def _readers(data: FlyingThings, sources: Sources) -> dict[str, Reader]:

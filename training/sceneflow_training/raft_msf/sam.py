@@ -122,14 +122,9 @@ def _crops(height: int, width: int, layers: int) -> Iterator[tuple[int, tuple[sl
         yield from ((layer, (rows, columns)) for rows, columns in product(*spans))
 
 
-def _box(mask: np.ndarray) -> np.ndarray:
-    """Left, top, right, bottom."""
-    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-    return np.array([left, top, left + width, top + height])
-
-
 def _is_cut_off(mask: np.ndarray, window: tuple[slice, slice]) -> bool:
-    box, (rows, columns) = _box(mask), window
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    box, (rows, columns) = np.array([left, top, left + width, top + height]), window
     at_crop = np.abs(box - (columns.start, rows.start, columns.stop, rows.stop)) <= _EDGE
     at_image = np.abs(box - (0, 0, *mask.shape[::-1])) <= _EDGE
     return bool((at_crop & ~at_image).any())
@@ -137,15 +132,9 @@ def _is_cut_off(mask: np.ndarray, window: tuple[slice, slice]) -> bool:
 
 def _distinct(candidates: list[_Candidate]) -> list[np.ndarray]:
     """Of masks with much the same box, the one with the highest score."""
-    masks, boxes = [], np.zeros((0, 4))
-    for mask, _ in sorted(candidates, key=lambda candidate: -candidate.score):
-        box = _box(mask)
-        shared = (np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])).clip(0).prod(1)
-        union = (boxes[:, 2:] - boxes[:, :2]).prod(1) + (box[2:] - box[:2]).prod() - shared
-        if (shared <= _MAX_BOX_OVERLAP * union).all():
-            masks.append(mask)
-            boxes = np.vstack([boxes, box])
-    return masks
+    boxes = [cv2.boundingRect(mask.view(np.uint8)) for mask, _ in candidates]
+    scores = [1.0 + score for _, score in candidates]  # OpenCV drops a score of 0
+    return [candidates[index].mask for index in cv2.dnn.NMSBoxes(boxes, scores, 0, _MAX_BOX_OVERLAP)]
 
 
 def _without_specks(mask: np.ndarray, min_area: int) -> np.ndarray:

@@ -42,10 +42,7 @@ class RaftMsfTask(Task):
     ranking = "sf_all"
     headline = ("sf_all", "d1_all", "fl_all", "disparity_error", "epe2d", "epe2d_no_motion")
     network: RaftMsf
-
-    def __init__(self, network: RaftMsf, settings: RaftMsfSettings) -> None:
-        super().__init__(network)
-        self.settings = settings
+    settings: RaftMsfSettings
 
     def initialise(self) -> None:
         if self.settings.initialisation == "matching":
