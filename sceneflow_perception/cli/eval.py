@@ -179,9 +179,8 @@ def _submit(scenes: list[KittiScene], protocol: KittiProtocol, output: Output) -
 def _things(arguments: argparse.Namespace, _: ExitStack) -> Evaluation:
     data = FlyingThings(arguments.input, arguments.split)
     inputs = [*inputs_of(arguments), *{file.parent for file in data.files(0).values()}]
-    return partial(
-        evaluate_things, data, _select(arguments.pairs, data.indices, "pair"), _choose(arguments, None)
-    ), inputs
+    indices = _select(arguments.pairs, data.indices, "pair")
+    return partial(evaluate_things, data, indices, _choose(arguments, None)), inputs
 
 
 def _bag(arguments: argparse.Namespace, stack: ExitStack) -> Evaluation:

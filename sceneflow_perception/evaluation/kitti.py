@@ -67,9 +67,8 @@ def evaluate_kitti(scenes: Sequence[KittiScene], protocol: KittiProtocol, submis
     for scene in scenes:
         protocol.check(scene)
     ledger, done = Ledger(), []
-    for scene, maps, flow in until_interrupted(
-        ((each, *protocol.predict(each)) for each in _progress(scenes)), "scene"
-    ):
+    predictions = ((scene, *protocol.predict(scene)) for scene in _progress(scenes))
+    for scene, maps, flow in until_interrupted(predictions, "scene"):
         done.append(scene)
         if submission is not None:
             write_submission(submission, scene, maps)

@@ -33,14 +33,8 @@ class KittiDrive:
     def sources(self) -> list[Path]:
         """The files and folders that it is read from, or would be if they were there."""
         calibration = [file for place in (self.calibration, self.path) for file in calibration_files(place).values()]
-        return [
-            self.images,
-            self.sweeps,
-            self.oxts,
-            *self.timestamps.values(),
-            *calibration,
-            *filter(None, [self.labels]),
-        ]
+        places = self.images, self.sweeps, self.oxts, *self.timestamps.values(), *calibration, self.labels
+        return [place for place in places if place]
 
     def read_oxts(self) -> dict[int, np.ndarray]:
         """The GPS and IMU readings by frame number."""

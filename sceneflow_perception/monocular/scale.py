@@ -42,10 +42,8 @@ def agrees(seen: np.ndarray, odometry: np.ndarray) -> bool:
     if travel(odometry) < MIN_TRAVEL:
         return False
     rotation_gap = np.linalg.norm(rigid.rotation_vector(seen)) - np.linalg.norm(rigid.rotation_vector(odometry))
-    alignment = seen[:3, 3] @ odometry[:3, 3]
-    return abs(rotation_gap) < MAX_ROTATION_GAP and alignment > np.cos(MAX_HEADING_GAP) * travel(seen) * travel(
-        odometry
-    )
+    aligned = seen[:3, 3] @ odometry[:3, 3] > np.cos(MAX_HEADING_GAP) * travel(seen) * travel(odometry)
+    return abs(rotation_gap) < MAX_ROTATION_GAP and aligned
 
 
 def choose_scale(seen: np.ndarray, odometry: np.ndarray | None, by_height: float | None) -> Scale | None:

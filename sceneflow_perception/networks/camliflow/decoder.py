@@ -176,15 +176,13 @@ class PyramidDecoder(nn.Module):
             patch = Neighbourhood.search(level.points, level.points, self.config.neighbours)
             rigid = prior.at(level, space) if prior else None
             image, points = self.matchers[index](level, second[index], start, rigid, patch, space)
-            image, points = self.fusion(
-                self.image_decoder(*image), self.point_decoder(patch, *points), level.projection
-            )
+            decoded = self.image_decoder(*image), self.point_decoder(patch, *points)
+            image, points = self.fusion(*decoded, level.projection)
             motions.insert(0, self._update(start, image, points))
         return motions
 
     def _update(self, start: Motion, image: Tensor, points: Tensor) -> Motion:
         image_flow = start.image_flow + self.image_head(image)
         context = self.context(image, image_flow)
-        return Motion(
-            image_flow + self.context_head(context), context, start.point_flow + self.point_head(points), points
-        )
+        point_flow = start.point_flow + self.point_head(points)
+        return Motion(image_flow + self.context_head(context), context, point_flow, points)

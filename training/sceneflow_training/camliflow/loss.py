@@ -29,9 +29,8 @@ def _on_grid(flow: Tensor, size: Sequence[int]) -> Tensor:
     """The labels nearest to the cells of a grid whose corners are the image's."""
     for axis, cells in enumerate(size, 1):
         if cells != flow.shape[axis]:
-            flow = flow.index_select(
-                axis, torch.linspace(0, flow.shape[axis] - 1, cells, device=flow.device).round().long()
-            )
+            centres = torch.linspace(0, flow.shape[axis] - 1, cells, device=flow.device)
+            flow = flow.index_select(axis, centres.round().long())
     return flow
 
 

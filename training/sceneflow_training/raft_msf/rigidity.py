@@ -27,10 +27,8 @@ def rigidity_loss(points: Tensor, moved: Tensor, segments: Tensor, visible: Tens
 def _most_hidden(labels: Tensor, visible: Tensor) -> Tensor:
     """B×R×N masks from B×1×N labels. Where an image has too few regions, the rest are empty."""
     tally = labels.new_zeros(len(labels), 1, 256)
-    hidden, size = (
-        tally.scatter_add(2, labels, (~visible).long()),
-        tally.scatter_add(2, labels, torch.ones_like(labels)),
-    )
+    hidden = tally.scatter_add(2, labels, (~visible).long())
+    size = tally.scatter_add(2, labels, torch.ones_like(labels))
     chosen = hidden.where(size > 0, -1)[..., 1:].topk(_REGIONS).indices + 1
     return labels == chosen.mT
 

@@ -32,9 +32,8 @@ def images_to_segment(raw: Path | None, kitti2015: Path | None) -> list[Path]:
     """All that can be in the middle of a clip."""
     frames = [list(stereo_frames(drive).values())[1:-1] for drive in (raw_drives(raw) if raw else [])]
     images = [image for drive in frames for pair in drive for image in pair]
-    images += [
-        scene.image_path(n) for scene in (find_scenes(kitti2015) if kitti2015 else {}).values() for n in (10, 11)
-    ]
+    scenes = find_scenes(kitti2015).values() if kitti2015 else []
+    images += [scene.image_path(n) for scene in scenes for n in (10, 11)]
     require_files(images, "unpack the data set again")
     return images
 
