@@ -1,20 +1,23 @@
 """`camlidar_flow` and `mono_flow`: the pipeline between topics, as a managed node.
 
-The executor's thread takes messages in and keeps the newest window. The main thread estimates and publishes, so Ctrl-C
-interrupts a slow network, and an error in it ends the process.
+The executor's thread takes messages in and keeps the newest window. The main thread makes the transitions, estimates
+and publishes, so Ctrl-C interrupts a slow warm-up or network, and an error in it ends the process.
 """
 
 import importlib.util
 import logging
+import queue
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.context import Context
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+from rclpy.task import Future
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.discovery import with_calibration_located
@@ -58,7 +61,10 @@ class FlowNode(LifecycleNode):
         self._pipeline: Pipeline | None = None
         self._inputs: Inputs | None = None
         self._while_active = ExitStack()
-        self._service_change_state.callback = partial(_change_state, self._service_change_state.callback)
+        self._requests: queue.SimpleQueue[tuple[Any, Any, Future]] = queue.SimpleQueue()
+        service: Any = self._service_change_state
+        self._change_state, service.callback = service.callback, self._request
+        service.callback_group = ReentrantCallbackGroup()  # in the node's, a waiting request would block all else
 
     def start(self) -> None:
         """Configure and activate. Unlike a transition, it raises what goes wrong."""
@@ -67,10 +73,11 @@ class FlowNode(LifecycleNode):
         self.trigger_activate()
 
     def work(self) -> None:
-        """Estimate and publish the newest window, if one comes within a moment."""
+        """Make a requested transition, and estimate and publish the newest window, if either comes within a moment."""
+        with suppress(queue.Empty):
+            self._answer(*self._requests.get(block=self._inputs is None, timeout=_IDLE_S))
         pipeline, inputs = self._pipeline, self._inputs
         if pipeline is None or inputs is None:
-            time.sleep(_IDLE_S)
             return
         with inputs.newest_window(timeout=_IDLE_S) as window:
             if window:
@@ -115,9 +122,22 @@ class FlowNode(LifecycleNode):
     def on_shutdown(self, state: LifecycleState) -> TransitionCallbackReturn:
         return self._stand_down("shut down")
 
+    async def _request(self, request: Any, response: Any) -> Any:
+        answer = Future(executor=self.executor)
+        self._requests.put((request, response, answer))
+        return await answer
+
+    def _answer(self, request: Any, response: Any, answer: Future) -> None:
+        try:
+            self._change_state(request, response)
+        except rclpy_implementation.RCLError:
+            log.error("refusing a transition that its state lacks; under a lifecycle manager, set `autostart` to false")
+        answer.set_result(response)
+
     def _stand_down(self, state: str, keep: Pipeline | None = None) -> TransitionCallbackReturn:
+        assert self.executor is not None
         self._inputs, self._pipeline = None, keep
-        self._while_active.close()
+        self.executor.create_task(self._while_active.pop_all().close)  # rclpy cannot destroy what a thread waits on
         self._diagnostics.announce(state)
         return TransitionCallbackReturn.SUCCESS
 
@@ -138,16 +158,6 @@ class FlowNode(LifecycleNode):
         log.info("warming up %s on %s", pipeline.choice.name, pipeline.choice.device)
         pipeline.estimator.warm_up()
         self._pipeline = pipeline
-
-
-def _change_state(handle: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
-    """rclpy raises for a transition that the present state does not have, which would end the node."""
-    try:
-        return handle(request, response)
-    except rclpy_implementation.RCLError:
-        log.error("refusing a transition that its state lacks; under a lifecycle manager, set `autostart` to false")
-        response.success = False
-        return response
 
 
 def run(mode: str, arguments: Sequence[str]) -> None:

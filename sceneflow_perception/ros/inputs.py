@@ -60,16 +60,12 @@ class Inputs:
         finally:
             with self._changed:
                 self._taken = False
-                self._changed.notify_all()
 
     def close(self) -> None:
-        """Unsubscribe, and wait until the window in progress is done. Call it from the executor's thread."""
+        """Unsubscribe. Call it from the executor's thread."""
         self._node.destroy_timer(self._timer)
         for subscription in (*self._tf, *(each.subscription for each in self.subscriptions.values())):
             self._node.destroy_subscription(subscription)
-        with self._changed:
-            self._waiting = None
-            self._changed.wait_for(lambda: not self._taken)
 
     def _receive(self, role: str, message: Message) -> None:
         for window in self._synchroniser.add(role, message):

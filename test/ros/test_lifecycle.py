@@ -1,21 +1,27 @@
 """A flow node as a lifecycle manager runs it."""
 
+import sys
+
 import pytest
-from support.ros_robot import as_text, rclpy_messages
+from support.ros_robot import NodeProcess, as_text, rclpy_messages
 from support.ros_sensors import batches
 from support.streams import LIDAR_TO_CAMERA, MS, START
 
 from sceneflow_perception.stream.messages import stamp_ns
 
 CONFIGURE, CLEAN_UP, ACTIVATE, DEACTIVATE = 1, 2, 3, 4
+CHANGE_STATE, KIND = ("lifecycle_msgs/srv/ChangeState", "/camlidar_flow/change_state"), "lifecycle_msgs/msg/Transition"
 
 
 def change(robot, transition):
     """By number, as Nav2's manager asks. Returns whether it succeeded, and the state afterwards."""
-    service, kind = ("lifecycle_msgs/srv/ChangeState", "/camlidar_flow/change_state"), "lifecycle_msgs/msg/Transition"
-    robot.call(*service, transition=rclpy_messages().new(kind, label="none"))  # until requests get through
-    success = robot.call(*service, repeat=False, transition=rclpy_messages().new(kind, id=transition)).success
-    return success, robot.call("lifecycle_msgs/srv/GetState", "/camlidar_flow/get_state").current_state.label
+    robot.call(*CHANGE_STATE, transition=rclpy_messages().new(KIND, label="none"))  # until requests get through
+    success = robot.call(*CHANGE_STATE, repeat=False, transition=rclpy_messages().new(KIND, id=transition)).success
+    return success, state_of(robot)
+
+
+def state_of(robot):
+    return robot.call("lifecycle_msgs/srv/GetState", "/camlidar_flow/get_state").current_state.label
 
 
 def subscribers(robot):
@@ -53,3 +59,46 @@ def test_a_transition_that_fails_is_explained_and_the_node_lives_on(robot, param
     robot.wait(lambda: parameters or subscribers(robot), "to start")
     assert change(robot, CONFIGURE) == (False, state)
     assert cause in robot.process.log and "Traceback" not in robot.process.log
+
+
+WARMS_UP_UNTIL_A_FILE_EXISTS = """
+import os, sys, time
+from sceneflow_perception.estimators.estimator import Estimator
+from sceneflow_perception.ros.entry_points import camlidar_flow
+
+def warm_up(self, path=sys.argv.pop(1)):
+    while not os.path.exists(path):
+        time.sleep(0.02)
+
+Estimator.warm_up = warm_up
+sys.exit(camlidar_flow())
+"""
+
+
+def configure_slowly(robot, done, autostart):
+    """Returns the request's future, while the node warms up."""
+    arguments = [done, "--ros-args", "-p", f"autostart:={autostart}", "-p", "estimator:=geometric"]
+    robot.run(NodeProcess([sys.executable, "-c", WARMS_UP_UNTIL_A_FILE_EXISTS, *arguments]))
+    service, transition = rclpy_messages().message_class(CHANGE_STATE[0]), rclpy_messages().new(KIND, id=CONFIGURE)
+    robot.wait(lambda: not autostart or "warming up" in robot.process.log, "to load")
+    client = robot.node.create_client(service, CHANGE_STATE[1])
+    robot.wait(client.service_is_ready, "to offer its service")
+    robot.next_status()
+    answer = client.call_async(service.Request(transition=transition))
+    robot.wait(lambda: "warming up" in robot.process.log, "to load")
+    robot.next_status(lambda status: status.message.startswith("starting"))
+    return answer
+
+
+def test_a_transition_during_the_start_waits_for_it(robot, tmp_path):
+    answer = configure_slowly(robot, tmp_path / "done", autostart=True)
+    (tmp_path / "done").touch()
+    robot.wait(answer.done, "to answer")
+    assert (answer.result().success, state_of(robot)) == (False, "active")
+    assert robot.process.log.count("warming up") == 1
+
+
+def test_while_it_configures_it_reports_and_can_be_interrupted(robot, tmp_path):
+    configure_slowly(robot, tmp_path / "never", autostart=False)
+    assert state_of(robot) == "configuring"
+    assert robot.process.stop() == 0 and "Traceback" not in robot.process.log
