@@ -18,6 +18,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.settings.parameters import Parameter, suggestion
 
 _SIM_TIME = Parameter("use_sim_time", False, "Declared by every node.")
+_OF_RCL = ("qos_overrides", "start_type_description_service")  # `ros2 param dump` lists these
 _ASSIGNMENT = re.compile(r"(?:(?P<node>[^:]+):)?(?P<name>[^:]+):=(?P<value>.*)", re.DOTALL)
 
 
@@ -36,7 +37,7 @@ def read(node: Node, arguments: Sequence[str], parameters: Sequence[Parameter]) 
     warnings, full_name = [], node.get_fully_qualified_name()
     for index in _parameter_flags(arguments):
         is_file, word = arguments[index] == "--params-file", arguments[index + 1]
-        sections = list(_sections(_load(word)) if is_file else _assignment(word))
+        sections = list(_file_sections(word) if is_file else _assignment(word))
         ours = [values for pattern, values in sections if _matches(pattern, full_name)]
         given |= {name: value for values in ours for name, value in values.items()}
         if is_file and not ours:
@@ -45,7 +46,7 @@ def read(node: Node, arguments: Sequence[str], parameters: Sequence[Parameter]) 
             warnings.append(f"ignoring {word}: it is for {names}, not for {full_name}; {remedy}")
     values = {each.name: each.parse(str(given.pop(each.name, ""))) for each in (*parameters, _SIM_TIME)}
     node.set_parameters([rclpy.parameter.Parameter(_SIM_TIME.name, value=values.pop(_SIM_TIME.name))])
-    unknown = sorted(name for name in given if not name.startswith("qos_overrides"))
+    unknown = sorted(name for name in given if not name.startswith(_OF_RCL))
     return values, [*(f"ignoring the unknown parameter {n}; {suggestion(n, values)}" for n in unknown), *warnings]
 
 
@@ -75,21 +76,25 @@ def _parameter_flags(words: Sequence[str]) -> Iterator[int]:
             yield index
 
 
-def _load(path: str) -> Any:
-    """Every value as text, or as lists of it."""
+def _file_sections(path: str) -> list[tuple[str, dict[str, Any]]]:
+    """It walks YAML's nodes, because a loaded mapping keeps only the last of two blocks with one name."""
     try:
-        return yaml.load(Path(path).read_bytes(), yaml.BaseLoader)
+        return list(_sections(yaml.compose(Path(path).read_bytes(), yaml.BaseLoader), path))
     except yaml.YAMLError as error:
         raise SceneFlowError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _sections(document: Any, prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each node name, with its wildcards, and its `ros__parameters`."""
-    for key, value in document.items() if isinstance(document, dict) else ():
-        if key == "ros__parameters":
-            yield prefix, value if isinstance(value, dict) else {}
+def _sections(block: yaml.Node | None, path: str, prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each node name, with its wildcards, and its `ros__parameters`: every value as text, or as lists of it."""
+    for key, value in block.value if isinstance(block, yaml.MappingNode) else ():
+        name, is_block = f"{prefix}/{str(key.value).strip('/')}", isinstance(value, yaml.MappingNode)
+        if value.value and not is_block:
+            remedy = "indent parameters under `ros__parameters:`, with two underscores, and that under a node's name"
+            raise SceneFlowError(f"{path}, line {key.start_mark.line + 1}: {name[1:]} is out of place; {remedy}")
+        if key.value == "ros__parameters":
+            yield prefix, yaml.BaseLoader("").construct_document(value) or {}
         else:
-            yield from _sections(value, f"{prefix}/{key.strip('/')}")
+            yield from _sections(value, path, name)
 
 
 def _assignment(word: str) -> Iterator[tuple[str, dict[str, Any]]]:

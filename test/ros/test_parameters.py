@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
+from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.ros.parameters import read, without_parameters
 from sceneflow_perception.ros.session import open_node
 from sceneflow_perception.ros.settings import NodeSettings, parameter_file
@@ -73,6 +74,28 @@ def test_values_in_quotes_or_left_blank(robot, tmp_path, lines, expected):
     (tmp_path / "mine.yaml").write_text("\n    ".join(["/**:\n  ros__parameters:", *lines]))
     arguments = ["--ros-args", "--params-file", str(tmp_path / "mine.yaml")]
     assert settings_of(arguments) == expected
+
+
+@pytest.mark.parametrize("name", ["/**", "camlidar_flow"])
+def test_two_blocks_of_one_name_both_count_and_a_dump_is_quiet(robot, tmp_path, name):
+    lines = "time_offset: 0.03", "quality: low", "start_type_description_service: true"
+    (tmp_path / "mine.yaml").write_text("".join(f"{name}:\n  ros__parameters:\n    {line}\n" for line in lines))
+    arguments = ["--ros-args", "--params-file", str(tmp_path / "mine.yaml")]
+    assert settings_of(arguments) == NodeSettings(time_offset=0.03, quality="low")
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("ros__parameters:\n  time_offset: 0.03", "line 3: camlidar_flow/time_offset"),
+        ("ros_parameters:\n    time_offset: 0.03", "line 3: camlidar_flow/ros_parameters/time_offset"),
+        ("ros__parameters:\n    time_offset:0.03", "line 2: camlidar_flow/ros__parameters"),
+    ],
+)
+def test_a_value_outside_ros_parameters_is_refused_by_name(robot, tmp_path, text, key):
+    (tmp_path / "mine.yaml").write_text(f"camlidar_flow:\n  {text}")
+    with pytest.raises(SceneFlowError, match=f"mine.yaml, {key} is out of place"):
+        settings_of(["--ros-args", "--params-file", str(tmp_path / "mine.yaml")])
 
 
 def test_the_last_value_wins_whatever_section_it_stands_in(robot, tmp_path):
