@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from ament_index_python.packages import get_package_share_path
-from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction, Shutdown
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, GroupAction, OpaqueFunction, Shutdown
+from launch.logging import get_logger
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.substitutions import ExecutableInPackage
@@ -43,16 +44,11 @@ def describe(*modes: str) -> LaunchDescription:
         for parameter in NodeSettings.parameters(mode):
             choices = f" One of {', '.join(parameter.choices)}." if parameter.choices else ""
             texts[argument_name(parameter, mode, modes)] = f"{parameter.description}{choices}"
-    return LaunchDescription(
-        [
-            *(DeclareLaunchArgument(name, default_value="", description=text) for name, text in texts.items()),
-            *(
-                DeclareLaunchArgument(each.name, default_value=str(each.default).lower(), description=each.description)
-                for each in SWITCHES
-            ),
-            OpaqueFunction(function=actions, args=[modes]),
-        ]
-    )
+    texts |= {each.name: each.description for each in SWITCHES}
+    defaults = dict.fromkeys(texts, "") | {each.name: str(each.default).lower() for each in SWITCHES}
+    arguments = [DeclareLaunchArgument(name, default_value=defaults[name], description=texts[name]) for name in texts]
+    # In a scope, or our defaults would displace those that a parent declares later, such as Nav2's `autostart`.
+    return LaunchDescription([GroupAction([*arguments, OpaqueFunction(function=actions, args=[modes])])])
 
 
 def argument_name(parameter: Parameter, mode: str, modes: tuple[str, ...]) -> str:
@@ -62,11 +58,21 @@ def argument_name(parameter: Parameter, mode: str, modes: tuple[str, ...]) -> st
 def actions(context: LaunchContext, modes: tuple[str, ...]) -> list:
     given = dict(context.launch_configurations)
     given |= {each.name: each.parse(given[each.name]) for each in SWITCHES}
+    given |= dict.fromkeys(parents_switches(given, modes), "")
     given["recording"] = given["recording"] or given["bag"]
     started = [flow_node(mode, modes, given) for mode in modes]
     if given["bag"]:
         started.append(player(given, subscribers=len(modes)))
     return started + (viewers(modes, given) if given["rviz"] else [])
+
+
+def parents_switches(given: dict, modes: tuple[str, ...]) -> set[str]:
+    """Launch hands down all of a parent's arguments. One that is true or false, where ours is not, is not for us."""
+    ours = {each.name for mode in modes for each in NodeSettings.parameters(mode) if type(each.default) is not bool}
+    names = {name for name in ours if given[name].lower() in ("true", "false")}
+    for name in sorted(names):
+        get_logger(PACKAGE).warning(f"ignoring {name}:={given[name]} as a parent launch file's: ours is no switch")
+    return names
 
 
 def flow_node(mode: str, modes: tuple[str, ...], given: dict) -> Node:

@@ -87,7 +87,8 @@ def test_launch_plays_a_drive(robot, data, name, modes):
 
 PARENT = """
 from launch import LaunchDescription
-from launch.actions import IncludeLaunchDescription
+from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription, LogInfo
+from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import SetParameter
 from launch_ros.substitutions import FindPackageShare
 
@@ -96,7 +97,13 @@ def generate_launch_description():
     arguments = {"estimator": "geometric", "time_offset": "0.03", "deskew": "false", "rectify": "never"}
     given = {"use_sim_time": True, "quality": "low", "rectify": "always"}
     return LaunchDescription(
-        [*map(SetParameter, given, given.values()), IncludeLaunchDescription(ours, launch_arguments=arguments.items())]
+        [
+            *map(SetParameter, given, given.values()),
+            DeclareLaunchArgument("recording", default_value="True"),
+            IncludeLaunchDescription(ours, launch_arguments=arguments.items()),
+            DeclareLaunchArgument("autostart", default_value="later"),
+            LogInfo(msg=["the parent starts ", LaunchConfiguration("autostart")]),
+        ]
     )
 """
 
@@ -110,6 +117,8 @@ def test_launch_arguments_win_under_a_parent_whose_parameters_beat_the_defaults(
     assert [value(name).string_value for name in ("estimator", "rectify", "quality")] == ["geometric", "never", "low"]
     assert [value(name).bool_value for name in ("deskew", "use_sim_time")] == [False, True]
     assert value("time_offset").double_value == 0.03
+    assert value("recording").string_value == "" and "ignoring recording:=True" in robot.process.log
+    assert "the parent starts later" in robot.process.log
 
 
 @needs_full_ros("message_filters")
