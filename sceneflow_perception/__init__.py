@@ -8,8 +8,10 @@ from sceneflow_perception.spinning import limit_spinning
 
 __all__ = [
     "Camera",
+    "CameraImage",
     "Estimator",
     "Frame",
+    "ImageFlow",
     "MovingObject",
     "SceneFlow",
     "SceneFlowError",
@@ -19,14 +21,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from sceneflow_perception.estimators.estimator import Estimator, create_estimator
-    from sceneflow_perception.frames import Frame, MovingObject, SceneFlow
+    from sceneflow_perception.frames import CameraImage, Frame, ImageFlow, MovingObject, SceneFlow
     from sceneflow_perception.geometry.camera import Camera
 else:
     # Imported on first use, so that `limit_spinning` can come before NumPy.
     _MODULES = {
         "Camera": "geometry.camera",
+        "CameraImage": "frames",
         "Estimator": "estimators.estimator",
         "Frame": "frames",
+        "ImageFlow": "frames",
         "MovingObject": "frames",
         "SceneFlow": "frames",
         "create_estimator": "estimators.estimator",

@@ -1,14 +1,25 @@
 """What goes into an estimator, and what comes out."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.problems import Problem
 
 STATIC, MOVING, UNKNOWN = 0, 1, 255
-MOVING_SPEED = 0.5  # m/s over the ground; anything slower counts as static
+
+
+@dataclass(frozen=True, eq=False)
+class CameraImage:
+    """A further camera's image, taken near a frame's stamp."""
+
+    stamp_ns: int
+    image: np.ndarray
+    lidar_to_camera: np.ndarray
+    """4×4 from the LiDAR's frame to this camera's optical frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,14 +27,26 @@ class Frame:
     """The sensors' view of one instant."""
 
     stamp_ns: int
-    image: np.ndarray
+    image: np.ndarray | None = None
     """H×W×3 uint8, rectified RGB."""
     points: np.ndarray | None = None
-    """N×3 metres in the camera's optical frame: a whole sweep or part of one."""
+    """N×3 metres in the camera's optical frame, or the LiDAR's if there is no camera: a sweep or part of one."""
     pose: np.ndarray | None = None
-    """4×4 from the camera's optical frame to a fixed odometry frame. It gives monocular estimators their scale."""
+    """4×4 from the points' frame to a fixed odometry frame. It is a prior, and gives monocular estimators a scale."""
     point_times: np.ndarray | float | None = None
     """Seconds after the stamp at which each point, or the whole sweep, was measured. It is deskewed to the stamp."""
+    lidar_to_camera: np.ndarray | None = None
+    """4×4, in place of the estimator's option, for sensors that move against each other."""
+    up: np.ndarray | None = None
+    """A rough direction in the LiDAR's frame; its z by default."""
+    other_images: Mapping[str, CameraImage] = field(default_factory=dict)
+    """By the names that `Estimator.set_camera` was given."""
+
+    @property
+    def rgb(self) -> np.ndarray:
+        """The image, where there must be one."""
+        assert self.image is not None
+        return self.image
 
     def without_points(self) -> "Frame":
         return replace(self, points=np.empty((0, 3), np.float32), point_times=None)
@@ -52,22 +75,37 @@ class MovingObject:
 
 
 @dataclass(frozen=True, eq=False)
+class ImageFlow:
+    """The motion between two images of one camera. The fields are those of `SceneFlow`."""
+
+    name: str
+    """Of the camera; empty for the first."""
+    camera: Camera
+    stamp_ns: int
+    dt: float
+    optical_flow: np.ndarray
+    moving_mask: np.ndarray
+    image: np.ndarray
+    next_image: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class SceneFlow:
-    """The motion from a reference frame to the next, in the reference camera's optical frame. Unknowns are NaN."""
+    """The motion from a reference frame to the next, in the axes of the reference frame's points. Unknowns are NaN."""
 
     stamp_ns: int
     """The reference frame's stamp."""
     dt: float
     """Seconds to the next frame."""
-    optical_flow: np.ndarray
-    """H×W×2 float32 pixels over `dt`, horizontal first."""
+    optical_flow: np.ndarray | None
+    """H×W×2 float32 pixels over `dt`, horizontal first. Like `moving_mask`, it needs an image in both frames."""
     points: np.ndarray
-    """N×3 float32 metres: every LiDAR point in view, in input order, or a decimated pixel grid."""
+    """N×3 float32 metres: the LiDAR's points of the `coverage`, in input order, or a decimated pixel grid."""
     displacement: np.ndarray
     """N×3 float32 metres, ego-motion included: `points + displacement` is in the next camera's frame."""
     moving: np.ndarray
     """N bool, meaningful only where `velocity` is finite."""
-    moving_mask: np.ndarray
+    moving_mask: np.ndarray | None
     """H×W uint8 of STATIC, MOVING or UNKNOWN. It also shows movers whose depth is unknown."""
     ego_motion: np.ndarray
     """4×4 float64 that takes a static point from this frame's camera coordinates to the next's."""
@@ -77,9 +115,13 @@ class SceneFlow:
     """H×W float32 metres; monocular estimators only."""
     scale_source: str = "LiDAR"
     """Where the metric scale came from."""
+    indices: np.ndarray | None = None
+    """N: each point's row in the reference sweep."""
     object_id: np.ndarray | None = None
     """N uint32, 0 for none, where the scene was split into objects."""
     objects: tuple[MovingObject, ...] = ()
+    image_flows: tuple[ImageFlow, ...] = ()
+    """What the next frame's images complete: the further cameras' flow, and a slow first camera's."""
     problems: tuple[Problem, ...] = ()
     """Why parts of this result are unknown."""
 
@@ -95,7 +137,7 @@ class SceneFlow:
             points=points,
             displacement=displacement,
             moving=np.zeros(len(points), bool),
-            moving_mask=np.full(reference.image.shape[:2], UNKNOWN, np.uint8),
+            moving_mask=np.full(reference.rgb.shape[:2], UNKNOWN, np.uint8),
             ego_motion=np.full((4, 4), np.nan),
         )
 

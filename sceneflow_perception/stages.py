@@ -17,40 +17,59 @@ from sceneflow_perception.settings.options import Options
 
 
 @dataclass(eq=False)
-class Keyframe:
-    """A frame with the work that depends on it alone, which all the windows that hold it share."""
+class Exposure:
+    """One camera's image, with the sweep in its axes and the work that all the windows that hold it share."""
 
-    measured: Frame
     frame: Frame
-    """As measured, or deskewed."""
     view: Any = None
     """From `Scene.observe`."""
     features: Any = None
     """From `FlowSource.encode`."""
+    moved: bool = False
+    """Whether the points were moved from the sweep's time to the image's."""
 
 
-Window = Sequence[Keyframe]
+Window = Sequence[Exposure]
 """Oldest first. The motion from the last but one, the reference, to the last is wanted."""
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """What is known of the sensor's motion before the images and sweeps are compared."""
+    """What is known of the sensor's motion before the images are compared."""
 
     odometry: np.ndarray | None = None
     """The 4×4 ego-motion by the frames' poses."""
-    twist: np.ndarray | None = None
-    """The sensor's latest velocity."""
+    by_sweeps: np.ndarray | None = None
+    certain: bool = False
+    """Whether the sweeps fix theirs in every direction."""
+    in_step: bool = True
+    """Whether the images span the same time as the sweeps."""
+    landmarks: np.ndarray | None = None
+    """For each point of the reference sweep, whether it may be taken for the world."""
 
 
 @dataclass(frozen=True, eq=False)
-class EgoMotion:
+class CameraMotion:
     motion: np.ndarray | None = None
     """4×4 that takes a static point from the reference camera's coordinates to the next's."""
     seed_flow: np.ndarray | None = None
     """The optical flow, at the working resolution, from which it was sought."""
     problem: Problem | None = None
-    """Why no velocities can be given."""
+    """Why this camera does not count."""
+    covariance: np.ndarray | None = None
+    """6×6, if the camera found the motion itself."""
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    """What the sweeps found, if anything, for each point in a camera's view. The arrays are those of `RigidScene`."""
+
+    velocities: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    body: np.ndarray | None = None
+    settled: bool = False
+    """Whether they had a memory to go by."""
+    in_step: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +82,6 @@ class Proposal:
     displacement: np.ndarray | None = None
     depth: np.ndarray | None = None
     scale_source: str = SceneFlow.scale_source
-    rough: bool = False
-    """Whether rigid fits are more accurate than `displacement`, which then only guides them."""
     problems: tuple[Problem, ...] = ()
 
     def unrefined(self, window: Window) -> SceneFlow:
@@ -80,19 +97,19 @@ class FlowSource(ABC):
 
     gpu_path = "plain"
     """The path that runs, which is the plain one if the one asked for failed its check."""
-    seeds_ego_motion = False
-    """Whether the ego-motion is to be sought from its proposal, and so not before it."""
+    needs_ego_motion = False
+    """Whether even its bare proposal starts from the ego-motion."""
 
     def __init__(self, camera: Camera, options: Options, runner: Any) -> None:
         """`runner` is the loaded network's `Runner`, if there is a network."""
         self.camera, self.options = camera, options
 
-    def encode(self, keyframe: Keyframe) -> Any:
+    def encode(self, exposure: Exposure) -> Any:
         """The work on one frame."""
         return None
 
     @abstractmethod
-    def propose(self, window: Window, ego_motion: EgoMotion) -> Proposal: ...
+    def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal: ...
 
 
 class Scene(ABC):
@@ -101,14 +118,14 @@ class Scene(ABC):
     def __init__(self, camera: Camera, options: Options) -> None:
         self.camera, self.options = camera, options
 
-    def observe(self, frame: Frame) -> Any:
-        """The work on one frame."""
+    def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> Any:
+        """The work on one frame. `hidden` is H×W bool: the pixels that do not show the world."""
         return None
 
-    def ego_motion(self, window: Window, prediction: Prediction) -> EgoMotion:
+    def ego_motion(self, window: Window, prediction: Prediction) -> CameraMotion:
         """What can be known of it without a proposal. For one camera that is the odometry's."""
-        return EgoMotion(prediction.odometry)
+        return CameraMotion(prediction.odometry)
 
     @abstractmethod
-    def fit(self, window: Window, ego_motion: EgoMotion, proposal: Proposal) -> SceneFlow:
+    def fit(self, window: Window, ego_motion: CameraMotion, proposal: Proposal, expected: Expectation) -> SceneFlow:
         """The scene as a static world and its movers."""

@@ -13,7 +13,7 @@ from sceneflow_perception.benchmark.stopwatch import Stopwatch
 from sceneflow_perception.benchmark.subjects import Subject
 from sceneflow_perception.estimators.estimator import Estimator
 from sceneflow_perception.imaging import dense_flow, grey
-from sceneflow_perception.stages import EgoMotion, FlowSource, Keyframe, Proposal, Window
+from sceneflow_perception.stages import CameraMotion, Exposure, FlowSource, Proposal, Window
 
 STEP, YARDSTICK = "step", "yardstick: DIS medium"
 TRUE_FLOW = "the refinement is given the true flow, as if the network were trained"
@@ -48,7 +48,7 @@ def _stream(estimator: Estimator, clip: Clip, watch: Stopwatch) -> Counter[str]:
                 flow = estimator.step(frame)  # its arrays are on the host, so a GPU has finished
             lap[STEP] = sum(lap.values())  # type: ignore[assignment]
             if previous and not estimator.spec.network:
-                pair = grey(previous.image), grey(frame.image)
+                pair = grey(previous.rgb), grey(frame.rgb)
                 with timers.stage(YARDSTICK):
                     dense_flow(*pair)
         previous = frame
@@ -64,11 +64,11 @@ class _TrueFlow(FlowSource):
     """Random weights give a flow in which the refinement would find no ego-motion, and so it would stop early."""
 
     def __init__(self, network: FlowSource) -> None:
-        self._network, self.seeds_ego_motion = network, network.seeds_ego_motion
+        self._network, self.needs_ego_motion = network, network.needs_ego_motion
         self.truth: dict[str, Any] = {}
 
-    def encode(self, keyframe: Keyframe) -> Any:
-        return self._network.encode(keyframe)
+    def encode(self, exposure: Exposure) -> Any:
+        return self._network.encode(exposure)
 
-    def propose(self, window: Window, ego_motion: EgoMotion) -> Proposal:
+    def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
         return replace(self._network.propose(window, ego_motion), **self.truth)

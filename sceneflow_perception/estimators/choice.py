@@ -74,7 +74,7 @@ def _named(name: str, mode: str | None) -> EstimatorSpec:
 
 def _known_mode(mode: str | None) -> str | None:
     if mode is not None and mode not in MODES:
-        raise SceneFlowError(f"unknown mode {mode!r}; choose {' or '.join(MODES)}")
+        raise SceneFlowError(f"unknown mode {mode!r}; choose from {', '.join(MODES)}")
     return mode
 
 

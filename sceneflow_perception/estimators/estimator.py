@@ -2,54 +2,62 @@
 
 import copy
 import logging
-import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from sceneflow_perception import sweep, timers
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.estimators.assembly import assemble, with_images
+from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
-from sceneflow_perception.estimators.deskewing import NOT_DESKEWED, are_skewed, deskewed, usable_as_measured
-from sceneflow_perception.estimators.validation import valid_copy
+from sceneflow_perception.estimators.keyframe import FIRST_CAMERA, Keyframe, sweep_interval
+from sceneflow_perception.estimators.priors import camera_priors, odometry_priors, proposed_displacement
+from sceneflow_perception.estimators.sharpening import sharpen
+from sceneflow_perception.estimators.travel import NOT_DESKEWED, Travel, ego_problems, stands_still, sweep_motion
+from sceneflow_perception.estimators.validation import valid_box, valid_extrinsics, valid_frame, valid_mask
 from sceneflow_perception.flow.dis import DisSource
 from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
-from sceneflow_perception.frames import Frame, SceneFlow, odometry_motion
+from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.settings.options import Options
-from sceneflow_perception.stages import EgoMotion, FlowSource, Keyframe, Prediction, Scene, Window
 from sceneflow_perception.timeline import Timeline, check_interval, follows
 
 log = logging.getLogger(__name__)
 
-
-class _Velocity(NamedTuple):
-    stamp_ns: int
-    twist: np.ndarray
+SETTLED = 0.25  # seconds of memory, after which the sweeps know more than a pair of images
 
 
 class Estimator:
-    """Turns a stream of frames into scene flow. Its network is loaded once, and serves any camera that is set."""
+    """Turns a stream of frames into scene flow. Its network is loaded once, and serves any cameras that are set."""
 
-    source: FlowSource
-    scene: Scene
+    _memory: sweep.Memory
+    _present: Keyframe | None
+    """The newest that memory has seen."""
+    _twist: np.ndarray | None
+    """The LiDAR's latest velocity."""
 
     def __init__(self, choice: EstimatorChoice, camera: Camera | None = None) -> None:
         # Freeing one large block makes glibc keep freed memory, instead of faulting in every frame's arrays afresh.
         np.empty(30 << 20, np.uint8)
         self.spec, self.name, self.device = choice.spec, choice.name, choice.device
-        self.options = Options(**choice.options)
-        self._runner = _load_network(choice)
-        self.camera: Camera | None = None
+        self.options = options = Options(**choice.options)
+        self._runner, self._body_box = _load_network(choice), valid_box(options.body_box)
+        assumed = BODY_TO_OPTICAL if self.spec.uses_images else np.eye(4)
+        self._extrinsics = assumed if options.lidar_to_camera is None else valid_extrinsics(options.lidar_to_camera)
+        self.uses_sweeps = self.spec.uses_points and options.refine
+        """Whether the sweeps are the spine. If not, there is a result only for images."""
         # The state. A message pipeline puts its undecoded captures on the timeline, so that it can skip some unread.
         self.timeline = Timeline[Any](self.spec.window_size, thin=not self.spec.uses_points)
-        self._velocity: _Velocity | None = None
-        if camera is not None:
+        self.cameras: dict[str, CameraStages] = {}
+        self._forget()
+        if camera is not None and self.spec.uses_images:
             self.set_camera(camera)
 
     def step(self, frame: Frame) -> SceneFlow | None:
@@ -61,99 +69,190 @@ class Estimator:
         return None if window is None else self.register(window)
 
     def estimate(self, frames: Sequence[Frame]) -> SceneFlow:
-        """The result for one window of frames, oldest first."""
+        """The result for one window of frames, oldest first, without a memory of any others."""
         if len(frames) != self.spec.window_size:
             raise SceneFlowError(f"{self.name} takes {self.spec.window_size} frames at a time, got {len(frames)}")
         for earlier, later in pairwise(frames):
             check_interval(int(earlier.stamp_ns), int(later.stamp_ns))
-        return self.register([self.keyframe(frame) for frame in frames])
+        keyframes = [self.keyframe(frame) for frame in frames]
+        self._forget()
+        try:
+            return self.register(keyframes)
+        finally:
+            self._forget()
 
-    def register(self, window: Window) -> SceneFlow:
-        """The method."""
-        prediction = self.predict(window)
-        problems = self.deskew(window, prediction)
-        self._prepare(window)
-        ego_motion = EgoMotion() if self.source.seeds_ego_motion else self.scene.ego_motion(window, prediction)
-        proposal = self.source.propose(window, ego_motion)
-        flow = self.scene.fit(window, ego_motion, proposal) if self.options.refine else proposal.unrefined(window)
-        self._remember(window, flow.ego_motion)
-        return flow.with_problems(*problems)
+    def register(self, window: Sequence[Keyframe]) -> SceneFlow:
+        """The method: the sweep is the spine, cameras and networks sharpen it, and time confirms it."""
+        if not self.spec.uses_points:
+            return self._by_camera(window, Travel())
+        reference, following = window
+        self._recall(reference)
+        problems = self.deskew(window)
+        if not self.uses_sweeps:
+            return self._by_camera(window, self._travel_for_network(window)).with_problems(*problems)
+        ego, pairs, doubts = self.ego_motion(window)
+        for pair in pairs:
+            pair.propose()
+        scene, fits = self.rigid_scene(reference, following, ego, pairs)
+        self._remember(reference, following, ego, scene)
+        camera = self.camera if self.options.coverage == "camera" else None
+        flow = assemble(reference, following, ego, scene, camera)
+        return with_images(flow, reference, pairs, fits).with_problems(*doubts, *problems)
 
-    def predict(self, window: Window) -> Prediction:
-        """From the odometry and the last result. Skewed sweeps that open a run give their own first estimate."""
-        frames = [keyframe.measured for keyframe in window]
-        prediction = Prediction(odometry_motion(*frames[-2:]), self._twist_at(frames[-2].stamp_ns))
-        if prediction.twist is None and are_skewed(frames):
-            skewed = [Keyframe(frame, frame, self.scene.observe(frame)) for frame in usable_as_measured(*frames)]
-            ego_motion = self.scene.ego_motion(skewed, prediction)
-            self._remember(window, None if ego_motion.problem else ego_motion.motion)
-            return replace(prediction, twist=self._twist_at(frames[-2].stamp_ns))
-        return prediction
-
-    def deskew(self, window: Window, prediction: Prediction) -> list[Problem]:
-        """Move all of the window's sweeps to their stamps, or none. Returns what kept it from that."""
-        needed = are_skewed([keyframe.measured for keyframe in window])
-        twist = prediction.twist if needed else None
+    @timers.stage("observing")
+    def deskew(self, window: Sequence[Keyframe]) -> list[Problem]:
+        """Prepare the sweeps that are new. Skewed ones that open a run give their own first estimate of the twist."""
+        reference, following = window
+        skewed = reference.is_skewed or following.is_skewed
+        if not (self.uses_sweeps or skewed or self._network_needs_ego_motion):
+            return []
         for keyframe in window:
-            if (keyframe.frame is keyframe.measured) != (twist is None):
-                keyframe.frame = keyframe.measured if twist is None else deskewed(keyframe.measured, twist)
-                keyframe.view = keyframe.features = None
-        return [NOT_DESKEWED] if needed and twist is None else []
+            if keyframe.scan is None:
+                keyframe.prepare(self._twist, self._body_box)
+        if not skewed or self._twist is not None:
+            return []
+        ego = sweep_motion(reference, following, self._memory, odometry_priors(reference, following))
+        if (twist := Travel.of(ego, reference, following).twist) is None:
+            return [NOT_DESKEWED]
+        self._twist = twist
+        for keyframe in window:
+            keyframe.prepare(twist, self._body_box)
+        return []
+
+    def ego_motion(self, window: Sequence[Keyframe]) -> tuple[sweep.EgoMotion, list[ImagePair], list[Problem]]:
+        """From the sweeps. Odometry and then the cameras fill what those leave open. Also gives the cameras' pairs."""
+        reference, following = window
+        odometry = odometry_priors(reference, following)
+        ego = sweep_motion(reference, following, self._memory, odometry)
+        travel = Travel.of(ego, reference, following)
+        held = [(stages, stages.keyframes(window)) for stages in self.cameras.values()]
+        pairs = [ImagePair.observe(stages, keyframes, travel) for stages, keyframes in held if keyframes]
+        priors = odometry + camera_priors(pairs, sweep_interval(reference, following))
+        if len(priors) > len(odometry):
+            ego = sweep_motion(reference, following, self._memory, priors)
+        problems = ego_problems(ego, len(odometry), len(priors))
+        if not ego.known and priors:
+            ego = replace(ego, motion=priors[-1][0], covariance=priors[-1][1])
+        if not travel.certain:
+            for pair in pairs:
+                pair.settle(Travel.of(ego, reference, following))
+        return ego, pairs, problems
+
+    def rigid_scene(
+        self, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, pairs: Sequence[ImagePair]
+    ) -> tuple[sweep.RigidScene, list[SceneFlow]]:
+        """What the sweeps find, sharpened by each camera's fit, and those fits."""
+        assert reference.scan and following.scan
+        speed, settled = self.options.moving_speed, self._memory.span(reference.scan) >= SETTLED
+        with timers.stage("rigid scene"):
+            scene = sweep.RigidScene.unknown(len(reference.scan.input))
+            if ego.known and not (ego.repeated or reference.repeated):
+                hints = proposed_displacement(pairs, reference.scan, ego.motion, sweep_interval(reference, following))
+                scene = sweep.rigid_scene(reference.scan, following.scan, ego, self._memory, speed, hints)
+        fits = []
+        for pair in pairs:
+            on_time = pair.keyframes[-2] is reference
+            fits.append(pair.fit(scene if on_time else pair.keyframes[-2].scene, settled))
+            if on_time and ego.known:
+                scene = sharpen(scene, fits[-1], rigid.invert(pair.extrinsics), speed, settled)
+        return scene, fits
 
     def keyframe(self, frame: Frame) -> Keyframe:
         """Raises SceneFlowError for a frame that does not fit this estimator."""
-        if self.camera is None:
+        in_view = self.spec.uses_images and (self.options.coverage == "camera" or not self.uses_sweeps)
+        if in_view and self.camera is None:
             raise SceneFlowError(f"{self.name} needs a camera; pass one to create_estimator")
-        frame = valid_copy(frame, self.camera, self.spec)
-        return Keyframe(frame, frame)
+        cameras = {name: stages.camera for name, stages in self.cameras.items()}
+        frame = valid_frame(frame, cameras, self.spec, needs_image=not self.uses_sweeps)
+        return Keyframe(frame, self._extrinsics if frame.lidar_to_camera is None else frame.lidar_to_camera, cameras)
 
-    def set_camera(self, camera: Camera) -> None:
-        """Keyframes of the previous camera are of no further use."""
-        source, scene = (pkgutil.resolve_name(f"sceneflow_perception.{n}") for n in (self.spec.source, self.spec.scene))
-        self.source, self.scene = source(camera, self.options, self._runner), scene(camera, self.options)
-        self.camera, self._velocity = camera, None
+    def set_camera(self, camera: Camera, name: str = FIRST_CAMERA, blind: np.ndarray | None = None) -> None:
+        """Add or replace a camera. `blind` is H×W bool: its pixels that never show the world."""
+        if not self.spec.uses_images or (name != FIRST_CAMERA and not self.uses_sweeps):
+            raise SceneFlowError(f"{self.name} takes no {'further ' * self.spec.uses_images}camera")
+        mask = valid_mask(self.options.body_mask, camera) if name == FIRST_CAMERA else None
+        hidden = blind if mask is None else mask if blind is None else mask | blind
+        self.cameras[name] = CameraStages(name, camera, self.spec, self.options, self._runner, hidden)
 
     def reset(self) -> None:
         """Forget the frames seen so far."""
         self.timeline.clear()
-        self._velocity = None
+        self._forget()
 
     def warm_up(self) -> None:
         """Compile the kernels and start the device on a small generated scene, before a camera is set."""
-        trial, frames = copy.copy(self), warm_up_frames(self.spec.window_size)
-        if self.device == "cpu":  # its kernels are the same at every size, so the least work will do
-            trial.options = replace(self.options, quality="low")
-        trial.set_camera(WARM_UP_CAMERA)
-        trial.estimate(frames)
-        if self.spec.network and self.spec.uses_points:  # a network's flow may not take the scene through every kernel
-            trial.source, trial.options = DisSource(WARM_UP_CAMERA, trial.options, None), Options()
-            trial.estimate(frames)
+        trial, frames = copy.copy(self), warm_up_frames(self.spec.window_size + 4 * self.uses_sweeps)
+        quality = "low" if self.device == "cpu" else self.options.quality  # a CPU's kernels are the same at every size
+        trial.options, trial.cameras = replace(self.options, quality=quality, body_mask=""), {}
+        trial._extrinsics, trial._body_box = BODY_TO_OPTICAL, None
+        trial.timeline = Timeline(self.spec.window_size, thin=False)
+        if self.spec.uses_images:
+            trial.set_camera(WARM_UP_CAMERA)
+        trial.estimate(frames[: self.spec.window_size])
+        if self.uses_sweeps:  # memory has kernels of its own, for which no network need run
+            for stages in trial.cameras.values():
+                stages.source = DisSource(WARM_UP_CAMERA, trial.options, None)
+            for frame in frames:
+                trial.step(frame)
+
+    @property
+    def camera(self) -> Camera | None:
+        """The first."""
+        return self.cameras[FIRST_CAMERA].camera if FIRST_CAMERA in self.cameras else None
 
     @property
     def gpu_path(self) -> str:
         """The path that runs, which is the plain one if the one asked for failed its check."""
-        return self.source.gpu_path
+        return next((stages.source.gpu_path for stages in self.cameras.values()), "plain")
 
-    def _prepare(self, window: Window) -> None:
-        for keyframe in window:
-            if keyframe.view is None and (self.options.refine or not self.source.seeds_ego_motion):
-                keyframe.view = self.scene.observe(keyframe.frame)
-            if keyframe.features is None:
-                keyframe.features = self.source.encode(keyframe)
+    @property
+    def _network_needs_ego_motion(self) -> bool:
+        return self.cameras[FIRST_CAMERA].source.needs_ego_motion
 
-    def _remember(self, window: Window, ego_motion: np.ndarray | None) -> None:
-        if ego_motion is not None and np.isfinite(ego_motion).all():
-            start, end = (keyframe.frame.stamp_ns for keyframe in window[-2:])
-            self._velocity = _Velocity(start, rigid.to_twist(rigid.invert(ego_motion), (end - start) / 1e9))
+    def _by_camera(self, window: Sequence[Keyframe], travel: Travel) -> SceneFlow:
+        """The result of a monocular estimator, or of a bare network."""
+        pair = ImagePair.observe(self.cameras[FIRST_CAMERA], window, travel)
+        pair.propose()
+        return pair.fit(None, settled=False)
 
-    def _twist_at(self, stamp_ns: int) -> np.ndarray | None:
-        latest = self._velocity
-        return latest.twist if latest and (latest.stamp_ns == stamp_ns or follows(latest.stamp_ns, stamp_ns)) else None
+    def _travel_for_network(self, window: Sequence[Keyframe]) -> Travel:
+        reference, following = window
+        if reference.scan is None or following.scan is None:
+            return Travel()
+        ego = sweep_motion(reference, following, self._memory, odometry_priors(reference, following))
+        self._remember(reference, following, ego, sweep.RigidScene.unknown(len(reference.scan.input)))
+        return Travel.of(ego, reference, following)
+
+    def _recall(self, reference: Keyframe) -> None:
+        """Carry the memory over windows that were skipped. A gap ends it."""
+        present = self._present
+        if present is None or present is reference:
+            return
+        if present.scan is None or not follows(present.frame.stamp_ns, reference.frame.stamp_ns):
+            self._forget()
+            return
+        reference.prepare(self._twist, self._body_box)
+        ego = sweep_motion(present, reference, self._memory, odometry_priors(present, reference))
+        self._remember(present, reference, ego, sweep.RigidScene.unknown(len(present.scan.input)))
+
+    def _remember(
+        self, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, scene: sweep.RigidScene
+    ) -> None:
+        assert reference.scan and following.scan
+        self._memory.add(reference.scan, following.scan, ego, scene)
+        reference.twist, reference.scene = Travel.of(ego, reference, following).twist, scene
+        following.repeated = ego.repeated and not (ego.known and stands_still(ego))
+        self._present, self._twist = following, reference.twist
+
+    def _forget(self) -> None:
+        self._memory, self._present, self._twist = sweep.Memory(), None, None
+        for stages in self.cameras.values():
+            stages.forget()
 
 
 def create_estimator(
     name: str,
-    camera: Camera,
+    camera: Camera | None = None,
     *,
     weights: str | Path | None = None,
     device: str = "auto",

@@ -21,7 +21,7 @@ from sceneflow_perception.networks.runners import Runner
 from sceneflow_perception.problems import NOT_FINITE, Problem
 from sceneflow_perception.rigid_scene.piecewise.rigid_flow import static_surface_flow
 from sceneflow_perception.settings.options import MAX_NETWORK_PIXELS, Options
-from sceneflow_perception.stages import EgoMotion, FlowSource, Keyframe, Proposal, Window
+from sceneflow_perception.stages import CameraMotion, Exposure, FlowSource, Proposal, Window
 
 TOO_FEW_POINTS = Problem(
     "few_points", "a sweep has too few points in the camera's view for the network, so the optical flow is classical"
@@ -48,9 +48,8 @@ class CamLiFlowSource(FlowSource):
         super().__init__(camera, options, runner)
         config, share = runner.network.config, options.preset.camliflow_share
         runner.network.thin_points(share)
-        self._count, self._takes_prior = runner.network.point_counts[0], config.rigid_prior
-        self.seeds_ego_motion = not self._takes_prior
-        as_the_authors = not options.refine and share == 1 and not self._takes_prior
+        self._count, self.needs_ego_motion = runner.network.point_counts[0], config.rigid_prior
+        as_the_authors = not options.refine and share == 1 and not self.needs_ego_motion
         pixels = options.max_pixels or (MAX_NETWORK_PIXELS if as_the_authors else round(config.max_pixels * share))
         self._classical_camera = working_camera(camera, options.preset.working_pixels)
         self._network_camera = seen = network_camera(camera, config, pixels)
@@ -59,26 +58,26 @@ class CamLiFlowSource(FlowSource):
         self.gpu_path = self._runner.path
 
     @timers.stage("network")
-    def encode(self, keyframe: Keyframe) -> _Encoded:
-        frame = keyframe.frame
+    def encode(self, exposure: Exposure) -> _Encoded:
+        frame = exposure.frame
         assert frame.points is not None
-        in_view = keyframe.view.points if keyframe.view else points_in_view(self.camera, frame.points)
+        in_view = exposure.view.points if exposure.view else points_in_view(self.camera, frame.points)
         as_it_comes = not self.options.refine and is_prepared(self.camera, frame.points, self._count)
         points = frame.points if as_it_comes else network_cloud(self.camera, in_view, self._count)
-        return _Encoded(in_view) if points is None else self._encode(self._runner, frame.image, in_view, points)
+        return _Encoded(in_view) if points is None else self._encode(self._runner, exposure.frame.rgb, in_view, points)
 
     @timers.stage("network")
-    def propose(self, window: Window, ego_motion: EgoMotion) -> Proposal:
-        first, second = (keyframe.features for keyframe in window)
+    def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
+        first, second = (exposure.features for exposure in window)
         if first.points is None or second.points is None:
-            flow = dense_flow(*(grey(keyframe.frame.image, self._classical_camera) for keyframe in window))
+            flow = dense_flow(*(grey(exposure.frame.rgb, self._classical_camera) for exposure in window))
             return Proposal(resize_flow(flow, self.camera), first.in_view, problems=(TOO_FEW_POINTS,))
         flow, displacement = self._decode(self._runner, first, second, ego_motion.motion)
-        problems = (NO_PRIOR,) if self._takes_prior and ego_motion.motion is None else ()
+        problems = (NO_PRIOR,) if self.needs_ego_motion and ego_motion.motion is None else ()
         if not (np.isfinite(flow).all() and np.isfinite(displacement).all()):
             flow, displacement = _finite_or_nan(flow), _finite_or_nan(displacement)
             return Proposal(flow, first.in_view, displacement, problems=(NOT_FINITE, *problems))
-        return Proposal(flow, first.in_view, displacement, rough=self._takes_prior, problems=problems)
+        return Proposal(flow, first.in_view, displacement, problems=problems)
 
     def _encode(
         self, runner: Runner[CamLiFlow], image: np.ndarray, in_view: np.ndarray, points: np.ndarray
@@ -93,7 +92,7 @@ class CamLiFlowSource(FlowSource):
         assert first.points is not None and first.features is not None
         prior, in_view, cloud = None, first.in_view, first.features.cloud
         ego_motion = np.eye(4) if ego_motion is None else ego_motion  # then the network has all the motion to find
-        if self._takes_prior:
+        if self.needs_ego_motion:
             with timers.stage("rigid prior"):
                 static = (
                     static_surface_flow(self._network_camera, in_view, ego_motion),
@@ -112,7 +111,7 @@ class CamLiFlowSource(FlowSource):
 
     def _probe(self, runner: Runner[CamLiFlow], frames: Sequence[Frame]) -> Probed:
         clouds = [_scattered(frame, self._count) for frame in frames]
-        first, second = (self._encode(runner, f.image, cloud, cloud) for f, cloud in zip(frames, clouds, strict=True))
+        first, second = (self._encode(runner, f.rgb, cloud, cloud) for f, cloud in zip(frames, clouds, strict=True))
         flow, displacement = self._decode(runner, first, second, None)
         return Probed(flow * (self._network_camera.width / self.camera.width), displacement)  # the network's pixels
 

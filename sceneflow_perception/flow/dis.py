@@ -2,12 +2,12 @@
 
 from sceneflow_perception import timers
 from sceneflow_perception.imaging import dense_flow
-from sceneflow_perception.stages import EgoMotion, FlowSource, Proposal, Window
+from sceneflow_perception.stages import CameraMotion, FlowSource, Proposal, Window
 
 
 class DisSource(FlowSource):
     @timers.stage("optical flow")
-    def propose(self, window: Window, ego_motion: EgoMotion) -> Proposal:
+    def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
         if ego_motion.seed_flow is not None:
             return Proposal(ego_motion.seed_flow)
         has_scale = ego_motion.motion is not None or self.options.camera_height > 0  # then the scene polishes it

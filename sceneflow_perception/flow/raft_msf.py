@@ -23,7 +23,7 @@ from sceneflow_perception.networks.raft_msf.network import RaftMsf, RaftMsfPredi
 from sceneflow_perception.networks.runners import Runner
 from sceneflow_perception.problems import NOT_FINITE
 from sceneflow_perception.settings.options import Options
-from sceneflow_perception.stages import EgoMotion, FlowSource, Keyframe, Proposal, Window
+from sceneflow_perception.stages import CameraMotion, Exposure, FlowSource, Proposal, Window
 
 
 @dataclass(eq=False)
@@ -58,12 +58,12 @@ class RaftMsfSource(FlowSource):
         self.gpu_path = self._runner.path
 
     @timers.stage("network")
-    def encode(self, keyframe: Keyframe) -> _Encoded:
-        return self._encode(self._runner, keyframe.frame)
+    def encode(self, exposure: Exposure) -> _Encoded:
+        return self._encode(self._runner, exposure.frame)
 
     @timers.stage("network")
-    def propose(self, window: Window, ego_motion: EgoMotion) -> Proposal:
-        encoded = [keyframe.features for keyframe in window]
+    def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
+        encoded = [exposure.features for exposure in window]
         if self.options.refine and any(each.blank for each in encoded):  # it would answer with what it expects
             return Proposal(np.full((self.camera.height, self.camera.width, 2), np.nan, np.float32), problems=(BLANK,))
         *fields, finite = self._predict(self._runner, *encoded)
@@ -73,7 +73,7 @@ class RaftMsfSource(FlowSource):
         return Proposal(flow, points, self._grid.sample(scene_flow), depth[..., 0], LEARNED, problems=problems)
 
     def _encode(self, runner: Runner[RaftMsf], frame: Frame) -> _Encoded:
-        crop = self._virtual.cut(frame.image)
+        crop = self._virtual.cut(frame.rgb)
         image, features = runner.stage(self._features, runner.upload(crop))
         return _Encoded(is_blank(grey(crop)), image, features)
 

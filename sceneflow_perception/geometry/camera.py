@@ -7,6 +7,7 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError, check_image_size
 
+BODY_TO_OPTICAL = np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]], np.float64)
 MIN_DEPTH = 0.1  # metres; anything nearer is the sensor's housing, or a driver's filler for "no return"
 
 

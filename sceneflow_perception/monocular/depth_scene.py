@@ -19,7 +19,7 @@ from sceneflow_perception.problems import NO_EGO_MOTION
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS, rigid_motions, spread_in_space
 from sceneflow_perception.rigid_scene.repeats import camera_alone_is_frozen
 from sceneflow_perception.settings.options import Options
-from sceneflow_perception.stages import EgoMotion, Proposal, Scene, Window
+from sceneflow_perception.stages import CameraMotion, Expectation, Proposal, Scene, Window
 
 # What a monocular network may be off by on a static scene.
 FLOW_TOLERANCE = 0.004  # radians: 3 pixels on KITTI
@@ -35,8 +35,8 @@ class DepthScene(Scene):
         self._grid = PointGrid(camera, options.stride)
 
     @timers.stage("refinement")
-    def fit(self, window: Window, ego_motion: EgoMotion, proposal: Proposal) -> SceneFlow:
-        *earlier, reference, following = (keyframe.frame for keyframe in window)
+    def fit(self, window: Window, ego_motion: CameraMotion, proposal: Proposal, expected: Expectation) -> SceneFlow:
+        *earlier, reference, following = (exposure.frame for exposure in window)
         # A network answers frozen images too, with what it has learned to expect.
         if proposal.depth is None:
             return results.flow_only(self._grid, reference, following, None, *proposal.problems)
@@ -77,6 +77,7 @@ def make_rigid(camera: Camera, raw: SceneFlow) -> SceneFlow:
     moving, displacement = np.zeros(len(raw.points), bool), raw.displacement.copy()
     moving[known] = at_pixels(mask, pixels) == MOVING
     displacement[known] = np.where(moving[known, None], moved, static) - points
+    assert raw.optical_flow is not None
     cv2.copyTo(raw.optical_flow, (mask != STATIC).view(np.uint8), rigid_flow)
     return replace(
         raw, optical_flow=rigid_flow, displacement=displacement, moving=moving, moving_mask=mask, ego_motion=ego_motion

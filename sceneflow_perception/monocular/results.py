@@ -18,7 +18,7 @@ FROZEN = Problem("frozen_camera", "consecutive images are the same (a frozen cam
 
 def flow_only(grid: PointGrid, reference: Frame, following: Frame, flow: np.ndarray | None, *why: Problem) -> SceneFlow:
     """At most an optical flow, with the odometry's ego-motion if there is any."""
-    shape = reference.image.shape[:2]
+    shape = reference.rgb.shape[:2]
     flow = np.full((*shape, 2), np.nan, np.float32) if flow is None else flow
     result = SceneFlow.unrefined(reference, following, flow, grid.unknown(), grid.unknown())
     result = replace(result, depth=np.full(shape, np.nan, np.float32), scale_source=NO_SCALE, problems=why)
@@ -30,5 +30,5 @@ def frozen(grid: PointGrid, reference: Frame, following: Frame) -> SceneFlow:
     """The result for frozen images. Their flow is zero, unless odometry shows that they cannot be current."""
     odometry = odometry_motion(reference, following)
     stale = odometry is not None and not np.allclose(odometry, np.eye(4), atol=1e-3)
-    flow = None if stale else np.zeros((*reference.image.shape[:2], 2), np.float32)
+    flow = None if stale else np.zeros((*reference.rgb.shape[:2], 2), np.float32)
     return flow_only(grid, reference, following, flow, FROZEN)

@@ -21,7 +21,7 @@ from sceneflow_perception.monocular.tracks import Tracks, find_corners, track
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.rigid_scene.repeats import camera_alone_is_frozen
 from sceneflow_perception.settings.options import Options
-from sceneflow_perception.stages import EgoMotion, Proposal, Scene, Window
+from sceneflow_perception.stages import CameraMotion, Expectation, Proposal, Scene, Window
 from sceneflow_perception.threads import together
 
 HALVE_ABOVE = 0.25  # of the working area; larger images are analysed at half size, which is all the flow's detail
@@ -74,13 +74,13 @@ class TriangulatedScene(Scene):
         self._small_pixels = self._small.pixel_grid().transpose(2, 0, 1).copy()
 
     @timers.stage("observing")
-    def observe(self, frame: Frame) -> _View:
-        image = grey(frame.image, self._working)
+    def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> _View:
+        image = grey(frame.rgb, self._working)
         small = cv2.resize(image, (self._small.width, self._small.height), interpolation=cv2.INTER_AREA)
         return _View(image, small, detail(small), is_blank(image))
 
     @timers.stage("refinement")
-    def fit(self, window: Window, ego_motion: EgoMotion, proposal: Proposal) -> SceneFlow:
+    def fit(self, window: Window, ego_motion: CameraMotion, proposal: Proposal, expected: Expectation) -> SceneFlow:
         view, next_view = window[-2].view, window[-1].view
         frames, odometry = (window[-2].frame, window[-1].frame), ego_motion.motion
         if view.blank or next_view.blank:

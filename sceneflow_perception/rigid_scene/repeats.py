@@ -6,6 +6,7 @@ import numpy as np
 
 from sceneflow_perception.frames import Frame, odometry_motion
 from sceneflow_perception.imaging import grey, is_repeat
+from sceneflow_perception.problems import Problem
 from sceneflow_perception.rigid_scene.piecewise.alignment import match_one
 from sceneflow_perception.rigid_scene.piecewise.residuals import OUT_OF_VIEW
 from sceneflow_perception.rigid_scene.piecewise.surface import build_surface
@@ -15,9 +16,11 @@ from sceneflow_perception.rigid_scene.pnp import MIN_POINTS, spread_in_space
 MISFIT = 0.6  # the cost above which a point contradicts a motion
 VISIBLE_TRAVEL = 0.1  # metres, after which a working camera shows something else
 
+FROZEN_LIDAR = Problem("frozen_lidar", "the LiDAR repeats one sweep under new stamps, so velocities are unknown")
+
 
 def same_image(frame: Frame, next_frame: Frame) -> bool:
-    return np.array_equal(frame.image, next_frame.image)
+    return np.array_equal(frame.rgb, next_frame.rgb)
 
 
 def same_sweep(frame: Frame, next_frame: Frame) -> bool:
@@ -26,11 +29,15 @@ def same_sweep(frame: Frame, next_frame: Frame) -> bool:
     return all(np.array_equal(points[:n], next_points[:n], equal_nan=True) for n in (100, None))
 
 
+def both_are_frozen(frame: Frame, next_frame: Frame) -> bool:
+    return same_sweep(frame, next_frame) and same_image(frame, next_frame)
+
+
 def camera_alone_is_frozen(frame: Frame, next_frame: Frame) -> bool:
     """Whether two images are identical or, although odometry shows travel, differ only as a re-encoded one does."""
     odometry = odometry_motion(frame, next_frame)
     travels = odometry is not None and np.linalg.norm(odometry[:3, 3]) > VISIBLE_TRAVEL
-    return same_image(frame, next_frame) or bool(travels and is_repeat(grey(frame.image), grey(next_frame.image)))
+    return same_image(frame, next_frame) or bool(travels and is_repeat(grey(frame.rgb), grey(next_frame.rgb)))
 
 
 def camera_is_frozen(view: View, next_view: View) -> bool:

@@ -1,12 +1,14 @@
 """The estimators' options. Each one's spec says which of them it takes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from sceneflow_perception.networks.device import GPU_PATHS, GpuPath
 from sceneflow_perception.settings.parameters import setting
 from sceneflow_perception.settings.quality import PRESETS, Preset
 
 MAX_NETWORK_PIXELS = 1920 * 1200
+MOVING_SPEED = 0.5  # m/s over the ground; anything slower counts as static
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,22 @@ class Options:
     stride: int = setting(0, "Pixels between the points of the published cloud; 0 chooses.", limits=(1, 4096))
     iterations: int = setting(0, "Refinement iterations of raft-msf; 0 leaves them to quality.", limits=(1, 1000))
     mirror: bool = setting(False, "Average raft-msf with a second pass on the mirrored images.")
+    coverage: str = setting(
+        "camera",
+        "The LiDAR's points that a result holds: the whole sweep, or those in the camera's view.",
+        choices=("sweep", "camera"),
+    )
+    moving_speed: float = setting(
+        MOVING_SPEED, "Metres a second over the ground, from which a thing counts as moving.", limits=(0.2, 100)
+    )
+    body_box: Any = setting(  # noqa: RUF009
+        "", "The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.", array=True
+    )
+    body_mask: Any = setting(  # noqa: RUF009
+        "", "An image that is white where the first camera sees the robot's own body.", array=True
+    )
+    lidar_to_camera: Any = None
+    """4×4 that says where the LiDAR's rays start and which way is up. In Python only."""
     size: tuple[int, int] | None = None
     """The height and width at which raft-msf works, by default those of `quality`. In Python only."""
 

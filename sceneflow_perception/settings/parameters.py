@@ -23,10 +23,14 @@ class Parameter:
     choices: Collection[str] = ()
     needs: str | None = None
     """The input without which it has no effect."""
+    array: bool = False
+    """Whether a program may give an array or a path in place of the text. Its user checks that."""
 
     def check(self, value: Any) -> None:
         """Raise unless a given value has this type and is within the limits."""
         kind = type(self.default)
+        if self.array:
+            return
         if not issubclass(type(value), _TYPES[kind]) or (type(value) is bool) != (kind is bool):
             raise SceneFlowError(f"{self.name} must be of type {kind.__name__}, got {value!r}")
         if self.choices and value not in self.choices:

@@ -7,7 +7,8 @@ from typing import Any
 Inputs = frozenset[str]
 
 CAMERA = frozenset({"image", "camera_info"})
-MODES: dict[str, Inputs] = {"camlidar": CAMERA | {"points"}, "mono": CAMERA | {"odom"}}
+LIDAR = frozenset({"points", "odom"})
+MODES: dict[str, Inputs] = {"camlidar": CAMERA | LIDAR, "mono": CAMERA | {"odom"}, "lidar": LIDAR}
 """By the name that users choose it with. Odometry is optional."""
 
 
@@ -15,9 +16,9 @@ MODES: dict[str, Inputs] = {"camlidar": CAMERA | {"points"}, "mono": CAMERA | {"
 class EstimatorSpec:
     name: str
     mode: str
-    source: str
+    source: str | None
     """Its `FlowSource`, as module:class. It is imported on demand, so the classical estimators start without torch."""
-    scene: str
+    scene: str | None
     """Its `Scene`, likewise."""
     options: tuple[str, ...]
     window_size: int = 2
@@ -41,13 +42,20 @@ class EstimatorSpec:
     def uses_points(self) -> bool:
         return "points" in self.inputs
 
+    @property
+    def uses_images(self) -> bool:
+        return "image" in self.inputs
 
+
+_SWEEP_OPTIONS = ("moving_speed", "body_box")
+_CAMERA_OPTIONS = (*_SWEEP_OPTIONS, "quality", "coverage", "lidar_to_camera", "body_mask")
+_CAMERA_SCENE = "rigid_scene.camera_scene:CameraScene"
 _CAMLIFLOW = EstimatorSpec(
     "camliflow",
     "camlidar",
     source="flow.camliflow:CamLiFlowSource",
-    scene="rigid_scene.lidar:LidarScene",
-    options=("refine", "max_pixels", "quality", "gpu_path"),
+    scene=_CAMERA_SCENE,
+    options=("refine", "max_pixels", "gpu_path", *_CAMERA_OPTIONS),
     network="camliflow",
     trained_on_kitti=True,
 )
@@ -55,7 +63,7 @@ SPECS = {  # of each mode, `auto` prefers the first
     spec.name: spec
     for spec in (
         _CAMLIFLOW,
-        EstimatorSpec("geometric", "camlidar", "flow.dis:DisSource", "rigid_scene.lidar:LidarScene", ("quality",)),
+        EstimatorSpec("geometric", "camlidar", "flow.dis:DisSource", _CAMERA_SCENE, _CAMERA_OPTIONS),
         EstimatorSpec(
             "raft-msf",
             "mono",
@@ -75,6 +83,7 @@ SPECS = {  # of each mode, `auto` prefers the first
             protocol={"camera_height": 1.65},
         ),
         replace(_CAMLIFLOW, name="camliflow-s", shipped=True, config={"rigid_prior": True}, trained_on_kitti=False),
+        EstimatorSpec("geometric-lidar", "lidar", None, None, _SWEEP_OPTIONS),
     )
 }
 

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sceneflow_perception.frames import MOVING_SPEED, UNKNOWN, Frame, SceneFlow
+from sceneflow_perception.frames import UNKNOWN, Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.settings.options import MOVING_SPEED
 from sceneflow_perception.simulation.body import BODY
 from sceneflow_perception.simulation.lidar import Sweep, cast_sweep
 from sceneflow_perception.simulation.parts import Parts

@@ -8,7 +8,7 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.stages import Keyframe
 from sceneflow_perception.stream.calibration import Rectifier
@@ -16,7 +16,7 @@ from sceneflow_perception.stream.clouds import decode_cloud
 from sceneflow_perception.stream.images import decode_colors, significant_bits, to_eight_bits
 from sceneflow_perception.stream.messages import frame_name
 from sceneflow_perception.stream.pairing import Capture
-from sceneflow_perception.stream.sensor_geometry import BODY_TO_OPTICAL, SensorGeometry
+from sceneflow_perception.stream.sensor_geometry import SensorGeometry
 from sceneflow_perception.stream.settings import Settings
 
 MAX_MEDIAN_RANGE = 300.0  # metres; no LiDAR sees most of its points further away

@@ -12,16 +12,16 @@ from sceneflow_perception.problems import Problem
 @dataclass(frozen=True, eq=False)
 class Result:
     flow: SceneFlow
-    """In the rectified camera's optical frame."""
-    image: np.ndarray
-    """The reference image: H×W×3 uint8, rectified RGB."""
-    camera: Camera
-    camera_frame: str
+    """In the rectified camera's optical frame or, without a `camera`, in `cloud_frame`."""
+    image: np.ndarray | None
+    """The reference image, if the sweep has one: H×W×3 uint8, rectified RGB. Its flow may come in a later result."""
+    camera: Camera | None
+    camera_frame: str | None
     """The TF frame that CameraInfo names."""
     cloud_frame: str | None
     """The TF frame of the published cloud and twist: the LiDAR's, or the camera's for mono. None without a sweep."""
     camera_to_cloud: np.ndarray = field(default_factory=lambda: np.eye(4))
-    """4×4 from the rectified camera to `cloud_frame`."""
+    """4×4 from the axes of `flow` to `cloud_frame`."""
     rectification: np.ndarray = field(default_factory=lambda: np.eye(4))
     """4×4 from `camera_frame` to the rectified camera: CameraInfo's R, then P's translation."""
     next_image: np.ndarray | None = None
@@ -30,5 +30,9 @@ class Result:
     """The next sweep, in the next camera's optical frame."""
     share_in_view: float | None = None
     """Of the sweep's points."""
+    camera_name: str = ""
+    """What a further camera's topics are published under; empty for the first camera."""
+    companions: tuple["Result", ...] = ()
+    """Results without a cloud, each under its image's stamp: the further cameras', and a slow first camera's."""
     problems: tuple[Problem, ...] = ()
     """Those of the messages, and then those of `flow`."""

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.stream.calibration import Calibration, from_camera_info, is_rectified
 from sceneflow_perception.stream.calibration_files import MAX_SENSOR_DISTANCE, parse_lidar_to_camera, read_calibration
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
 from sceneflow_perception.stream.settings import Settings
 from sceneflow_perception.stream.transforms import PoseHistory, TransformTree
 
-BODY_TO_OPTICAL = np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]], np.float64)
 """From x forward, y left, z up to x right, y down, z forward."""
 
 

@@ -7,12 +7,13 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.ground import level_axes
 from sceneflow_perception.rigid_scene.piecewise.alignment import Groups, match, match_one, thin
 from sceneflow_perception.rigid_scene.piecewise.layout import Layout
-from sceneflow_perception.rigid_scene.piecewise.residuals import UNMEASURED, Match
+from sceneflow_perception.rigid_scene.piecewise.residuals import HIDDEN, UNMEASURED, Match
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
 BODY_REACH = 1.5  # metres around a mover within which a loose part may belong to it
 FOOT_REACH = 0.2  # metres beside a mover within which low points are its wheels or feet
 FOOT_DROP = 0.8  # metres below it, likewise
+REST_COST = 0.5
 GROUND_COST = 0.45  # about what static ground scores, with its weak texture
 
 
@@ -34,6 +35,8 @@ class Bodies:
         self.labels = np.zeros(len(everything), np.intp)
         self.creeping: list[int] = []
         """Bodies too slow to be called moving. Close by they still shift by pixels, so they keep their flow."""
+        self.expected: list[int] = []
+        """Bodies that the sweeps found."""
 
     @property
     def moving(self) -> np.ndarray:
@@ -113,7 +116,15 @@ class Bodies:
         if self.labels.any() and off_surface.any():
             distance, nearest = KDTree(self._points, leafsize=256).query(points[off_surface])  # few are asked for
             labels[off_surface] = np.where(distance < BODY_REACH, self.labels[nearest], 0)
-        return np.where(np.isin(labels, self.creeping), 0, labels)
+        return labels
+
+    def at_rest(self, count: int) -> np.ndarray:
+        """For each of the view's points, whether it is seen again where standing still takes it."""
+        found = np.zeros(count, bool)
+        found[self._view.surface.source] = (self.match.landing != HIDDEN) & (
+            self.smoothed(self._static_cost) < REST_COST
+        )
+        return found
 
 
 def _match_off_ground(view: View, next_view: View, motion: np.ndarray, layout: Layout) -> Match:

@@ -14,17 +14,21 @@ PROBE_TRANSLATION = 0.04  # of the median depth
 PROBE_ROTATION = 0.1  # radians
 MIN_COST_RISE = 0.06  # over either; where the cost is flatter, the scene does not fix the motion
 POOR_COST = 0.7
+CONTRADICTING_COST = 0.5
 
 _WEAK = np.diag([1.0, 1.0, 1.0, 100.0, 100.0, 100.0])  # 1 m and 0.1 rad: it only keeps a blind direction in place
 
 
-def find_ego_motion(view: View, next_view: View, flow: np.ndarray) -> np.ndarray | None:
+def find_ego_motion(view: View, next_view: View, flow: np.ndarray, usable: np.ndarray) -> np.ndarray | None:
     """Polish the few motions that the flow suggests, and keep the one that explains most of the space in view.
 
-    None where the scene does not determine it, as in a bare tunnel or between unrelated frames.
+    None where the scene does not determine it, as in a bare tunnel or between unrelated frames. It goes by
+    the surface points where N bool `usable` holds.
     """
     surface = view.surface
-    samples = spread_in_space(surface.points)
+    if len(members := np.flatnonzero(usable)) < MIN_POINTS:
+        return None
+    samples = members[spread_in_space(surface.points[members])]
     few = np.sort(samples[: len(samples) // 2 + MIN_POINTS])  # in raster order they are read much faster
     points, pixels = surface.points[few], surface.pixels[few]
     guesses = np.array([*rigid_motions(view.camera, points, pixels + at_pixels(flow, pixels), 3), np.eye(4)])
@@ -46,9 +50,19 @@ def _is_determined(
     probes[7] = motion @ _swing(points)
     cost, *others = mean_costs(view, next_view, Groups.of([samples], len(probes)), probes)
     if cost > POOR_COST:
-        displaced = replace(next_view, textures=(np.roll(next_view.textures[0], (7, 19), (0, 1)),))
-        others.append(match_one(view, displaced, samples, motion).cost.mean())
+        others.append(match_one(view, _displaced(next_view), samples, motion).cost.mean())
     return min(others) > cost + MIN_COST_RISE
+
+
+def contradicts(view: View, next_view: View, motion: np.ndarray) -> bool:
+    """Whether the images alone fit a motion poorly, and no better than a displaced image does."""
+    samples, images = np.sort(spread_in_space(view.surface.points)), next_view.without_points()
+    cost, by_chance = (match_one(view, each, samples, motion).cost.mean() for each in (images, _displaced(images)))
+    return bool(cost > max(CONTRADICTING_COST, by_chance - MIN_COST_RISE))
+
+
+def _displaced(view: View) -> View:
+    return replace(view, textures=(np.roll(view.textures[0], (7, 19), (0, 1)),))
 
 
 def _swing(points: np.ndarray) -> np.ndarray:

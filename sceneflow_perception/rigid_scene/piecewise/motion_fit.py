@@ -46,7 +46,7 @@ class MotionFit:
         """`down` is the ground's normal, if there is a ground."""
         self._view, self._next_view, self._flow, self._ego_motion = view, next_view, flow, ego_motion
         self._points = view.surface.points
-        self._dt = (next_view.frame.stamp_ns - view.frame.stamp_ns) / 1e9
+        self.dt = (next_view.frame.stamp_ns - view.frame.stamp_ns) / 1e9
         self._axes = level_axes(np.array([0.0, 1, 0]) if down is None else down)
         self._prior = Prior(ego_motion, self._prior_information(on_ground=down is not None))
 
@@ -63,7 +63,7 @@ class MotionFit:
         everything = Groups.of(segments)
         room = everything.mean(present.cost[everything.members]) - BEST_COST
         cover = present.cover[everything.members]
-        hidden = everything.mean(np.isfinite(cover) & (cover > MAX_SPEED * self._dt + SELF_COVER))
+        hidden = everything.mean(np.isfinite(cover) & (cover > MAX_SPEED * self.dt + SELF_COVER))
         suspects = np.flatnonzero((room > _needed_gain(everything.sizes)) & (hidden < 1 - MIN_VISIBLE))[:MAX_SEGMENTS]
         if len(suspects) == 0:
             return []
@@ -95,7 +95,7 @@ class MotionFit:
     def speeds(self, groups: Groups, motions: np.ndarray) -> np.ndarray:
         """Of each group's centre under its motion, in m/s with the ego-motion removed."""
         centres = groups.mean(self._points[groups.members])
-        return np.linalg.norm(move(motions - self._ego_motion, centres), axis=1) / self._dt
+        return np.linalg.norm(move(motions - self._ego_motion, centres), axis=1) / self.dt
 
     def _screen(self, segments: list[np.ndarray], translations: np.ndarray, level: int, keep: int) -> np.ndarray:
         """S×keep×4×4: the motions of each segment's most promising of S×K×3 translations."""
@@ -126,7 +126,7 @@ class MotionFit:
         groups = _sampled(segments, 250)
         moved = match(self._view, self._next_view, groups, motions)
         speed = self.speeds(groups, motions)
-        distance = speed * self._dt
+        distance = speed * self.dt
         # What is hidden behind something else may fit in another place too, but that is no sign that it went there.
         visible = present.cover[groups.members] < np.repeat(distance + SELF_COVER, groups.sizes)
         # A mover also arrives: what it lands on was not there before.
@@ -153,7 +153,7 @@ class MotionFit:
         depth = static[:, 2]
         if len(next_surface.points):
             measured = next_surface.points[at_pixels(next_surface.owner, ends / CELL), 2]
-            depth = np.where(np.abs(measured - depth) < MAX_SPEED * self._dt, measured, depth)
+            depth = np.where(np.abs(measured - depth) < MAX_SPEED * self.dt, measured, depth)
         translations = (self._view.camera.lift(ends, depth) - static).reshape(len(segments), -1, 3)
         return np.concatenate(
             [np.zeros_like(translations[:, :1]), translations[:, 2::5], np.median(translations, 1, keepdims=True)], 1
@@ -163,7 +163,7 @@ class MotionFit:
         """S×K×3 translations that cover a level disc."""
         steps = np.linspace(-1, 1, 15)
         grid = np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
-        translations = grid[np.linalg.norm(grid, axis=1) <= 1] * (SEARCH_SPEED * self._dt) @ self._axes[::2]
+        translations = grid[np.linalg.norm(grid, axis=1) <= 1] * (SEARCH_SPEED * self.dt) @ self._axes[::2]
         return np.tile(translations, (len(segments), 1, 1))
 
     def _line_guesses(self, segments: list[np.ndarray]) -> np.ndarray:
@@ -172,15 +172,15 @@ class MotionFit:
         spread = rigid.rotate(self._axes, self._points[_evenly(segments, 50)])[..., ::2]
         spread -= spread.mean(1, keepdims=True)
         directions = np.linalg.eigh(spread.swapaxes(1, 2) @ spread)[1][..., 1] @ level
-        return np.linspace(-0.6, 0.6, 61)[:, None] * (SEARCH_SPEED * self._dt) * directions[:, None]
+        return np.linspace(-0.6, 0.6, 61)[:, None] * (SEARCH_SPEED * self.dt) * directions[:, None]
 
     def _prior_information(self, on_ground: bool) -> np.ndarray:
         """Things on the ground slide and rotate about the vertical; they barely rise, pitch or roll."""
         speeds = np.array([10, 0.3 if on_ground else 10, 10])  # m/s: right, down, forward
         angular_rates = np.array([0.03, 0.15, 0.03] if on_ground else [1.0, 1.0, 1.0])  # rad/s
         information = np.zeros((6, 6))
-        information[:3, :3] = self._axes.T / (speeds * self._dt) ** 2 @ self._axes
-        information[3:, 3:] = self._axes.T / (angular_rates * self._dt) ** 2 @ self._axes
+        information[:3, :3] = self._axes.T / (speeds * self.dt) ** 2 @ self._axes
+        information[3:, 3:] = self._axes.T / (angular_rates * self.dt) ** 2 @ self._axes
         return information
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sceneflow_perception.frames import MOVING_SPEED
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.alignment import Groups
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
 from sceneflow_perception.rigid_scene.piecewise.ego import polish_ego_motion
@@ -10,6 +10,7 @@ from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
 from sceneflow_perception.rigid_scene.piecewise.residuals import OUT_OF_VIEW, UNSEEN
 from sceneflow_perception.rigid_scene.piecewise.segments import split
 from sceneflow_perception.rigid_scene.piecewise.view import View
+from sceneflow_perception.stages import Expectation
 from sceneflow_perception.threads import together
 
 SEARCHES = (8, 3)  # for whole segments, and for parts of them
@@ -17,18 +18,24 @@ SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain
 
 
 def find_bodies(
-    view: View, next_view: View, flow: np.ndarray, ego_motion: np.ndarray, *, learned: bool
+    view: View, next_view: View, flow: np.ndarray, ego_motion: np.ndarray, expected: Expectation, moving_speed: float
 ) -> tuple[Bodies, np.ndarray]:
     """The bodies, and the 6×6 covariance of the ego-motion, which is refitted without the movers.
 
     `flow` is optical flow at the views' working resolution. It only suggests motions; the sensors decide.
-
-    A `learned` flow does not lose movers, and its network knows their motion, so neither is worked out again.
     """
     layout = view.layout
     fit = MotionFit(view, next_view, flow, ego_motion, layout.down)
     bodies = Bodies(view, next_view, ego_motion, layout)
-    for members, motion in fit.find_movers(layout.segments, bodies.match, 0 if learned else SEARCHES[0]):
+    if expected.settled:
+        _add_expected(bodies, view, expected, fit.dt)
+    searches = (0, 0) if expected.settled else SEARCHES
+    segments = (
+        [segment for segment in layout.segments if np.mean(bodies.labels[segment] > 0) < 0.5]
+        if bodies.labels.any()
+        else layout.segments
+    )
+    for members, motion in fit.find_movers(segments, bodies.match, searches[0]):
         bodies.add(members, motion)
 
     # Two things that touch share a segment and its verdict, but the mismatch of the smaller one stands out.
@@ -38,18 +45,31 @@ def find_bodies(
         part for part in split(view.surface, layout.above_ground & unexplained) if (part[0], len(part)) not in tested
     ]
     discounted = bodies.match._replace(cost=bodies.match.cost - SELECTION_BIAS)
-    for members, motion in fit.find_movers(parts, discounted, 0 if learned else SEARCHES[1]):
+    for members, motion in fit.find_movers(parts, discounted, searches[1]):
         bodies.add(members, motion)
     static = bodies.labels == 0
     _, polished = together(
-        lambda: _complete_movers(bodies, fit, layout.segments + parts, learned=learned),
+        lambda: _complete_movers(bodies, fit, layout.segments + parts, moving_speed),
         lambda: polish_ego_motion(view, next_view, ego_motion, static),
     )
     bodies.motions[0], covariance = polished
     return bodies, covariance
 
 
-def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray], *, learned: bool) -> None:
+def _add_expected(bodies: Bodies, view: View, expected: Expectation, dt: float) -> None:
+    """The sweeps' movers."""
+    assert expected.labels is not None and expected.velocities is not None
+    rows = view.surface.source
+    moving = np.flatnonzero(expected.labels[rows] >= 0)
+    labels = expected.labels[rows[moving]]
+    for label in np.unique(labels):
+        members = moving[labels == label]
+        step = expected.velocities[rows[members]].mean(0, np.float64) * dt
+        bodies.expected.append(len(bodies.motions))
+        bodies.add(members, bodies.motions[0] @ rigid.compose(np.eye(3), step))
+
+
+def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray], moving_speed: float) -> None:
     if not bodies.labels.any():
         return
     bodies.gather(segments)
@@ -57,9 +77,9 @@ def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray],
     bodies.attach_feet()
     if movers := bodies.movers():
         parts, motions = list(movers.values()), np.array([bodies.motions[body] for body in movers])
-        motions = motions if learned else fit.polish(parts, motions)
+        motions = fit.polish(parts, motions)
         bodies.covariances = dict(zip(movers, fit.covariances(parts, motions), strict=True))
         for body, motion, speed in zip(movers, motions, fit.speeds(Groups.of(parts), motions), strict=True):
             bodies.motions[body] = motion
-            if speed < MOVING_SPEED:
+            if speed < moving_speed:
                 bodies.creeping.append(body)

@@ -1,6 +1,6 @@
 """One camera + LiDAR frame, prepared for alignment with its neighbours in time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -9,7 +9,7 @@ import numpy as np
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.geometry.visibility import points_in_view
-from sceneflow_perception.imaging import grey, is_blank, working_camera
+from sceneflow_perception.imaging import at_pixels, grey, is_blank, working_camera
 from sceneflow_perception.rigid_scene.piecewise.layout import Layout, find_layout
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface, build_surface
 from sceneflow_perception.settings.quality import PRESETS
@@ -29,6 +29,8 @@ class View:
     full_camera: Camera
     points: np.ndarray
     """N×3: every point in the field of view, in input order."""
+    indices: np.ndarray
+    """N: their rows in the sweep."""
     camera: Camera
     """The working camera, to which all that follows refers."""
     grey: np.ndarray
@@ -44,14 +46,24 @@ class View:
         """Found when first asked for, so that a caller can choose a moment when a core is free."""
         return find_layout(self.surface)
 
+    def without_points(self) -> "View":
+        none = self.points[:0]
+        return replace(self, surface=build_surface(self.camera, none), surroundings=_surroundings(none))
 
-def build_view(camera: Camera, frame: Frame, pixels: int = PRESETS["high"].working_pixels) -> View:
-    assert frame.points is not None
+
+def build_view(
+    camera: Camera, frame: Frame, pixels: int = PRESETS["high"].working_pixels, hidden: np.ndarray | None = None
+) -> View:
+    """`hidden` is H×W bool: the pixels that do not show the world. The points behind them count as out of view."""
+    assert frame.points is not None and frame.rgb is not None
     working = working_camera(camera, pixels)
-    ahead = np.compress(frame.points[:, 2] > 0, frame.points, axis=0)
+    rows = np.flatnonzero(frame.points[:, 2] > 0)
+    ahead = frame.points.take(rows, 0)
     in_view = camera.sees(ahead)
+    if hidden is not None:
+        in_view[in_view] = ~at_pixels(hidden, camera.project(np.compress(in_view, ahead, axis=0)))
     points = np.compress(in_view, ahead, axis=0)
-    image = grey(frame.image, working)
+    image = grey(frame.rgb, working)
 
     def the_rest() -> tuple[bool, tuple[np.ndarray, ...], Surface]:
         beside = np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3]
@@ -59,7 +71,7 @@ def build_view(camera: Camera, frame: Frame, pixels: int = PRESETS["high"].worki
 
     surface, rest = together(lambda: build_surface(working, points), the_rest)
     blank, textures, surroundings = rest
-    return View(frame, camera, points, working, image, blank, textures, surface, surroundings)
+    return View(frame, camera, points, rows[in_view], working, image, blank, textures, surface, surroundings)
 
 
 def _surroundings(points: np.ndarray) -> Surface:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from sceneflow_perception.frames import Frame
-from sceneflow_perception.rigid_scene.lidar import LidarScene
+from sceneflow_perception.rigid_scene.camera_scene import CameraScene
 from sceneflow_perception.rigid_scene.piecewise.rigid_flow import static_surface_flow
 from sceneflow_perception.settings.options import Options
-from sceneflow_perception.stages import Keyframe, Prediction
+from sceneflow_perception.stages import Exposure, Prediction
 from sceneflow_training.camliflow.pair import Pair
 
 
@@ -17,8 +17,8 @@ def with_ego_motion(pair: Pair) -> Pair:
     if pair.ego_motion is not None:
         return pair
     frames = Frame(0, pair.image, pair.points), Frame(1, pair.next_image, pair.next_points)
-    scene = LidarScene(pair.camera, Options())
-    motion = scene.ego_motion([Keyframe(frame, frame, scene.observe(frame)) for frame in frames], Prediction()).motion
+    scene = CameraScene(pair.camera, Options())
+    motion = scene.ego_motion([Exposure(frame, scene.observe(frame)) for frame in frames], Prediction()).motion
     return replace(pair, ego_motion=np.eye(4) if motion is None else motion)
 
 

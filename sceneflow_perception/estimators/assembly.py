@@ -1,0 +1,74 @@
+"""From the scene of a pair of sweeps to the result: at the frames' stamps, and in their axes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sceneflow_perception import sweep
+from sceneflow_perception.estimators.cameras import ImagePair
+from sceneflow_perception.estimators.keyframe import FIRST_CAMERA, Keyframe, sweep_interval, triggered
+from sceneflow_perception.estimators.priors import conjugated, retimed
+from sceneflow_perception.frames import MOVING, MovingObject, SceneFlow
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
+
+
+def assemble(
+    reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, scene: sweep.RigidScene, camera: Camera | None
+) -> SceneFlow:
+    """The result without its images: for every return or, given a camera, for those in its view."""
+    stamps = reference.frame.stamp_ns, following.frame.stamp_ns
+    dt, extrinsics = (stamps[1] - stamps[0]) / 1e9, reference.extrinsics
+    points = reference.points_at(
+        stamps[0], extrinsics, None if triggered(reference, following, stamps) else reference.twist
+    )
+    assert reference.scan is not None
+    rows = reference.scan.returns if camera is None else np.flatnonzero(camera.sees(points))
+    motion, covariance = ego.motion, None
+    if ego.known:
+        motion, covariance = conjugated(
+            extrinsics, *retimed(motion, ego.covariance, dt / sweep_interval(reference, following))
+        )
+        motion = following.extrinsics @ rigid.invert(extrinsics) @ motion  # a joint between the sensors may have moved
+    rotation = extrinsics[:3, :3]
+    objects = [
+        MovingObject(
+            label + 1,
+            points.take(each.rows, 0).mean(0, np.float64),
+            rotation @ each.velocity,
+            rotation @ each.velocity_covariance @ rotation.T,
+        )
+        for label, each in enumerate(scene.objects)
+    ]
+    points, object_id = points.take(rows, 0), (scene.labels.take(rows) + 1).astype(np.uint32)
+    ends = rigid.apply(motion, points + rigid.rotate(extrinsics * dt, scene.velocities.take(rows, 0)))
+    return SceneFlow(
+        stamp_ns=stamps[0],
+        dt=dt,
+        optical_flow=None,
+        points=points,
+        displacement=ends - points,
+        moving=scene.verdicts.take(rows) == MOVING,
+        moving_mask=None,
+        ego_motion=motion,
+        ego_covariance=covariance,
+        indices=rows,
+        object_id=object_id,
+        objects=tuple(each for each in objects if camera is None or each.id in object_id),
+    )
+
+
+def with_images(
+    flow: SceneFlow, reference: Keyframe, pairs: Sequence[ImagePair], fits: Sequence[SceneFlow]
+) -> SceneFlow:
+    """The first camera's flow from the reference frame becomes the result's own."""
+    for pair, fit in zip(pairs, fits, strict=True):
+        name = pair.stages.name
+        if name == FIRST_CAMERA and pair.keyframes[-2] is reference:
+            flow = replace(flow, optical_flow=fit.optical_flow, moving_mask=fit.moving_mask)
+        else:
+            flow = replace(flow, image_flows=(*flow.image_flows, pair.image_flow(fit)))
+        named = [replace(each, code=f"{each.code}/{name}", text=f"{name}: {each.text}") for each in fit.problems]
+        flow = flow.with_problems(*(fit.problems if name == FIRST_CAMERA else named))
+    return flow

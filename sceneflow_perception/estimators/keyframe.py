@@ -1,0 +1,91 @@
+"""A frame inside the estimator, with the work that all the windows that hold it share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sceneflow_perception import sweep
+from sceneflow_perception.estimators.deskewing import deskewed
+from sceneflow_perception.frames import CameraImage, Frame
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.stages import Exposure
+
+FIRST_CAMERA = ""
+# Stamps of sensors that trigger each other differ steadily by about this much (KITTI's by 10 ms), so it is no motion.
+STAMP_TOLERANCE_NS = 15_000_000
+STEP_TOLERANCE_NS = 5_000_000  # intervals that differ by less count as the same
+
+
+@dataclass(eq=False)
+class Keyframe:
+    frame: Frame
+    """As measured."""
+    extrinsics: np.ndarray
+    """4×4 from the LiDAR's axes to the frame's."""
+    cameras: Mapping[str, Camera]
+    """Those that took its images."""
+    scan: sweep.Scan | None = None
+    """The sweep in the LiDAR's axes, deskewed to its own middle."""
+    exposures: dict[str, Exposure] = field(default_factory=dict)
+    """By camera."""
+    repeated: bool = False
+    """Whether its sweep is a copy of the one before, and so older than its stamp."""
+    twist: np.ndarray | None = None
+    scene: sweep.RigidScene | None = None
+    """These two are what was found with it as the reference, for a slow camera whose next image is yet to come."""
+
+    @property
+    def images(self) -> dict[str, CameraImage]:
+        own = self.frame.image
+        first = {} if own is None else {FIRST_CAMERA: CameraImage(self.frame.stamp_ns, own, self.extrinsics)}
+        return first | dict(self.frame.other_images)
+
+    @property
+    def is_skewed(self) -> bool:
+        return np.size(np.asarray(self.frame.point_times)) > 1
+
+    @property
+    def sweep_stamp_ns(self) -> int:
+        """The middle of the sweep."""
+        times = np.asarray(0.0 if self.frame.point_times is None else self.frame.point_times)
+        return self.frame.stamp_ns + (round((float(times.min()) + float(times.max())) * 5e8) if times.size else 0)
+
+    def prepare(self, twist: np.ndarray | None, body_box: np.ndarray | None) -> None:
+        """Make `scan`, deskewed with the LiDAR's `twist` if that is known."""
+        assert self.frame.points is not None
+        points, stamp_ns = rigid.apply(rigid.invert(self.extrinsics), self.frame.points), self.sweep_stamp_ns
+        if twist is not None and self.is_skewed:
+            points = deskewed(
+                points, np.asarray(self.frame.point_times) - (stamp_ns - self.frame.stamp_ns) / 1e9, twist
+            )
+        self.scan = sweep.prepare(stamp_ns, points, self.frame.up, body_box)
+
+    def points_at(self, stamp_ns: int, extrinsics: np.ndarray, twist: np.ndarray | None) -> np.ndarray:
+        """The N×3 points in a sensor's axes as those stood at a stamp. Without a twist, the LiDAR did not move."""
+        assert self.frame.points is not None
+        if self.scan is None or (twist is None and not self.is_skewed):
+            same = extrinsics is self.extrinsics
+            return (
+                self.frame.points
+                if same
+                else rigid.apply(extrinsics @ rigid.invert(self.extrinsics), self.frame.points)
+            )
+        travel = np.eye(4) if twist is None else rigid.from_twist(twist, (stamp_ns - self.scan.stamp_ns) / 1e9)
+        return rigid.apply(extrinsics @ rigid.invert(travel), self.scan.input)
+
+
+def sweep_interval(reference: Keyframe, following: Keyframe) -> float:
+    return (following.sweep_stamp_ns - reference.sweep_stamp_ns) / 1e9
+
+
+def in_step(earlier: Keyframe, later: Keyframe, stamps_ns: tuple[int, int]) -> bool:
+    """Whether two stamps are as far apart as two keyframes' sweeps."""
+    return abs(stamps_ns[1] - stamps_ns[0] - (later.sweep_stamp_ns - earlier.sweep_stamp_ns)) <= STEP_TOLERANCE_NS
+
+
+def triggered(earlier: Keyframe, later: Keyframe, stamps_ns: tuple[int, int]) -> bool:
+    """Whether two keyframes' sweeps count as taken at two stamps."""
+    near = abs(stamps_ns[0] - earlier.sweep_stamp_ns) <= STAMP_TOLERANCE_NS
+    return near and not earlier.is_skewed and in_step(earlier, later, stamps_ns)

@@ -1,0 +1,74 @@
+"""Sharpening what the sweeps found with what a camera's fit finds in its view. Where they disagree, memory wins."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sceneflow_perception import sweep
+from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
+from sceneflow_perception.geometry import rigid
+
+GATE = 16.3  # χ² with three degrees of freedom, at 99.9 %
+
+
+def sharpen(
+    scene: sweep.RigidScene, fit: SceneFlow, to_lidar: np.ndarray, moving_speed: float, settled: bool
+) -> sweep.RigidScene:
+    """The scene, whose arrays it changes. `to_lidar` is the 4×4 from the fit's axes to the scene's.
+
+    Until the scene is `settled` it rests on one pair of sweeps, which the camera's fit has seen too, with the images.
+    """
+    assert fit.indices is not None and fit.object_id is not None
+    verdicts, labels, objects = scene.verdicts[fit.indices], scene.labels[fit.indices], list(scene.objects)
+    velocities, free = rigid.rotate(to_lidar, fit.velocity), ~scene.body[fit.indices]
+    at_rest = fit.indices[(verdicts == UNKNOWN) & free & ~fit.moving & np.isfinite(velocities[:, 0])]
+    scene.verdicts[at_rest], scene.velocities[at_rest] = STATIC, 0
+    for seen in fit.objects:
+        members = np.flatnonzero((fit.object_id == seen.id) & free)
+        owned = members[labels[members] >= 0]
+        loose = members[(labels[members] < 0) & ((verdicts[members] == UNKNOWN) | (not settled))]
+        rotation = to_lidar[:3, :3]
+        covariance, rows = rotation @ seen.velocity_covariance @ rotation.T, fit.indices[loose]
+        if len(owned) > 0.2 * len(members):
+            label = int(np.bincount(labels[owned]).argmax())
+            shared = owned[labels[owned] == label]
+            innovation = (velocities[shared] - scene.velocities[fit.indices[shared]]).mean(0)
+            objects[label] = _updated(scene, objects[label], innovation, covariance, settled)
+            if not fit.moving[members].any():
+                continue
+            objects[label] = replace(objects[label], rows=np.append(objects[label].rows, rows))
+            scene.velocities[rows] = objects[label].velocity
+        elif len(loose) > len(members) / 2 and fit.moving[members].any():
+            label = len(objects)
+            objects.append(sweep.RigidObject(rows, rotation @ seen.velocity, covariance))
+            scene.velocities[rows] = velocities[loose]
+        else:
+            continue
+        scene.verdicts[rows], scene.labels[rows] = MOVING, label
+    return _without_slow(replace(scene, objects=objects), moving_speed)
+
+
+def _updated(
+    scene: sweep.RigidScene, known: sweep.RigidObject, innovation: np.ndarray, covariance: np.ndarray, settled: bool
+) -> sweep.RigidObject:
+    """A Kalman update of an object's velocity, and of its points'."""
+    combined = known.velocity_covariance + covariance
+    if innovation @ np.linalg.solve(combined, innovation) < GATE:
+        gain = known.velocity_covariance @ np.linalg.inv(combined)
+        innovation, covariance = gain @ innovation, known.velocity_covariance - gain @ known.velocity_covariance
+    elif settled:
+        return known
+    scene.velocities[known.rows] += innovation.astype(np.float32)
+    return replace(known, velocity=known.velocity + innovation, velocity_covariance=covariance)
+
+
+def _without_slow(scene: sweep.RigidScene, moving_speed: float) -> sweep.RigidScene:
+    """An object whose speed the camera has brought under the limit is static."""
+    kept: list[sweep.RigidObject] = []
+    for each in scene.objects:
+        if np.linalg.norm(each.velocity) < moving_speed:
+            scene.verdicts[each.rows], scene.velocities[each.rows], scene.labels[each.rows] = STATIC, 0, -1
+        else:
+            scene.labels[each.rows] = len(kept)
+            kept.append(each)
+    return replace(scene, objects=kept)

@@ -1,0 +1,68 @@
+"""The LiDAR's own motion between two keyframes, and what there is to say about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sceneflow_perception import sweep, timers
+from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.problems import NO_EGO_MOTION, Problem
+from sceneflow_perception.rigid_scene.repeats import FROZEN_LIDAR
+
+STANDSTILL = 0.01  # metres and radians between two sweeps
+
+NOT_DESKEWED = Problem("not_deskewed", "the sweeps could not be deskewed, as the sensor's own velocity is unknown")
+WRONG_ODOMETRY = Problem(
+    "wrong_odometry",
+    "the odometry contradicts the sweeps and does not count; check its frame, its scale and wheel slip",
+)
+OPEN_DIRECTION = Problem(
+    "open_direction",
+    "the scene does not fix the sensor's own motion in every direction, as in a bare corridor; see its covariance,"
+    " or give odometry",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Travel:
+    """The LiDAR's velocity, as the cameras need to know it."""
+
+    twist: np.ndarray | None = None
+    certain: bool = False
+    """Whether the sweeps fix it in every direction."""
+
+    @classmethod
+    def of(cls, ego: sweep.EgoMotion, reference: Keyframe, following: Keyframe) -> "Travel":
+        if not ego.known:
+            return cls()
+        twist = rigid.to_twist(rigid.invert(ego.motion), sweep_interval(reference, following))
+        return cls(twist, ego.open_directions == 0)
+
+
+@timers.stage("ego-motion")
+def sweep_motion(
+    reference: Keyframe, following: Keyframe, memory: sweep.Memory, priors: Sequence[sweep.Prior]
+) -> sweep.EgoMotion:
+    assert reference.scan and following.scan
+    if sweep_interval(reference, following) <= 0:  # one sweep under two stamps, with the same point times
+        return sweep.EgoMotion.unknown(repeated=True)
+    ego = sweep.ego_motion(reference.scan, following.scan, memory, priors=priors)
+    return sweep.EgoMotion.unknown() if reference.repeated and not ego.repeated else ego
+
+
+def stands_still(ego: sweep.EgoMotion) -> bool:
+    """A simulated LiDAR has no noise, and so repeats itself then."""
+    return bool(np.abs(ego.motion - np.eye(4)).max() < STANDSTILL)
+
+
+def ego_problems(ego: sweep.EgoMotion, odometries: int, priors: int) -> list[Problem]:
+    """Of a motion that was found with so many priors, the odometry's first."""
+    found = {
+        FROZEN_LIDAR: ego.repeated and priors == odometries,
+        NO_EGO_MOTION: not (ego.known or priors),
+        WRONG_ODOMETRY: odometries and 0 in ego.rejected_priors,
+        OPEN_DIRECTION: ego.known and ego.open_directions and len(ego.rejected_priors) == priors,
+    }
+    return [problem for problem, holds in found.items() if holds]

@@ -1,0 +1,27 @@
+"""Scene flow for a whole sweep, from the LiDAR alone. For each new sweep:
+
+following = prepare(stamp_ns, points)
+ego = ego_motion(scan, following, memory)
+scene = rigid_scene(scan, following, ego, memory)
+memory.add(scan, following, ego, scene)
+"""
+
+from sceneflow_perception.sweep.ego import ego_motion
+from sceneflow_perception.sweep.fusion import Prior
+from sceneflow_perception.sweep.memory import Memory
+from sceneflow_perception.sweep.results import EgoMotion, RigidObject, RigidScene
+from sceneflow_perception.sweep.scan import Scan, landmarks, prepare
+from sceneflow_perception.sweep.scene import rigid_scene
+
+__all__ = [
+    "EgoMotion",
+    "Memory",
+    "Prior",
+    "RigidObject",
+    "RigidScene",
+    "Scan",
+    "ego_motion",
+    "landmarks",
+    "prepare",
+    "rigid_scene",
+]

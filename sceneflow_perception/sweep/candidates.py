@@ -1,0 +1,82 @@
+"""Rough velocities for groups of points, from every source that has one. The sweeps choose among them."""
+
+import numpy as np
+
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.sweep.clusters import Groups
+from sceneflow_perception.sweep.context import Context
+from sceneflow_perception.sweep.trajectories import Trajectories, surface_shapes
+from sceneflow_perception.sweep.voting import MAX_SPEED, vote
+
+SAMPLES = 20
+SLIDING = np.array([-13, -8, -4, 4, 8, 13])  # m/s
+VEHICLE = 0.4, 1.0  # metres: the least spread along it (1σ), and the least height
+LONG = 1.8  # metres (1σ)
+SAME = 0.15  # metres over the pair; closer candidates end in the same fit
+TIE = 0.05
+MAX_COST = 0.8
+CRAWL = 0.4  # of the moving speed; no finer fit would make a mover of something slower
+
+
+def best_candidates(context: Context, groups: Groups) -> tuple[Groups, np.ndarray]:
+    """The groups that may be moving, with a state for each: its best candidate, after a few steps on a few points."""
+    if not len(groups):
+        return groups, np.empty((0, 5))
+    scan, views = context.scan, context.views[:2]
+    samples = groups.sample(SAMPLES, context.evidence.changed)
+    velocities = _candidates(context, groups, samples)
+    owners, columns = np.nonzero(np.isfinite(velocities[..., 0]))
+    states = np.zeros((len(owners), 5))
+    states[:, :2] = velocities[owners, columns]
+    shapes = surface_shapes(scan, samples.rows).take(samples.in_order.select(owners).rows, 0)
+    trials = Trajectories(scan, samples.select(owners), shapes, states, context.dt)
+    for count in (1, 1, 2):
+        trials.refine(views[:count])
+    misfit, seen_through, _ = trials.residuals()
+    costs = trials.total(misfit + seen_through) / (trials.samples.sizes * len(views))
+    costs += (costs + TIE) * trials.speeds / MAX_SPEED  # of two like cars, the nearer is the same one
+    best = np.lexsort((costs, owners))[np.searchsorted(owners, np.arange(len(groups)))]
+    best = best[(costs[best] < MAX_COST) & (trials.speeds[best] > CRAWL * context.moving_speed)]
+    return groups.select(owners[best]), trials.states[best]
+
+
+def _candidates(context: Context, groups: Groups, samples: Groups) -> np.ndarray:
+    """len(groups)×K×2 m/s, with NaN for none."""
+    tracked, evidence = _median(samples, context.tracks.velocities), context.evidence
+    found = [tracked, np.zeros_like(tracked)]
+    found.append(
+        vote(context.scan.points, groups.where(~evidence.persists).thinned(SAMPLES), evidence.arrivals, context.dt)
+    )
+    if context.proposed is not None:
+        found.append(_median(samples, context.proposed))
+    found.append(_sliding(context, samples, tracked[:, 0]))
+    velocities = np.concatenate(found, 1)
+    apart = np.linalg.norm(velocities[:, :, None] - velocities[:, None], axis=3) * context.dt
+    velocities[np.tril(apart < SAME, -1).any(2)] = np.nan
+    return velocities
+
+
+def _median(samples: Groups, velocities: np.ndarray) -> np.ndarray:
+    """len(samples)×1×2, of those V×2 or V×3 velocities that are not NaN."""
+    values = velocities[samples.rows, :2]
+    middles = samples.starts + samples.in_order.reduce(np.add, np.isfinite(values[:, 0])) // 2
+    return np.stack([axis[np.lexsort((axis, samples.owners))[middles]] for axis in values.T], 1)[:, None]
+
+
+def _sliding(context: Context, samples: Groups, tracked: np.ndarray) -> np.ndarray:
+    """len(samples)×K×2 for what may be a new or a long vehicle, whose side casts few votes and holds ICP back.
+
+    They are the robot's own velocity, and steps along the vehicle from its `tracked` one.
+    """
+    scan, members = context.scan, samples.in_order
+    places = scan.points[samples.rows, 0] + 1j * scan.points[samples.rows, 1]
+    offsets = places - (members.reduce(np.add, places) / samples.sizes)[samples.owners]
+    axes = np.sqrt(members.reduce(np.add, offsets**2) / samples.sizes)  # the principal axes, as complex numbers
+    wanted = (np.abs(axes) > VEHICLE[0]) & (samples.reduce(np.maximum, scan.heights) > VEHICLE[1])
+    wanted &= (np.isnan(tracked[:, 0]) | (np.abs(axes) > LONG)) & samples.reduce(np.maximum, context.evidence.changed)
+    velocities = np.empty((len(samples), len(SLIDING) + 1, 2))
+    velocities[:, 0] = rigid.invert(context.views[0].transform)[:2, 3] / context.dt
+    directions = np.stack([np.cos(np.angle(axes)), np.sin(np.angle(axes))], 1)
+    velocities[:, 1:] = np.nan_to_num(tracked)[:, None] + directions[:, None] * SLIDING[:, None]
+    velocities[~wanted] = np.nan
+    return velocities

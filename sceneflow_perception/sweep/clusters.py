@@ -1,0 +1,94 @@
+"""The separate things that stand on the ground."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sceneflow_perception.sweep import voxels
+
+GAP = 0.2  # metres: points in touching voxels of this size belong together
+GAP_GROWTH = 0.01, 0.02  # per metre of range, horizontally and vertically
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Rows of some array, in groups. Only `thinned` takes empty ones."""
+
+    rows: np.ndarray
+    """Group after group."""
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, parts: list[np.ndarray]) -> "Groups":
+        return cls(np.concatenate([np.empty(0, np.intp), *parts]), np.array([len(part) for part in parts], np.intp))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, group: int | np.integer) -> np.ndarray:
+        return self.rows[self.starts[group] : self.starts[group] + self.sizes[group]]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return self.sizes.cumsum() - self.sizes
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The group of each of `rows`."""
+        return np.arange(len(self)).repeat(self.sizes)
+
+    @cached_property
+    def in_order(self) -> "Groups":
+        """The same groups, for arrays that have a value for each of `rows`."""
+        return Groups(np.arange(len(self.rows)), self.sizes)
+
+    def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        """For each group, the sum, maximum or the like of its rows of `values`."""
+        return operation.reduceat(values[self.rows], self.starts)
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values[self.rows], self.starts, dtype=np.float32) / self.sizes
+
+    def extent(self, values: np.ndarray) -> np.ndarray:
+        return self.reduce(np.maximum, values) - self.reduce(np.minimum, values)
+
+    def select(self, groups: np.ndarray) -> "Groups":
+        """The groups with these numbers."""
+        sizes = self.sizes[groups]
+        shifts = self.starts[groups] - (sizes.cumsum() - sizes)
+        return Groups(self.rows[np.arange(sizes.sum()) + shifts.repeat(sizes)], sizes)
+
+    def where(self, kept: np.ndarray) -> "Groups":
+        """Without the rows for which a bool array is false. Groups may be left empty."""
+        kept = kept[self.rows]
+        return Groups(self.rows[kept], np.add.reduceat(kept, self.starts, dtype=np.intp))
+
+    def sample(self, limit: int, preferred: np.ndarray) -> "Groups":
+        """About `limit` rows of each group, of which a third are preferred ones, however rare those are."""
+        rare = (self.mean(preferred) < 1 / 3) & (self.sizes > 2 * limit)
+        extra = self.where(preferred).thinned(limit // 3 * rare)
+        even = self.thinned(limit - extra.sizes)
+        order = np.argsort(np.append(extra.owners, even.owners), kind="stable")
+        return Groups(np.append(extra.rows, even.rows)[order], extra.sizes + even.sizes)
+
+    def thinned(self, limit: int | np.ndarray) -> "Groups":
+        """At most `limit` rows of each group, evenly spread."""
+        kept = Groups(self.rows, np.minimum(self.sizes, limit))
+        ranks = np.arange(len(kept.owners)) - kept.starts[kept.owners]
+        steps = (self.sizes / np.maximum(kept.sizes, 1))[kept.owners]
+        return Groups(self.rows[self.starts[kept.owners] + (ranks * steps).astype(np.intp)], kept.sizes)
+
+
+def cluster(points: np.ndarray, rows: np.ndarray, fineness: float = 1.0, apart: np.ndarray | int = 0) -> Groups:
+    """The connected parts of these rows of N×3 levelled points.
+
+    `fineness` divides the horizontal gaps. Rows with different labels in `apart` are never joined.
+    """
+    coordinates = voxels.widening(points.take(rows, 0), GAP, *GAP_GROWTH) * np.array(
+        [fineness, fineness, 1], np.float32
+    )
+    coordinates[:, 2] += 1000 * (apart % 500)
+    labels, count = voxels.connected_components(coordinates)
+    order = np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable")  # a radix sort, for 16 bits
+    return Groups(rows[order], np.bincount(labels, minlength=count))

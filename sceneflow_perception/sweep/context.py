@@ -1,0 +1,32 @@
+"""A sweep among all that bears on the motion of its points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sceneflow_perception.sweep.evidence import Evidence
+from sceneflow_perception.sweep.memory import Tracks, View
+from sceneflow_perception.sweep.results import EgoMotion
+from sceneflow_perception.sweep.scan import Scan
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    scan: Scan
+    ego: EgoMotion
+    views: list[View]
+    """The next sweep, then the past ones from the latest back."""
+    evidence: Evidence
+    tracks: Tracks
+    proposed: np.ndarray | None
+    """V×3 m/s over the ground, or NaN."""
+    moving_speed: float
+
+    @property
+    def dt(self) -> float:
+        return self.views[0].time
+
+    @property
+    def history(self) -> float:
+        """Seconds back to the oldest view."""
+        return max(-self.views[-1].time, 0)

@@ -1,0 +1,40 @@
+"""Whether a motion shows in free space, as that of a solid must.
+
+A wall fits any motion along itself, and may fit best at the speed of the beams' pattern on it, or of a walker by it.
+"""
+
+import numpy as np
+
+from sceneflow_perception.sweep.clusters import Groups
+from sceneflow_perception.sweep.context import Context
+from sceneflow_perception.sweep.evidence import look
+from sceneflow_perception.sweep.scan import PERSON_HEIGHT, PERSON_WIDTH
+
+END = 1.0  # metres
+CAR_LENGTH = 5.0  # metres
+SHOULDERS = 0.25  # metres across, at least
+PROTRUSION = 0.15  # metres
+FEW = 0.2  # of a group's points
+
+
+def displaces(context: Context, groups: Groups, velocities: np.ndarray) -> np.ndarray:
+    """For each group and its (x, y) velocity: it has changed at an end, or is going where this sweep sees nothing."""
+    scan, members = context.scan, groups.in_order
+    points, changed = scan.points.take(groups.rows, 0), context.evidence.changed[groups.rows]
+    headings = np.arctan2(velocities[:, 1], velocities[:, 0])
+    forward, left = np.cos(headings)[groups.owners], np.sin(headings)[groups.owners]
+    along, across = points[:, 0] * forward + points[:, 1] * left, points[:, 1] * forward - points[:, 0] * left
+    length, breadth = members.extent(along), members.extent(across)
+    along -= members.reduce(np.minimum, along)[groups.owners]
+    at_an_end = members.reduce(np.maximum, changed & ((along < END) | (along > length[groups.owners] - END)))
+
+    # A truck's end lies behind its side. A walker stands in front of the wall, and so hides the rest of it.
+    share, aside = members.mean(changed), np.abs(across)
+    in_front = members.mean(aside * changed) < share * (members.mean(aside) - PROTRUSION)
+    at_an_end &= ~(in_front & (share < FEW) & (length > CAR_LENGTH))
+
+    points[:, :2] += velocities[groups.owners] * context.dt
+    advancing = members.mean(look(scan, points, search=False)[1]) > FEW
+    # A walker's step is too short to show in one pair.
+    person = (np.hypot(length, breadth) < PERSON_WIDTH) & (groups.reduce(np.maximum, scan.heights) < PERSON_HEIGHT)
+    return at_an_end | advancing | (person & (breadth > SHOULDERS))

@@ -1,0 +1,72 @@
+"""The LiDAR's own motion between two sweeps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.sweep import body, steps
+from sceneflow_perception.sweep.correlation import guess_motions
+from sceneflow_perception.sweep.fusion import Prior, expectation, fuse
+from sceneflow_perception.sweep.memory import Memory
+from sceneflow_perception.sweep.registration import Registration
+from sceneflow_perception.sweep.results import EgoMotion
+from sceneflow_perception.sweep.scan import Scan
+
+MIN_FITNESS = 0.25
+SURPRISE = 0.8  # of the last fitness; a lower one calls for a wider search
+
+
+def ego_motion(
+    scan: Scan, following: Scan, memory: Memory, prediction: np.ndarray | None = None, priors: Sequence[Prior] = ()
+) -> EgoMotion:
+    """Register the sweeps. `priors` fill the directions that they leave open, or else `prediction`, or else memory."""
+    if len(scan.input) and np.array_equal(scan.input.view(np.uint32), following.input.view(np.uint32)):
+        return EgoMotion.unknown(repeated=True)
+    dt = (following.stamp_ns - scan.stamp_ns) / 1e9
+    if dt <= 0:
+        raise SceneFlowError(f"a sweep is stamped {dt:g} s after the one before it; give sweeps in order of time")
+    if prediction is None or not np.isfinite(prediction).all():
+        prediction = memory.predict(dt)
+    expected = _levelled(expectation(prediction, memory, dt), scan, following)
+    priors = [_levelled(prior, scan, following) for prior in priors]
+    guesses = [motion for motion, covariance in priors if np.isfinite(motion.sum() + covariance.sum())]
+
+    landmarks = _landmarks(scan, memory)
+    registration = Registration(scan, following, landmarks)
+    alignment = registration.align(expected[0])
+    if memory.ego is None or alignment.fitness < SURPRISE * memory.ego.fitness:
+        others = map(registration.align, guesses + guess_motions(scan.points[landmarks], following.points, dt))
+        alignment = max([alignment, *others], key=lambda each: each.fitness)
+    observed = registration.observed(alignment)
+    if observed.shape[1] < 3 or (observed.shape[1] > 3 and alignment.fitness < MIN_FITNESS):
+        if not guesses:
+            return EgoMotion.unknown()
+        observed = observed[:, :0]
+
+    motion, covariance, rejected = fuse(alignment, observed, expected, priors)
+    if observed.shape[1] < 6:  # ICP slid along the open directions, and so matched the wrong points
+        alignment = registration.align(motion, steps.adjoint(rigid.invert(motion)) @ observed)
+        motion, covariance, rejected = fuse(alignment, observed, expected, priors)
+    motion = following.level.T @ motion @ scan.level
+    jacobian = _to_vectors(motion) @ steps.adjoint(following.level.T)
+    return EgoMotion(motion, jacobian @ covariance @ jacobian.T, 6 - observed.shape[1], rejected, alignment.fitness)
+
+
+def _landmarks(scan: Scan, memory: Memory) -> np.ndarray:
+    """V bool: what may be taken for the world. That is nothing that just moved, or could be a person or the robot."""
+    lasting = (~scan.person_sized & ~body.within_reach(scan)).take(scan.cluster_of)
+    return lasting & (memory.tracks(scan).labels < 0) & ~memory.body.holds(scan)
+
+
+def _levelled(prior: Prior, scan: Scan, following: Scan) -> Prior:
+    """Between the level frames, with the covariance of a step after the motion."""
+    motion, covariance = prior
+    jacobian = steps.adjoint(following.level) @ _to_vectors(motion, -1)
+    return following.level @ motion @ scan.level.T, jacobian @ covariance @ jacobian.T
+
+
+def _to_vectors(motion: np.ndarray, sign: int = 1) -> np.ndarray:
+    """6×6 from a step after `motion` to the change in its translation and rotation vector, or with -1, back."""
+    return steps.adjoint(rigid.compose(np.eye(3), -sign * motion[:3, 3]))

@@ -1,0 +1,97 @@
+"""All that is kept between frames."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.sweep import steps
+from sceneflow_perception.sweep.body import Body
+from sceneflow_perception.sweep.neighbours import Neighbours
+from sceneflow_perception.sweep.results import EgoMotion, RigidScene
+from sceneflow_perception.sweep.scan import Scan
+
+LAGS = 0.1, 0.3, 0.9  # seconds back to the sweeps that a scan is compared with
+SPAN = 1.15  # seconds
+TRACK_RADIUS = 0.3  # metres from where a mover was expected
+TRACK_SAMPLES = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Another sweep, as it stands to the present one."""
+
+    scan: Scan
+    transform: np.ndarray
+    """4×4 that takes a static point from the present level frame to that sweep's."""
+    time: float
+    """Seconds after the present."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks:
+    """Where the last result expects its movers, for each point of the present scan."""
+
+    labels: np.ndarray
+    """V: the last result's label, or -1."""
+    velocities: np.ndarray
+    """V×2 m/s in the level frame, or NaN."""
+
+
+class Memory:
+    """The last second of sweeps, the last movers and the robot's body. Make a new one after a restart.
+
+    The past only serves the very `Scan` that was last added as `following`.
+    """
+
+    def __init__(self) -> None:
+        self.body = Body()
+        self.ego: EgoMotion | None = None
+        """The last one, which took `dt` seconds."""
+        self.dt = 0.0
+        self._past: list[View] = []
+        self._present: Scan | None = None
+
+    def add(self, scan: Scan, following: Scan, ego: EgoMotion, scene: RigidScene) -> None:
+        """Move on, so that `following` is the present. After a repeated sweep, the present is still `scan`."""
+        if ego.repeated:
+            return
+        if not ego.known:
+            self.ego, self._past, self._present = None, [], None
+            return
+        self.ego, self.dt = ego, (following.stamp_ns - scan.stamp_ns) / 1e9
+        back = scan.level @ rigid.invert(ego.motion) @ following.level.T
+        past = [View(scan, np.eye(4), 0.0), *(self._past if scan is self._present else ())]
+        self._past = [View(v.scan, v.transform @ back, v.time - self.dt) for v in past if self.dt - v.time < SPAN]
+        self._present, self._tracks = following, _carry_on(scan, following, ego, scene, self.dt)
+        self.body.learn(scan, following, ego.motion)
+
+    def predict(self, dt: float) -> np.ndarray | None:
+        """The last ego-motion, kept up for `dt` seconds."""
+        return None if self.ego is None else steps.exp(steps.log(self.ego.motion) * (dt / self.dt))
+
+    def views(self, scan: Scan) -> list[View]:
+        """The past sweeps to compare `scan` with, the latest first."""
+        if scan is not self._present or not self._past:
+            return []
+        times = np.array([view.time for view in self._past])
+        return [self._past[i] for i in sorted({int(np.abs(times + lag).argmin()) for lag in LAGS})]
+
+    def span(self, scan: Scan) -> float:
+        """Seconds of the past that serve `scan`."""
+        return -self._past[-1].time if scan is self._present and self._past else 0.0
+
+    def tracks(self, scan: Scan) -> Tracks:
+        if scan is self._present:
+            return self._tracks
+        return Tracks(np.full(len(scan.points), -1), np.full((len(scan.points), 2), np.nan, np.float32))
+
+
+def _carry_on(scan: Scan, following: Scan, ego: EgoMotion, scene: RigidScene, dt: float) -> Tracks:
+    parts = [each.rows[:: len(each.rows) * len(scene.objects) // TRACK_SAMPLES + 1] for each in scene.objects]
+    rows = np.concatenate([np.empty(0, np.intp), *parts])
+    onward, velocities = following.level @ ego.motion, scene.velocities[rows]
+    expected = Neighbours(rigid.apply(onward, scan.input[rows] + velocities * np.float32(dt)), 2 * TRACK_RADIUS)
+    nearest = expected.nearest(following.points, TRACK_RADIUS)  # -1 takes the row appended below
+    velocities = np.append(rigid.rotate(onward, velocities)[:, :2], np.full((1, 2), np.nan, np.float32), 0)
+    return Tracks(np.append(scene.labels[rows], -1).take(nearest), velocities.take(nearest, 0))

@@ -1,0 +1,45 @@
+"""Flow that a network or a camera proposes. It counts only where the next sweep bears it out."""
+
+import numpy as np
+
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.sweep.context import Context
+from sceneflow_perception.sweep.scan import VOXEL, Scan
+from sceneflow_perception.sweep.voting import MAX_SPEED
+
+SAMPLES = 300
+REACH = 2 * VOXEL
+BETTER = 0.95  # of the rigid motion's mean distance from the next sweep
+
+
+def over_the_ground(scan: Scan, proposal: np.ndarray, motion: np.ndarray, dt: float) -> np.ndarray:
+    """N×3 m/s in the level frame, or NaN, from displacements that include the 4×4 ego-motion."""
+    if proposal.shape != scan.input.shape:
+        raise SceneFlowError(f"a proposal of shape {proposal.shape} does not fit a sweep of shape {scan.input.shape}")
+    with np.errstate(invalid="ignore", over="ignore"):
+        moved = rigid.apply(rigid.invert(motion), scan.input + proposal.astype(np.float32, copy=False))
+        velocities = rigid.rotate(scan.level / dt, moved - scan.input)
+        velocities[~(np.einsum("ij,ij->i", velocities, velocities) < (2 * MAX_SPEED) ** 2)] = np.nan
+    return velocities
+
+
+def per_voxel(scan: Scan, velocities: np.ndarray) -> np.ndarray:
+    """N×3 as V×3: for each voxel, that of one of its points, or NaN."""
+    result = np.full_like(scan.points, np.nan)
+    rows = np.flatnonzero((scan.voxel >= 0) & np.isfinite(velocities[:, 0]))
+    result[scan.voxel[rows]] = velocities.take(rows, 0)
+    return result
+
+
+def articulated(context: Context, points: np.ndarray, fitted: np.ndarray, proposed: np.ndarray) -> np.ndarray:
+    """A mover's N×3 velocities: those proposed, as for limbs, if they land nearer the next sweep than the fitted."""
+    proposed = np.where(np.isnan(proposed), fitted, proposed)
+    following, step = context.views[0], len(points) // SAMPLES + 1
+    distances = []
+    for velocities in (proposed, fitted):
+        moved = rigid.apply(following.transform, points[::step] + velocities[::step] * np.float32(context.dt))
+        nearest = following.scan.neighbours.nearest(moved, REACH)
+        gaps = np.linalg.norm(moved[nearest >= 0] - following.scan.points[nearest[nearest >= 0]], axis=1)
+        distances.append(gaps.sum() + REACH * (nearest < 0).sum())
+    return proposed if distances[0] < BETTER * distances[1] else fitted

@@ -1,0 +1,62 @@
+"""Which groups of points are worth testing for motion."""
+
+import numpy as np
+
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.sweep.clusters import Groups, cluster
+from sceneflow_perception.sweep.context import Context
+from sceneflow_perception.sweep.evidence import look
+from sceneflow_perception.sweep.neighbours import Neighbours
+
+MIN_POINTS = 5
+CHANGED_SHARE, CHANGED_POINTS = 0.03, (2, 10)  # the share that must have changed, but within these counts
+MAX_LENGTH = 30.0  # metres: a tram or a road train
+MIN_HEIGHT = 0.15  # metres from top to bottom. One beam's line slides along any surface as the sensor moves
+MAX_CLEARANCE = 2.0  # metres above the ground; what is higher is foliage, wires and eaves
+STRIDE_TIME = 0.25  # seconds in which a walker leaves most of the place where they stood
+TORSO, LIMB = 0.5, 0.2  # metres
+MOST = 0.9
+FINENESS = 1.5
+
+
+def find_suspects(context: Context, free: np.ndarray) -> Groups:
+    """Whole clusters, and parts of them in case the whole does not move as one. V bool `free` leaves out the body."""
+    scan, labels = context.scan, context.tracks.labels
+    highest = scan.clusters.reduce(np.maximum, labels).take(scan.cluster_of)
+    one_mover = scan.clusters.mean((labels == highest) & (labels >= 0)) > MOST
+    wholes, parts = _whole_clusters(context, free), _loose_parts(context, free & ~one_mover.take(scan.cluster_of))
+    return Groups(np.append(wholes.rows, parts.rows), np.append(wholes.sizes, parts.sizes))
+
+
+def _whole_clusters(context: Context, free: np.ndarray) -> Groups:
+    """The clusters that have changed, or have just moved."""
+    scan = context.scan
+    unproven = scan.person_sized & (context.history < STRIDE_TIME)
+    possible = (scan.widths < MAX_LENGTH) & (scan.clusters.mean(free) > 0.5)
+    return scan.clusters.select(np.flatnonzero(possible & _suspect(context, scan.clusters, unproven)))
+
+
+def _loose_parts(context: Context, free: np.ndarray) -> Groups:
+    """What has changed among the `free` points of larger clusters: a walker by a wall, or by another walker."""
+    scan, evidence, tracks = context.scan, context.evidence, context.tracks
+    seeds = Neighbours(scan.points.compress(free & (evidence.changed | (tracks.labels >= 0)), 0), 2 * TORSO)
+    rows = np.flatnonzero(seeds.covers(scan.points, TORSO * free))
+    vacant = Neighbours(scan.points[rows[evidence.contradicted[rows]]])
+    for view in [view for view in context.views if -view.time > STRIDE_TIME]:
+        points = scan.points.take(rows, 0)
+        stayed, _ = look(view.scan, rigid.apply(view.transform, points))
+        # A slow walker overlaps the place where they were in all but the oldest sweep.
+        rows = rows[
+            ~stayed | (evidence.contradicted[rows] if view is context.views[-1] else vacant.covers(points, LIMB))
+        ]
+    parts = cluster(scan.points, rows, FINENESS, apart=tracks.labels[rows])
+    untried = parts.sizes < MOST * scan.clusters.sizes[scan.cluster_of[parts.rows[parts.starts]]]
+    return parts.select(np.flatnonzero(untried & _suspect(context, parts, False)))
+
+
+def _suspect(context: Context, groups: Groups, unproven: np.ndarray | bool) -> np.ndarray:
+    scan, evidence = context.scan, context.evidence
+    changed = groups.reduce(np.add, evidence.changed) >= np.clip(CHANGED_SHARE * groups.sizes, *CHANGED_POINTS)
+    lost_or_tracked = groups.mean(~evidence.supported | (context.tracks.labels >= 0)) > 0.5
+    solid = (groups.extent(scan.points[:, 2]) > MIN_HEIGHT) & (groups.reduce(np.minimum, scan.heights) < MAX_CLEARANCE)
+    return (groups.sizes >= MIN_POINTS) & solid & (changed | lost_or_tracked | unproven)
