@@ -1,10 +1,4 @@
-"""Scene flow for a whole sweep, from the LiDAR alone. For each new sweep:
-
-following = prepare(stamp_ns, points)
-ego = ego_motion(scan, following, memory)
-scene = rigid_scene(scan, following, ego, memory)
-memory.add(scan, following, ego, scene)
-"""
+"""Scene flow for a whole sweep, from the LiDAR alone: prepare, ego_motion, rigid_scene and Memory.add, in turn."""
 
 from sceneflow_perception.sweep.ego import ego_motion
 from sceneflow_perception.sweep.fusion import Prior

@@ -13,7 +13,7 @@ SLIDING = np.array([-13, -8, -4, 4, 8, 13])  # m/s
 VEHICLE = 0.4, 1.0  # metres: the least spread along it (1σ), and the least height
 LONG = 1.8  # metres (1σ)
 SAME = 0.15  # metres over the pair; closer candidates end in the same fit
-TIE = 0.05
+TIE, TIE_SMALL = 0.05, 0.6  # what a perfect fit costs at the greatest speed
 MAX_COST = 0.8
 CRAWL = 0.4  # of the moving speed; no finer fit would make a mover of something slower
 
@@ -34,7 +34,8 @@ def best_candidates(context: Context, groups: Groups) -> tuple[Groups, np.ndarra
         trials.refine(views[:count])
     misfit, seen_through, _ = trials.residuals()
     costs = trials.total(misfit + seen_through) / (trials.samples.sizes * len(views))
-    costs += (costs + TIE) * trials.speeds / MAX_SPEED  # of two like cars, the nearer is the same one
+    # Of two things that look alike, the nearer is the same one, and the more surely so if they are people.
+    costs += (costs + np.where(trials.small, TIE_SMALL, TIE)) * trials.speeds / MAX_SPEED
     best = np.lexsort((costs, owners))[np.searchsorted(owners, np.arange(len(groups)))]
     best = best[(costs[best] < MAX_COST) & (trials.speeds[best] > CRAWL * context.moving_speed)]
     return groups.select(owners[best]), trials.states[best]

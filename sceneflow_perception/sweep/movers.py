@@ -18,6 +18,7 @@ KEEP_GAIN = 0.5
 MAX_POINTS = 400  # a larger group weighs no more
 FULL_HEIGHT = 1.0  # metres; a flatter group weighs less, as it may be a few beams' pattern
 BRISK, LEAP = 10.0, 1.5  # m/s, or metres, that double the gain needed: a wider search finds more chance fits
+CORRELATION = 1.3  # the sweeps share this one's errors, and so count for this many times less
 STRAY = 0.03  # the share of samples that is seen through by accident
 MANOEUVRE = 1.0, 0.2  # m/s, and of the speed, by which a mover may differ from the last result
 
@@ -58,9 +59,21 @@ def find_movers(context: Context, groups: Groups) -> tuple[list[Mover], np.ndarr
     moving, resting = (Trajectories(scan, samples, shapes, each, context.dt) for each in (states, 0 * states))
     for count in (3, 4, 4) if len(views) > 2 else (2,) * 6:  # each fit leads into the basin of a longer baseline
         moving.refine(views[:count])
-    resting.refine(views)
-    velocities, speeds = moving.states[:, :2], moving.speeds
+    resting.refine(views)  # for its residuals, which are from before the step
+    proven, likely = _judge(context, groups, moving, resting)
+    covariances = CORRELATION * np.linalg.inv(moving.information)[:, :2, :2]
+    movers = [
+        Mover(groups[n], moving.centres[n], moving.states[n, :2], moving.states[n, 2], covariances[n])
+        for n in np.flatnonzero(proven)
+    ]
+    return movers, groups.select(np.flatnonzero(likely)).rows
 
+
+def _judge(
+    context: Context, groups: Groups, moving: Trajectories, resting: Trajectories
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each group: (its motion is proven, its motion is likelier than rest)."""
+    scan, speeds = context.scan, moving.speeds
     sweeps, (misfit, through), (rest_misfit, rest_through) = _compare(context, moving, resting)
     cost, rest_cost = misfit + through, rest_misfit + rest_through
     weight = np.minimum(groups.sizes, MAX_POINTS) * np.minimum(groups.extent(scan.points[:, 2]) / FULL_HEIGHT, 1)
@@ -74,17 +87,10 @@ def find_movers(context: Context, groups: Groups) -> tuple[list[Mover], np.ndarr
     new = (gain > needed) & closer & (through < STRAY + rest_through / 10)
     kept = (gain > KEEP_GAIN) & (cost < KEEP_CLOSER * rest_cost) & (through < STRAY + rest_through / 2)
     kept &= _expected(context, moving)
-    plausible = displaces(context, groups, velocities)
+    plausible = displaces(context, groups, moving.states[:, :2])
     proven = (new | kept) & plausible & (misfit < MAX_MISFIT)
-    proven &= whole | ~np.isin(homes, homes[proven & whole])
-    likely = plausible & (gain > min_gain) & (speeds > context.moving_speed)
-
-    covariances = np.linalg.inv(moving.information)[:, :2, :2]
-    movers = [
-        Mover(groups[n], moving.centres[n], velocities[n], moving.states[n, 2], covariances[n])
-        for n in np.flatnonzero(proven)
-    ]
-    return movers, groups.select(np.flatnonzero(likely)).rows
+    proven &= whole | ~np.isin(homes, homes[proven & whole])  # a part only stands in for its whole
+    return proven, plausible & (gain > min_gain) & (speeds > context.moving_speed)
 
 
 def _compare(context: Context, moving: Trajectories, resting: Trajectories) -> tuple[np.ndarray, list, list]:

@@ -15,8 +15,8 @@ MIN_HEIGHT = 0.15  # metres from top to bottom. One beam's line slides along any
 MAX_CLEARANCE = 2.0  # metres above the ground; what is higher is foliage, wires and eaves
 STRIDE_TIME = 0.25  # seconds in which a walker leaves most of the place where they stood
 TORSO, LIMB = 0.5, 0.2  # metres
-MOST = 0.9
-FINENESS = 1.5
+MOST = 0.9  # of a cluster
+FINENESS = 1.5  # parts are split at gaps this many times narrower than clusters are
 
 
 def find_suspects(context: Context, free: np.ndarray) -> Groups:
@@ -46,9 +46,8 @@ def _loose_parts(context: Context, free: np.ndarray) -> Groups:
         points = scan.points.take(rows, 0)
         stayed, _ = look(view.scan, rigid.apply(view.transform, points))
         # A slow walker overlaps the place where they were in all but the oldest sweep.
-        rows = rows[
-            ~stayed | (evidence.contradicted[rows] if view is context.views[-1] else vacant.covers(points, LIMB))
-        ]
+        passing = evidence.contradicted[rows] if view is context.views[-1] else vacant.covers(points, LIMB)
+        rows = rows[passing | ~stayed]
     parts = cluster(scan.points, rows, FINENESS, apart=tracks.labels[rows])
     untried = parts.sizes < MOST * scan.clusters.sizes[scan.cluster_of[parts.rows[parts.starts]]]
     return parts.select(np.flatnonzero(untried & _suspect(context, parts, False)))

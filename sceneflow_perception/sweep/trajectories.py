@@ -30,9 +30,9 @@ class Trajectories:
         self._points = scan.points.take(samples.rows, 0)
         self.centres = np.add.reduceat(self._points, samples.starts) / samples.sizes[:, None]
         self.information = np.zeros((len(samples), 5, 5))
-        widths = np.hypot(*(samples.in_order.extent(self._points[:, axis]) for axis in (0, 1)))
+        self.small = np.hypot(*(samples.in_order.extent(self._points[:, axis]) for axis in (0, 1))) < PERSON_WIDTH
         sigmas = np.tile([SPEED, SPEED, YAW_RATE, ACCELERATION, ACCELERATION], (len(samples), 1))
-        sigmas[(widths < PERSON_WIDTH) & (self.speeds < RUNNING), 3:] = GAIT
+        sigmas[self.small & (self.speeds < RUNNING), 3:] = GAIT
         self._prior = sigmas**-2
         self._shares = np.minimum(1, INDEPENDENT / samples.sizes)
 
