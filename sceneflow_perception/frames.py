@@ -142,7 +142,7 @@ class SceneFlow:
         )
 
     def with_problems(self, *problems: Problem) -> "SceneFlow":
-        return replace(self, problems=(*self.problems, *problems))
+        return replace(self, problems=tuple(dict.fromkeys((*self.problems, *problems))))
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ A `FlowSource` proposes motion. A `Scene` finds the ego-motion, and decides from
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,8 +44,8 @@ class Prediction:
     """Whether the sweeps fix theirs in every direction."""
     in_step: bool = True
     """Whether the images span the same time as the sweeps."""
-    landmarks: np.ndarray | None = None
-    """For each point of the reference sweep, whether it may be taken for the world."""
+    landmarks: Callable[[], np.ndarray] | None = None
+    """Tells for each point of the reference sweep, whether it may be taken for the world."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +58,8 @@ class CameraMotion:
     """Why this camera does not count."""
     covariance: np.ndarray | None = None
     """6×6, if the camera found the motion itself."""
+    decisive: bool = False
+    """Whether the camera sees most of the sweep, and this explains both sensors better than the sweeps' motion."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from sceneflow_perception.estimators.travel import Travel
 from sceneflow_perception.frames import CameraImage, Frame, ImageFlow, SceneFlow, odometry_motion
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.rigid_scene.camera_scene import CONTRADICTS_SWEEPS
 from sceneflow_perception.rigid_scene.image_body import ImageBody
 from sceneflow_perception.settings.options import Options
 from sceneflow_perception.settings.specs import EstimatorSpec
@@ -80,8 +82,8 @@ class ImagePair:
         prediction = Prediction(odometry_motion(earlier.frame, later.frame), in_step=in_step(earlier, later, stamps))
         if twist is not None:
             prediction = replace(prediction, by_sweeps=_camera_motion(images, twist), certain=ego.certain)
-        if not prediction.certain and earlier.scan is not None:
-            prediction = replace(prediction, landmarks=sweep.landmarks(earlier.scan))
+        if earlier.scan is not None:
+            prediction = replace(prediction, landmarks=partial(sweep.landmarks, earlier.scan))
         observed = stages.refine or stages.source.needs_ego_motion
         motion = stages.scene.ego_motion(exposures, prediction) if observed else CameraMotion()
         return cls(stages, keyframes, exposures, motion, prediction.in_step)
@@ -95,11 +97,12 @@ class ImagePair:
     def dt(self) -> float:
         return (self.exposures[-1].frame.stamp_ns - self.exposures[-2].frame.stamp_ns) / 1e9
 
-    def settle(self, ego: Travel) -> None:
+    def settle(self, ego: Travel, overruled: bool) -> None:
         """Without a motion of its own, the camera takes what the other sensors agreed on."""
-        if ego.twist is not None and self.motion.motion is None and not self.motion.problem:
+        if ego.twist is not None and (overruled or self.motion.motion is None):
             images = [keyframe.images[self.stages.name] for keyframe in self.keyframes]
-            self.motion = replace(self.motion, motion=_camera_motion(images, ego.twist))
+            problem = CONTRADICTS_SWEEPS if overruled else self.motion.problem
+            self.motion = CameraMotion(_camera_motion(images, ego.twist), self.motion.seed_flow, problem)
 
     def propose(self) -> None:
         for exposure in self.exposures:

@@ -16,9 +16,9 @@ from sceneflow_perception.estimators.assembly import assemble, with_images
 from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
 from sceneflow_perception.estimators.keyframe import FIRST_CAMERA, Keyframe, sweep_interval
-from sceneflow_perception.estimators.priors import camera_priors, odometry_priors, proposed_displacement
+from sceneflow_perception.estimators.priors import arbitrate, camera_priors, odometry_priors, proposed_displacement
 from sceneflow_perception.estimators.sharpening import sharpen
-from sceneflow_perception.estimators.travel import NOT_DESKEWED, Travel, ego_problems, stands_still, sweep_motion
+from sceneflow_perception.estimators.travel import NOT_DESKEWED, Travel, stands_still, sweep_motion
 from sceneflow_perception.estimators.validation import valid_box, valid_extrinsics, valid_frame, valid_mask
 from sceneflow_perception.flow.dis import DisSource
 from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
@@ -124,18 +124,16 @@ class Estimator:
         reference, following = window
         odometry = odometry_priors(reference, following)
         ego = sweep_motion(reference, following, self._memory, odometry)
-        travel = Travel.of(ego, reference, following)
         held = [(stages, stages.keyframes(window)) for stages in self.cameras.values()]
-        pairs = [ImagePair.observe(stages, keyframes, travel) for stages, keyframes in held if keyframes]
-        priors = odometry + camera_priors(pairs, sweep_interval(reference, following))
-        if len(priors) > len(odometry):
-            ego = sweep_motion(reference, following, self._memory, priors)
-        problems = ego_problems(ego, len(odometry), len(priors))
-        if not ego.known and priors:
-            ego = replace(ego, motion=priors[-1][0], covariance=priors[-1][1])
-        if not travel.certain:
-            for pair in pairs:
-                pair.settle(Travel.of(ego, reference, following))
+        pairs = [
+            ImagePair.observe(stages, keyframes, Travel.of(ego, *window)) for stages, keyframes in held if keyframes
+        ]
+        seen = camera_priors(pairs, sweep_interval(reference, following))
+        if seen:
+            ego = sweep_motion(reference, following, self._memory, [*odometry, *seen.values()])
+        ego, overruled, problems = arbitrate(ego, odometry, seen)
+        for pair in pairs:
+            pair.settle(Travel.of(ego, *window), pair in overruled)
         return ego, pairs, problems
 
     def rigid_scene(

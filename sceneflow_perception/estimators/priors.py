@@ -1,6 +1,7 @@
 """What odometry and cameras tell the sweeps, in the LiDAR's axes and over the sweeps' interval."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,11 +10,23 @@ from sceneflow_perception.estimators.cameras import ImagePair
 from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
 from sceneflow_perception.frames import odometry_motion
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.problems import NO_EGO_MOTION, Problem
+from sceneflow_perception.rigid_scene.repeats import FROZEN_LIDAR
 
 # Poses come without a covariance. Wheels slip and miss the body's pitch and roll, by about this much (1σ).
 ODOMETRY_SHARE = 0.04  # of the distance and of the angle
 ODOMETRY_DRIFT = np.repeat([0.02, 0.01], 3)  # m/s and rad/s
 ODOMETRY_SWAY = 0.005  # radians per metre
+
+WRONG_ODOMETRY = Problem(
+    "wrong_odometry",
+    "the odometry contradicts the sweeps and does not count; check its frame, its scale and wheel slip",
+)
+OPEN_DIRECTION = Problem(
+    "open_direction",
+    "the scene does not fix the sensor's own motion in every direction, as in a bare corridor; see its covariance,"
+    " or give odometry",
+)
 
 
 def odometry_priors(reference: Keyframe, following: Keyframe) -> list[sweep.Prior]:
@@ -28,14 +41,36 @@ def odometry_priors(reference: Keyframe, following: Keyframe) -> list[sweep.Prio
     return [retimed(motion, np.diag(sigmas**2), sweep_interval(reference, following) / dt)]
 
 
-def camera_priors(pairs: Sequence[ImagePair], dt: float) -> list[sweep.Prior]:
+def camera_priors(pairs: Sequence[ImagePair], dt: float) -> dict[ImagePair, sweep.Prior]:
     """Of the cameras that found a motion of their own."""
-    priors = []
+    priors = {}
     for pair in pairs:
-        if pair.motion.motion is not None and pair.motion.covariance is not None and not pair.motion.problem:
+        if pair.motion.motion is not None and pair.motion.covariance is not None:
             to_lidar = rigid.invert(pair.extrinsics)
-            priors.append(retimed(*conjugated(to_lidar, pair.motion.motion, pair.motion.covariance), dt / pair.dt))
+            priors[pair] = retimed(*conjugated(to_lidar, pair.motion.motion, pair.motion.covariance), dt / pair.dt)
     return priors
+
+
+def arbitrate(
+    ego: sweep.EgoMotion, odometry: Sequence[sweep.Prior], seen: Mapping[ImagePair, sweep.Prior]
+) -> tuple[sweep.EgoMotion, list[ImagePair], list[Problem]]:
+    """(the motion, the cameras that it overrules, problems), from what the sweeps made of these priors in this order.
+
+    The sweeps win, unless they know nothing, or a camera that sees all that they do explains both sensors better.
+    """
+    rejected = [pair for number, pair in enumerate(seen, len(odometry)) if number in ego.rejected_priors]
+    priors = [*odometry, *seen.values()]
+    better = [seen[pair] for pair in rejected if pair.motion.decisive] if ego.known else priors
+    found = {
+        FROZEN_LIDAR: ego.repeated and not seen,
+        NO_EGO_MOTION: not (ego.known or ego.repeated or priors),
+        WRONG_ODOMETRY: not better and odometry and 0 in ego.rejected_priors,
+        OPEN_DIRECTION: not better and ego.known and ego.open_directions and len(ego.rejected_priors) == len(priors),
+    }
+    problems = [problem for problem, holds in found.items() if holds]
+    if better:
+        return replace(ego, motion=better[-1][0], covariance=better[-1][1]), [], problems
+    return ego, rejected, problems
 
 
 def proposed_displacement(

@@ -1,4 +1,4 @@
-"""The LiDAR's own motion between two keyframes, and what there is to say about it."""
+"""The LiDAR's own motion between two keyframes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,21 +8,11 @@ import numpy as np
 from sceneflow_perception import sweep, timers
 from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.problems import NO_EGO_MOTION, Problem
-from sceneflow_perception.rigid_scene.repeats import FROZEN_LIDAR
+from sceneflow_perception.problems import Problem
 
 STANDSTILL = 0.01  # metres and radians between two sweeps
 
-NOT_DESKEWED = Problem("not_deskewed", "the sweeps could not be deskewed, as the sensor's own velocity is unknown")
-WRONG_ODOMETRY = Problem(
-    "wrong_odometry",
-    "the odometry contradicts the sweeps and does not count; check its frame, its scale and wheel slip",
-)
-OPEN_DIRECTION = Problem(
-    "open_direction",
-    "the scene does not fix the sensor's own motion in every direction, as in a bare corridor; see its covariance,"
-    " or give odometry",
-)
+NOT_DESKEWED = Problem("not_deskewed", "the sensor's motion is unknown, so sweeps are not deskewed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +45,3 @@ def sweep_motion(
 def stands_still(ego: sweep.EgoMotion) -> bool:
     """A simulated LiDAR has no noise, and so repeats itself then."""
     return bool(np.abs(ego.motion - np.eye(4)).max() < STANDSTILL)
-
-
-def ego_problems(ego: sweep.EgoMotion, odometries: int, priors: int) -> list[Problem]:
-    """Of a motion that was found with so many priors, the odometry's first."""
-    found = {
-        FROZEN_LIDAR: ego.repeated and priors == odometries,
-        NO_EGO_MOTION: not (ego.known or priors),
-        WRONG_ODOMETRY: odometries and 0 in ego.rejected_priors,
-        OPEN_DIRECTION: ego.known and ego.open_directions and len(ego.rejected_priors) == priors,
-    }
-    return [problem for problem, holds in found.items() if holds]

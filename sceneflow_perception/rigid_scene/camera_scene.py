@@ -14,13 +14,15 @@ from sceneflow_perception.rigid_scene import repeats
 from sceneflow_perception.rigid_scene.piecewise.alignment import move
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
 from sceneflow_perception.rigid_scene.piecewise.dense import better_flow, dense_motion
-from sceneflow_perception.rigid_scene.piecewise.ego import contradicts, find_ego_motion, polish_ego_motion
+from sceneflow_perception.rigid_scene.piecewise.ego import contradicts, find_ego_motion, fits_better, polish_ego_motion
 from sceneflow_perception.rigid_scene.piecewise.hints import follow_hints
 from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
 from sceneflow_perception.stages import CameraMotion, Expectation, Prediction, Proposal, Scene, Window
 from sceneflow_perception.threads import together
+
+MOST = 0.7  # of the sweep
 
 BLANK_IMAGE = Problem(
     "blank_image", "the image shows no texture (dark, covered or a bare wall), so its optical flow is unknown"
@@ -42,7 +44,7 @@ class CameraScene(Scene):
 
     @timers.stage("optical flow")
     def ego_motion(self, window: Window, prediction: Prediction) -> CameraMotion:
-        """The sweeps' motion if it is certain and the images bear it out. Else the camera's own, with a covariance."""
+        """The sweeps' motion if it is certain and rests on more than is in view. Else the camera's own."""
         view, next_view = _views(window, prediction.in_step)
         if view.blank or next_view.blank:
             return CameraMotion(None, np.full((*view.grey.shape, 2), np.nan, np.float32), BLANK_IMAGE)
@@ -51,18 +53,21 @@ class CameraScene(Scene):
             return CameraMotion(None, flow, NO_POINTS)
         if repeats.both_are_frozen(view.frame, next_view.frame) or repeats.camera_is_frozen(view, window[-1].view):
             return CameraMotion(None, np.full_like(flow, np.nan), FROZEN_IMAGE)
-        if prediction.certain and prediction.by_sweeps is not None:
-            problem = CONTRADICTS_SWEEPS if contradicts(view, next_view, prediction.by_sweeps) else None
-            return CameraMotion(prediction.by_sweeps, flow, problem)
+        by_sweeps, sees_most = prediction.by_sweeps, _share_in_view(view) > MOST
+        if by_sweeps is not None and prediction.certain and not sees_most:
+            return CameraMotion(
+                by_sweeps, flow, CONTRADICTS_SWEEPS if contradicts(view, next_view, by_sweeps) else None
+            )
         usable = np.ones(len(view.surface.points), bool)
-        if prediction.landmarks is not None:
-            usable = prediction.landmarks[view.indices[view.surface.source]]
+        if prediction.landmarks:
+            usable = prediction.landmarks()[view.indices[view.surface.source]]
         motion = find_ego_motion(view, next_view, flow, usable)
         if repeats.lidar_is_frozen(view, next_view, motion):
             return CameraMotion(None, flow, repeats.FROZEN_LIDAR)
         if motion is None:
             return CameraMotion(None, flow)
-        return CameraMotion(motion, flow, covariance=polish_ego_motion(view, next_view, motion, usable)[1])
+        decisive = sees_most and by_sweeps is not None and fits_better(view, next_view, motion, by_sweeps)
+        return CameraMotion(motion, flow, None, polish_ego_motion(view, next_view, motion, usable)[1], decisive)
 
     @timers.stage("refinement")
     def fit(self, window: Window, ego_motion: CameraMotion, proposal: Proposal, expected: Expectation) -> SceneFlow:
@@ -90,6 +95,11 @@ class CameraScene(Scene):
         return replace(
             result, optical_flow=resize_flow(dense, self.camera), moving_mask=mask, ego_covariance=covariance
         )
+
+
+def _share_in_view(view: View) -> float:
+    sample = np.asarray(view.frame.points)[::50]
+    return len(view.points) / 50 / max(np.count_nonzero(np.abs(sample).sum(1) > 0), 1)
 
 
 def _views(window: Window, in_step: bool) -> tuple[View, View]:

@@ -13,7 +13,7 @@ from sceneflow_perception.flow.camliflow import NOT_FINITE, TOO_FEW_POINTS
 from sceneflow_perception.flow.network_cloud import network_cloud
 from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA as CAMERA
 from sceneflow_perception.flow.warm_up import warm_up_frames
-from sceneflow_perception.rigid_scene import lidar
+from sceneflow_perception.rigid_scene import camera_scene, repeats
 
 KITTI = sf.Camera(1242, 375, 721.5, 721.5, 609.6, 172.9)
 FRAMES = warm_up_frames(3)
@@ -81,17 +81,22 @@ def test_refinement_gives_ego_motion(weights):
 
 
 @pytest.mark.parametrize(
-    ("change", "warning"),
-    [
-        ({"image": 0 * FRAMES[1].image}, lidar.BLANK_IMAGE),
-        ({"image": FRAMES[0].image}, lidar.FROZEN_IMAGE),
-        ({"points": FRAMES[0].points}, lidar.FROZEN_LIDAR),
-    ],
+    ("image", "warning"),
+    [(0 * FRAMES[1].image, camera_scene.BLANK_IMAGE), (FRAMES[0].image, camera_scene.FROZEN_IMAGE)],
 )
-def test_a_dead_sensor_gives_no_scene_flow(weights, change, warning):
-    result = estimate(weights, [FRAMES[0], replace(FRAMES[1], **change)], refine=True)
-    assert result.problems == (warning,)
-    assert np.isnan(result.displacement).all() and np.isnan(result.ego_motion).all()
+def test_with_a_dead_camera_the_lidar_goes_on(weights, image, warning):
+    result = estimate(weights, [FRAMES[0], replace(FRAMES[1], image=image)], refine=True)
+    assert result.problems == (warning,) and np.isnan(result.optical_flow).all()
+    assert result.ego_motion[2, 3] == pytest.approx(-0.4, abs=0.03)
+    assert np.nanmedian(np.linalg.norm(result.velocity, axis=1)) < 0.01
+
+
+def test_a_frozen_lidar_leaves_only_the_odometry_and_optical_flow(weights):
+    frames = [FRAMES[0], replace(FRAMES[1], points=FRAMES[0].points)]
+    result = estimate(weights, frames, refine=True)
+    assert result.problems == (repeats.FROZEN_LIDAR,) and np.isfinite(result.optical_flow).all()
+    assert np.isnan(result.displacement).all() and result.ego_motion[2, 3] == pytest.approx(-0.4)
+    assert np.isnan(estimate(weights, [replace(frame, pose=None) for frame in frames], refine=True).ego_motion).all()
 
 
 def test_points_out_of_view_change_nothing(weights):
@@ -120,8 +125,9 @@ def test_a_tiny_sweep_still_gives_optical_flow(weights, counts, refine):
     assert TOO_FEW_POINTS in result.problems
     assert np.nanmedian(result.optical_flow[65:100, 190:230, 0]) == pytest.approx(0.3 * 240 / 6.6, abs=1)  # the board
     assert result.displacement.shape == frames[0].points.shape
-    if counts[0] is not None or not refine:
-        assert np.isnan(result.displacement).all()
+    if counts != (None, 0) or not refine:  # what is known comes from the odometry and the images
+        assert not result.moving.any() and not np.nan_to_num(result.velocity).round(2).any()
+    assert refine or np.isnan(result.displacement).all()
 
 
 @pytest.mark.parametrize("refine", [False, True])
@@ -132,8 +138,11 @@ def test_weights_that_overflow_give_nan_and_a_warning(tmp_path, refine):
             parameter *= 1e4
     result = estimate(write_small_camliflow(tmp_path / "huge.safetensors", network), refine=refine)
     assert result.problems == (NOT_FINITE,)
-    assert np.isnan(result.optical_flow).all()
-    assert np.isnan(result.displacement).all()
+    if refine:
+        sensors = sf.create_estimator("geometric", CAMERA).estimate(FRAMES[:2])
+        np.testing.assert_array_equal(result.displacement, sensors.displacement)
+    else:
+        assert np.isnan(result.optical_flow).all() and np.isnan(result.displacement).all()
 
 
 @pytest.mark.parametrize(
@@ -152,7 +161,7 @@ def test_other_image_sizes(weights, size, refine, network_size):
     estimator = sf.create_estimator("camliflow", camera, weights=weights, device="cpu", refine=refine)
     window = [estimator.keyframe(frame) for frame in frames]
     assert_complete(estimator.register(window), camera, FRAMES[0].points)
-    assert window[1].features.features.image_size == network_size
+    assert window[1].exposures[""].features.features.image_size == network_size
 
 
 def test_flow_from_a_scaled_image_is_in_the_cameras_pixels(weights):

@@ -22,7 +22,7 @@ from sceneflow_perception.networks.half import halve
 from sceneflow_perception.networks.inference import optimise
 from sceneflow_perception.networks.weights import store
 from sceneflow_perception.networks.weights.files import read_weights
-from sceneflow_perception.rigid_scene.lidar import BLANK_IMAGE, NO_POINTS
+from sceneflow_perception.rigid_scene.camera_scene import BLANK_IMAGE, NO_POINTS
 
 CROSSING = Board((-2, -0.2, 12), (1, 1.4, 12), velocity=(4, 0, 0))
 FRAMES = [render([*street(), CROSSING], index) for index in (0, 1)]
@@ -73,8 +73,8 @@ def test_it_finds_a_mover_and_its_speed():
     ("change", "refine", "warning"),
     [
         ({"points": np.zeros((0, 3))}, True, NO_POINTS),
-        ({"image": np.zeros_like(FRAMES[0].image)}, True, BLANK_IMAGE),
-        ({"image": np.zeros_like(FRAMES[0].image)}, False, camliflow.NO_PRIOR),
+        ({"image": np.zeros_like(FRAMES[0].image), "points": FRAMES[0].points}, True, BLANK_IMAGE),
+        ({"image": np.zeros_like(FRAMES[0].image), "points": FRAMES[0].points}, False, camliflow.NO_PRIOR),
     ],
 )
 def test_what_leaves_it_without_a_prior_is_explained(change, refine, warning):

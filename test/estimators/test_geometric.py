@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from support.boards import CAMERA, Board, geometric, render, street
 
-from sceneflow_perception import Camera, SceneFlowError, create_estimator
+from sceneflow_perception import Camera, SceneFlowError, create_estimator, problems
+from sceneflow_perception.estimators import priors
 from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.frames import MOVING, STATIC
 from sceneflow_perception.geometry.visibility import visible_to_camera
-from sceneflow_perception.rigid_scene import lidar
+from sceneflow_perception.rigid_scene import camera_scene, repeats
 from sceneflow_perception.simulation import Drive, Rig
 
 CROSSING = Board((-4, 0.1, 12), (0, 1.5, 12), velocity=(6, 0, 0))
@@ -23,6 +24,10 @@ def on(board, points):
     return ((points > np.subtract(board.low, 0.05)) & (points < np.add(board.high, 0.05))).all(1)
 
 
+def known_share(flow):
+    return np.isfinite(flow.velocity[:, 0]).mean()
+
+
 def test_conventions_of_a_result(pair):
     flow = geometric(*pair)
     mover = on(CROSSING, flow.points)
@@ -31,7 +36,9 @@ def test_conventions_of_a_result(pair):
     np.testing.assert_allclose(flow.ego_motion[:3, 3], (0, 0, -0.8), atol=0.01)
     np.testing.assert_allclose(np.median(flow.displacement[mover], 0), (0.6, 0, -0.8), atol=0.02)
     np.testing.assert_allclose(np.median(flow.velocity[mover], 0), (6, 0, 0), atol=0.2)
-    np.testing.assert_allclose(flow.velocity[~flow.moving], 0, atol=1e-3)
+    known = np.isfinite(flow.velocity[:, 0])
+    np.testing.assert_allclose(flow.velocity[known & ~flow.moving], 0, atol=1e-3)
+    assert known.mean() > 0.98 and flow.indices.tolist() == list(range(len(known)))
     assert np.mean(flow.moving == mover) > 0.99
     start = CAMERA.lift(np.array([245.0, 110.0]), np.float64(12))
     np.testing.assert_allclose(
@@ -78,7 +85,7 @@ def test_other_cameras(camera):
     assert flow.optical_flow.shape[:2] == flow.moving_mask.shape == (camera.height, camera.width)
     columns, rows = camera.project(flow.points).round().astype(int).T
     truth = np.where(on(CROSSING, flow.points)[:, None], (0.6, 0, -0.8), (0, 0, -0.8))
-    assert np.linalg.norm(flow.displacement - truth, axis=1).mean() < 0.02
+    assert np.nanmean(np.linalg.norm(flow.displacement - truth, axis=1)) < 0.02 and known_share(flow) > 0.95
     ends = camera.project(flow.points + truth)
     assert np.median(np.linalg.norm(flow.optical_flow[rows, columns] - (ends - np.c_[columns, rows]), axis=1)) < 0.5
 
@@ -91,8 +98,8 @@ def test_the_road_below_the_lowest_beam_has_the_roads_flow(pair):
     assert np.mean(np.linalg.norm(flow.optical_flow[150:, 100:500] - expected, axis=-1) < 1.5) > 0.95
 
 
-def test_points_out_of_view_and_fillers_change_nothing(pair):
-    junk = np.array([[0, 0, 0], [0, 0, -9], [np.nan, 1, 1], [0, 0, np.inf], [900, 0, 30]], np.float32)
+def test_fillers_change_nothing(pair):
+    junk = np.array([[0, 0, 0], [np.nan, 1, 1], [0, 0, np.inf]], np.float32)
     padded = geometric(*(replace(frame, points=np.vstack([junk, frame.points])) for frame in pair))
     np.testing.assert_array_equal(padded.displacement, geometric(*pair).displacement)
 
@@ -104,9 +111,9 @@ def test_huge_fillers_change_nothing(pair):
 
 
 def test_one_scan_line_on_a_wall_leaves_the_ego_motion_unknown():
-    frames = [replace(frame, points=frame.points.reshape(-1, 208, 3)[10]) for frame in warm_up_frames(2)]
+    frames = [replace(frame, points=frame.points.reshape(-1, 208, 3)[10], pose=None) for frame in warm_up_frames(2)]
     flow = create_estimator("geometric", WARM_UP_CAMERA).estimate(frames)
-    assert flow.problems == (lidar.NO_EGO_MOTION,) and np.isnan(flow.ego_motion).all()
+    assert flow.problems == (problems.NO_EGO_MOTION,) and np.isnan(flow.ego_motion).all()
 
 
 def test_the_caller_may_reuse_its_buffers(pair):
@@ -116,56 +123,60 @@ def test_the_caller_may_reuse_its_buffers(pair):
     np.testing.assert_array_equal(estimator.step(pair[1]).displacement, geometric(*pair).displacement)
 
 
-def test_standing_still(pair):
+def test_standing_still():
+    flow = geometric(*(render(street(), index, speed=0) for index in (0, 1)))
+    assert not flow.moving.any() and known_share(flow) > 0.98
+    assert np.nanmax(np.abs(flow.displacement)) < 0.01
+
+
+def test_two_hung_drivers_are_no_standstill(pair):
     flow = geometric(pair[0], replace(pair[0], stamp_ns=10**8))
-    assert not flow.moving.any()
-    np.testing.assert_allclose(flow.displacement, 0, atol=1e-3)
+    assert {*flow.problems} == {camera_scene.FROZEN_IMAGE, repeats.FROZEN_LIDAR}
+    assert np.isnan(flow.ego_motion).all() and known_share(flow) == 0
 
 
-def test_a_black_image_leaves_everything_unknown(pair):
+def test_with_a_black_image_the_lidar_goes_on(pair):
     flow = geometric(pair[0], replace(pair[1], image=np.zeros_like(pair[1].image)))
-    assert flow.problems == (lidar.BLANK_IMAGE,)
-    assert np.isnan(flow.optical_flow).all() and np.isnan(flow.displacement).all()
+    assert camera_scene.BLANK_IMAGE in flow.problems and np.isnan(flow.optical_flow).all()
+    assert flow.ego_motion[2, 3] == pytest.approx(-0.8, abs=0.02)
 
 
 def test_a_frozen_camera_is_not_taken_for_standing_still():
     parked = [Board((-8, -3, 15), (9, 1.6, 15))]
     first, second = (render(street() + parked, index) for index in (0, 1))
     flow = geometric(first, replace(second, image=first.image))
-    assert flow.problems == (lidar.FROZEN_IMAGE,)
-    assert np.isnan(flow.optical_flow).all() and np.isnan(flow.velocity).all()
+    assert camera_scene.FROZEN_IMAGE in flow.problems and np.isnan(flow.optical_flow).all()
+    assert flow.ego_motion[2, 3] == pytest.approx(-0.8, abs=0.02)
 
 
 def test_a_lidar_without_noise_may_repeat_itself_at_a_standstill_or_along_a_wall():
     first, second = (render(street(), index, speed=0) for index in (0, 1))
     assert geometric(first, replace(second, points=first.points)).problems == ()
-    assert geometric(first, replace(first, stamp_ns=10**8)).problems == (lidar.BOTH_REPEAT,)
     first, second = (render([Board((-50, -20, 10), (50, 20, 10), (3, 0, 0))], index, speed=0) for index in (0, 1))
     assert geometric(first, replace(second, points=first.points)).ego_motion[0, 3] == pytest.approx(0.3, abs=0.02)
 
 
-def test_a_bare_tunnel_leaves_the_ego_motion_unknown():
+def test_in_a_bare_tunnel_the_covariance_says_what_is_open():
     tunnel = [*street(contrast=0, end=4000), Board((-3, -3, 3000), (3, 1, 3000))]
     first, second = (render(tunnel, index) for index in (0, 1))
     for frame in (first, second):
         frame.image[:, 300:310] = 255  # a strip light along the tunnel: contrast, but nothing to count metres by
     flow = geometric(first, second)
-    assert flow.problems == (lidar.NO_EGO_MOTION,)
-    assert np.isnan(flow.ego_motion).all() and np.isnan(flow.displacement).all()
+    assert flow.problems == (priors.OPEN_DIRECTION,)
+    assert abs(flow.ego_motion[2, 3] + 0.8) < flow.ego_covariance[2, 2] ** 0.5 and not flow.moving.any()
 
 
 def test_an_empty_sweep_still_gives_optical_flow(pair):
     flow = geometric(replace(pair[0], points=np.zeros((0, 3))), pair[1])
-    assert flow.problems == (lidar.NO_POINTS,)
+    assert flow.problems == (camera_scene.NO_POINTS, problems.NO_EGO_MOTION)
     assert len(flow.velocity) == 0 and np.isnan(flow.ego_motion).all()
     assert np.median(np.abs(flow.optical_flow - geometric(*pair).optical_flow)) < 1
 
 
 def test_without_the_next_sweep_only_movers_are_unknown(pair):
     flow = geometric(pair[0], replace(pair[1], points=np.zeros((0, 3))))
-    assert flow.problems == (lidar.NO_NEXT_POINTS,)
     np.testing.assert_allclose(flow.ego_motion[:3, 3], (0, 0, -0.8), atol=0.02)
-    assert np.mean(np.isnan(flow.displacement[:, 0]) == on(CROSSING, flow.points)) > 0.98
+    assert np.isnan(flow.displacement[on(CROSSING, flow.points)]).mean() > 0.95 and known_share(flow) > 0.6
 
 
 @pytest.mark.parametrize("count", [1, 19, 21, 60, 400])
@@ -181,7 +192,7 @@ def test_tiny_sweeps_give_a_right_answer_or_none(pair, count):
         ({"image": np.zeros((10, 10, 3), np.uint8)}, "shape"),
         ({"image": np.zeros((188, 620, 3), np.float32)}, "uint8"),
         ({"points": None}, "needs points"),
-        ({"points": np.zeros((5, 4))}, r"\(N, 3\)"),
+        ({"points": np.zeros((5, 2))}, r"\(N, 3\)"),
         ({"point_times": np.zeros(5)}, "point_times"),
         ({"point_times": 1.7e9}, "point_times"),
         ({"stamp_ns": 0}, "stamp"),
@@ -209,7 +220,7 @@ def test_simulated_drives():
         drive = Drive(seed, Rig(beams=beams))
         frame, truth = drive.frame(20), drive.truth(20)
         flow = geometric(frame, drive.frame(21), drive.camera)
-        errors.append(np.linalg.norm(flow.displacement - truth.displacement, axis=1))
+        errors.append(np.linalg.norm(np.nan_to_num(flow.velocity) - truth.velocity, axis=1) * flow.dt)
         found.append(flow.moving)
         truly.append(truth.moving)
     errors, found, truly = map(np.concatenate, (errors, found, truly))

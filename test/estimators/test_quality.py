@@ -8,7 +8,7 @@ from sceneflow_perception.flow import dis
 from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.networks.camliflow import CamLiFlow
 from sceneflow_perception.networks.raft_msf.network import RaftMsf
-from sceneflow_perception.rigid_scene import lidar
+from sceneflow_perception.rigid_scene import camera_scene
 from sceneflow_perception.settings.quality import PRESETS
 
 CAMERA = WARM_UP_CAMERA.resized(1040, 320)
@@ -30,7 +30,7 @@ def estimate(name, quality, **settings):
 @pytest.mark.parametrize("name", ["geometric", "geometric-mono"])
 @pytest.mark.parametrize("quality", ["medium", "low"])
 def test_a_classical_estimator_finds_the_motion_from_fewer_pixels(monkeypatch, name, quality):
-    calls = spy(monkeypatch, lidar if name == "geometric" else dis, "dense_flow")
+    calls = spy(monkeypatch, camera_scene if name == "geometric" else dis, "dense_flow")
     flow = estimate(name, quality)
     assert calls[0][0][0].size == pytest.approx(PRESETS[quality].working_pixels, rel=0.01)
     np.testing.assert_allclose(flow.ego_motion[:3, 3], [0, 0, -0.4], atol=0.02)

@@ -1,4 +1,4 @@
-"""The refinement of a network's result. A known motion with known faults stands in for the network's."""
+"""The refinement of a monocular network's result. A known motion with known faults stands in for the network's."""
 
 from dataclasses import replace
 
@@ -10,9 +10,6 @@ from sceneflow_perception import SceneFlow
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.monocular.depth_scene import make_rigid
 from sceneflow_perception.problems import NO_EGO_MOTION
-from sceneflow_perception.rigid_scene.lidar import LidarScene
-from sceneflow_perception.settings.options import Options
-from sceneflow_perception.stages import EgoMotion, Keyframe, Proposal
 
 STATIC_SHIFT = np.array([0, 0, -0.8])
 
@@ -33,12 +30,9 @@ def rough_result(velocity):
 
 
 @pytest.mark.parametrize("velocity", [(5, 0, 0), (0, 0, 8)], ids=["crossing", "ahead at our speed"])
-@pytest.mark.parametrize("sensor", ["lidar", "depth"])
-def test_static_flow_becomes_rigid_and_movers_keep_theirs(velocity, sensor):
-    frames, raw, mover = rough_result(velocity)
-    scene, proposal = LidarScene(CAMERA, Options()), Proposal(raw.optical_flow, raw.points, raw.displacement)
-    window = [Keyframe(frame, frame, scene.observe(frame)) for frame in frames]
-    flow = scene.fit(window, EgoMotion(), proposal) if sensor == "lidar" else make_rigid(CAMERA, raw)
+def test_static_flow_becomes_rigid_and_movers_keep_theirs(velocity):
+    _, raw, mover = rough_result(velocity)
+    flow = make_rigid(CAMERA, raw)
     assert flow.moving[mover].mean() > 0.9 and flow.moving[~mover].mean() < 0.01
     np.testing.assert_allclose(flow.displacement[flow.moving], raw.displacement[flow.moving], atol=1e-5)
     before, after = (

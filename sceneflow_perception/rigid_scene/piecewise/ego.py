@@ -61,6 +61,13 @@ def contradicts(view: View, next_view: View, motion: np.ndarray) -> bool:
     return bool(cost > max(CONTRADICTING_COST, by_chance - MIN_COST_RISE))
 
 
+def fits_better(view: View, next_view: View, motion: np.ndarray, other: np.ndarray) -> bool:
+    """Whether a motion explains clearly more of the space in view than another does."""
+    groups = Groups.of([np.sort(spread_in_space(view.surface.points))], 2)
+    cost, other_cost = mean_costs(view, next_view, groups, np.array([motion, other]))
+    return bool(cost + MIN_COST_RISE < other_cost)
+
+
 def _displaced(view: View) -> View:
     return replace(view, textures=(np.roll(view.textures[0], (7, 19), (0, 1)),))
 
