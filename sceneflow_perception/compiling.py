@@ -3,9 +3,10 @@
 import logging
 import pickle
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 # Kernels allocate nothing, and so need no reference counts, which would be most of the code that LLVM has to optimise.
 _LEAN: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}  # NaN and infinity keep their meaning
+_HELPERS: list[Callable[..., Any]] = []
 _NO_CACHE = "every start compiles the kernels anew; set NUMBA_CACHE_DIR to a folder that can be written"
 
 
@@ -36,6 +39,11 @@ class _HealingCache(caching.FunctionCache):
     """A file that a power cut or a full disk has damaged is compiled and written anew."""
 
     _impl_class = _WithChecksum
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple:
+        """Numba only watches the kernel's own file, and not those of the helpers that are compiled into it."""
+        files = {each.__code__.co_filename for each in _helpers_in(self._py_func.__globals__)}
+        return *super()._index_key(signature, codegen), sum(zlib.crc32(Path(file).read_bytes()) for file in files)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -66,7 +74,19 @@ def compile_kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 def compile_helper(function: Callable[..., Any], **options: Any) -> Any:
     """A function that only kernels may call. It is kept on disk as a part of them."""
+    _HELPERS.append(function)
     return register_jitable(**_LEAN | options)(function)
+
+
+kernel = partial(compile_kernel, fastmath=_FAST_MATH)
+helper = partial(compile_helper, fastmath=_FAST_MATH, forceinline=True)  # a call would copy every array's header
+
+
+def _helpers_in(module: dict[str, Any]) -> Iterator[Callable[..., Any]]:
+    """Those that a module's globals hold, and those that their modules do."""
+    for each in _HELPERS:
+        if module.get(each.__name__) is each and each.__globals__ is not module:
+            yield from (each, *_helpers_in(each.__globals__))
 
 
 @cache

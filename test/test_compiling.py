@@ -1,4 +1,5 @@
 import importlib.util
+import sys
 
 import pytest
 
@@ -29,3 +30,14 @@ def test_a_damaged_cache_file_is_compiled_and_written_anew(tmp_path, monkeypatch
     file.write_bytes(DAMAGE[damage](file.read_bytes()))
     assert [start(source), start(source)] == [(42, False), (42, True)]
     assert caplog.text.count("are damaged") == 1
+
+
+def test_a_kernel_is_compiled_anew_when_a_helper_in_another_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    header, source = "from sceneflow_perception.compiling import helper, kernel\n", tmp_path / "kernels.py"
+    source.write_text(header + "from factors import factor\n@kernel\ndef double(x): return factor() * x")
+    for factor in (2, 20):
+        (tmp_path / "factors.py").write_text(header + f"@helper\ndef factor(): return {factor}")
+        assert [start(source), start(source)] == [(21 * factor, False), (21 * factor, True)]
+        del sys.modules["factors"]

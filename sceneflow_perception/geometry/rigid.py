@@ -50,8 +50,9 @@ def from_twist(twist: np.ndarray, dt: float) -> np.ndarray:
 
 def adjoint(transform: np.ndarray) -> np.ndarray:
     """The 6×6 that carries a twist to another frame on the same body, which `transform` takes points to."""
-    rotation = transform[:3, :3]
-    return np.block([[rotation, cross_matrix(transform[:3, 3]) @ rotation], [np.zeros((3, 3)), rotation]])
+    rotation, result = transform[:3, :3], np.zeros((6, 6))
+    result[:3, :3], result[:3, 3:], result[3:, 3:] = rotation, cross_matrix(transform[:3, 3]) @ rotation, rotation
+    return result
 
 
 def cross_matrix(vector: np.ndarray) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.rigid_scene.piecewise.compiled import helper, kernel
 
 HALF_WIDTH, HALF_HEIGHT = 6, 3  # of a patch, in pixels
 _ROWS = (-2, 1, 3, -3, -1, 0, 2)  # in the order of comparison

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.sweep.clusters import Groups
+from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.movers import Mover
@@ -36,7 +36,7 @@ def gather(context: Context, movers: list[Mover], free: np.ndarray) -> list[Move
     ]
     if not offers:
         return movers
-    pieces = Groups.of([rows for _, rows in offers])
+    pieces = Grouping.of([rows for _, rows in offers])
     offered = np.concatenate([movers[host].velocities(points[rows]) for host, rows in offers])
     with_host, alone = (_support(context, pieces, velocities) for velocities in (offered, own[pieces.rows]))
     # Only a separate cluster may win a tie. The rest of the mover's own cluster is the wall that it passes.
@@ -70,7 +70,7 @@ def _pieces_in_path(scan: Scan, mover: Mover) -> list[np.ndarray]:
     return pieces
 
 
-def _support(context: Context, pieces: Groups, velocities: np.ndarray) -> np.ndarray:
+def _support(context: Context, pieces: Grouping, velocities: np.ndarray) -> np.ndarray:
     """For each piece, the share of points that the nearest sweeps find at these velocities, less that seen through."""
     points, views = context.scan.points.take(pieces.rows, 0), context.views[:3]
     total = np.zeros(len(points))

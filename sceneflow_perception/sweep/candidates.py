@@ -3,7 +3,7 @@
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.sweep.clusters import Groups
+from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.trajectories import Trajectories, surface_shapes
 from sceneflow_perception.sweep.voting import MAX_SPEED, vote
@@ -18,7 +18,7 @@ MAX_COST = 0.8
 CRAWL = 0.4  # of the moving speed; no finer fit would make a mover of something slower
 
 
-def best_candidates(context: Context, groups: Groups) -> tuple[Groups, np.ndarray]:
+def best_candidates(context: Context, groups: Grouping) -> tuple[Grouping, np.ndarray]:
     """The groups that may be moving, with a state for each: its best candidate, after a few steps on a few points."""
     if not len(groups):
         return groups, np.empty((0, 5))
@@ -41,7 +41,7 @@ def best_candidates(context: Context, groups: Groups) -> tuple[Groups, np.ndarra
     return groups.select(owners[best]), trials.states[best]
 
 
-def _candidates(context: Context, groups: Groups, samples: Groups) -> np.ndarray:
+def _candidates(context: Context, groups: Grouping, samples: Grouping) -> np.ndarray:
     """len(groups)×K×2 m/s, with NaN for none."""
     tracked, evidence = _median(samples, context.tracks.velocities), context.evidence
     found = [tracked, np.zeros_like(tracked)]
@@ -57,14 +57,14 @@ def _candidates(context: Context, groups: Groups, samples: Groups) -> np.ndarray
     return velocities
 
 
-def _median(samples: Groups, velocities: np.ndarray) -> np.ndarray:
+def _median(samples: Grouping, velocities: np.ndarray) -> np.ndarray:
     """len(samples)×1×2, of those V×2 or V×3 velocities that are not NaN."""
     values = velocities[samples.rows, :2]
     middles = samples.starts + samples.in_order.reduce(np.add, np.isfinite(values[:, 0])) // 2
     return np.stack([axis[np.lexsort((axis, samples.owners))[middles]] for axis in values.T], 1)[:, None]
 
 
-def _sliding(context: Context, samples: Groups, tracked: np.ndarray) -> np.ndarray:
+def _sliding(context: Context, samples: Grouping, tracked: np.ndarray) -> np.ndarray:
     """len(samples)×K×2 for what may be a new or a long vehicle, whose side casts few votes and holds ICP back.
 
     They are the robot's own velocity, and steps along the vehicle from its `tracked` one.

@@ -12,7 +12,7 @@ GAP_GROWTH = 0.01, 0.02  # per metre of range, horizontally and vertically
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class Grouping:
     """Rows of some array, in groups. Only `thinned` takes empty ones."""
 
     rows: np.ndarray
@@ -20,7 +20,7 @@ class Groups:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, parts: list[np.ndarray]) -> "Groups":
+    def of(cls, parts: list[np.ndarray]) -> "Grouping":
         return cls(np.concatenate([np.empty(0, np.intp), *parts]), np.array([len(part) for part in parts], np.intp))
 
     def __len__(self) -> int:
@@ -39,9 +39,9 @@ class Groups:
         return np.arange(len(self)).repeat(self.sizes)
 
     @cached_property
-    def in_order(self) -> "Groups":
+    def in_order(self) -> "Grouping":
         """The same groups, for arrays that have a value for each of `rows`."""
-        return Groups(np.arange(len(self.rows)), self.sizes)
+        return Grouping(np.arange(len(self.rows)), self.sizes)
 
     def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         """For each group, the sum, maximum or the like of its rows of `values`."""
@@ -53,34 +53,34 @@ class Groups:
     def extent(self, values: np.ndarray) -> np.ndarray:
         return self.reduce(np.maximum, values) - self.reduce(np.minimum, values)
 
-    def select(self, groups: np.ndarray) -> "Groups":
+    def select(self, groups: np.ndarray) -> "Grouping":
         """The groups with these numbers."""
         sizes = self.sizes[groups]
         shifts = self.starts[groups] - (sizes.cumsum() - sizes)
-        return Groups(self.rows[np.arange(sizes.sum()) + shifts.repeat(sizes)], sizes)
+        return Grouping(self.rows[np.arange(sizes.sum()) + shifts.repeat(sizes)], sizes)
 
-    def where(self, kept: np.ndarray) -> "Groups":
-        """Without the rows for which a bool array is false. Groups may be left empty."""
+    def where(self, kept: np.ndarray) -> "Grouping":
+        """Without the rows for which a bool array is false. Grouping may be left empty."""
         kept = kept[self.rows]
-        return Groups(self.rows[kept], np.add.reduceat(kept, self.starts, dtype=np.intp))
+        return Grouping(self.rows[kept], np.add.reduceat(kept, self.starts, dtype=np.intp))
 
-    def sample(self, limit: int, preferred: np.ndarray) -> "Groups":
+    def sample(self, limit: int, preferred: np.ndarray) -> "Grouping":
         """About `limit` rows of each group, of which a third are preferred ones, however rare those are."""
         rare = (self.mean(preferred) < 1 / 3) & (self.sizes > 2 * limit)
         extra = self.where(preferred).thinned(limit // 3 * rare)
         even = self.thinned(limit - extra.sizes)
         order = np.argsort(np.append(extra.owners, even.owners), kind="stable")
-        return Groups(np.append(extra.rows, even.rows)[order], extra.sizes + even.sizes)
+        return Grouping(np.append(extra.rows, even.rows)[order], extra.sizes + even.sizes)
 
-    def thinned(self, limit: int | np.ndarray) -> "Groups":
+    def thinned(self, limit: int | np.ndarray) -> "Grouping":
         """At most `limit` rows of each group, evenly spread."""
-        kept = Groups(self.rows, np.minimum(self.sizes, limit))
+        kept = Grouping(self.rows, np.minimum(self.sizes, limit))
         ranks = np.arange(len(kept.owners)) - kept.starts[kept.owners]
         steps = (self.sizes / np.maximum(kept.sizes, 1))[kept.owners]
-        return Groups(self.rows[self.starts[kept.owners] + (ranks * steps).astype(np.intp)], kept.sizes)
+        return Grouping(self.rows[self.starts[kept.owners] + (ranks * steps).astype(np.intp)], kept.sizes)
 
 
-def cluster(points: np.ndarray, rows: np.ndarray, fineness: float = 1.0, apart: np.ndarray | int = 0) -> Groups:
+def cluster(points: np.ndarray, rows: np.ndarray, fineness: float = 1.0, apart: np.ndarray | int = 0) -> Grouping:
     """The connected parts of these rows of N×3 levelled points.
 
     `fineness` divides the horizontal gaps. Rows with different labels in `apart` are never joined.
@@ -91,4 +91,4 @@ def cluster(points: np.ndarray, rows: np.ndarray, fineness: float = 1.0, apart: 
     coordinates[:, 2] += 1000 * (apart % 500)
     labels, count = voxels.connected_components(coordinates)
     order = np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable")  # a radix sort, for 16 bits
-    return Groups(rows[order], np.bincount(labels, minlength=count))
+    return Grouping(rows[order], np.bincount(labels, minlength=count))

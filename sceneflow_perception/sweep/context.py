@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sceneflow_perception.sweep.evidence import Evidence
-from sceneflow_perception.sweep.memory import Tracks, View
+from sceneflow_perception.sweep.memory import Forecast, OtherSweep
 from sceneflow_perception.sweep.results import EgoMotion
 from sceneflow_perception.sweep.scan import Scan
 
@@ -14,10 +14,10 @@ from sceneflow_perception.sweep.scan import Scan
 class Context:
     scan: Scan
     ego: EgoMotion
-    views: list[View]
+    views: list[OtherSweep]
     """The next sweep, then the past ones from the latest back."""
     evidence: Evidence
-    tracks: Tracks
+    tracks: Forecast
     proposed: np.ndarray | None
     """V×3 m/s over the ground, or NaN."""
     moving_speed: float

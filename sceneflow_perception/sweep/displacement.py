@@ -5,7 +5,7 @@ A wall fits any motion along itself, and may fit best at the speed of the beams'
 
 import numpy as np
 
-from sceneflow_perception.sweep.clusters import Groups
+from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.scan import PERSON_HEIGHT, PERSON_WIDTH
@@ -17,7 +17,7 @@ PROTRUSION = 0.15  # metres
 FEW = 0.2  # of a group's points
 
 
-def displaces(context: Context, groups: Groups, velocities: np.ndarray) -> np.ndarray:
+def displaces(context: Context, groups: Grouping, velocities: np.ndarray) -> np.ndarray:
     """For each group and its (x, y) velocity: it has changed at an end, or is going where this sweep sees nothing."""
     scan, members = context.scan, groups.in_order
     points, changed = scan.points.take(groups.rows, 0), context.evidence.changed[groups.rows]

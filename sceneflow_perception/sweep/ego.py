@@ -6,7 +6,7 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.sweep import body, steps
+from sceneflow_perception.sweep import body
 from sceneflow_perception.sweep.correlation import guess_motions
 from sceneflow_perception.sweep.fusion import Prior, expectation, fuse
 from sceneflow_perception.sweep.memory import Memory
@@ -47,10 +47,10 @@ def ego_motion(
 
     motion, covariance, rejected = fuse(alignment, observed, expected, priors)
     if observed.shape[1] < 6:  # ICP slid along the open directions, and so matched the wrong points
-        alignment = registration.align(motion, steps.adjoint(rigid.invert(motion)) @ observed)
+        alignment = registration.align(motion, rigid.adjoint(rigid.invert(motion)) @ observed)
         motion, covariance, rejected = fuse(alignment, observed, expected, priors)
     motion = following.level.T @ motion @ scan.level
-    jacobian = _to_vectors(motion) @ steps.adjoint(following.level.T)
+    jacobian = _to_vectors(motion) @ rigid.adjoint(following.level.T)
     return EgoMotion(motion, jacobian @ covariance @ jacobian.T, 6 - observed.shape[1], rejected, alignment.fitness)
 
 
@@ -63,10 +63,10 @@ def _landmarks(scan: Scan, memory: Memory) -> np.ndarray:
 def _levelled(prior: Prior, scan: Scan, following: Scan) -> Prior:
     """Between the level frames, with the covariance of a step after the motion."""
     motion, covariance = prior
-    jacobian = steps.adjoint(following.level) @ _to_vectors(motion, -1)
+    jacobian = rigid.adjoint(following.level) @ _to_vectors(motion, -1)
     return following.level @ motion @ scan.level.T, jacobian @ covariance @ jacobian.T
 
 
 def _to_vectors(motion: np.ndarray, sign: int = 1) -> np.ndarray:
     """6×6 from a step after `motion` to the change in its translation and rotation vector, or with -1, back."""
-    return steps.adjoint(rigid.compose(np.eye(3), -sign * motion[:3, 3]))
+    return rigid.adjoint(rigid.compose(np.eye(3), -sign * motion[:3, 3]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.sweep.memory import View
+from sceneflow_perception.sweep.memory import OtherSweep
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.threads import together
 
@@ -28,7 +28,7 @@ class Evidence:
     """M×3 in the present level frame: the next sweep's points in places where this one has none."""
 
 
-def weigh_rest(scan: Scan, views: list[View]) -> Evidence:
+def weigh_rest(scan: Scan, views: list[OtherSweep]) -> Evidence:
     """`views` begin with the next sweep."""
     views = [views[0], *views[1:][-2:]]
     (persists, supported, contradicted), (disturbed, arrivals) = together(
@@ -37,7 +37,7 @@ def weigh_rest(scan: Scan, views: list[View]) -> Evidence:
     return Evidence(persists, supported, contradicted, contradicted | disturbed, arrivals)
 
 
-def _look_there(scan: Scan, views: list[View]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _look_there(scan: Scan, views: list[OtherSweep]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """This sweep's points in the others."""
     persists, contradicted = look(views[0].scan, rigid.apply(views[0].transform, scan.points))
     supported = persists
@@ -47,7 +47,7 @@ def _look_there(scan: Scan, views: list[View]) -> tuple[np.ndarray, np.ndarray, 
     return persists, supported, contradicted
 
 
-def _look_here(scan: Scan, views: list[View]) -> tuple[np.ndarray, np.ndarray]:
+def _look_here(scan: Scan, views: list[OtherSweep]) -> tuple[np.ndarray, np.ndarray]:
     """The other sweeps' points in this one."""
     disturbed = np.zeros(len(scan.points), bool)
     for view in views:

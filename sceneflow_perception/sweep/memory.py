@@ -18,7 +18,7 @@ TRACK_SAMPLES = 3000
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class OtherSweep:
     """Another sweep, as it stands to the present one."""
 
     scan: Scan
@@ -29,7 +29,7 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
-class Tracks:
+class Forecast:
     """Where the last result expects its movers, for each point of the present scan."""
 
     labels: np.ndarray
@@ -49,7 +49,7 @@ class Memory:
         self.ego: EgoMotion | None = None
         """The last one, which took `dt` seconds."""
         self.dt = 0.0
-        self._past: list[View] = []
+        self._past: list[OtherSweep] = []
         self._present: Scan | None = None
 
     def add(self, scan: Scan, following: Scan, ego: EgoMotion, scene: RigidScene) -> None:
@@ -61,8 +61,8 @@ class Memory:
             return
         self.ego, self.dt = ego, (following.stamp_ns - scan.stamp_ns) / 1e9
         back = scan.level @ rigid.invert(ego.motion) @ following.level.T
-        past = [View(scan, np.eye(4), 0.0), *(self._past if scan is self._present else ())]
-        self._past = [View(v.scan, v.transform @ back, v.time - self.dt) for v in past if self.dt - v.time < SPAN]
+        past = [OtherSweep(scan, np.eye(4), 0.0), *(self._past if scan is self._present else ())]
+        self._past = [OtherSweep(v.scan, v.transform @ back, v.time - self.dt) for v in past if self.dt - v.time < SPAN]
         self._present, self._tracks = following, _carry_on(scan, following, ego, scene, self.dt)
         self.body.learn(scan, following, ego.motion)
 
@@ -70,7 +70,7 @@ class Memory:
         """The last ego-motion, kept up for `dt` seconds."""
         return None if self.ego is None else steps.exp(steps.log(self.ego.motion) * (dt / self.dt))
 
-    def views(self, scan: Scan) -> list[View]:
+    def views(self, scan: Scan) -> list[OtherSweep]:
         """The past sweeps to compare `scan` with, the latest first."""
         if scan is not self._present or not self._past:
             return []
@@ -81,17 +81,17 @@ class Memory:
         """Seconds of the past that serve `scan`."""
         return -self._past[-1].time if scan is self._present and self._past else 0.0
 
-    def tracks(self, scan: Scan) -> Tracks:
+    def tracks(self, scan: Scan) -> Forecast:
         if scan is self._present:
             return self._tracks
-        return Tracks(np.full(len(scan.points), -1), np.full((len(scan.points), 2), np.nan, np.float32))
+        return Forecast(np.full(len(scan.points), -1), np.full((len(scan.points), 2), np.nan, np.float32))
 
 
-def _carry_on(scan: Scan, following: Scan, ego: EgoMotion, scene: RigidScene, dt: float) -> Tracks:
+def _carry_on(scan: Scan, following: Scan, ego: EgoMotion, scene: RigidScene, dt: float) -> Forecast:
     parts = [each.rows[:: len(each.rows) * len(scene.objects) // TRACK_SAMPLES + 1] for each in scene.objects]
     rows = np.concatenate([np.empty(0, np.intp), *parts])
     onward, velocities = following.level @ ego.motion, scene.velocities[rows]
     expected = Neighbours(rigid.apply(onward, scan.input[rows] + velocities * np.float32(dt)), 2 * TRACK_RADIUS)
     nearest = expected.nearest(following.points, TRACK_RADIUS)  # -1 takes the row appended below
     velocities = np.append(rigid.rotate(onward, velocities)[:, :2], np.full((1, 2), np.nan, np.float32), 0)
-    return Tracks(np.append(scene.labels[rows], -1).take(nearest), velocities.take(nearest, 0))
+    return Forecast(np.append(scene.labels[rows], -1).take(nearest), velocities.take(nearest, 0))

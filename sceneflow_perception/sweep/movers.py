@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sceneflow_perception.sweep.candidates import best_candidates
-from sceneflow_perception.sweep.clusters import Groups
+from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.displacement import displaces
 from sceneflow_perception.sweep.trajectories import Trajectories, surface_shapes
@@ -48,7 +48,7 @@ class Mover:
         return result
 
 
-def find_movers(context: Context, groups: Groups) -> tuple[list[Mover], np.ndarray]:
+def find_movers(context: Context, groups: Grouping) -> tuple[list[Mover], np.ndarray]:
     """(the groups whose motion is proven, the rows of all that fit some motion better than rest)."""
     groups, states = best_candidates(context, groups)
     if not len(groups):
@@ -70,7 +70,7 @@ def find_movers(context: Context, groups: Groups) -> tuple[list[Mover], np.ndarr
 
 
 def _judge(
-    context: Context, groups: Groups, moving: Trajectories, resting: Trajectories
+    context: Context, groups: Grouping, moving: Trajectories, resting: Trajectories
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each group: (its motion is proven, its motion is likelier than rest)."""
     scan, speeds = context.scan, moving.speeds

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sceneflow_perception.sweep.compiled import helper, kernel
+from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.sweep.voxels import floor, scramble, voxel_key
 
 VERTICAL = 0.5  # heights count this much in a distance, as beams lie further apart than the returns of one beam

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from sceneflow_perception.sweep.compiled import helper, kernel
+from sceneflow_perception.compiling import helper, kernel
 
 COLUMNS = 1024
 PIXEL = 2 * np.pi / COLUMNS  # radians of azimuth; rows are as fine in the sine of the elevation

@@ -75,7 +75,7 @@ class Registration:
             slack = min(slack * 0.7, 2 * size)
         residuals += jacobian @ step
         inliers = matched & (residuals**2 < 4 * self._variances)
-        jacobian = self._jacobian @ steps.adjoint(rigid.invert(motion))
+        jacobian = self._jacobian @ rigid.adjoint(rigid.invert(motion))
         sectors = ((np.arctan2(self._points[:, 1], self._points[:, 0]) + 4) * (SECTORS / 2 / np.pi)).astype(int)
         gradients = np.array([np.bincount(sectors, weights * residuals * column) for column in jacobian.T])
         hessian = (jacobian.T * weights) @ jacobian

@@ -7,7 +7,7 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError, check_point_count
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep import ground, voxels
-from sceneflow_perception.sweep.clusters import Groups, cluster
+from sceneflow_perception.sweep.clusters import Grouping, cluster
 from sceneflow_perception.sweep.neighbours import Neighbours
 from sceneflow_perception.sweep.range_image import RangeImage
 from sceneflow_perception.sweep.surfels import Surfels, fit_surfels
@@ -41,7 +41,7 @@ class Scan:
     """V×3 float32: the centroids of the voxels above the ground."""
     heights: np.ndarray
     ranges: np.ndarray
-    clusters: Groups
+    clusters: Grouping
     cluster_of: np.ndarray
     """V: each point's position in `clusters`."""
     centres: np.ndarray

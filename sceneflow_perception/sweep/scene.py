@@ -8,7 +8,7 @@ from sceneflow_perception.settings.options import MOVING_SPEED
 from sceneflow_perception.sweep import assembly, proposals
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import weigh_rest
-from sceneflow_perception.sweep.memory import Memory, View
+from sceneflow_perception.sweep.memory import Memory, OtherSweep
 from sceneflow_perception.sweep.movers import Mover, find_movers
 from sceneflow_perception.sweep.results import EgoMotion, RigidObject, RigidScene
 from sceneflow_perception.sweep.scan import Scan
@@ -28,7 +28,7 @@ def rigid_scene(
     if not ego.known:
         return RigidScene.unknown(len(scan.input))
     dt = (following.stamp_ns - scan.stamp_ns) / 1e9
-    views = [View(following, following.level @ ego.motion @ scan.level.T, dt), *memory.views(scan)]
+    views = [OtherSweep(following, following.level @ ego.motion @ scan.level.T, dt), *memory.views(scan)]
     proposed = None if proposal is None else proposals.over_the_ground(scan, proposal, ego.motion, dt)
     hints = None if proposed is None else proposals.per_voxel(scan, proposed)
     context = Context(scan, ego, views, weigh_rest(scan, views), memory.tracks(scan), hints, moving_speed)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.sweep import voxels
-from sceneflow_perception.sweep.compiled import kernel
 
 SIZE = 0.6  # metres at the sensor
 GROWTH = 0.04, 0.06  # per metre of range, horizontally and vertically, so that a surfel spans two beams of sixteen

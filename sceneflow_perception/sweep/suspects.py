@@ -3,7 +3,7 @@
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.sweep.clusters import Groups, cluster
+from sceneflow_perception.sweep.clusters import Grouping, cluster
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.neighbours import Neighbours
@@ -19,16 +19,16 @@ MOST = 0.9  # of a cluster
 FINENESS = 1.5  # parts are split at gaps this many times narrower than clusters are
 
 
-def find_suspects(context: Context, free: np.ndarray) -> Groups:
+def find_suspects(context: Context, free: np.ndarray) -> Grouping:
     """Whole clusters, and parts of them in case the whole does not move as one. V bool `free` leaves out the body."""
     scan, labels = context.scan, context.tracks.labels
     highest = scan.clusters.reduce(np.maximum, labels).take(scan.cluster_of)
     one_mover = scan.clusters.mean((labels == highest) & (labels >= 0)) > MOST
     wholes, parts = _whole_clusters(context, free), _loose_parts(context, free & ~one_mover.take(scan.cluster_of))
-    return Groups(np.append(wholes.rows, parts.rows), np.append(wholes.sizes, parts.sizes))
+    return Grouping(np.append(wholes.rows, parts.rows), np.append(wholes.sizes, parts.sizes))
 
 
-def _whole_clusters(context: Context, free: np.ndarray) -> Groups:
+def _whole_clusters(context: Context, free: np.ndarray) -> Grouping:
     """The clusters that have changed, or have just moved."""
     scan = context.scan
     unproven = scan.person_sized & (context.history < STRIDE_TIME)
@@ -36,7 +36,7 @@ def _whole_clusters(context: Context, free: np.ndarray) -> Groups:
     return scan.clusters.select(np.flatnonzero(possible & _suspect(context, scan.clusters, unproven)))
 
 
-def _loose_parts(context: Context, free: np.ndarray) -> Groups:
+def _loose_parts(context: Context, free: np.ndarray) -> Grouping:
     """What has changed among the `free` points of larger clusters: a walker by a wall, or by another walker."""
     scan, evidence, tracks = context.scan, context.evidence, context.tracks
     seeds = Neighbours(scan.points.compress(free & (evidence.changed | (tracks.labels >= 0)), 0), 2 * TORSO)
@@ -53,7 +53,7 @@ def _loose_parts(context: Context, free: np.ndarray) -> Groups:
     return parts.select(np.flatnonzero(untried & _suspect(context, parts, False)))
 
 
-def _suspect(context: Context, groups: Groups, unproven: np.ndarray | bool) -> np.ndarray:
+def _suspect(context: Context, groups: Grouping, unproven: np.ndarray | bool) -> np.ndarray:
     scan, evidence = context.scan, context.evidence
     changed = groups.reduce(np.add, evidence.changed) >= np.clip(CHANGED_SHARE * groups.sizes, *CHANGED_POINTS)
     lost_or_tracked = groups.mean(~evidence.supported | (context.tracks.labels >= 0)) > 0.5

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sceneflow_perception.sweep.clusters import Groups
-from sceneflow_perception.sweep.compiled import kernel
+from sceneflow_perception.compiling import kernel
+from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.evidence import look
-from sceneflow_perception.sweep.memory import View
+from sceneflow_perception.sweep.memory import OtherSweep
 from sceneflow_perception.sweep.scan import PERSON_WIDTH, Scan
 
 NOISE = 0.04, 0.002  # metres, and metres per metre of range: the sensor's, the voxels' and the registration's
@@ -25,7 +25,7 @@ MAX_TRAVEL = 3.0  # metres; from further away, a sweep saw other sides of the ob
 class Trajectories:
     """A state is (vx, vy, yaw rate, ax, ay) about the group's centre, with the velocity's mean over the next pair."""
 
-    def __init__(self, scan: Scan, samples: Groups, shapes: np.ndarray, states: np.ndarray, dt: float) -> None:
+    def __init__(self, scan: Scan, samples: Grouping, shapes: np.ndarray, states: np.ndarray, dt: float) -> None:
         self.states, self.samples, self._shapes, self._dt = states, samples, shapes, dt
         self._points = scan.points.take(samples.rows, 0)
         self.centres = np.add.reduceat(self._points, samples.starts) / samples.sizes[:, None]
@@ -40,13 +40,13 @@ class Trajectories:
     def speeds(self) -> np.ndarray:
         return np.hypot(self.states[:, 0], self.states[:, 1])
 
-    def refine(self, views: list[View]) -> None:
+    def refine(self, views: list[OtherSweep]) -> None:
         """One step of generalised ICP."""
         self.information, gradient = self._prior[..., None] * np.eye(5), self._prior * self.states
         self._matches = [(view, *self._match(view, self._shares * self.in_reach(view), gradient)) for view in views]
         self.states = self.states - np.linalg.solve(self.information, gradient[..., None])[..., 0]
 
-    def in_reach(self, view: View) -> np.ndarray:
+    def in_reach(self, view: OtherSweep) -> np.ndarray:
         """Which groups can be compared with that sweep."""
         return (self.speeds * -view.time < MAX_TRAVEL) | (-view.time < 1.5 * self._dt)
 
@@ -64,7 +64,7 @@ class Trajectories:
         """For each group, the sum of its len(views)×samples values."""
         return np.add.reduceat(values.sum(0), self.samples.starts)
 
-    def _match(self, view: View, weights: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _match(self, view: OtherSweep, weights: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(the samples where that sweep should have them, their misfits). It adds to the normal equations."""
         moved, misfits = np.empty_like(self._points), np.empty(len(self._points), np.float32)
         time, bend = view.time, view.time * (view.time - self._dt) / 2

@@ -3,10 +3,10 @@
 import numpy as np
 
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
+from sceneflow_perception.geometry.rigid import cross_matrix
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import MARGIN
 from sceneflow_perception.sweep.movers import Mover
-from sceneflow_perception.sweep.steps import cross_matrix
 
 SIGNIFICANT = 9.2  # χ² with two degrees of freedom, at 99 %
 DOUBT = 0.2  # the share of a cluster's points that must have changed, for all of it to be unknown

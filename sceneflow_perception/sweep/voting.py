@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sceneflow_perception.sweep.clusters import Groups
-from sceneflow_perception.sweep.compiled import kernel
+from sceneflow_perception.compiling import kernel
+from sceneflow_perception.sweep.clusters import Grouping
 
 MAX_SPEED = 60.0  # m/s over the ground
 BIN = 0.2  # metres
@@ -13,7 +13,7 @@ MIN_VOTERS = 3
 MAX_DT = 0.6  # seconds; the search goes no further
 
 
-def vote(points: np.ndarray, voters: Groups, targets: np.ndarray, dt: float) -> np.ndarray:
+def vote(points: np.ndarray, voters: Grouping, targets: np.ndarray, dt: float) -> np.ndarray:
     """len(voters)×PEAKS×2 m/s that carry most of each group's points onto `targets`; NaN where there are fewer."""
     side = 2 * int(MAX_SPEED * min(dt, MAX_DT) / BIN) + 5
     targets = targets.take(np.argsort(targets[:, 0]), 0)

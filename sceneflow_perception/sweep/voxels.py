@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sceneflow_perception.sweep.compiled import helper, kernel
+from sceneflow_perception.compiling import helper, kernel
+from sceneflow_perception.geometry.union_find import join, root
 
 
 def voxelize(coordinates: np.ndarray) -> tuple[np.ndarray, int]:
@@ -93,14 +94,6 @@ def _connect(keys: np.ndarray, table: np.ndarray, parent: np.ndarray) -> None:
         for n in range(14, 27):  # half of the 26 neighbours; the others find this voxel themselves
             other = table[_slot(table, keys, keys[voxel] + voxel_key(n // 9 - 1, n // 3 % 3 - 1, n % 3 - 1))]
             if other >= 0:
-                parent[_root(parent, np.int64(other))] = _root(parent, voxel)
+                join(parent, np.int64(other), voxel)
     for voxel in range(len(keys)):
-        parent[voxel] = _root(parent, voxel)
-
-
-@helper
-def _root(parent: np.ndarray, voxel: int) -> int:
-    while parent[voxel] != voxel:
-        parent[voxel] = parent[parent[voxel]]
-        voxel = parent[voxel]
-    return voxel
+        parent[voxel] = root(parent, voxel)

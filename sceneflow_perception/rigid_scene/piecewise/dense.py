@@ -5,9 +5,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.rigid_scene.piecewise.bodies import BODY_REACH, Bodies
-from sceneflow_perception.rigid_scene.piecewise.compiled import kernel
 from sceneflow_perception.rigid_scene.piecewise.residuals import HIDDEN
 from sceneflow_perception.rigid_scene.piecewise.rigid_flow import fill_rigid_flow
 from sceneflow_perception.rigid_scene.piecewise.surface import CELL, nearest_point_map

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sceneflow_perception.rigid_scene.piecewise.compiled import helper, kernel
+from sceneflow_perception.compiling import helper, kernel
 
 
 def descend(

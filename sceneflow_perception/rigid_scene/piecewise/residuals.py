@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import MIN_DEPTH
-from sceneflow_perception.rigid_scene.piecewise.compiled import helper, kernel
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface, owner_at
 
 TEXTURE_NOISE = 0.6  # in units of local contrast

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.geometry.visibility import points_in_view
-from sceneflow_perception.rigid_scene.piecewise.compiled import helper, kernel
 from sceneflow_perception.rigid_scene.piecewise.layout import Layout, find_layout
 from sceneflow_perception.rigid_scene.piecewise.surface import CELL, Surface, build_surface
 

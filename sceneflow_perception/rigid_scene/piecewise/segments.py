@@ -4,7 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from sceneflow_perception.rigid_scene.piecewise.compiled import helper, kernel
+from sceneflow_perception.compiling import kernel
+from sceneflow_perception.geometry.union_find import join, root
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface
 
 NEAR_GAP = 0.2  # metres: the voxel size at the sensor; points in touching voxels belong together
@@ -40,13 +41,13 @@ def _connect(surface: Surface, chosen: np.ndarray, members: np.ndarray, keys: np
         first = 0
         for index in range(len(members)):
             if index and keys[index] == keys[index - 1]:
-                _join(parent, members[index], members[index - 1])
+                join(parent, members[index], members[index - 1])
                 continue
             while first < len(keys) and keys[first] < keys[index] + offset - 1:
                 first += 1
             other = first
             while other < len(keys) and keys[other] <= keys[index] + offset + 1:
-                _join(parent, members[index], members[other])
+                join(parent, members[index], members[other])
                 other += 1
     for point in members:  # scan lines can lie further apart than voxels
         for other in neighbours[point]:
@@ -55,19 +56,6 @@ def _connect(surface: Surface, chosen: np.ndarray, members: np.ndarray, keys: np
                 across = points[other, 0] / other_z - points[point, 0] / z
                 down = points[other, 1] / other_z - points[point, 1] / z
                 if abs(other_z - z) < min(MAX_OBLIQUITY * z * np.sqrt(across**2 + down**2), 0.5 + 0.01 * z):
-                    _join(parent, point, np.int64(other))
+                    join(parent, point, np.int64(other))
     for point in members:
-        parent[point] = _root(parent, point)
-
-
-@helper
-def _root(parent: np.ndarray, point: int) -> int:
-    while parent[point] != point:
-        parent[point] = parent[parent[point]]
-        point = parent[point]
-    return point
-
-
-@helper
-def _join(parent: np.ndarray, first: int, second: int) -> None:
-    parent[_root(parent, first)] = _root(parent, second)
+        parent[point] = root(parent, point)

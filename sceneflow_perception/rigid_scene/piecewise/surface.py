@@ -8,9 +8,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.geometry.visibility import point_spacing, unhidden
-from sceneflow_perception.rigid_scene.piecewise.compiled import helper, kernel
 
 CELL = 2  # pixels along the side of a cell of the owner map
 MIN_BASELINE = 3.5  # pixels to a neighbour; nearer ones would turn range noise into slope
