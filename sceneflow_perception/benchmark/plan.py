@@ -1,5 +1,6 @@
 """Which measurements a benchmark consists of, and the processes that they run in."""
 
+import importlib.util
 import multiprocessing
 import pkgutil
 from collections.abc import Collection, Iterator, Sequence
@@ -47,6 +48,8 @@ def _on_a_clip(
     if "api" in interfaces:
         for subject in subjects:
             yield in_new_process("api.time_api", subject, clip, seconds)
+        if any(subject.choice.spec.uses_points for subject in subjects) and importlib.util.find_spec("kiss_icp"):
+            yield in_new_process("api.time_kiss_icp", clip, seconds)
     if "node" in interfaces:
         # The node's own cost depends only on its mode, so the quickest estimator of each mode serves.
         networks_first = sorted(subjects, key=lambda subject: subject.choice.weights is None)

@@ -11,9 +11,10 @@ from sceneflow_perception.cli.replay_options import add_replay_options, settings
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.io import open_recording
-from sceneflow_perception.io.export import FORMATS, ResultExporter, ResultVideo
+from sceneflow_perception.io.export import FORMATS, ResultExporter
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.result_bag import ResultBag
+from sceneflow_perception.io.result_video import ResultVideo
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.writing.output import Input, Output, check_distinct
 

@@ -1,13 +1,19 @@
 """`sceneflow view`: results in 3D, in an Open3D window."""
 
 import argparse
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
+
+import numpy as np
 
 from sceneflow_perception.cli.inputs import inputs_of
 from sceneflow_perception.cli.result_source import add_source_options, open_source
+from sceneflow_perception.drawing.overlays import UNKNOWN_COLOR
+from sceneflow_perception.drawing.top_view import TopView
 from sceneflow_perception.drawing.viewer import COLORINGS, KEYS, ViewedCloud, Viewer, import_open3d
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.flow_files import check_picture_name, write_picture
@@ -37,7 +43,7 @@ def main(arguments: argparse.Namespace) -> None:
         results = islice(open_source(recording, arguments, progress=False).results, arguments.frame, None)
         if (first := next(results, None)) is None:
             raise SceneFlowError(f"{recording.path} has no result number {arguments.frame}; choose an earlier --frame")
-        scenes = map(_scene, chain([first], results))
+        scenes = map(_scene, chain([first], results), repeat(TopView()))
         with Viewer(scenes, arguments.color, visible=not screenshot) as viewer:
             if screenshot:
                 write_picture(screenshot, viewer.picture())
@@ -46,7 +52,15 @@ def main(arguments: argparse.Namespace) -> None:
                 viewer.run()
 
 
-def _scene(result: Result) -> ViewedCloud:
-    flow, seen = result.flow, result.camera.sees(result.flow.points)
-    colors = at_pixels(result.image, result.camera.project(flow.points[seen]))
-    return ViewedCloud(flow.points[seen], flow.velocity[seen], flow.moving[seen], colors, flow.dt)
+def _scene(result: Result, top_view: TopView) -> ViewedCloud:
+    """In level axes, so that the view stays put through results with and without a camera."""
+    flow, camera, rows = result.flow, result.camera, np.isfinite(result.flow.points).all(1)
+    points, colors = flow.points[rows], np.full((rows.sum(), 3), UNKNOWN_COLOR, np.uint8)
+    if camera and result.cloud_frame:
+        top_view.orient(result.camera_to_cloud)
+    if camera is not None and result.image is not None:
+        seen = camera.sees(points)
+        colors[seen] = at_pixels(result.image, camera.project(points[seen]))
+    to_view = BODY_TO_OPTICAL @ top_view.level(result.camera_to_cloud)
+    velocity = rigid.rotate(to_view, flow.velocity[rows])
+    return ViewedCloud(rigid.apply(to_view, points), velocity, flow.moving[rows], colors, flow.dt)

@@ -67,14 +67,10 @@ def draw_motion(
     picture = cv2.copyTo(tinted, mask, image.copy())
     outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     cv2.drawContours(picture, outlines, -1, MOVING_COLOR, 1, cv2.LINE_AA)
-    labels: list[Box] = []
+    labels = Labels(picture)
     for mover in _movers(camera, points, velocity, mask):
         _draw_arrow(picture, camera, mover)
-        text = f"{np.linalg.norm(mover.velocity):.1f} m/s"
-        box = _label_box(picture, text, above=mover.top)
-        if not any(_overlap(box, other) for other in labels):  # in a crowd, the larger movers get the labels
-            labels.append(box)
-            _write(picture, text, box)
+        labels.add(f"{np.linalg.norm(mover.velocity):.1f} m/s", above=mover.top)
     return picture
 
 
@@ -110,18 +106,36 @@ def _draw_arrow(picture: np.ndarray, camera: Camera, mover: _Mover) -> None:
     centre, velocity, _ = mover
     speed = max(float(np.linalg.norm(velocity)), 1e-6)
     seconds = min(ARROW_SECONDS, 0.4 * centre[2] / speed)  # the tip stays in front of the camera
-    ends = camera.project(np.stack([centre, centre + seconds * velocity]))
-    scale, length = _text_scale(picture), float(np.linalg.norm(ends[1] - ends[0]))
-    if length >= 4:
-        start, tip = (tuple(end) for end in np.rint(ends).astype(int).tolist())
-        head = min(0.5, 24 * scale / length)
+    start, tip = camera.project(np.stack([centre, centre + seconds * velocity]))
+    draw_arrow(picture, start, tip, _text_scale(picture))
+
+
+def draw_arrow(picture: np.ndarray, start: np.ndarray, tip: np.ndarray, scale: float) -> None:
+    """White with a black edge, in place."""
+    if (length := float(np.linalg.norm(tip - start))) >= 4:
+        start, tip, head = np.rint(start).astype(int), np.rint(tip).astype(int), min(0.4, 24 * scale / length)
         for color, thickness in (((0, 0, 0), 8), ((255, 255, 255), 4)):
-            cv2.arrowedLine(picture, start, tip, color, round(thickness * scale), cv2.LINE_AA, tipLength=head)
+            width = round(thickness * scale)
+            cv2.arrowedLine(picture, start.tolist(), tip.tolist(), color, width, cv2.LINE_AA, tipLength=head)
+
+
+class Labels:
+    """Writes in a picture. A text that would cover an earlier one is left out."""
+
+    def __init__(self, picture: np.ndarray) -> None:
+        self._picture = picture
+        self._boxes: list[Box] = []
+
+    def add(self, text: str, above: tuple[int, int]) -> None:
+        box = _label_box(self._picture, text, above)
+        if not any(_overlap(box, other) for other in self._boxes):
+            self._boxes.append(box)
+            _write(self._picture, text, box)
 
 
 def draw_label(picture: np.ndarray, text: str) -> None:
     """Write in the top left corner, in place."""
-    _write(picture, text, _label_box(picture, text, above=(0, 0)))
+    Labels(picture).add(text, above=(0, 0))
 
 
 def _label_box(picture: np.ndarray, text: str, above: tuple[int, int]) -> Box:
@@ -164,7 +178,8 @@ def flow_picture(optical_flow: np.ndarray, max_flow: float | None = None) -> np.
 def result_panel(
     image: np.ndarray, camera: Camera, flow: SceneFlow, caption: str = "", color_scale: float = FULL_COLOR_SHARE
 ) -> np.ndarray:
-    """A video frame: movers over the image, the optical flow, and the depth that the result rests on."""
+    """A camera's part of a video frame: movers over the image, the optical flow, and the depth beneath the result."""
+    assert flow.optical_flow is not None and flow.moving_mask is not None
     if flow.depth is None:
         depth, depth_title = draw_points(image // 2, camera, flow.points), "LiDAR depth"
     else:
@@ -172,7 +187,7 @@ def result_panel(
         depth_title = "estimated depth"
     full_color = color_scale * camera.width
     titles = (
-        "  ".join(filter(None, ["moving objects", caption, _own_speed(flow)])),
+        f"moving objects  {caption}".strip(),
         f"optical flow, full colour at {full_color:.0f} px",
         f"{depth_title}: red {_NEAR:.0f} m, blue {_FAR:.0f} m",
     )
@@ -185,8 +200,3 @@ def result_panel(
     for tile, title in zip(tiles, titles, strict=True):
         draw_label(tile, title)
     return np.vstack([tiles[0], np.hstack(tiles[1:])])
-
-
-def _own_speed(flow: SceneFlow) -> str:
-    speed = np.linalg.norm(flow.ego_motion[:3, 3]) / flow.dt
-    return f"own speed {speed:.1f} m/s" if np.isfinite(speed) else "own speed unknown"

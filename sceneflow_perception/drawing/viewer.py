@@ -23,7 +23,7 @@ _RIGHT, _LEFT = 262, 263  # GLFW's key codes
 
 
 class ViewedCloud(NamedTuple):
-    """One result's N points, in the camera's optical frame."""
+    """One result's N points, with x right, y down and z forward."""
 
     points: np.ndarray
     velocity: np.ndarray
@@ -36,7 +36,7 @@ class ViewedCloud(NamedTuple):
             return motion_colors(self.moving, self.velocity)
         if coloring == "speed":
             return ramp_colors(np.linalg.norm(self.velocity, axis=1) / _FULL_SPEED)
-        return self.camera_colors if coloring == "camera" else depth_colors(self.points[:, 2])
+        return self.camera_colors if coloring == "camera" else depth_colors(np.linalg.norm(self.points, axis=1))
 
     def velocity_lines(self) -> np.ndarray:
         """M×2×3: from some of the moving points to where they are heading."""
@@ -142,15 +142,16 @@ class Viewer:
             self._window.update_geometry(geometry)
 
     def _reset_view(self) -> None:
-        """From above and behind the camera, at a distance that suits the scene."""
+        """From above and behind the sensor, at a distance that suits the scene."""
         points = self._history[self._position].points
-        depth = float(np.median(points[:, 2])) if len(points) else 10.0
+        depth = float(np.median(np.linalg.norm(points, axis=1))) if len(points) else 10.0
+        ahead = float(np.median(points[:, 2])) if len(points) else depth  # near 0 for a whole sweep
         size = max(self._cloud.get_max_bound().max(), 1.0)
         view = self._window.get_view_control()
-        view.set_lookat([0, 0, depth])
+        view.set_lookat([0, 0, ahead])
         view.set_front([0, -0.5, -1])
         view.set_up([0, -1, 0])
-        view.set_zoom(max(0.02, 0.65 * depth / size))
+        view.set_zoom(max(0.02, 0.65 * (3 * depth - 2 * max(ahead, 0)) / size))
         self._window.update_renderer()
 
     def __enter__(self) -> "Viewer":

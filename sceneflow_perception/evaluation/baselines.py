@@ -17,11 +17,13 @@ class StaticScene(NamedTuple):
     """What a result would be if only the sensor moved."""
 
     ego_motion: np.ndarray
-    optical_flow: np.ndarray
+    optical_flow: np.ndarray | None
 
     @classmethod
-    def of(cls, camera: Camera, flow: SceneFlow) -> "StaticScene":
+    def of(cls, camera: Camera | None, flow: SceneFlow) -> "StaticScene":
         """Each pixel takes the depth of the result's nearest point. The flow is unknown where the result's is."""
+        if camera is None or flow.optical_flow is None:
+            return cls(flow.ego_motion, None)
         motion = baseline_motion(camera, flow)
         return cls(motion, static_flow(camera, _nearest_depth(camera, flow.points), motion)[0] + 0 * flow.optical_flow)
 
@@ -43,7 +45,7 @@ def _nearest_depth(camera: Camera, points: np.ndarray) -> np.ndarray:
 
 def baseline_motion(camera: Camera, flow: SceneFlow) -> np.ndarray:
     """The estimator's own ego-motion, so that the rows differ by what it does beyond that; else one fitted to it."""
-    if np.isfinite(flow.ego_motion).all():
+    if np.isfinite(flow.ego_motion).all() or flow.optical_flow is None:
         return flow.ego_motion
     return dominant_motion(camera, flow.points, flow.optical_flow)
 

@@ -4,16 +4,20 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.evaluation.baselines import StaticScene
+from sceneflow_perception.evaluation.labelled import covering_camera
 from sceneflow_perception.evaluation.metrics import Tally, end_point_error, nearest
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Table
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.geometry.visibility import points_in_view, visible_to_camera
 from sceneflow_perception.imaging import at_pixels, grey
+from sceneflow_perception.io.late_flow import ImageResult
 from sceneflow_perception.stream.result import Result
 
 MAX_CLOUD_DISTANCE = 1.0  # metres; what the next sweep does not show must not swamp the mean
 _SAME_SURFACE = 0.3  # metres
+_ENOUGH_POINTS = 20_000  # for a mean
 
 PHOTOMETRIC = Column("photometric_error", "Photometric", "grey")
 PHOTOMETRIC_DENSE = Column("photometric_error_dense", "Whole image", "grey")
@@ -39,7 +43,7 @@ TABLES = [
 ]
 
 
-def photometric_residual(result: Result, flow: np.ndarray) -> np.ndarray:
+def photometric_residual(result: ImageResult, flow: np.ndarray) -> np.ndarray:
     """H×W grey levels between each pixel and where H×W×2 `flow` takes it; NaN outside the next image."""
     assert result.next_image is not None
     camera = result.camera
@@ -55,27 +59,55 @@ def photometric_residual(result: Result, flow: np.ndarray) -> np.ndarray:
 
 
 def consistency_metrics(result: Result, static: StaticScene) -> dict[str, Tally]:
-    """By method. All are measured on the same points: those that the estimate keeps in view."""
+    """By method. All are measured on the same points: those with an estimate, which one camera must keep in view."""
     tallies = {method: Tally() for method in (ESTIMATE, NO_MOTION, EGO_ONLY)}
-    camera, flow = result.camera, result.flow
-    kept = camera.sees(flow.points) & camera.sees(flow.points + flow.displacement)
-    points = flow.points[kept]
-    ends = {ESTIMATE: points + flow.displacement[kept], NO_MOTION: points}
-    ends[EGO_ONLY] = points + static.displacement(points)
-    if result.next_image is not None:
-        _add_photometric(tallies, result, points, static)
-    if result.next_points is not None and len(sweep := points_in_view(camera, result.next_points)):
-        for method, moved in ends.items():
-            if len(moved) and np.isfinite(moved).all():
-                distance = np.minimum(nearest(sweep, moved)[0][:, 0], MAX_CLOUD_DISTANCE)
-                tallies[method].add("cloud_distance", distance)
-                tallies[method].add("cloud_distance_moving", distance[flow.moving[kept]])
+    flow, camera = result.flow, covering_camera(result)
+    if (seen := ImageResult.of(result)) and seen.next_image is not None:
+        _add_photometric(
+            tallies, seen, static if flow.optical_flow is not None else StaticScene.of(seen.camera, seen.flow)
+        )
+    if result.next_points is not None:
+        sweep, kept = result.next_points[np.isfinite(result.next_points).all(1)], np.isfinite(flow.displacement).all(1)
+        if camera is not None:
+            sweep, kept = points_in_view(camera, sweep), _stay_in_view(camera, flow)
+        if len(sweep) and kept.any():
+            _add_cloud_distance(tallies, flow, static, sweep, np.flatnonzero(kept))
     tallies[ESTIMATE].add("ego_speed", np.linalg.norm(flow.ego_motion[:3, 3]) / flow.dt)
     return tallies
 
 
-def _add_photometric(tallies: dict[str, Tally], result: Result, points: np.ndarray, static: StaticScene) -> None:
-    camera, flow = result.camera, result.flow.optical_flow
+def _stay_in_view(camera: Camera, flow: SceneFlow) -> np.ndarray:
+    return camera.sees(flow.points) & camera.sees(flow.points + flow.displacement)
+
+
+def _sampled(rows: np.ndarray, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An even sample of the rows, with all that are `moving`, and which of these belong to the sample."""
+    even = np.arange(len(rows)) % max(1, len(rows) // _ENOUGH_POINTS) == 0
+    taken = even | moving[rows]
+    return rows[taken], even[taken]
+
+
+def _add_cloud_distance(
+    tallies: dict[str, Tally], flow: SceneFlow, static: StaticScene, sweep: np.ndarray, rows: np.ndarray
+) -> None:
+    rows, even = _sampled(rows, flow.moving)
+    points = flow.points[rows]
+    ends = {
+        ESTIMATE: points + flow.displacement[rows],
+        NO_MOTION: points,
+        EGO_ONLY: points + static.displacement(points),
+    }
+    ends = {method: moved for method, moved in ends.items() if np.isfinite(moved).all()}
+    distances = np.minimum(nearest(sweep, np.concatenate(list(ends.values())))[0], MAX_CLOUD_DISTANCE)
+    for method, distance in zip(ends, distances.reshape(len(ends), -1), strict=True):
+        tallies[method].add("cloud_distance", distance[even])
+        tallies[method].add("cloud_distance_moving", distance[flow.moving[rows]])
+
+
+def _add_photometric(tallies: dict[str, Tally], result: ImageResult, static: StaticScene) -> None:
+    assert static.optical_flow is not None
+    camera, flow = result.camera, result.optical_flow
+    points = result.flow.points[_stay_in_view(camera, result.flow)]
     flows = {ESTIMATE: flow, NO_MOTION: np.zeros_like(flow), EGO_ONLY: static.optical_flow}
     residuals = {method: photometric_residual(result, each) for method, each in flows.items()}
     counted = ~np.isnan(residuals[ESTIMATE])

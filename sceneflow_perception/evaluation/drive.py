@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 
 from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
+from sceneflow_perception.drawing.top_view import TopView
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.evaluation import consistency, labelled
 from sceneflow_perception.evaluation.baselines import StaticScene
-from sceneflow_perception.evaluation.labelled import LabelledPrediction
+from sceneflow_perception.evaluation.labelled import IN_VIEW, LabelledPrediction, covering_camera
 from sceneflow_perception.evaluation.metrics import Tally, end_point_error
 from sceneflow_perception.evaluation.pictures import error_picture, point_error_picture, result_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Ledger, Scorecard
-from sceneflow_perception.evaluation.truth import Truth
+from sceneflow_perception.evaluation.truth import Truth, transformed
 from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.io.late_flow import ImageResult, LateFlows
 from sceneflow_perception.stream.result import Result
 
 _RANKING = labelled.EPE3D, consistency.PHOTOMETRIC, consistency.PHOTOMETRIC_DENSE, consistency.CLOUD_DISTANCE
@@ -30,28 +33,26 @@ class DriveEvaluation:
     def __init__(self, source: str | Path, truth: Truth | None = None, color_scale: float = FULL_COLOR_SHARE) -> None:
         self._source, self._truth, self._color_scale = str(source), truth, color_scale
         self._ledger = Ledger()
+        self._late, self._top_view = LateFlows(), TopView()
         self._waiting: Result | None = None  # a result is scored when the next one is known
         self._start_ns: int | None = None
         self._scale_sources: set[str] = set()
+        self._coverage = "the camera's view"
 
     def add(self, result: Result) -> None:
-        if self._waiting is not None:
-            continues = (
-                result.flow.stamp_ns == self._waiting.flow.next_stamp_ns and result.camera == self._waiting.camera
-            )
-            self._score(self._waiting, result if continues else None)
-        self._waiting = result
+        for ready in self._late.add(result):
+            self._advance(ready)
 
     def finish(self, estimator: str, notes: Iterable[str] = (), **facts: Any) -> Scorecard:
         """`facts`, such as the device, and `notes` are shown with the tables."""
-        if self._waiting is not None:
-            self._score(self._waiting, None)
-            self._waiting = None
+        for ready in (*self._late.rest(), None):
+            self._advance(ready)
         ledger, notes = self._ledger, list(notes)
         if not ledger.frames:
             raise SceneFlowError(f"{self._source} gave no results to score; `sceneflow doctor` explains why")
         known = {"benchmark": "bag", "source": self._source, "estimator": estimator, "frames": len(ledger.frames)}
         known |= {"scale": ", ".join(sorted(self._scale_sources))} if self._scale_sources else {}
+        known["covers"] = self._coverage
         known["truth"] = self._truth.description if self._truth else "none"
         plotted = labelled.EPE3D, labelled.EPE3D_MOVING, labelled.EGO_ERROR, *_RANKING[1::2], consistency.OWN_SPEED
         return Scorecard(
@@ -66,9 +67,21 @@ class DriveEvaluation:
             notes=[*notes, *(note for note in ledger.notes() if not any(_repeats(note, given) for given in notes))],
         )
 
+    def _advance(self, following: Result | None) -> None:
+        if (result := self._waiting) is not None:
+            self._score(result, following if following and _continues(result, following) else None)
+        self._waiting = following
+
     def _score(self, result: Result, following: Result | None) -> None:
         flow = result.flow
+        if result.camera and result.cloud_frame:
+            self._top_view.orient(result.camera_to_cloud)
+        if covering_camera(result) is None:
+            self._coverage = "the whole sweep"
         if following is not None:
+            if (result.camera is None) != (following.camera is None):
+                to_result = rigid.invert(result.camera_to_cloud) @ following.camera_to_cloud
+                following = replace(following, flow=transformed(following.flow, to_result))
             result = _with_next_frame(result, following)
         static = StaticScene.of(result.camera, flow)
         tallies = consistency.consistency_metrics(result, static)
@@ -76,7 +89,7 @@ class DriveEvaluation:
             for method, tally in consistency.steadiness_metrics(flow, following.flow).items():
                 tallies[method].merge(tally)
         errors = None
-        if self._truth is not None and (truth := self._truth.at(flow.stamp_ns, flow.dt)) is not None:
+        if self._truth is not None and (truth := self._truth.of(result)) is not None:
             errors = _compare(tallies, result, static, truth)
             self._ledger.warn(*truth.warnings)
         elif self._truth is not None:
@@ -86,20 +99,25 @@ class DriveEvaluation:
             self._scale_sources.add(flow.scale_source)
         self._start_ns = flow.stamp_ns if self._start_ns is None else self._start_ns
         seconds = (flow.stamp_ns - self._start_ns) / 1e9
-        self._ledger.add(
-            f"{seconds:.2f} s", seconds, tallies, _RANKING, partial(_pictures, result, errors, self._color_scale)
-        )
+        pictures = partial(_pictures, result, errors, self._top_view, self._color_scale)
+        self._ledger.add(f"{seconds:.2f} s", seconds, tallies, _RANKING, pictures)
 
 
 def _repeats(note: str, given: str) -> bool:
     return note.rpartition(" (")[0] in given
 
 
+def _continues(result: Result, following: Result) -> bool:
+    cameras = {result.camera, following.camera} - {None}
+    return following.flow.stamp_ns == result.flow.next_stamp_ns and len(cameras) <= 1
+
+
 def _with_next_frame(result: Result, following: Result) -> Result:
     """Published results do not carry the frame that they lead to, but the next result starts from it."""
-    if result.next_image is not None:
+    if result.next_image is not None or result.next_points is not None:
         return result
-    recorded = result.image.any() or following.image.any()  # an image that was not recorded decodes as black
+    images = [each.image for each in (result, following) if each.image is not None]
+    recorded = any(image.any() for image in images)  # an image that was not recorded decodes as black
     next_points = following.flow.points if following.flow.depth is None else None
     return replace(result, next_image=following.image if recorded else None, next_points=next_points)
 
@@ -108,33 +126,49 @@ def _compare(
     tallies: dict[str, Tally], result: Result, static: StaticScene, truth: SceneFlow
 ) -> tuple[np.ndarray, np.ndarray]:
     """Add each method's errors to its tally. Returns the labelled points and the estimate's error at each."""
-    flow, indices = result.flow, labelled.labelled_points(result.camera, result.flow, truth)
-    points = truth.points[indices]
-    truth = replace(truth, points=points, displacement=truth.displacement[indices], moving=truth.moving[indices])
-    estimate, no_movers = labelled.predict_at(result.camera, flow, points), np.zeros(len(points), bool)
+    flow, camera = result.flow, covering_camera(result)
+    rows = labelled.labelled_points(camera, flow, truth)
+    estimate, points = labelled.predict_at(camera, flow, truth, rows), truth.points[rows]
+    errors = end_point_error(estimate.displacement, truth.displacement[rows])
+    _add_errors(tallies, estimate, static, _at(truth, rows))
+    if camera is None and result.camera is not None:
+        seen = result.camera.sees(points)
+        estimate = LabelledPrediction(estimate.displacement[seen], estimate.moving[seen], estimate.ego_motion, None)
+        _add_errors(tallies, estimate, static._replace(optical_flow=None), _at(truth, rows[seen]), IN_VIEW)
+    tallies[ESTIMATE].add("ego_coverage", np.isfinite(flow.ego_motion).all())
+    return points, errors
+
+
+def _at(truth: SceneFlow, rows: np.ndarray) -> SceneFlow:
+    return replace(truth, points=truth.points[rows], displacement=truth.displacement[rows], moving=truth.moving[rows])
+
+
+def _add_errors(
+    tallies: dict[str, Tally], estimate: LabelledPrediction, static: StaticScene, truth: SceneFlow, suffix: str = ""
+) -> None:
+    points, no_movers = truth.points, np.zeros(len(truth.points), bool)
+    no_flow = None if estimate.optical_flow is None else estimate.optical_flow * 0
     predictions = {
         ESTIMATE: estimate,
-        NO_MOTION: LabelledPrediction(np.zeros_like(points), no_movers, np.eye(4), flow.optical_flow * 0),
+        NO_MOTION: LabelledPrediction(np.zeros_like(points), no_movers, np.eye(4), no_flow),
         EGO_ONLY: LabelledPrediction(static.displacement(points), no_movers, static.ego_motion, static.optical_flow),
     }
     counted = np.isfinite(estimate.displacement).all(1)
     for method, prediction in predictions.items():
-        tallies[method].merge(labelled.labelled_metrics(prediction, truth, counted))
-    tallies[ESTIMATE].add("coverage", counted)
-    tallies[ESTIMATE].add("coverage_moving", counted[truth.moving])
-    tallies[ESTIMATE].add("ego_coverage", np.isfinite(flow.ego_motion).all())
-    return points, end_point_error(estimate.displacement, truth.displacement)
+        tallies[method].merge(labelled.labelled_metrics(prediction, truth, counted), suffix)
+    tallies[ESTIMATE].add(f"coverage{suffix}", counted)
+    tallies[ESTIMATE].add(f"coverage_moving{suffix}", counted[truth.moving])
 
 
 def _pictures(
-    result: Result, errors: tuple[np.ndarray, np.ndarray] | None, color_scale: float
+    result: Result, errors: tuple[np.ndarray, np.ndarray] | None, top_view: TopView, color_scale: float
 ) -> dict[str, np.ndarray]:
-    pictures = result_pictures(result, color_scale)
+    pictures = result_pictures(result, top_view, color_scale)
     if errors is not None:
         caption = f"Error of the displacement: over {_TOLERATED_METRES} m is orange to red"
-        pictures[caption] = point_error_picture(result, errors[0], errors[1] / _TOLERATED_METRES)
-    if result.next_image is not None:
-        residual = consistency.photometric_residual(result, result.flow.optical_flow)
+        pictures[caption] = point_error_picture(result, top_view, errors[0], errors[1] / _TOLERATED_METRES)
+    if (seen := ImageResult.of(result)) and seen.next_image is not None:
+        residual = consistency.photometric_residual(seen, seen.optical_flow)
         caption = f"Photometric error: over {_TOLERATED_GREY} grey levels is orange to red"
-        pictures[caption] = error_picture(result.image, residual / _TOLERATED_GREY)
+        pictures[caption] = error_picture(seen.image, residual / _TOLERATED_GREY)
     return pictures

@@ -13,6 +13,7 @@ from sceneflow_perception.estimators.estimator import Estimator
 from sceneflow_perception.evaluation.kitti_background import refine_background
 from sceneflow_perception.evaluation.metrics import interpolate
 from sceneflow_perception.frames import Frame, SceneFlow
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_padding import pad, padded_camera
 from sceneflow_perception.imaging import grey
 from sceneflow_perception.io.flow_files import decode_file, read_kitti_disparity
@@ -38,6 +39,8 @@ class KittiProtocol:
         labels: Path | None = None,
         points: int = NETWORK_POINTS,
     ) -> None:
+        if not choice.spec.uses_images:
+            raise SceneFlowError(f"{choice.name} has no camera, and KITTI's benchmark scores images; use `eval bag`")
         every_pixel = {} if choice.spec.uses_points else {"stride": 1}  # D2 needs each one's displacement
         self.choice = replace(choice, options={**choice.options, **every_pixel})
         self.disparity = disparity if choice.spec.uses_points else None
@@ -84,7 +87,8 @@ class KittiProtocol:
             random = np.random.RandomState(CLOUD_SEED)
             flow = self._estimate(scene, [cloud[draw_indices(random, len(cloud), self._points)] for cloud in clouds])
             points = lift_disparity(camera, BASELINE, disparity)
-            next_depth = (points + interpolate(flow.points, flow.displacement, points))[..., 2]
+            next_depth = (points + interpolate(flow.points, _dense_displacement(flow), points))[..., 2]
+        assert flow.optical_flow is not None
         optical_flow = flow.optical_flow[: camera.height, : camera.width]
         maps = Maps(disparity, depth_to_disparity(camera, BASELINE, next_depth), optical_flow)
         if self.labels is not None:
@@ -112,6 +116,13 @@ class KittiProtocol:
             self._estimator.set_camera(camera)
         inputs = zip(self._frames, clouds, strict=True)
         return self._estimator.estimate([Frame(n * INTERVAL_NS, pad(scene.image(n), camera), c) for n, c in inputs])
+
+
+def _dense_displacement(flow: SceneFlow) -> np.ndarray:
+    """The benchmark wants an answer everywhere, and most of what is unknown stands still."""
+    return np.where(
+        np.isnan(flow.displacement), rigid.apply(flow.ego_motion, flow.points) - flow.points, flow.displacement
+    )
 
 
 def stereo_disparity(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -11,9 +11,11 @@ from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.geometry.visibility import visible_to_camera
+from sceneflow_perception.stream.result import Result
 
-_RANGES = tuple(pairwise((0, 15, 30, 50, np.inf)))  # metres from the camera
+_RANGES = tuple(pairwise((0, 15, 30, 50, np.inf)))  # metres from the camera, or from the LiDAR without one
 _SAME_POINT = 0.3  # metres; deskewing shifts a point a little
+_IN_VIEW_SHARE = 0.99  # rounding in a bag takes a few of a view's points over its edge
 
 
 def _range_column(near: float, far: float) -> Column:
@@ -24,18 +26,34 @@ def _range_column(near: float, far: float) -> Column:
 
 EPE3D, EPE3D_MOVING = Column("epe3d", "EPE3D", "m"), Column("epe3d_moving", "EPE3D moving", "m")
 EGO_ERROR = Column("ego_translation_error", "Ego-motion error", "m")
+IN_VIEW = "_in_view"  # ends the keys of a whole sweep's figures for the camera's part of it
+_EPE3D_STATIC = Column("epe3d_static", "EPE3D static", "m")
+_COVERAGE = Column("coverage", "Estimated", "%", True), Column("coverage_moving", "Of movers", "%", True)
 TABLES = [
     Table(
         "Scene flow",
         (
             EPE3D,
             EPE3D_MOVING,
-            Column("epe3d_static", "EPE3D static", "m"),
+            _EPE3D_STATIC,
             Column("acc05", "ACC.05", "%", True),
-            Column("coverage", "Estimated", "%", True),
-            Column("coverage_moving", "Of movers", "%", True),
+            *_COVERAGE,
         ),
         "Mean error of the displacement. Every row counts the same points: the labelled ones that have an estimate.",
+    ),
+    Table(
+        "In the camera's view",
+        tuple(
+            column._replace(key=column.key + IN_VIEW)
+            for column in (
+                EPE3D,
+                EPE3D_MOVING,
+                _EPE3D_STATIC,
+                *_COVERAGE,
+                Column("moving_f1", "Moving F1", "0-1", True),
+            )
+        ),
+        "The part of the whole sweep that compares with a result of one camera's view.",
     ),
     Table("EPE3D by range", tuple(_range_column(*band) for band in _RANGES)),
     Table(
@@ -69,36 +87,61 @@ class LabelledPrediction(NamedTuple):
     displacement: np.ndarray
     moving: np.ndarray
     ego_motion: np.ndarray
-    optical_flow: np.ndarray
+    optical_flow: np.ndarray | None
     depth: np.ndarray | None = None
 
 
-def labelled_points(camera: Camera, flow: SceneFlow, truth: SceneFlow) -> np.ndarray:
-    """Indices of the truth's points that a result answers for. One camera knows only what it sees."""
-    indices = np.flatnonzero(camera.sees(truth.points))
-    if flow.depth is not None:
-        indices = indices[visible_to_camera(camera, truth.points[indices])]
-    return indices[np.isfinite(truth.displacement[indices]).all(1)]
+def covering_camera(result: Result) -> Camera | None:
+    """The camera whose view is all that a result covers. None for a whole sweep."""
+    camera, points = result.camera, result.flow.points
+    if camera is None or result.flow.depth is not None:
+        return camera
+    return camera if np.count_nonzero(camera.sees(points)) >= _IN_VIEW_SHARE * len(points) else None
 
 
-def predict_at(camera: Camera, flow: SceneFlow, points: np.ndarray) -> LabelledPrediction:
-    """A result at N×3 true points: that of the same LiDAR point or, for one camera, of the nearest pixel it gives."""
-    displacement, moving = np.full_like(points, np.nan), np.zeros(len(points), bool)
-    depth = None if flow.depth is None else np.full(len(points), np.nan)
-    seen = np.flatnonzero(camera.sees(flow.points))
-    if len(seen) and len(points):
-        given, asked, reach = flow.points[seen], points, _SAME_POINT
-        if depth is not None:
-            given, asked = camera.project(given), camera.project(points)
-            reach = float(np.median(nearest(given, given, min(2, len(given)))[0][:, -1]))  # the grid's step
-        distances, indices = nearest(given, asked)
-        found = distances[:, 0] <= reach
-        partners = seen[indices[found, 0]]
-        displacement[found] = flow.displacement[partners]
-        moving[found] = flow.moving[partners] & np.isfinite(flow.velocity[partners]).all(1)
-        if depth is not None:
-            depth[found] = flow.points[partners, 2]
+def labelled_points(camera: Camera | None, flow: SceneFlow, truth: SceneFlow) -> np.ndarray:
+    """Rows of the truth that a result answers for, given its `covering_camera`. One camera knows only what it sees."""
+    rows = np.arange(len(truth.points)) if camera is None else np.flatnonzero(camera.sees(truth.points))
+    if camera is not None and flow.depth is not None:
+        rows = rows[visible_to_camera(camera, truth.points[rows])]
+    return rows[np.isfinite(truth.displacement[rows]).all(1)]
+
+
+def predict_at(camera: Camera | None, flow: SceneFlow, truth: SceneFlow, rows: np.ndarray) -> LabelledPrediction:
+    """A result at some of the truth's rows: that of the same LiDAR point or, for one camera, of its nearest pixel."""
+    by_row = _partners_by_row(flow, truth) if flow.depth is None else None
+    partners = _nearest_partners(camera, flow, truth.points[rows]) if by_row is None else by_row[rows]
+    # Where there is no partner, -1 takes what is appended.
+    displacement = np.append(flow.displacement, np.full((1, 3), np.nan, np.float32), 0).take(partners, 0)
+    moving = np.append(flow.moving & np.isfinite(flow.velocity[:, 0]), False)[partners]
+    depth = None if flow.depth is None else np.append(flow.points[:, 2], np.nan)[partners]
     return LabelledPrediction(displacement, moving, flow.ego_motion, flow.optical_flow, depth)
+
+
+def _partners_by_row(flow: SceneFlow, truth: SceneFlow) -> np.ndarray | None:
+    """For each true point its row in the result, if the truth holds the sweep in its order.
+
+    Position would not do for a fast mover in a timed sweep, which is measured up to metres from its place at the stamp.
+    """
+    rows = np.arange(len(flow.points)) if flow.indices is None else flow.indices
+    fits = len(rows) == len(truth.points) if flow.indices is None else rows.max(initial=0) < len(truth.points)
+    if not (len(rows) and fits and np.median(end_point_error(flow.points, truth.points[rows])) < _SAME_POINT):
+        return None
+    partners = np.full(len(truth.points), -1)
+    partners[rows] = np.arange(len(rows))
+    return partners
+
+
+def _nearest_partners(camera: Camera | None, flow: SceneFlow, points: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(np.isfinite(flow.points).all(1) if camera is None else camera.sees(flow.points))
+    if not (len(rows) and len(points)):
+        return np.full(len(points), -1)
+    given, reach = flow.points[rows], _SAME_POINT
+    if camera is not None and flow.depth is not None:
+        given, points = camera.project(given), camera.project(points)
+        reach = float(np.median(nearest(given, given, min(2, len(given)))[0][:, -1]))  # the grid's step
+    distances, indices = nearest(given, points)
+    return np.where(distances[:, 0] <= reach, rows[indices[:, 0]], -1)
 
 
 def labelled_metrics(prediction: LabelledPrediction, truth: SceneFlow, counted: np.ndarray) -> Tally:
@@ -119,8 +162,9 @@ def labelled_metrics(prediction: LabelledPrediction, truth: SceneFlow, counted: 
     if np.isfinite(mismatch).all():
         tally.add("ego_translation_error", np.linalg.norm(mismatch[:3, 3]))
         tally.add("ego_rotation_error", np.degrees(np.linalg.norm(rigid.rotation_vector(mismatch))))
-    if prediction.optical_flow.shape == truth.optical_flow.shape:
-        tally.merge(flow_metrics(prediction.optical_flow, truth.optical_flow))
+    flow, true_flow = prediction.optical_flow, truth.optical_flow
+    if flow is not None and true_flow is not None and flow.shape == true_flow.shape:
+        tally.merge(flow_metrics(flow, true_flow))
     if prediction.depth is not None:
         tally.add("depth_error", 100 * np.abs(prediction.depth / truth.points[:, 2] - 1))
     return tally

@@ -26,9 +26,9 @@ class Tally:
             known = values[~np.isnan(values)]
             self._totals[key] += known.sum(dtype=np.float64), known.size
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "Tally", suffix: str = "") -> None:
         for key, total in other._totals.items():
-            self._totals[key] += total
+            self._totals[key + suffix] += total
 
     def means(self) -> dict[str, float]:
         """NaN where nothing was counted."""

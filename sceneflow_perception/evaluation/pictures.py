@@ -4,10 +4,14 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.drawing.overlays import draw_motion, draw_points, flow_picture
+from sceneflow_perception.drawing.top_view import TopView
+from sceneflow_perception.evaluation.labelled import covering_camera
 from sceneflow_perception.imaging import grey
+from sceneflow_perception.io.late_flow import ImageResult
 from sceneflow_perception.stream.result import Result
 
 _ERROR_OCTAVES = (-4, -2, 0, 0.001, 1.5, 3)  # an error of 1 divides blue from orange
+_TOP_VIEW_SIZE = 720, 720
 _STEPS = 32  # colours an octave
 _ERROR_COLORS = ((30, 60, 160), (60, 120, 210), (150, 200, 240), (255, 210, 110), (245, 110, 50), (210, 0, 30))
 
@@ -38,18 +42,26 @@ def benchmark_pictures(
     return pictures
 
 
-def result_pictures(result: Result, color_scale: float) -> dict[str, np.ndarray]:
-    flow, camera, full = result.flow, result.camera, color_scale * result.camera.width
-    return {
-        "Moving objects": draw_motion(result.image, camera, flow.points, flow.velocity, flow.moving_mask),
-        f"Optical flow, full colour at {full:.0f} px": flow_picture(flow.optical_flow, full),
-    }
+def result_pictures(result: Result, top_view: TopView, color_scale: float) -> dict[str, np.ndarray]:
+    flow, pictures = result.flow, {}
+    if (seen := ImageResult.of(result)) and seen.flow.moving_mask is not None:
+        full = color_scale * seen.camera.width
+        pictures["Moving objects"] = draw_motion(
+            seen.image, seen.camera, flow.points, flow.velocity, seen.flow.moving_mask
+        )
+        pictures[f"Optical flow, full colour at {full:.0f} px"] = flow_picture(seen.optical_flow, full)
+    if flow.depth is None:
+        pictures["From above"] = top_view.draw(flow, result.camera_to_cloud, _TOP_VIEW_SIZE)
+    return pictures
 
 
-def point_error_picture(result: Result, points: np.ndarray, ratio: np.ndarray) -> np.ndarray:
-    known = ~np.isnan(ratio)
-    size = max(2, round(result.camera.width / 400))
-    return draw_points(_dimmed(result.image), result.camera, points[known], error_colors(ratio[known]), size)
+def point_error_picture(result: Result, top_view: TopView, points: np.ndarray, ratio: np.ndarray) -> np.ndarray:
+    """Over the image or, for a whole sweep, from above."""
+    rows = np.argsort(ratio)[: np.count_nonzero(~np.isnan(ratio))]  # the worst are drawn last
+    camera, points, colors = covering_camera(result), points[rows], error_colors(ratio[rows])
+    if camera is None or result.image is None:
+        return top_view.draw_points(points, colors, result.camera_to_cloud, _TOP_VIEW_SIZE)
+    return draw_points(_dimmed(result.image), camera, points, colors, max(2, round(camera.width / 400)))
 
 
 def _dimmed(image: np.ndarray) -> np.ndarray:

@@ -53,18 +53,20 @@ def things_metrics(pair: ThingsPair, flow: np.ndarray, displacement: np.ndarray)
 
 
 def evaluate_things(data: FlyingThings, indices: Sequence[int], choice: EstimatorChoice) -> Scorecard:
-    if not choice.spec.uses_points:
-        raise SceneFlowError(f"{choice.name} is monocular; FlyingThings3D's protocol is for camera + LiDAR estimators")
+    if not (choice.spec.uses_points and choice.spec.uses_images):
+        kind = "is monocular" if choice.spec.uses_images else "has no camera"
+        raise SceneFlowError(f"{choice.name} {kind}; FlyingThings3D's protocol is for camera + LiDAR estimators")
     for file in (file for index in indices for file in data.files(index).values()):
         if not file.is_file():
             raise SceneFlowError(f"{file} is missing; unpack all of the subset's archives into one folder")
     ledger = Ledger()
     for index, pair, flow in until_interrupted(_estimates(data, indices, choice), "pair"):
         displacement = interpolate(flow.points, flow.displacement, pair.points)
+        static = StaticScene.of(pair.camera, flow)
+        assert flow.optical_flow is not None and static.optical_flow is not None
         ledger.warn(*flow.warnings)
         if np.isnan(displacement).any() or np.isnan(flow.optical_flow).any():
             ledger.warn("what the estimator left unknown is not counted")
-        static = StaticScene.of(pair.camera, flow)
         tallies = {
             ESTIMATE: things_metrics(pair, flow.optical_flow, displacement),
             NO_MOTION: things_metrics(pair, np.zeros_like(pair.flow), np.zeros_like(pair.points)),

@@ -7,18 +7,21 @@ import numpy as np
 
 from sceneflow_perception.evaluation.baselines import dominant_motion
 from sceneflow_perception.evaluation.registration import register_sweeps
-from sceneflow_perception.frames import UNKNOWN, SceneFlow
+from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.visibility import points_in_view
 from sceneflow_perception.imaging import dense_flow, grey
 from sceneflow_perception.io.kitti_boxes import FrameLabels, read_boxes
 from sceneflow_perception.io.kitti_drive import read_sweep
-from sceneflow_perception.io.kitti_recording import KittiRecording
+from sceneflow_perception.io.kitti_recording import LIDAR_FRAME, KittiRecording
+from sceneflow_perception.io.late_flow import retimed
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.io.results import TRUTH_NAMESPACE, read_results, result_namespaces
 from sceneflow_perception.problems import Problem
+from sceneflow_perception.stream.result import Result
 
 _SAME_TIME_NS = 1_000_000
+_RETIMED = Problem("retimed", "the truth is for another interval, and was extended at constant velocity")
 _MAX_BOX_DRIFT = 0.5  # m/s that the box of a parked car may seem to move; up to twice that, it could be either
 _BOX_MARGIN = 0.2  # metres; boxes are drawn tightly, and mirrors stick out
 _ROAD_CLEARANCE = 0.15  # metres above a box's base, up to which a point may as well be the road
@@ -27,10 +30,29 @@ _TRACK_REACH = 2  # frames either side over which a box's speed is judged: label
 
 class Truth(ABC):
     description: str
+    cloud_frame: str | None
+    to_cloud: np.ndarray
+    """4×4 from the axes of the last answer of `at` to `cloud_frame`."""
+
+    def of(self, result: Result) -> SceneFlow | None:
+        """Over a result's interval, and in its axes. A monocular result's are taken to be the truth's camera's."""
+        truth = self.at(result.flow.stamp_ns, result.flow.dt)
+        if truth is None or result.cloud_frame != self.cloud_frame:
+            return truth
+        return transformed(truth, rigid.invert(result.camera_to_cloud) @ self.to_cloud)
 
     @abstractmethod
     def at(self, stamp_ns: int, dt: float) -> SceneFlow | None:
         """The true motion over an interval, NaN where unlabelled. Ask in the order of time."""
+
+
+def transformed(flow: SceneFlow, transform: np.ndarray) -> SceneFlow:
+    """The points' and the sensor's motion in other axes on the same body."""
+    if np.allclose(transform, np.eye(4), atol=1e-6):
+        return flow
+    points, displacement = rigid.apply(transform, flow.points), rigid.rotate(transform, flow.displacement)
+    ego_motion = transform @ flow.ego_motion @ rigid.invert(transform)
+    return replace(flow, points=points, displacement=displacement, ego_motion=ego_motion, ego_covariance=None)
 
 
 def find_truth(recording: Recording) -> Truth | None:
@@ -49,30 +71,26 @@ class TopicTruth(Truth):
 
     def __init__(self, recording: Recording) -> None:
         outputs = "camera_info", "interval", "scene_flow", "ego_motion", "optical_flow"
-        self._flows = (result.flow for result in read_results(recording, TRUTH_NAMESPACE, outputs))
-        self._current = next(self._flows, None)
+        self._results = read_results(recording, TRUTH_NAMESPACE, outputs)
+        self._current = next(self._results, None)
 
     def at(self, stamp_ns: int, dt: float) -> SceneFlow | None:
-        while self._current is not None and self._current.stamp_ns < stamp_ns - _SAME_TIME_NS:
-            self._current = next(self._flows, None)
-        if self._current is None or self._current.stamp_ns > stamp_ns + _SAME_TIME_NS:
+        """From the nearest truth: a result may carry its image's stamp, and a stream may skip frames."""
+        while self._current is not None and self._current.flow.stamp_ns + self._current.flow.dt * 5e8 < stamp_ns:
+            self._current = next(self._results, None)
+        if (
+            self._current is None
+            or self._current.flow.stamp_ns - self._current.flow.dt * 5e8 > stamp_ns + _SAME_TIME_NS
+        ):
             return None
-        return self._current if abs(self._current.dt - dt) * 1e9 < _SAME_TIME_NS else _retimed(self._current, dt)
-
-
-def _retimed(truth: SceneFlow, dt: float) -> SceneFlow:
-    """The truth over another interval, such as that of a stream that skips frames."""
-    ego_motion = truth.ego_motion
-    if np.isfinite(ego_motion).all():
-        ego_motion = rigid.from_twist(rigid.to_twist(ego_motion, truth.dt), dt)
-    return replace(
-        truth,
-        dt=dt,
-        optical_flow=np.full_like(truth.optical_flow, np.nan),
-        displacement=rigid.apply(ego_motion, truth.points + truth.velocity * np.float32(dt)) - truth.points,
-        ego_motion=ego_motion,
-        problems=(Problem("retimed", "the truth is for another interval, and was extended at constant velocity"),),
-    )
+        truth, self.cloud_frame, self.to_cloud = (
+            self._current.flow,
+            self._current.cloud_frame,
+            self._current.camera_to_cloud,
+        )
+        if max(abs(truth.stamp_ns - stamp_ns), abs(truth.dt - dt) * 1e9) < _SAME_TIME_NS:
+            return truth
+        return retimed(truth, stamp_ns, dt).with_problems(_RETIMED)
 
 
 class BoxTruth(Truth):
@@ -83,10 +101,12 @@ class BoxTruth(Truth):
         self._recording, self._camera = recording, recording.camera
         self._labels = read_boxes(recording.drive.labels)
         self._to_camera = recording.calibration.reference_to_camera
+        assert recording.calibration.lidar_to_camera is not None
+        self.cloud_frame, self.to_cloud = LIDAR_FRAME, rigid.invert(recording.calibration.lidar_to_camera)
         self._numbers = {stamp: number for number, stamp in recording.image_stamps.items()}
         self._steps: dict[int, np.ndarray] = {}
         ego_source = "oxts" if "/odom" in recording.topics else "registering whole sweeps"
-        self.description = f"KITTI's tracking boxes, with ego-motion from {ego_source}"
+        self.description = f"KITTI's tracking boxes in the camera's view, with ego-motion from {ego_source}"
 
     def at(self, stamp_ns: int, dt: float) -> SceneFlow | None:
         first, last = self._numbers.get(stamp_ns), self._numbers.get(stamp_ns + round(dt * 1e9))
@@ -108,9 +128,7 @@ class BoxTruth(Truth):
             ends[body] = rigid.apply(self._to_camera @ next_box.pose, local[body])
             if speed > _MAX_BOX_DRIFT:
                 moving[body], ends[inside & ~body] = True, np.nan
-        shape = self._camera.height, self._camera.width
-        flow, mask = np.full((*shape, 2), np.nan, np.float32), np.full(shape, UNKNOWN, np.uint8)
-        return SceneFlow(stamp_ns, dt, flow, points, ends - points, moving, mask, ego_motion)
+        return SceneFlow(stamp_ns, dt, None, points, ends - points, moving, None, ego_motion)
 
     def _ignored(self, labels: FrameLabels, points: np.ndarray) -> np.ndarray:
         pixels, ignored = self._camera.project(points), np.zeros(len(points), bool)

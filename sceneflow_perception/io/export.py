@@ -1,91 +1,88 @@
-"""Results as files for other programs: flow images, clouds and video."""
+"""Results as files for other programs: flow images and clouds."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
-from sceneflow_perception.drawing.overlays import result_panel
-from sceneflow_perception.drawing.video import VideoWriter, check_video_name
+import numpy as np
+from numpy.lib import recfunctions
+
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.cloud_files import write_pcd, write_ply
 from sceneflow_perception.io.flow_files import write_flo, write_kitti_flow
+from sceneflow_perception.io.late_flow import LateFlows
 from sceneflow_perception.stream.outputs import scene_flow_points
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.writing.atomic import naming_full_disk
 from sceneflow_perception.writing.marks import manifest_line, write_manifest
 from sceneflow_perception.writing.output import Input, Output
 
-_INDEX = "frames.csv"
-_WRITERS: dict[str, tuple[str, Callable[[Path, Result], None]]] = {
-    "kitti": (".png", lambda path, result: write_kitti_flow(path, result.flow.optical_flow)),
-    "flo": (".flo", lambda path, result: write_flo(path, result.flow.optical_flow)),
-    "pcd": (".pcd", lambda path, result: write_pcd(path, scene_flow_points(result))),
-    "ply": (".ply", lambda path, result: write_ply(path, scene_flow_points(result))),
-}
-FORMATS = tuple(_WRITERS)
+_INDEX, _FLOW_INDEX = "frames.csv", "flows.csv"
+_HEADINGS = {_INDEX: "frame,stamp_ns,dt", _FLOW_INDEX: "frame,stamp_ns,dt,camera"}
+FLOW_FORMATS = {"kitti": (".png", write_kitti_flow), "flo": (".flo", write_flo)}
+_CLOUD_FORMATS = {"pcd": (".pcd", write_pcd), "ply": (".ply", write_ply)}
+FORMATS = (*FLOW_FORMATS, *_CLOUD_FORMATS)
 
 
 class ResultExporter(ExitStack):
-    """Writes FORMAT/000000.suffix and so on, and frames.csv with the stamps. Use it as a context manager."""
+    """Writes FORMAT/000000.suffix and so on, and frames.csv and flows.csv with the stamps. A context manager."""
 
     def __init__(
         self, folder: str | Path, formats: Collection[str], force: bool = False, inputs: Iterable[Input] = ()
     ) -> None:
         super().__init__()
-        if unknown := [name for name in formats if name not in _WRITERS]:
+        if unknown := [name for name in formats if name not in FORMATS]:
             raise SceneFlowError(f"unknown export format {unknown[0]!r}; choose from {', '.join(FORMATS)}")
         self._output, self._formats = Output(folder, force, inputs, folder=True), set(formats)
-        self._count = 0
+        self._late, self._count = LateFlows(), 0
 
     def __enter__(self) -> Any:
-        self._folder, self._index = self.enter_context(self._opened())
+        self.enter_context(self._opened())
         return self
 
     def write(self, result: Result) -> None:
-        with naming_full_disk(self._output.path):
-            for name in self._formats:
-                suffix, write = _WRITERS[name]
-                write(file := self._folder / name / f"{self._count:06d}{suffix}", result)
-                manifest_line(self._folder, file)  # now, so that an interrupted run ends promptly
-            self._index.write(f"{self._count:06d},{result.flow.stamp_ns},{result.flow.dt:.9f}\n")
-        self._count += 1
+        for ready in self._late.add(result):
+            self._write(ready)
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[Path, TextIO]]:
-        with self._output.draft() as folder:
-            for name in self._formats:
-                (folder / name).mkdir(parents=True)
-            with (folder / _INDEX).open("w", buffering=1) as index:
-                index.write("frame,stamp_ns,dt\n")
-                yield folder, index
-            write_manifest(folder)
+    def _opened(self) -> Iterator[None]:
+        with self._output.draft() as self._folder:
+            self._folder.mkdir(exist_ok=True)
+            for index, heading in _HEADINGS.items():
+                self._list(index, heading)
+            yield
+            for result in self._late.rest():
+                self._write(result)
+            write_manifest(self._folder)
 
-
-class ResultVideo(ExitStack):
-    """A video of results at the rate of the first. Use it as a context manager."""
-
-    def __init__(
-        self,
-        path: str | Path,
-        force: bool = False,
-        inputs: Iterable[Input] = (),
-        caption: str = "",
-        color_scale: float = FULL_COLOR_SHARE,
-    ) -> None:
-        super().__init__()
-        check_video_name(path)
-        self._output, self._caption, self._color_scale = Output(path, force, inputs), caption, color_scale
-        self._video: VideoWriter | None = None
-        self._start_ns = 0
-
-    def write(self, result: Result) -> None:
-        flow = result.flow
-        if self._video is None:
-            draft = self.enter_context(self._output.draft())
-            self._video = self.enter_context(VideoWriter(draft, max(1, round(1 / flow.dt))))
-            self._start_ns = flow.stamp_ns
-        caption = f"{self._caption}  {(flow.stamp_ns - self._start_ns) / 1e9:.1f} s".strip()
+    def _write(self, result: Result) -> None:
         with naming_full_disk(self._output.path):
-            self._video.write(result_panel(result.image, result.camera, flow, caption, self._color_scale))
+            self._list(_INDEX, self._row(result))
+            if self._formats & _CLOUD_FORMATS.keys():
+                self._write_files(_CLOUD_FORMATS, _cloud(result))
+            for each in (result, *result.companions):
+                if each.flow.optical_flow is not None:
+                    self._list(_FLOW_INDEX, f"{self._row(each)},{each.camera_name}")
+                    self._write_files(FLOW_FORMATS, each.flow.optical_flow, each.camera_name)
+        self._count += 1
+
+    def _write_files(self, formats: Mapping[str, tuple[str, Callable]], content: np.ndarray, camera: str = "") -> None:
+        for name in self._formats & formats.keys():
+            suffix, write = formats[name]
+            (folder := self._folder / name / camera).mkdir(parents=True, exist_ok=True)
+            write(file := folder / f"{self._count:06d}{suffix}", content)
+            manifest_line(self._folder, file)  # now, so that an interrupted run ends promptly
+
+    def _row(self, result: Result) -> str:
+        return f"{self._count:06d},{result.flow.stamp_ns},{result.flow.dt:.9f}"
+
+    def _list(self, index: str, line: str) -> None:
+        with (self._folder / index).open("a") as file:
+            file.write(f"{line}\n")
+
+
+def _cloud(result: Result) -> np.ndarray:
+    """The published one, with each point's row in the sweep where the result has it."""
+    points, rows = scene_flow_points(result), result.flow.indices
+    return points if rows is None else recfunctions.append_fields(points, "index", rows, "<u4", usemask=False)

@@ -1,5 +1,6 @@
 """Results read back from a bag that holds a flow node's topics."""
 
+from collections import deque
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -10,21 +11,26 @@ from sceneflow_perception.stream.messages import frame_name, stamp_ns
 from sceneflow_perception.stream.outputs import output_types
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.transforms import TransformTree
+from sceneflow_perception.timeline import MAX_DELAY_NS
 
 TRUTH_NAMESPACE = "/ground_truth"
 
 _OUTPUTS = tuple(name for name in output_types("mono") if name != "optical_flow_color")
-_OPEN_STAMPS = 4  # in a live recording, one result's messages may arrive among the next one's
+_OF_SWEEP = {"scene_flow", "ego_motion", "interval"}
+_OPEN_INTERVALS = 4  # in a live recording, one result's messages may arrive among the next one's
 
 
 def result_namespaces(recording: Recording) -> list[str]:
     """The nodes whose results a recording holds, such as `/camlidar_flow`, and TRUTH_NAMESPACE if it is there."""
-    types, found = output_types("mono"), set()
+    types = output_types("mono")
+    found: dict[str, set[str]] = {"scene_flow": set(), "interval": set()}
     for topic in recording.topics.values():
         namespace, _, name = topic.name.rpartition("/")
-        if name in ("scene_flow", "interval") and topic.type == types[name] and topic.count:
-            found.add(namespace)
-    return sorted(found)
+        if name in found and topic.type == types[name] and topic.count:
+            found[name].add(namespace)
+    nodes = found["scene_flow"] | found["interval"]
+    further_cameras = {each for each in nodes - found["scene_flow"] if each.rpartition("/")[0] in nodes - {""}}
+    return sorted(nodes - further_cameras)
 
 
 def choose_namespace(recording: Recording, chosen: str | None = None) -> str | None:
@@ -43,18 +49,27 @@ def choose_namespace(recording: Recording, chosen: str | None = None) -> str | N
 
 
 def read_results(recording: Recording, namespace: str, outputs: Collection[str] = _OUTPUTS) -> Iterator[Result]:
-    """One node's results, in order and in constant memory. What was not recorded, or not asked for, is unknown."""
+    """One node's results, in order and in constant memory. What was not recorded, or not asked for, is unknown.
+
+    A slow camera's flow is a companion of the result with its stamp. Further cameras are not read.
+    """
     present = {name for name, topic in recording.topics.items() if topic.count}
     names = {f"{namespace}/{name}": name for name in outputs if f"{namespace}/{name}" in present}
-    essential = {"camera_info", "interval"}
-    if missing := sorted(essential - set(names.values())):
-        raise SceneFlowError(f"{recording.path} lacks {namespace}/{missing[0]}; record all of the node's topics")
+    if missing := _missing(set(names.values())):
+        raise SceneFlowError(f"{recording.path} lacks {namespace}/{min(missing)}; record all of the node's topics")
     tree = static_transforms(recording)
     for messages in _by_stamp(recording, names, tree):
-        if essential <= messages.keys():
-            yield decode_result(messages, cloud_to_camera(messages, tree))
-        else:
+        if _missing(set(messages)):
             recording.note(f"{namespace} has results without their camera_info or interval; skipping them")
+        elif "interval" in messages or messages["scene_flow"].width:
+            yield decode_result(messages, cloud_to_camera(messages, tree))
+
+
+def _missing(outputs: set[str]) -> set[str]:
+    """What it takes to read them. A cloud's points tell their own interval."""
+    if outputs - _OF_SWEEP:
+        return {"camera_info", "interval"} - outputs
+    return set() if "scene_flow" in outputs else {"interval"} - outputs
 
 
 def static_transforms(recording: Recording) -> TransformTree:
@@ -66,20 +81,27 @@ def static_transforms(recording: Recording) -> TransformTree:
 
 
 def _by_stamp(recording: Recording, names: dict[str, str], tree: TransformTree) -> Iterator[dict[str, Any]]:
+    """A slow camera's `interval` comes with its flow, some sweeps after their cloud."""
     waiting: dict[int, dict[str, Any]] = {}
+    intervals: deque[int] = deque(maxlen=_OPEN_INTERVALS)  # the stamps of the latest
     for topic, _, message in recording.messages([*names, *(name for name in recording.topics if name.endswith("/tf"))]):
         if topic not in names:
             for transform in message.transforms:
                 tree.add(transform, static=False)
             continue
-        waiting.setdefault(stamp_ns(message), {})[names[topic]] = message
-        if len(waiting) > _OPEN_STAMPS:
-            yield waiting.pop(next(iter(waiting)))
+        waiting.setdefault(stamp := stamp_ns(message), {})[names[topic]] = message
+        if names[topic] == "interval":
+            intervals.append(stamp)
+        while len(waiting) > _OPEN_INTERVALS:
+            oldest = next(iter(waiting))
+            if abs(stamp - oldest) < MAX_DELAY_NS and (oldest in intervals or "interval" not in waiting[oldest]):
+                break
+            yield waiting.pop(oldest)
     yield from waiting.values()
 
 
 def cloud_to_camera(messages: dict[str, Any], tree: TransformTree) -> Any:
-    info, placed = messages["camera_info"], messages.get("scene_flow", messages.get("ego_motion"))
-    if placed is None:
+    info, placed = messages.get("camera_info"), messages.get("scene_flow", messages.get("ego_motion"))
+    if info is None or placed is None:
         return None
     return tree.lookup(frame_name(info.header.frame_id), frame_name(placed.header.frame_id), stamp_ns(info))

@@ -113,9 +113,8 @@ def _images(drive: Drive, index: float, stereo: bool) -> Iterator[tuple[str, Mes
 
 def _truth(drive: Drive, index: int) -> Iterator[tuple[str, Message]]:
     """It follows the sweeps, so its images are the front camera's view at their stamps, whenever that fires."""
-    build, rig, camera = rosbags_messages(), drive.rig, drive.camera
-    image = drive.image(index) if rig.cameras else np.zeros((camera.height, camera.width, 3), np.uint8)
-    frame = CAMERA_FRAME if rig.cameras else LIDAR_FRAME
+    build, rig = rosbags_messages(), drive.rig
+    image, camera, frame = (drive.image(index), drive.camera, CAMERA_FRAME) if rig.cameras else (None, None, None)
     result = Result(drive.truth(index, "sweep"), image, camera, frame, LIDAR_FRAME, rigid.invert(rig.lidar_to()))
     for name in (*_SWEEP_OUTPUTS, *(_IMAGE_OUTPUTS if rig.cameras else ())):
         yield name, encode(name, result, build)

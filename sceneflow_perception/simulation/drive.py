@@ -20,7 +20,7 @@ from sceneflow_perception.simulation.lighting import Look
 from sceneflow_perception.simulation.rig import LIDAR, Rig, indoor_rig
 from sceneflow_perception.simulation.scenes import SCENES
 from sceneflow_perception.simulation.threads import coarse_threads
-from sceneflow_perception.simulation.view import Instant, PixelTruth, View
+from sceneflow_perception.simulation.view import Instant, PixelTruth, SensorView
 
 START_NS = 1_700_000_000 * 10**9
 MAX_SECONDS = 86_400
@@ -61,7 +61,7 @@ class Drive:
         self.body = BODIES[self.rig.body](self.rig.camera_height) if self.rig.body else None
         # Without a reference cycle, a drive's frames are freed as soon as the drive is.
         self._instant = instant = lru_cache(maxsize=3)(partial(Instant, weakref.proxy(self)))
-        self._views = lru_cache(3 * max(self.rig.cameras, 1))(lambda index, sensor: View(instant(index), sensor))
+        self._views = lru_cache(3 * max(self.rig.cameras, 1))(lambda index, sensor: SensorView(instant(index), sensor))
 
     def __reduce__(self) -> tuple:
         """A drive travels to a data loader's workers as its arguments."""
@@ -140,11 +140,11 @@ class Drive:
         """Like `occluded`, for the right image of this frame or the next."""
         return self._camera_view(index).hidden(in_next_frame, in_right_image=True)
 
-    def _view(self, index: float, sensor: str | None) -> View:
+    def _view(self, index: float, sensor: str | None) -> SensorView:
         self.vehicle_pose(index)  # checks the index
         return self._views(index, self.rig.sensor(sensor))
 
-    def _camera_view(self, index: float, camera: str | None = None) -> View:
+    def _camera_view(self, index: float, camera: str | None = None) -> SensorView:
         if self.rig.sensor(camera) == LIDAR:
             raise SceneFlowError("the LiDAR has no image; use a rig with a camera")
         return self._view(index, camera)

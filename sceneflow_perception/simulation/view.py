@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -20,8 +20,6 @@ from sceneflow_perception.simulation.rig import CAMERA_YAWS, LIDAR
 
 if TYPE_CHECKING:
     from sceneflow_perception.simulation.drive import Drive
-
-_NO_IMAGE: Any = None  # for the image-shaped fields of the LiDAR's view
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +71,7 @@ class Instant:
         )
 
 
-class View:
+class SensorView:
     """An instant in the frame of one camera, or of the LiDAR."""
 
     def __init__(self, instant: Instant, sensor: str) -> None:
@@ -118,7 +116,7 @@ class View:
 
     @cached_property
     def frame(self) -> Frame:
-        stamp_ns, image = self.drive.stamp_ns(self.index), _NO_IMAGE if self.sensor == LIDAR else self.image
+        stamp_ns, image = self.drive.stamp_ns(self.index), None if self.sensor == LIDAR else self.image
         if self.index % 1 and self.sensor != LIDAR:
             return Frame(stamp_ns, image, pose=self.pose)
         sweep = self.instant.sweep
@@ -176,22 +174,23 @@ class View:
     def truth(self, whole_sweep: bool) -> SceneFlow:
         sweep, pixels = self.instant.sweep, None if self.sensor == LIDAR else self.pixel_truth
         points = self.from_lidar(sweep.points_at_stamp)
-        rows = self.camera.sees(points) if pixels and not whole_sweep else slice(None)
+        rows = np.flatnonzero(self.camera.sees(points)) if pixels and not whole_sweep else np.arange(len(points))
         points, part = points[rows], torch.as_tensor(sweep.part[rows], device=self.device)
         displacement, moving = self.follow(self.rays.new_tensor(points.T), part)
         stamp_ns = self.drive.stamp_ns(self.index)
         return SceneFlow(
             stamp_ns=stamp_ns,
             dt=(self.drive.stamp_ns(self.index + 1) - stamp_ns) / 1e9,
-            optical_flow=pixels.optical_flow if pixels else _NO_IMAGE,
+            optical_flow=pixels.optical_flow if pixels else None,
             points=points,
             displacement=displacement.masked_fill(self.is_body[part], torch.nan).T.contiguous().cpu().numpy(),
             moving=moving.cpu().numpy(),
-            moving_mask=np.where(pixels.instance == BODY, np.uint8(UNKNOWN), pixels.moving) if pixels else _NO_IMAGE,
+            moving_mask=np.where(pixels.instance == BODY, np.uint8(UNKNOWN), pixels.moving) if pixels else None,
             ego_motion=self.ego_motion,
             ego_covariance=np.zeros((6, 6)),
             depth=pixels.depth if pixels else None,
             scale_source="ground truth",
+            indices=rows,
         )
 
     def hidden(self, in_next_frame: bool, in_right_image: bool) -> np.ndarray:

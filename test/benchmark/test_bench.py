@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,13 +12,15 @@ from support.weights import write_small_camliflow
 
 from sceneflow_perception import timers
 from sceneflow_perception.benchmark import api, commands, node
-from sceneflow_perception.benchmark.clip import Size, render_clip
+from sceneflow_perception.benchmark.clip import FRAMES, LEAD_IN, Size, render_clip
 from sceneflow_perception.benchmark.measurement import Stage
 from sceneflow_perception.benchmark.stopwatch import MIN_LAPS, Stopwatch
 from sceneflow_perception.benchmark.subjects import RANDOM_WEIGHTS, Subject, choose_subjects
 from sceneflow_perception.cli import main
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.choice import choose_estimator
+from sceneflow_perception.sweep.memory import LAGS
+from sceneflow_perception.timeline import follows
 
 SIZE = Size(320, 96, 16)
 
@@ -73,11 +76,24 @@ def test_the_command_prints_and_writes_its_figures(tmp_path):
         assert name in done.stdout and f"{measurement['stages'][name]['median_ms']:.1f}" in done.stdout
 
 
-@pytest.mark.parametrize(("name", "parts"), [("geometric", ["ego-motion"]), ("geometric-mono", [])])
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("geometric", ["ego-motion", "rigid scene", "optical flow", "refinement"]),
+        ("geometric-mono", ["optical flow", "refinement"]),
+        ("geometric-lidar", ["ego-motion", "rigid scene"]),
+    ],
+)
 def test_every_stage_of_a_classical_estimator_is_found(clip, name, parts):
-    assert_parts_within(
-        api.time_api(classical(name), clip, 0).stages, api.STEP, ["observing", *parts, "optical flow", "refinement"]
-    )
+    measurement = api.time_api(classical(name), clip, 0)
+    assert_parts_within(measurement.stages, api.STEP, ["observing", *parts])
+    assert measurement.notes == ()
+
+
+def test_only_results_with_a_full_memory_are_timed(clip):
+    stamps = [frame.stamp_ns for frame in islice(clip.frames(), 2 * (LEAD_IN + FRAMES))]
+    assert list(map(clip.index, stamps)) == 2 * [*range(-LEAD_IN, FRAMES)]
+    assert (stamps[LEAD_IN] - stamps[0]) / 1e9 >= max(LAGS) and not follows(*stamps[LEAD_IN + FRAMES - 1 :][:2])
 
 
 def test_a_network_without_weights_gets_random_ones_and_says_so(clip, tmp_path):
@@ -94,7 +110,11 @@ def test_a_network_takes_the_users_weights_and_each_estimator_its_own_options(cl
     assert (network.options, geometric.options) == (options, {})
     measurement = api.time_api(network, clip, 0)
     assert measurement.notes[0] == f"weights: {weights}" and api.TRUE_FLOW not in measurement.notes
-    assert_parts_within(measurement.stages, api.STEP, ["observing", "network", "refinement"])
+    assert_parts_within(
+        measurement.stages,
+        api.STEP,
+        ["observing", "ego-motion", "optical flow", "network", "rigid scene", "refinement"],
+    )
     with pytest.raises(SceneFlowError, match="camliflow, which is not among the estimators"):
         choose_subjects(["geometric"], [weights], "cpu", {}, tmp_path)
     with pytest.raises(SceneFlowError, match="max_pixels does not apply to geometric"):

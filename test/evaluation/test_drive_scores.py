@@ -105,7 +105,7 @@ def test_truth_is_extended_over_a_skipped_frame(bag, drive):
     with open_recording(bag) as recording:
         truth = find_truth(recording).at(drive.stamp_ns(0), 0.2)
     np.testing.assert_allclose(truth.ego_motion, rigid.invert(drive.pose(2)) @ drive.pose(0), atol=0.03)
-    np.testing.assert_allclose(truth.velocity, drive.truth(0).velocity, atol=0.01)
+    np.testing.assert_allclose(truth.velocity, drive.truth(0, "sweep").velocity, atol=0.01)
 
 
 def test_an_output_bag_scores_as_the_run_that_made_it(bag, tmp_path):

@@ -10,8 +10,9 @@ from support.streams import drive, results_of
 from sceneflow_perception import SceneFlowError
 from sceneflow_perception.evaluation.kitti import write_submission
 from sceneflow_perception.io import flow_files as files
-from sceneflow_perception.io.export import FORMATS, ResultExporter, ResultVideo
+from sceneflow_perception.io.export import FORMATS, ResultExporter
 from sceneflow_perception.io.kitti_scenes import KittiScene, Maps
+from sceneflow_perception.io.result_video import ResultVideo
 from sceneflow_perception.stream.decoding import vectors
 from sceneflow_perception.stream.outputs import scene_flow_points
 

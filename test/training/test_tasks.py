@@ -12,6 +12,7 @@ from sceneflow_perception.networks.raft_msf.network import RaftMsf
 from sceneflow_perception.simulation import Drive, Rig, scaled_camera
 from sceneflow_perception.stream.result import Result
 from sceneflow_training.camliflow.adaptation import cloud_loss, photometric_loss
+from sceneflow_training.camliflow.prior import with_ego_motion
 from sceneflow_training.camliflow.recording import confident_pair
 from sceneflow_training.camliflow.settings import Adaptation
 from sceneflow_training.raft_msf.clip import ClipBatch
@@ -61,3 +62,15 @@ def test_the_terms_without_labels_prefer_the_truth(perfect_result):
     for loss, values in ((photometric_loss, truth.optical_flow), (cloud_loss, truth.displacement)):
         true = torch.from_numpy(values)[None]
         assert loss(batch, true) < 0.7 * min(loss(batch, -true), loss(batch, true + 1))
+
+
+def test_a_whole_sweep_is_labelled_in_the_cameras_view_only(perfect_result):
+    whole = replace(perfect_result, flow=Drive(0, Rig(perfect_result.camera, columns=1024)).truth(0, "sweep"))
+    np.testing.assert_array_equal(confident_pair(whole, Adaptation()).points, perfect_result.flow.points)
+    assert confident_pair(replace(whole, flow=replace(whole.flow, optical_flow=None)), Adaptation()) is None
+
+
+def test_the_prior_finds_the_ego_motion_that_the_data_does_not_tell(perfect_result):
+    pair = confident_pair(perfect_result, Adaptation())
+    np.testing.assert_allclose(with_ego_motion(replace(pair, ego_motion=None)).ego_motion, pair.ego_motion, atol=0.03)
+    assert np.linalg.norm(pair.ego_motion[:3, 3]) > 0.3

@@ -4,7 +4,7 @@ import logging
 from contextlib import closing
 from dataclasses import astuple, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import cv2
@@ -19,6 +19,7 @@ from sceneflow_perception.flow.network_cloud import network_cloud
 from sceneflow_perception.geometry.visibility import points_in_view
 from sceneflow_perception.imaging import at_pixels, resize_flow
 from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.late_flow import ImageResult, LateFlows
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.networks.camliflow import CamLiFlowConfig
 from sceneflow_perception.settings.specs import SPECS
@@ -52,25 +53,29 @@ def recorded_pairs(settings: CamLiFlowSettings, sources: Sources) -> Data:
     return pair_data(training, validation, settings)
 
 
-def confident_pair(result: Result, adapt: Adaptation) -> Pair | None:
+def confident_pair(whole: Result, adapt: Adaptation) -> Pair | None:
     """A result's frames, with its estimate as labels where the next image and the next sweep agree with it."""
+    if (result := ImageResult.of(whole)) is None:
+        return None
     camera, flow = result.camera, result.flow
     if result.next_image is None or result.next_points is None or not np.isfinite(flow.ego_motion).all():
         return None
     next_points = points_in_view(camera, result.next_points)
-    ends = flow.points + flow.displacement
+    in_view = camera.sees(flow.points)
+    points, displacement = flow.points[in_view], flow.displacement[in_view]
+    ends = points + displacement
     if not (len(next_points) and len(ends)):
         return None
-    residual = np.nan_to_num(photometric_residual(result, flow.optical_flow), nan=255)
+    residual = np.nan_to_num(photometric_residual(result, result.optical_flow), nan=255)
     matches = cv2.blur(residual, (_PATCH, _PATCH)) < adapt.max_photometric_error
     lands = nearest(next_points, np.nan_to_num(ends))[0][:, 0] < adapt.max_cloud_distance
-    confident = lands & (at_pixels(matches.astype(np.float32), camera.project(flow.points)) > 0.5)
+    confident = lands & (at_pixels(matches.astype(np.float32), camera.project(points)) > 0.5)
     if not confident.any():
         return None
     unknown = np.float32("nan")
-    in_image = np.where(matches[..., None], flow.optical_flow, unknown)
-    on_points = np.where(confident[:, None], flow.displacement, unknown)
-    frames = result.image, result.next_image, flow.points, next_points
+    in_image = np.where(matches[..., None], result.optical_flow, unknown)
+    on_points = np.where(confident[:, None], displacement, unknown)
+    frames = result.image, result.next_image, points, next_points
     return Pair(camera, *frames, in_image, on_points, scanned=True, ego_motion=flow.ego_motion)
 
 
@@ -101,7 +106,8 @@ def _labelled_files(settings: CamLiFlowSettings, adapt: Adaptation, sources: Sou
 def _label(replay: Replay, adapt: Adaptation, network: CamLiFlowConfig, folder: Path) -> None:
     first_camera = None
     with closing(replay.results(progress=True)) as results:
-        pairs = (_as_seen_by(network, pair) for result in results if (pair := confident_pair(result, adapt)))
+        joined = chain.from_iterable(map(LateFlows().add, results))
+        pairs = (_as_seen_by(network, pair) for result in joined if (pair := confident_pair(result, adapt)))
         usable = (pair for pair in pairs if _has_clouds(pair, network.points[0]))
         for number, pair in enumerate(islice(usable, adapt.max_pairs)):
             first_camera = first_camera or pair.camera

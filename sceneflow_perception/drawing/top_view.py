@@ -1,0 +1,178 @@
+"""The whole sweep from above, with the robot in the middle and forward up."""
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.drawing.flow_colors import flow_to_rgb
+from sceneflow_perception.drawing.overlays import ARROW_SECONDS, Labels, draw_arrow
+from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
+
+BACKGROUND = (14, 17, 24)
+GROUND_COLOR, UPRIGHT_COLOR = (52, 66, 88), (150, 172, 205)  # both are static
+UNKNOWN_COLOR = (150, 120, 70)
+FULL_SPEED = 10.0  # m/s that get the most colour
+
+_REACHES = {5: 1, 10: 2, 20: 5, 40: 10}  # metres to the nearer edge of the picture: metres between rings
+_SHOWN_SHARE = 0.98  # of the points, which choose the reach
+_RING_COLOR, _TEXT_COLOR = (40, 47, 60), (130, 140, 155)
+_UPRIGHT = 0.4  # metres of height within a pixel that get the full UPRIGHT_COLOR
+_LEAST_COLOR, _MOST_COLOR = 0.55, 0.8  # of movers: paler ones would look static, and full blue is too dark
+_CLUSTER_GAP = 0.6  # metres
+_MIN_CLUSTER_POINTS = 5
+_MIN_ARROW = 18  # pixels, so that a walker's shows
+_FONT = cv2.FONT_HERSHEY_SIMPLEX, 0.4
+
+
+class TopView:
+    """Keeps its heading through results without a camera, and only ever zooms out, so that a video is steady."""
+
+    def __init__(self) -> None:
+        self._reach = min(_REACHES)
+        self._level = np.eye(4)
+        """From the cloud's frame to x forward, y left and z up."""
+
+    def orient(self, camera_to_cloud: np.ndarray) -> None:
+        """Forward is where this camera looks. Up is the cloud's z, or the image's where that is the line of sight."""
+        forward, _, camera_up = (camera_to_cloud @ BODY_TO_OPTICAL)[:3, :3].T
+        up = np.array([0.0, 0.0, 1.0]) if abs(forward[2]) < 0.9 else camera_up
+        left = np.cross(up, forward) / np.linalg.norm(np.cross(up, forward))
+        self._level = rigid.compose(np.stack([np.cross(left, up), left, up]), np.zeros(3))
+
+    def level(self, to_cloud: np.ndarray) -> np.ndarray:
+        """4×4 from a result's axes to the sensor's, with x forward, y left and z up."""
+        return self._level @ to_cloud
+
+    def draw(self, flow: SceneFlow, to_cloud: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """A picture of `size`, width first. `to_cloud` is the 4×4 from the axes of `flow` to the cloud's frame."""
+        level = self.level(to_cloud)
+        points, velocity = rigid.apply(level, flow.points), flow.velocity
+        canvas, known = self._canvas(points, size), np.isfinite(velocity[:, 0])
+        moving = np.flatnonzero(flow.moving & known)
+        canvas.shade(np.compress(known & ~flow.moving, points, 0))
+        canvas.dots(np.compress(~known, points, 0), np.array(UNKNOWN_COLOR), canvas.dot)
+        points, velocity = points[moving], rigid.rotate(level, velocity[moving])
+        canvas.dots(points, velocity_colors(velocity), 3)
+        labels = flow.object_id[moving] if flow.objects and flow.object_id is not None else canvas.clusters(points)
+        canvas.arrows(points, velocity, labels)
+        canvas.robot()
+        canvas.legend()
+        return canvas.picture
+
+    def draw_points(
+        self, points: np.ndarray, colors: np.ndarray, to_cloud: np.ndarray, size: tuple[int, int]
+    ) -> np.ndarray:
+        """N×3 points in N×3 colours of the caller's. Later ones cover earlier ones."""
+        points = rigid.apply(self.level(to_cloud), points)
+        canvas = self._canvas(points, size)
+        canvas.dots(points, colors, 2)
+        canvas.robot()
+        return canvas.picture
+
+    def _canvas(self, points: np.ndarray, size: tuple[int, int]) -> "_Canvas":
+        ranges = np.hypot(points[::7, 0], points[::7, 1])
+        enough = (each for each in _REACHES if np.count_nonzero(ranges > each) <= (1 - _SHOWN_SHARE) * len(ranges))
+        self._reach = max(self._reach, next(enough, max(_REACHES)))
+        return _Canvas(size, self._reach)
+
+
+def velocity_colors(velocity: np.ndarray) -> np.ndarray:
+    """N×3 colours for N×3 m/s in level axes, on the optical flow's wheel as the picture shows them."""
+    if len(velocity) == 0:
+        return np.zeros((0, 3), np.uint8)
+    speed = np.maximum(np.hypot(velocity[:, 0], velocity[:, 1]), 1e-6)[:, None]
+    strength = _LEAST_COLOR + (_MOST_COLOR - _LEAST_COLOR) * np.minimum(speed / FULL_SPEED, 1)
+    side = int(len(velocity) ** 0.5) + 1  # as a square, because OpenCV limits an image's sides
+    square = np.resize(-velocity[:, 1::-1] / speed * strength, (side, side, 2))
+    return flow_to_rgb(square, 1.0).reshape(-1, 3)[: len(velocity)]
+
+
+class _Canvas:
+    """Range rings, and what is drawn over them. All points are N×3 in level axes."""
+
+    def __init__(self, size: tuple[int, int], reach: int) -> None:
+        self.width, self.height = size
+        self.scale = min(size) / 2 / reach  # pixels a metre
+        self.picture = cv2.rectangle(np.empty((self.height, self.width, 3), np.uint8), (0, 0), size, BACKGROUND, -1)
+        self.dot = 1 if min(size) < 700 else 2  # pixels
+        x, y = self.centre = self.width // 2, self.height // 2
+        for metres in range(_REACHES[reach], int(np.hypot(x, y) / self.scale) + 1, _REACHES[reach]):
+            radius = round(metres * self.scale)
+            cv2.circle(self.picture, self.centre, radius, _RING_COLOR, 1, cv2.LINE_AA)
+            if metres <= reach:
+                self._text(f"{metres} m", (x - round(0.71 * radius) - 34, y + round(0.71 * radius) + 12))
+
+    def pixels(self, points: np.ndarray) -> np.ndarray:
+        return np.array(self.centre) - points[..., 1::-1] * np.float32(self.scale)
+
+    def cells(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which points are in the picture, clear of its edge, and the flat index of those points' pixels."""
+        columns, rows = (self.centre[axis] - points[:, 1 - axis] * np.float32(self.scale) for axis in (0, 1))
+        inside = (columns >= 1) & (columns < self.width - 1) & (rows >= 1) & (rows < self.height - 1)
+        return inside, rows[inside].astype(np.intp) * self.width + columns[inside].astype(np.intp)
+
+    def shade(self, points: np.ndarray) -> None:
+        """Bright where a pixel's points span some height. So walls stand out from a floor, a slope or a ceiling."""
+        inside, cells = self.cells(points)
+        heights = points[inside, 2].astype(np.float32)
+        top, bottom = (np.full(self.width * self.height, start, np.float32) for start in (-np.inf, np.inf))
+        np.maximum.at(top, cells, heights)
+        np.minimum.at(bottom, cells, heights)
+        shades = np.clip((top - bottom) * (254 / _UPRIGHT) + 1, 0, 255).astype(np.uint8)  # 0 where there is no point
+        grown = cv2.dilate(shades.reshape(self.height, self.width), np.ones((self.dot, self.dot), np.uint8))
+        table = np.linspace(GROUND_COLOR, UPRIGHT_COLOR, 256).astype(np.uint8)
+        cv2.copyTo(cv2.applyColorMap(grown, table[:, None]), grown, self.picture)
+
+    def dots(self, points: np.ndarray, colors: np.ndarray, size: int) -> None:
+        """Squares of up to 3 pixels, in one colour or N."""
+        inside, cells = self.cells(points)
+        colors = colors[inside] if colors.ndim > 1 else colors
+        for down, across in np.ndindex(size, size):
+            self.picture.reshape(-1, 3)[cells + (down - size // 2) * self.width + across - size // 2] = colors
+
+    def clusters(self, points: np.ndarray) -> np.ndarray:
+        """N labels that near points share; 0 outside the picture."""
+        (inside, cells), labels = self.cells(points), np.zeros(len(points), np.intp)
+        filled, gap = np.zeros((self.height, self.width), np.uint8), round(_CLUSTER_GAP * self.scale) + 1
+        filled.ravel()[cells] = 1
+        labels[inside] = cv2.connectedComponents(cv2.dilate(filled, np.ones((gap, gap), np.uint8)))[1].ravel()[cells]
+        return labels
+
+    def arrows(self, points: np.ndarray, velocity: np.ndarray, labels: np.ndarray) -> None:
+        """One for each label but 0, with its speed. In a crowd, the larger movers get the text."""
+        labels = np.where(self.cells(points)[0], labels, 0)
+        names, counts = np.unique(labels[labels > 0], return_counts=True)
+        texts, speeds = Labels(self.picture), []
+        for name in names[np.argsort(-counts)][: np.count_nonzero(counts >= _MIN_CLUSTER_POINTS)]:
+            members = labels == name
+            spots, motion = self.pixels(points[members]), np.median(velocity[members], 0)
+            step = -motion[1::-1] * ARROW_SECONDS * self.scale
+            start, step = spots.mean(0), step * max(1, _MIN_ARROW / max(np.hypot(*step), 1e-6))
+            draw_arrow(self.picture, start, start + step, 0.3)
+            top = min(spots[:, 1].min(), start[1] + step[1])
+            speeds.append((f"{np.linalg.norm(motion):.1f}", (int(start[0]), int(top) - 2)))
+        for text, above in speeds:
+            texts.add(text, above)
+
+    def robot(self) -> None:
+        outline = np.array(self.centre) + np.array([[0, -7], [5, 6], [0, 3], [-5, 6]])
+        cv2.fillPoly(self.picture, [outline], (255, 255, 255), cv2.LINE_AA)
+
+    def legend(self) -> None:
+        """Along the lower edge."""
+        left, middle = 6, self.height - 11
+        self.picture[-22:] = BACKGROUND
+        for text, color in (("static", UPRIGHT_COLOR), ("unknown", UNKNOWN_COLOR)):
+            cv2.circle(self.picture, (left + 4, middle), 4, color, -1, cv2.LINE_AA)
+            left += 26 + self._text(text, (left + 13, middle + 4))
+        angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+        headings = np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1)
+        for (ahead, aside, _), color in zip(headings, velocity_colors(FULL_SPEED * headings).tolist(), strict=True):
+            cv2.circle(self.picture, (round(left + 8 - 6 * aside), round(middle - 6 * ahead)), 2, color, -1)
+        self._text("moving, by heading; m/s", (left + 22, middle + 4))
+
+    def _text(self, text: str, corner: tuple[int, int]) -> int:
+        """Returns its width."""
+        cv2.putText(self.picture, text, corner, *_FONT, _TEXT_COLOR, 1, cv2.LINE_AA)
+        return cv2.getTextSize(text, *_FONT, 1)[0][0]
