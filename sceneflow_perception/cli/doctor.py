@@ -31,12 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    settings = settings_from(arguments)
     with ExitStack() as stack:
         recording_log.addFilter(_print_note)
         stack.callback(recording_log.removeFilter, _print_note)
         recording = stack.enter_context(open_recording(arguments.input))
-        inputs = inputs_of(arguments, recording)
+        settings, inputs = settings_from(arguments, recording), inputs_of(arguments, recording)
         if arguments.out:
             check_picture_name(arguments.out)
             Output(arguments.out, arguments.force, inputs)  # refused before the work

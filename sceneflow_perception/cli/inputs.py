@@ -9,10 +9,9 @@ from sceneflow_perception.writing.output import Input
 
 
 def inputs_of(arguments: argparse.Namespace, *recordings: Recording) -> list[Input]:
-    """The recordings' files, and those of --weights and --calibration."""
+    """The recordings' files, and those of --weights, --body-mask and --calibration."""
     inputs = [source for recording in recordings for source in recording.sources]
-    if weights := getattr(arguments, "weights", None):
-        inputs.append(Path(weights).expanduser())
+    inputs += [Path(path).expanduser() for name in ("weights", "body_mask") if (path := getattr(arguments, name, None))]
     if calibration := getattr(arguments, "calibration", None):
         inputs += calibration_files(Path(calibration).expanduser()).values()
     return inputs

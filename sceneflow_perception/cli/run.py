@@ -15,6 +15,7 @@ from sceneflow_perception.io.export import FORMATS, ResultExporter
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.result_bag import ResultBag
 from sceneflow_perception.io.result_video import ResultVideo
+from sceneflow_perception.stream.arrivals import IMAGELESS
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.writing.output import Input, Output, check_distinct
 
@@ -34,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    outputs, settings = _outputs(arguments), settings_from(arguments)
+    outputs = _outputs(arguments)
     with open_recording(arguments.input) as recording:
-        replay = Replay(recording, settings, topics_from(arguments))
+        replay = Replay(recording, settings_from(arguments, recording), topics_from(arguments))
         started = time.perf_counter()
         _run(replay, arguments, inputs_of(arguments, recording))
     count, choice = replay.scale_sources.total(), replay.pipeline.choice
@@ -44,6 +45,8 @@ def main(arguments: argparse.Namespace) -> None:
     print(f"{count} result{'s' * (count != 1)} from {choice.name} on {choice.device} in {seconds:.1f} s")
     print(f"  inputs: {', '.join(replay.topics.values())}")
     print(f"  scale from: {', '.join(f'{source} ({n})' for source, n in replay.scale_sources.most_common())}")
+    if imageless := replay.pipeline.synchroniser.arrivals.counts[IMAGELESS]:
+        print(f"  {IMAGELESS}: {imageless}")
     for problem in replay.problems.values():
         print(f"  warning: {replay.describe(problem)}")
     print(f"  wrote: {', '.join(map(str, outputs))}")

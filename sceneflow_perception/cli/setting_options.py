@@ -11,7 +11,7 @@ from sceneflow_perception.stream.settings import Settings
 def add_setting_options(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
     settings = parser.add_argument_group("settings", "The same as the nodes' parameters.")
     for parameter in Settings.parameters():
-        if only is not None and parameter.name not in only:
+        if parameter.name == "other_images" or (only is not None and parameter.name not in only):  # --image repeats
             continue
         modes = [mode for mode in MODES if any(each.name == parameter.name for each in Settings.parameters(mode))]
         remarks = [f"{' and '.join(modes)} only"] if len(modes) < len(MODES) else []

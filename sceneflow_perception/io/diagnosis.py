@@ -7,12 +7,15 @@ import numpy as np
 
 from sceneflow_perception.drawing.overlays import draw_label, draw_points
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.frames import Frame
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.imaging import grey, is_blank
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.problems import ERROR, Problem
-from sceneflow_perception.rigid_scene.repeats import same_image, same_sweep
-from sceneflow_perception.stream.arrivals import BAD, LATE
-from sceneflow_perception.stream.observation import Observation
+from sceneflow_perception.rigid_scene.repeats import same_image
+from sceneflow_perception.stream.arrivals import BAD, IMAGELESS, LATE, LATE_SWEEPS
+from sceneflow_perception.stream.observation import Observation, View
+from sceneflow_perception.stream.settings import FIRST_CAMERA, role_of
 from sceneflow_perception.stream.synchroniser import Captures
 
 _INSPECTIONS = 20  # windows that are decoded, spread over the recording
@@ -24,7 +27,7 @@ class Diagnosis:
     problems: list[Problem]
     """Worst first."""
     overlay: np.ndarray | None
-    """RGB; None without an image and a sweep that belong together."""
+    """RGB, the cameras one below the other; None without an image and a sweep that belong together."""
 
 
 def diagnose(replay: Replay, progress: bool = False) -> Diagnosis:
@@ -34,15 +37,17 @@ def diagnose(replay: Replay, progress: bool = False) -> Diagnosis:
 class _Examination:
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
-        self._shown: Observation | None = None
+        self._shown: dict[str, Observation] = {}  # by camera
+        self._swept: Observation | None = None
 
     def run(self, progress: bool) -> Diagnosis:
         replay, windows, full = self._replay, 0, 0
         replay.note(replay.survey.problems)
-        stride = max(1, replay.recording.topics[replay.topics["image"]].count // _INSPECTIONS)
+        stride = max(1, replay.recording.topics[replay.topics[replay.lead]].count // _INSPECTIONS)
         for window in replay.windows(progress):
             complete = "points" not in replay.settings.inputs or all(capture.cloud is not None for capture in window)
-            if windows % stride == 0 or (complete and not full):
+            pictured = any(capture.image is not None for capture in window)
+            if windows % stride == 0 or (complete and not full) or (pictured and FIRST_CAMERA not in self._shown):
                 self._inspect(window)
             windows, full = windows + 1, full + complete
         if not full and all(problem.level < ERROR for problem in replay.problems.values()):
@@ -56,45 +61,42 @@ class _Examination:
         except SceneFlowError as error:
             self._replay.note([Problem("no_result", str(error), ERROR)])
             return
-        problems = list(seen.problems)
-        if blank := is_blank(grey(seen.frame.image)):
-            problems.append(Problem("blank_image", "some images are blank; check the lens cap and the exposure"))
-        elif same_image(earlier.frame, seen.frame):
-            problems.append(
-                Problem("frozen_camera", "some images repeat the previous one exactly; check the camera driver")
-            )
-        if seen.share_in_view and same_sweep(earlier.frame, seen.frame):
-            problems.append(
-                Problem("frozen_lidar", "some sweeps repeat the previous one exactly; check the LiDAR driver")
-            )
+        problems = [*earlier.problems, *seen.problems]
+        for name, view in seen.views.items():
+            image, before, named = view.image(), earlier.views.get(name), name and f"{name}: "
+            if blank := is_blank(grey(image)):
+                text = "some images are blank; check the lens cap and the exposure"
+                problems.append(Problem(role_of("blank_image", name), named + text))
+            elif before and same_image(Frame(0, before.image()), Frame(0, image)):
+                text = "some images repeat the previous one exactly; check the camera driver"
+                problems.append(Problem(role_of("frozen_camera", name), named + text))
+            best = self._shown[name].views[name].share_in_view or 0 if name in self._shown else None
+            if best is None or (not blank and (view.share_in_view or 0) > 2 * best):
+                self._shown[name] = seen
+        for name in earlier.views:  # a slow camera's images may all fall on these
+            self._shown.setdefault(name, earlier)
+        if seen.sweep and len(seen.sweep.points):
+            self._swept = self._swept or seen
+            if earlier.sweep and np.array_equal(earlier.sweep.points, seen.sweep.points):
+                text = "some sweeps repeat the previous one exactly; check the LiDAR driver"
+                problems.append(Problem("frozen_lidar", text))
         self._replay.note(problems)
-        if self._shown is None or (not blank and (seen.share_in_view or 0) > 2 * (self._shown.share_in_view or 0)):
-            self._shown = seen
 
     def _facts(self, windows: int, full: int) -> dict[str, str]:
         facts = {role: self._describe_topic(topic) for role, topic in self._replay.topics.items()}
-        if (seen := self._shown) is not None:
-            camera, raw = seen.rectifier.camera, seen.rectifier.calibration.raw_matrix is not None
-            facts["camera"] = (
-                f"{camera.width}x{camera.height}, fx {camera.fx:.1f}, fy {camera.fy:.1f}, frame {seen.camera_frame!r},"
-                f" {'raw images that will be rectified' if raw else 'rectified images'}"
-            )
-            if seen.frame.points is not None and seen.share_in_view is not None:
-                (right, down, ahead), timed = (
-                    seen.cloud_to_camera[:3, 3],
-                    isinstance(seen.frame.point_times, np.ndarray),
-                )
-                facts["LiDAR"] = (
-                    f"{len(seen.frame.points):,} points, {100 * seen.share_in_view:.1f} % in view,"
-                    f" {'deskewed by time' if timed else 'not deskewed'}, frame {seen.cloud_frame!r}"
-                )
-                facts["extrinsics"] = (
-                    f"from the camera, the LiDAR is {ahead:+.2f} m ahead, {-right:+.2f} m left and {-down:+.2f} m up"
-                )
+        for name, shown in self._shown.items():
+            facts |= {role_of(fact, name): text for fact, text in _describe_camera(shown.views[name]).items()}
+        if (seen := self._swept) and seen.sweep:
+            view = self._shown[FIRST_CAMERA].first if FIRST_CAMERA in self._shown else None
+            share = f" {100 * view.share_in_view:.1f} % in view," if view and view.share_in_view is not None else ""
+            timed = "deskewed by time" if isinstance(seen.point_times, np.ndarray) else "not deskewed"
+            facts["LiDAR"] = f"{len(seen.sweep.points):,} points,{share} {timed}, frame {seen.cloud_frame!r}"
         arrivals = self._replay.pipeline.synchroniser.arrivals
         if arrivals.pair_gaps:
             facts["stamp gap (ms)"] = f"{statistics.median(arrivals.pair_gaps) * 1e3:.1f}"
-        facts |= {name: str(arrivals.counts[name]) for name in (LATE, BAD)}
+        camera, lidar = ("image" in self._replay.topics, "points" in self._replay.topics)
+        counted = {LATE: camera, LATE_SWEEPS: lidar, IMAGELESS: camera and lidar, BAD: True}
+        facts |= {name: str(arrivals.counts[name]) for name, applies in counted.items() if applies}
         if all(problem.level < ERROR for problem in self._replay.problems.values()):
             short = f", {windows - full} of them short of a sweep" if full < windows else ""
             facts["results to expect"] = f"{windows}{short}"
@@ -108,9 +110,28 @@ class _Examination:
         return text
 
     def _overlay(self) -> np.ndarray | None:
-        seen = self._shown
-        if seen is None or seen.frame.points is None or seen.cloud_frame is None:
-            return None
-        picture = draw_points(seen.frame.image, seen.rectifier.camera, seen.frame.points)
-        draw_label(picture, "LiDAR depth, red near and blue far: colours should change at the edges of objects")
-        return picture
+        pictures = []
+        for name, seen in sorted(self._shown.items()):
+            if seen.sweep is not None:
+                view = seen.views[name]
+                points = rigid.apply(view.cloud_to_camera, seen.sweep.points)
+                pictures.append(picture := draw_points(view.image(), view.rectifier.camera, points))
+                label = name or "LiDAR depth, red near and blue far: colours should change at the edges of objects"
+                draw_label(picture, label)
+        width = max((picture.shape[1] for picture in pictures), default=0)
+        padded = [np.pad(picture, ((0, 0), (0, width - picture.shape[1]), (0, 0))) for picture in pictures]
+        return np.vstack(padded) if padded else None
+
+
+def _describe_camera(view: View) -> dict[str, str]:
+    camera, raw = view.rectifier.camera, view.rectifier.calibration.raw_matrix is not None
+    facts = {
+        "camera": f"{camera.width}x{camera.height}, fx {camera.fx:.1f}, fy {camera.fy:.1f},"
+        f" frame {view.camera_frame!r}, {'raw images that will be rectified' if raw else 'rectified images'}"
+    }
+    if view.share_in_view is not None:
+        right, down, ahead = view.cloud_to_camera[:3, 3]
+        facts["extrinsics"] = (
+            f"from the camera, the LiDAR is {ahead:+.2f} m ahead, {-right:+.2f} m left and {-down:+.2f} m up"
+        )
+    return facts

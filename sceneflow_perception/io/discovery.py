@@ -12,7 +12,7 @@ from sceneflow_perception.io.kitti_drive import find_drives
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.stream.calibration import names_rectified_images
 from sceneflow_perception.stream.messages import frame_name
-from sceneflow_perception.stream.settings import AnySettings, Settings
+from sceneflow_perception.stream.settings import AnySettings, Settings, info_beside, role_of
 
 logger = logging.getLogger(__name__)
 
@@ -41,10 +41,15 @@ def find_topics(
         if chosen[role]:
             raise SceneFlowError(f"{settings.mode} mode does not use --{role}; leave it out, or change --mode")
     topics = {role: _existing(recording, role, name) for role, name in chosen.items() if name}
-    if "image" not in topics:
+    if "image" in settings.inputs - topics.keys():
         topics["image"] = _find_image(recording, calibrated=bool(settings.calibration))
-    if "camera_info" not in topics and not settings.calibration:
+    if "camera_info" in settings.inputs - topics.keys() and not settings.calibration:
         topics["camera_info"] = _find_camera_info(recording, topics["image"])
+    for camera, name in settings.other_cameras.items():
+        if (image := _existing(recording, "image", name)) in topics.values():
+            raise SceneFlowError(f"{image} is given twice; name each camera once")
+        topics[role_of("image", camera)] = image
+        topics[role_of("camera_info", camera)] = _find_camera_info(recording, image)
     if "points" in settings.inputs - topics.keys():
         if not (found := _candidates(recording, "points")):
             raise SceneFlowError(
@@ -53,16 +58,29 @@ def find_topics(
             )
         topics["points"] = _only(found, "points")
     if "odom" in settings.inputs - chosen.keys() and (found := _candidates(recording, "odom")):
-        if len(found) > 1 and settings.camera_height:
+        if len(found) > 1 and "points" in settings.inputs:
+            logger.info("odometry comes from TF, if at all; --odom chooses among %s", ", ".join(found))
+        elif len(found) > 1 and settings.camera_height:
             recording.note(f"the scale comes from the camera's height; --odom chooses among {', '.join(found)}")
         else:
             topics["odom"] = _only(found, "odom")
+    sensor = topics["image" if "image" in topics else "points"]
     for role in ("tf_static", "tf"):
         names = [topic.name for topic in recording.topics.values() if topic.type == _TF_TYPE and topic.count]
         names = [name for name in names if posixpath.basename(name) == role]
-        if names:  # in a bag of several robots, that of the camera's namespace
-            topics[role] = max(names, key=lambda name: (topics["image"].startswith(name.removesuffix(role)), len(name)))
+        if names:  # in a bag of several robots, that of the sensor's namespace
+            topics[role] = max(names, key=lambda name: (sensor.startswith(name.removesuffix(role)), len(name)))
     return topics
+
+
+def implied_mode(recording: Recording) -> str:
+    """The mode for a recording that has only one kind of sensor. For any other it is empty."""
+    camera, lidar = bool(_pictures(recording)), bool(_candidates(recording, "points"))
+    if camera == lidar:
+        return ""
+    mode, missing = ("mono", "PointCloud2 topic") if camera else ("lidar", "camera images")
+    logger.info("%s has no %s, so the mode is %s", recording.path, missing, mode)
+    return mode
 
 
 def implied_settings(recording: Recording, settings: AnySettings) -> AnySettings:
@@ -107,14 +125,17 @@ def _inventory(recording: Recording) -> str:
     return f"it has {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
 
 
+def _pictures(recording: Recording) -> list[str]:
+    return [name for name in _candidates(recording, "image") if not _NOT_A_PICTURE.search(name)]
+
+
 def _find_image(recording: Recording, calibrated: bool) -> str:
-    names = [name for name in _candidates(recording, "image") if not _NOT_A_PICTURE.search(name)]
-    if not names:
+    if not (names := _pictures(recording)):
         raise SceneFlowError(
             f"{recording.path} has no camera images; record them, or name their topic with --image"
             f" ({_inventory(recording)})"
         )
-    described = [name for name in names if calibrated or _info_beside(name) in recording.topics] or names
+    described = [name for name in names if calibrated or info_beside(name) in recording.topics] or names
     best_of_camera: dict[str, str] = {}
     for name in sorted(described, key=_preference):
         folder, base = posixpath.split(name.removesuffix("/compressed"))
@@ -132,13 +153,9 @@ def _preference(name: str) -> tuple[bool, bool, bool]:
     return base in ("image_mono", "image_rect"), name.endswith("/compressed"), not names_rectified_images(base)
 
 
-def _info_beside(image: str) -> str:
-    return posixpath.join(posixpath.dirname(image.removesuffix("/compressed")), "camera_info")
-
-
 def _find_camera_info(recording: Recording, image: str) -> str:
     names = _candidates(recording, "camera_info")
-    for beside in (f"{image}/camera_info", _info_beside(image)):
+    for beside in (f"{image}/camera_info", info_beside(image)):
         if beside in recording.topics and recording.topics[beside].count:
             return beside
 
@@ -147,7 +164,7 @@ def _find_camera_info(recording: Recording, image: str) -> str:
         return None if message is None else frame_name(message.header.frame_id)
 
     image_frame = frame(image)
-    taken = {_info_beside(other) for other in _candidates(recording, "image")}
+    taken = {info_beside(other) for other in _candidates(recording, "image")}
     same_frame = [name for name in names if image_frame and frame(name) == image_frame]
     if fitting := same_frame or [name for name in names if name not in taken]:
         return _only(fitting, "camera_info")

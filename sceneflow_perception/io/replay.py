@@ -18,17 +18,16 @@ from sceneflow_perception.io.survey import Survey
 from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.stream.input_check import InputCheck
 from sceneflow_perception.stream.messages import stamp_ns
-from sceneflow_perception.stream.pairing import BRIDGE_NS
 from sceneflow_perception.stream.pipeline import Pipeline
 from sceneflow_perception.stream.result import Result
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, role_of
 from sceneflow_perception.stream.synchroniser import Captures
 from sceneflow_perception.timeline import MAX_DELAY_NS
 
 logger = logging.getLogger(__name__)
 
 HOLD_NS = 350_000_000  # a message may be recorded this late and still take its place
-_LONGEST_WITHOUT_IMAGE_NS = {"points": BRIDGE_NS, "odom": MAX_DELAY_NS}
+_LONGEST_WITHOUT_IMAGE_NS = {"points": 350_000_000, "odom": MAX_DELAY_NS}
 _PATIENCE = 50  # windows that may fail before the first good one, until the set-up is held to be wrong
 
 
@@ -46,6 +45,8 @@ class Replay:
         self.recording = recording
         self.topics = find_topics(recording, settings, chosen)
         self.settings = with_calibration_located(implied_settings(recording, settings))
+        self.lead = "image" if "image" in self.topics else "points"
+        """The role whose messages measure the progress."""
         self._now = 0.0
         self.pipeline = Pipeline(self.settings, self.topics, clock=lambda: self._now)
         self.survey = Survey(recording, self.topics, self.settings, self.pipeline.geometry)
@@ -56,7 +57,7 @@ class Replay:
         """How many results took their scale from where."""
         self.stamps = {topic: array("q") for topic in self.topics.values()}
         """Of each topic's messages so far."""
-        self._input_check = InputCheck(self.pipeline.synchroniser.arrivals, self.settings, self.topics)
+        self._input_check = InputCheck(self.pipeline.synchroniser.arrivals, self.pipeline.settings, self.topics)
         self._frames_with: Counter[str] = Counter()
 
     @property
@@ -98,8 +99,8 @@ class Replay:
     ) -> Iterator[Captures]:
         """The synchroniser's half of `results`."""
         roles, synchroniser = {topic: role for role, topic in self.topics.items()}, self.pipeline.synchroniser
-        total, checked = self.recording.topics[self.topics["image"]].count, -float("inf")
-        bar = tqdm(total=total, unit="image", disable=None if progress else True, leave=False)
+        total, checked = self.recording.topics[self.topics[self.lead]].count, -float("inf")
+        bar = tqdm(total=total, unit="frame", disable=None if progress else True, leave=False)
         with bar, nullcontext() if bar.disable else logging_redirect_tqdm():
             for time_ns, record in self._records():
                 self._now = time_ns / 1e9
@@ -111,7 +112,7 @@ class Replay:
                 if roles[record.topic] in ("image", "points") and abs(self._now - checked) >= 1:
                     checked = self._now
                     self.note(self._input_check.problems(), log)
-                bar.update(roles[record.topic] == "image")
+                bar.update(roles[record.topic] == self.lead)
             yield from synchroniser.flush()
             self.note([*self._input_check.problems(), *self._camera_gaps()], log)
 
@@ -126,38 +127,43 @@ class Replay:
         """The likeliest reason why there was no full result."""
         if errors := [problem for problem in self.problems.values() if problem.level == ERROR]:
             return errors[0].text
-        if "points" in self.topics and not self.pipeline.synchroniser.arrivals.pair_gaps:
-            return self._input_check.unpaired().text
         if self._frames_with:
             return (
                 f"no frame gives a full result: {self.describe(self.problems[self._frames_with.most_common(1)[0][0]])}"
             )
-        spec, image = self.pipeline.choice.spec, self.recording.topics[self.topics["image"]]
+        spec, topic = self.pipeline.choice.spec, self.recording.topics[self.topics[self.lead]]
         return (
-            f"no result from the {image.count} images on {image.name}: {spec.name} needs {spec.window_size} in a"
-            " row with evenly rising stamps under 0.55 s apart; use a longer or faster recording"
+            f"no result from the {topic.count} {'images' if self.lead == 'image' else 'sweeps'} on {topic.name}:"
+            f" {spec.name} needs {spec.window_size} in a row with evenly rising stamps under 0.55 s apart; use a longer"
+            " or faster recording"
         )
 
     def _is_full(self, result: Result) -> bool:
         """Whether it knows anything of what its inputs are for. One camera without a scale gives optical flow."""
-        return bool(
-            np.isfinite(result.flow.displacement if "points" in self.topics else result.flow.optical_flow).any()
-        )
+        known = result.flow.displacement if "points" in self.topics else result.flow.optical_flow
+        return known is not None and bool(np.isfinite(known).any())
 
     def _camera_gaps(self) -> Iterator[Problem]:
-        """Where another input goes on without the camera, there are no results, and so none to carry a problem."""
-        images = np.unique(self.stamps[self.topics["image"]])
-        for role in self.topics.keys() & _LONGEST_WITHOUT_IMAGE_NS.keys() if len(images) else ():
+        """No result carries a problem about the images that are not there."""
+        arrivals, role = self.pipeline.synchroniser.arrivals, "points" if "points" in self.topics else "odom"
+        for name in self.settings.cameras if role in self.topics else ():
+            topic = self.topics[role_of("image", name)]
+            images = np.unique(self.stamps[topic])
             others = np.array(self.stamps[self.topics[role]]) + round(self.settings.time_offset * 1e9)
+            if len(images) == 0 or len(others) == 0:
+                continue
+            if role == "points" and name == FIRST_CAMERA and not arrivals.pair_gaps:
+                yield self._input_check.unpaired()
+            elif name != FIRST_CAMERA and not arrivals.other_pairs[name]:
+                yield Problem(f"unpaired/{name}", f"no image on {topic} has a sweep near its stamp; check its clock")
             after = np.searchsorted(images, others)
             gaps = np.abs(images[[(after - 1).clip(0), after.clip(max=len(images) - 1)]] - others).min(0)
             alone = gaps > 0.75 * (np.median(np.diff(images)) if len(images) > 1 else 0)
             if not alone.all() and gaps[alone].max(initial=0) > _LONGEST_WITHOUT_IMAGE_NS[role]:
-                cause = f"{self.topics['image']} starts late, pauses or stops early"
-                effect = (
-                    f"{alone.sum()} of the {len(others)} messages on {self.topics[role]} have no image and no result"
-                )
-                yield Problem("camera_gap", f"{cause}, so {effect}; check the camera's driver and the recorder")
+                effect = f"{alone.sum()} of the {len(others)} messages on {self.topics[role]} have no image"
+                effect += " and no result" * (name == FIRST_CAMERA and self.pipeline.settings.needs_images)
+                text = f"{topic} starts late, pauses or stops early, so {effect}"
+                yield Problem(role_of("camera_gap", name), f"{text}; check the camera's driver and the recorder")
 
     def _records(self) -> Iterator[tuple[int, Record]]:
         if self.survey.recorded_in_step and not self.survey.clock_offset:

@@ -10,8 +10,9 @@ from sceneflow_perception.io.recording import Record
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.messages import frame_name, rosbags_messages, stamp_ns
-from sceneflow_perception.stream.outputs import encode, output_types
+from sceneflow_perception.stream.outputs import outputs_of
 from sceneflow_perception.stream.result import Result
+from sceneflow_perception.stream.settings import split_role
 from sceneflow_perception.writing.output import Input
 
 
@@ -36,9 +37,9 @@ class ResultBag(BagWriter):
 
     def copy(self, record: Record) -> None:
         role, message = self._roles[record.topic], record.message
-        if role == "image":
+        if role == self._replay.lead:
             self._time_ns = stamp_ns(message) or self._time_ns
-        if role in ("image", "camera_info") and not record.topic.startswith(self._namespace):
+        if split_role(role)[0] in ("image", "camera_info") and not record.topic.startswith(self._namespace):
             self.write(record.topic, message, self._time_ns)
         elif role in ("tf", "tf_static"):
             kept = [link for link in message.transforms if frame_name(link.child_frame_id) != self._replaced_frame]
@@ -46,10 +47,8 @@ class ResultBag(BagWriter):
                 self.write(f"/{role}", replace(message, transforms=kept), self._time_ns)
 
     def add(self, result: Result) -> None:
-        settings = self._replay.settings
-        for name in output_types(settings.mode):
-            if (message := encode(name, result, self._messages, settings.color_scale)) is not None:
-                self.write(self._namespace + name, message)
+        for name, build in outputs_of(result, self._messages, self._replay.settings.color_scale):
+            self.write(self._namespace + name, build())
         self.metadata["scale_source"] = ", ".join(self._replay.scale_sources)
 
     def _write_given_extrinsics(self) -> None:

@@ -11,7 +11,7 @@ from sceneflow_perception.problems import ERROR, WARN, Problem
 from sceneflow_perception.stream.input_check import clock_advice
 from sceneflow_perception.stream.messages import frame_name, stamp_ns
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, role_of
 from sceneflow_perception.stream.synchroniser import ZERO_STAMPS, check_message
 from sceneflow_perception.timeline import MAX_DELAY_NS
 
@@ -47,30 +47,36 @@ class Survey:
         self._recording, self._topics, self._settings, self._geometry = recording, topics, settings, geometry
         self.problems: list[Problem] = []
         self.start_ns = 0
-        """The first image's stamp."""
+        """The first image's stamp, or without a camera the first sweep's."""
         self.camera_frame = self.lidar_frame = ""
         self.recorded_in_step = True
         """Whether the order of recording brings together the messages that belong together."""
         self.clock_offset = 0.0
         """Seconds that the LiDAR's clock may be ahead of the camera's, where sweeps can be paired all the same."""
-        camera = self._opening("image", 0.0)
+        cameras = {name: self._opening(role_of("image", name), 0.0) for name in settings.cameras}
         lidar = self._opening("points", settings.time_offset) if "points" in topics else None
         self._load("tf_static", limit=100)
-        if fault := self._load("camera_info", lambda: geometry.calibration(0) is not None):
-            self._fail("camera_info", fault)
-        if camera is None:
+        frames = {name: self._camera_frame(name, opening) for name, opening in cameras.items()}
+        if (first := cameras.get(FIRST_CAMERA, lidar)) is None:
             return
-        calibration = geometry.calibration(0)
-        self.start_ns = round(camera.stamps[0] * 1e9)
-        self.camera_frame = calibration.frame if calibration and calibration.frame else camera.frame
+        self.start_ns, self.camera_frame = round(first.stamps[0] * 1e9), frames.get(FIRST_CAMERA, "")
         # A script that writes a bag as fast as it can leaves times of recording that mean nothing.
-        self.recorded_in_step = camera.recorded[-1] - camera.recorded[0] >= 0.5 * (camera.stamps[-1] - camera.stamps[0])
-        if lidar is not None:
-            self.lidar_frame = lidar.frame
-            self._compare_clocks(camera, lidar)
-            self._load("tf", lambda: not self._missing_extrinsics())
-            if reason := self._missing_extrinsics():
-                self.problems.append(Problem("no_extrinsics", reason, ERROR))
+        self.recorded_in_step = first.recorded[-1] - first.recorded[0] >= 0.5 * (first.stamps[-1] - first.stamps[0])
+        if lidar is None:
+            return
+        self.lidar_frame = lidar.frame
+        if first is not lidar:
+            self._compare_clocks(first, lidar)
+        self._load("tf", lambda: not self._missing_extrinsics(frames))
+        if reason := self._missing_extrinsics(frames):
+            self.problems.append(Problem("no_extrinsics", reason, ERROR))
+
+    def _camera_frame(self, name: str, opening: _Opening | None) -> str:
+        role = role_of("camera_info", name)
+        if fault := self._load(role, lambda: self._geometry.calibration(0, name) is not None):
+            self._fail(role, fault)
+        calibration = self._geometry.calibration(0, name)
+        return calibration.frame if calibration and calibration.frame else opening.frame if opening else ""
 
     def _fail(self, role: str, reason: str) -> None:
         self.problems.append(Problem(f"bad_{role}", f"{self._topics[role]}: {reason}", ERROR))
@@ -115,9 +121,10 @@ class Survey:
                     return ""
         return fault
 
-    def _missing_extrinsics(self) -> str:
+    def _missing_extrinsics(self, frames: Mapping[str, str]) -> str:
         try:
-            self._geometry.lidar_to_camera(self.camera_frame, self.lidar_frame, self.start_ns)
+            for name, frame in frames.items():
+                self._geometry.lidar_to_camera(frame, self.lidar_frame, self.start_ns, name)
         except SceneFlowError as error:
             return str(error)
         return ""

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 SILENCE = 2.0  # seconds without a message before that needs explaining
 LATE, UNUSED, BAD = "images late or repeated", "images not needed", "bad messages"
+LATE_SWEEPS, IMAGELESS = "sweeps late or repeated", "sweeps without an image"
 
 
 @dataclass
@@ -47,7 +48,9 @@ class Arrivals:
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
         self.inputs: defaultdict[str, InputLog] = defaultdict(InputLog)
-        self.counts: Counter[str] = Counter(dict.fromkeys((UNUSED, LATE, BAD), 0))
+        self.counts: Counter[str] = Counter(dict.fromkeys((UNUSED, LATE, IMAGELESS, LATE_SWEEPS, BAD), 0))
+        self.other_pairs: Counter[str] = Counter()
+        """How many of each further camera's images found a sweep."""
         self.clock_offsets: deque[float] = deque(maxlen=9)
         self.pair_gaps: deque[float] = deque(maxlen=30)
         """Seconds from the stamps of the latest paired images to their sweeps'."""

@@ -12,14 +12,16 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from sceneflow_perception.frames import Frame
+from sceneflow_perception.estimators.deskewing import deskewed
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.geometry.visibility import points_in_view, visible_to_camera
 from sceneflow_perception.imaging import at_pixels, grey, is_blank, working_camera
 from sceneflow_perception.stream.clouds import decode_cloud
+from sceneflow_perception.stream.messages import Message
 from sceneflow_perception.stream.observation import Observation
-from sceneflow_perception.stream.pairing import Capture
+from sceneflow_perception.stream.pairing import Capture, Stamped
+from sceneflow_perception.timeline import MAX_DELAY_NS, MS
 
 # Alignment is 0.5 by chance, and 0.65 to 0.8 on a calibrated rig. One frame's scatters by about 0.06.
 _LEAST_ALIGNMENT, _SCATTER, _CONCURRENT_MARGIN = 0.54, 0.06, 0.02
@@ -35,22 +37,54 @@ class _Sample(NamedTuple):
     concurrent: float
 
 
+class ConcurrentSweeps:
+    """For waiting images, the sweep that arrived with each: the next one or, until that has come, the one before."""
+
+    def __init__(self) -> None:
+        self._latest: Stamped | None = None
+        self._since_latest: deque[int] = deque(maxlen=16)
+        self._by_image: dict[int, Message] = {}
+
+    def add_image(self, stamp: int) -> None:
+        self._by_image = {at: cloud for at, cloud in self._by_image.items() if abs(at - stamp) <= MAX_DELAY_NS}
+        self._since_latest.append(stamp)
+        self._offer(stamp)
+
+    def add_cloud(self, stamp: int, cloud: Message) -> None:
+        self._latest = Stamped(stamp, cloud)
+        while self._since_latest:
+            self._offer(self._since_latest.pop())
+
+    def take(self, stamp: int) -> Message | None:
+        return self._by_image.pop(stamp, None)
+
+    def _offer(self, stamp: int) -> None:
+        # A sweep nearer to the image's stamp is its own or a neighbour, and no alternative.
+        if self._latest and 150 * MS < abs(self._latest.stamp - stamp) <= MAX_DELAY_NS:
+            self._by_image[stamp] = self._latest.message
+
+
 class ClockCheck:
     """Weighs the last seconds' frames, since one says little. It does no work while the stamps raise no doubt."""
 
     def __init__(self) -> None:
         self._samples: deque[_Sample] = deque(maxlen=_SAMPLES)
 
-    def add(self, capture: Capture, seen: Observation, frame: Frame) -> None:
-        """`frame` is the observation's, deskewed."""
-        if not capture.clock_offset or seen.cloud_frame is None or not self._wants_sample(capture.stamp_ns):
+    def add(self, capture: Capture, seen: Observation, twist: np.ndarray | None) -> None:
+        """`twist` is the LiDAR's latest, if known."""
+        if not (capture.clock_offset and seen.first and seen.sweep and self._wants_sample(capture.stamp_ns)):
             return
-        assert frame.points is not None
-        camera = working_camera(seen.rectifier.camera, _PIXELS)
-        if is_blank(grey(frame.image, camera)):
+        camera, image, points = (
+            working_camera(seen.first.rectifier.camera, _PIXELS),
+            seen.first.image(),
+            seen.sweep.points,
+        )
+        if is_blank(grey(image, camera)) or len(points) == 0:
             return
-        edges = _upright_edges(frame.image, camera)
-        if (paired := _alignment(camera, edges, frame.points)) is not None:
+        if twist is not None and seen.point_times is not None:
+            points = deskewed(points, np.broadcast_to(seen.point_times, len(points)), twist)
+        edges = _upright_edges(image, camera)
+        if (paired := _alignment(camera, edges, rigid.apply(seen.cloud_to_camera, points))) is not None:
             concurrent = _alignment(camera, edges, _concurrent_points(capture, seen))
             self._samples.append(_Sample(capture.stamp_ns, paired, 0.5 if concurrent is None else concurrent))
 

@@ -19,6 +19,8 @@ class DecodedCloud:
     """N×3 float32 in the cloud's frame and order, without its holes."""
     times: np.ndarray | None
     """N float32 seconds from the cloud's stamp, if the points carry times."""
+    rows: np.ndarray | None = None
+    """N: each point's place in the message, if that has holes."""
 
 
 def read_fields(message: Message) -> dict[str, np.ndarray]:
@@ -47,22 +49,35 @@ def read_fields(message: Message) -> dict[str, np.ndarray]:
     return columns
 
 
-def decode_cloud(message: Message) -> DecodedCloud:
+def decode_cloud(message: Message, sample: int | None = None) -> DecodedCloud:
+    """All of it, or about `sample` points."""
     columns = read_fields(message)
     count = int(message.height) * int(message.width)
     if count == 0:
         return DecodedCloud(np.empty((0, 3), np.float32), None)
+    if sample:  # an odd stride visits every beam
+        columns = {name: values.flat[:: count // sample | 1] for name, values in columns.items()}
     planes = np.empty((3, *columns["x"].shape), np.float32)
     with np.errstate(over="ignore", invalid="ignore"):
         for plane, name in zip(planes, "xyz", strict=True):
             plane[:] = columns[name]
-        x, y, z = planes.reshape(3, count)
+        x, y, z = planes.reshape(3, -1)
         reach = np.abs(x) + np.abs(y) + np.abs(z)
     valid = (reach > 0) & (reach < np.inf)
-    keep = slice(None) if valid.all() else valid
+    rows = None if valid.all() else np.flatnonzero(valid)
+    keep = slice(None) if rows is None else rows
     raw_times = next((columns[name].ravel()[keep] for name in TIME_FIELDS if name in columns), None)
     times = None if raw_times is None else _relative_seconds(raw_times, stamp_ns(message) / 1e9)
-    return DecodedCloud(np.stack([x[keep], y[keep], z[keep]], 1), times)
+    return DecodedCloud(np.stack([x[keep], y[keep], z[keep]], 1), times, rows)
+
+
+def facing_time(sweep: DecodedCloud, axis: np.ndarray) -> float:
+    """Seconds from a timed sweep's stamp until the LiDAR looked along an axis."""
+    assert sweep.times is not None
+    cosines = (sweep.points * axis).sum(1) / np.linalg.norm(sweep.points, axis=1)
+    times = np.sort(sweep.times[np.argsort(cosines)[-len(cosines) // 20 :]])
+    # Where the sweep both starts and ends there, the end that is nearer to the stamp counts.
+    return float(np.clip(0, times[len(times) // 3], times[len(times) * 2 // 3]))
 
 
 def _relative_seconds(raw: np.ndarray, stamp: float) -> np.ndarray | None:

@@ -1,18 +1,19 @@
 """Our own output messages back to arrays, for anything that consumes them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.frames import MOVING, UNKNOWN, SceneFlow
+from sceneflow_perception.frames import MOVING, UNKNOWN, ImageFlow, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
 from sceneflow_perception.stream.clouds import read_fields
 from sceneflow_perception.stream.images import decode_image, read_pixels
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns, time_ns, xyz
 from sceneflow_perception.stream.outputs import POINT_TYPE
-from sceneflow_perception.stream.result import Result
+from sceneflow_perception.stream.result import Result, image_result
 
 
 def decode_scene_flow(cloud: Message) -> np.ndarray:
@@ -43,44 +44,65 @@ def decode_twist(message: Message) -> np.ndarray:
 def decode_result(messages: Mapping[str, Message], cloud_to_camera: np.ndarray | None = None) -> Result:
     """The result whose messages, by output name, share one stamp. What is absent comes back as unknown.
 
-    `camera_info` and `interval` are required. `cloud_to_camera` is the 4×4 from the cloud's frame to CameraInfo's,
-    as TF gives it; it is needed where the two differ.
+    Images need `camera_info` and `interval`; a cloud tells its own interval. If the two differ, the camera was slower
+    than the LiDAR, and its flow is the result's companion. `cloud_to_camera` is the 4×4 from the cloud's frame to
+    CameraInfo's, as TF gives it; it is needed where the two differ.
     """
-    if missing := {"camera_info", "interval"} - messages.keys():
+    points = decode_scene_flow(messages["scene_flow"]) if "scene_flow" in messages else np.zeros(0, POINT_TYPE)
+    pictured = bool(messages.keys() - {"scene_flow", "ego_motion", "interval"})
+    needed = {"camera_info", "interval"} if pictured else set() if len(points) else {"interval"}
+    if missing := needed - messages.keys():
         raise SceneFlowError(f"a result cannot be read without its {' and '.join(sorted(missing))}; record that topic")
-    info, stamp = messages["camera_info"], stamp_ns(messages["interval"])
-    calibration = from_camera_info(info, rectify="never")
-    camera = Rectifier(calibration, int(info.width), int(info.height)).camera
-    shape, dt = (camera.height, camera.width), (time_ns(messages["interval"].time_ref) - stamp) / 1e9
+    stamp = stamp_ns(next(iter(messages.values())))
+    interval = (time_ns(messages["interval"].time_ref) - stamp) / 1e9 if "interval" in messages else np.nan
+    dt = interval if len(points) == 0 or abs(points["dt"][0] - interval) < 1e-6 else float(points["dt"][0])
     placed = messages.get("scene_flow", messages.get("ego_motion"))
     cloud_frame = None if placed is None else frame_name(placed.header.frame_id)
-    if cloud_to_camera is None and cloud_frame not in (None, calibration.frame):
-        raise SceneFlowError(f"no transform from {cloud_frame!r} to {calibration.frame!r}; record /tf_static too")
-    to_camera = calibration.rectification @ (np.eye(4) if cloud_to_camera is None else cloud_to_camera)
-
-    def plane(name: str, kind: str) -> np.ndarray | None:
-        return np.array(read_pixels(messages[name], kind, 1)[..., 0], kind) if name in messages else None
-
-    points = decode_scene_flow(messages["scene_flow"]) if "scene_flow" in messages else np.zeros(0, POINT_TYPE)
+    images = _images(messages, stamp, interval) if pictured else None
+    to_camera = np.eye(4)
+    if images is not None:
+        if cloud_to_camera is None and cloud_frame not in (None, images.camera_frame):
+            raise SceneFlowError(f"no transform from {cloud_frame!r} to {images.camera_frame!r}; record /tf_static too")
+        to_camera = images.rectification @ (to_camera if cloud_to_camera is None else cloud_to_camera)
     ego_motion, covariance = _ego_motion(messages.get("ego_motion"), to_camera, dt)
-    mask, motion = plane("moving_mask", "u1"), messages.get("optical_flow")
     flow = SceneFlow(
         stamp_ns=stamp,
         dt=dt,
-        optical_flow=np.full((*shape, 2), np.nan, np.float32) if motion is None else decode_optical_flow(motion),
+        optical_flow=None,
         points=rigid.apply(to_camera, vectors(points)),
         displacement=rigid.rotate(to_camera, vectors(points, "d")),
         moving=points["moving"] == MOVING,
-        moving_mask=np.full(shape, UNKNOWN, np.uint8) if mask is None else mask,
+        moving_mask=None,
         ego_motion=ego_motion,
         ego_covariance=covariance,
-        depth=plane("depth", "f4"),
+        depth=_plane(messages, "depth", "f4"),
         scale_source="not recorded",
     )
-    image = decode_image(messages["image_rect"]) if "image_rect" in messages else np.zeros((*shape, 3), np.uint8)
-    return Result(
-        flow, image, camera, calibration.frame, cloud_frame, rigid.invert(to_camera), calibration.rectification
+    if images is None:
+        return Result(flow, None, None, None, cloud_frame)
+    result = replace(images, flow=flow, cloud_frame=cloud_frame, camera_to_cloud=rigid.invert(to_camera))
+    if dt != interval:
+        return replace(result, companions=(images,))
+    return replace(
+        result, flow=replace(flow, optical_flow=images.flow.optical_flow, moving_mask=images.flow.moving_mask)
     )
+
+
+def _images(messages: Mapping[str, Message], stamp: int, dt: float) -> Result:
+    """The camera's part of a result."""
+    info, motion, mask = messages["camera_info"], messages.get("optical_flow"), _plane(messages, "moving_mask", "u1")
+    calibration = from_camera_info(info, rectify="never")
+    camera = Rectifier(calibration, int(info.width), int(info.height)).camera
+    shape = camera.height, camera.width
+    flow = np.full((*shape, 2), np.nan, np.float32) if motion is None else decode_optical_flow(motion)
+    mask = np.full(shape, UNKNOWN, np.uint8) if mask is None else mask
+    image = decode_image(messages["image_rect"]) if "image_rect" in messages else np.zeros((*shape, 3), np.uint8)
+    result = image_result(ImageFlow("", camera, stamp, dt, flow, mask, image, image))
+    return replace(result, camera_frame=calibration.frame, rectification=calibration.rectification, next_image=None)
+
+
+def _plane(messages: Mapping[str, Message], name: str, kind: str) -> np.ndarray | None:
+    return np.array(read_pixels(messages[name], kind, 1)[..., 0], kind) if name in messages else None
 
 
 def _ego_motion(message: Message | None, to_camera: np.ndarray, dt: float) -> tuple[np.ndarray, np.ndarray | None]:

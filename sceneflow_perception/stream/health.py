@@ -10,6 +10,7 @@ from sceneflow_perception.problems import Problem
 from sceneflow_perception.stream.arrivals import SILENCE
 from sceneflow_perception.stream.input_check import InputCheck, Link
 from sceneflow_perception.stream.pipeline import Outcome, Pipeline
+from sceneflow_perception.stream.settings import role_of
 
 PUBLISHED, DROPPED, FAILED = "results published", "frames dropped", "frames failed"
 RECEIVED = "inputs received"
@@ -62,13 +63,16 @@ class Health:
 
     def _values(self) -> dict[str, str]:
         values, inputs, now = dict(self._facts), self._arrivals.inputs, self._arrivals.clock()
-        for role in sorted(self._pipeline.settings.inputs - {"camera_info"}):
+        settings = self._pipeline.settings
+        for role in sorted(settings.inputs - {"camera_info"} | {role_of("image", name) for name in settings.cameras}):
             values[f"{role} rate (Hz)"] = f"{inputs[role].rate(now):.1f}"
         if gaps := self._arrivals.pair_gaps:
             values["stamp gap (ms)"] = f"{statistics.median(gaps) * 1e3:.1f}"
         if self._latencies:
             values["latency (ms)"] = f"{statistics.median(self._latencies) * 1e3:.0f}"
             values["worst latency (ms)"] = f"{max(self._latencies) * 1e3:.0f}"
-        values["images received"] = str(inputs["image"].count)
+        for role, name in (("image", "images received"), ("points", "sweeps received")):
+            if role in settings.inputs:
+                values[name] = str(inputs[role].count)
         values[RECEIVED] = " ".join(sorted(role for role, source in inputs.items() if source.count))
         return values | {name: str(number) for name, number in (*self._counts.items(), *self._arrivals.counts.items())}

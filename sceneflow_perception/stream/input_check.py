@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sceneflow_perception.problems import ERROR, WARN, Problem
 from sceneflow_perception.stream.arrivals import SILENCE, Arrivals
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import Settings, role_of, split_role
 from sceneflow_perception.timeline import MAX_DELAY_NS, MAX_INTERVAL_NS
 
 DDS_PROFILE = Path(__file__).parents[1] / "ros" / "fastdds.xml"
@@ -46,7 +46,10 @@ class InputCheck:
             role: self._loss(role, links.get(role), now) or self._silence(role, links.get(role), now)
             for role in self._needed()
         }
-        return [*filter(None, found.values()), *(() if found.get("image") else self._timing(now)), *self._faults(now)]
+        others = [role for role in found if role != "image" and split_role(role)[0] in _LARGE and not found[role]]
+        slow = [self._slow(role, links.get(role), now) for role in others]
+        timing = () if found.get("image") else self._timing(links, now)
+        return [*filter(None, [*found.values(), *slow]), *timing, *self._faults(now)]
 
     def unpaired(self) -> Problem:
         gap, settings = self._arrivals.nearest_gap, self._settings
@@ -58,18 +61,24 @@ class InputCheck:
         return self._topics.get(role, role)
 
     def _needed(self) -> list[str]:
-        uncalibrated = not (self._settings.calibration or self._inputs["camera_info"].count)
-        return [role for role in (*_LARGE, *["camera_info"] * uncalibrated) if role in self._settings.inputs]
+        """The sensors, and the CameraInfo that has not come yet. Odometry is optional."""
+        cameras = self._settings.cameras
+        infos = [role_of("camera_info", name) for name in cameras if name or not self._settings.calibration]
+        sensors = [role_of("image", name) for name in cameras] + ["points"] * ("points" in self._settings.inputs)
+        return sensors + [role for role in infos if not self._inputs[role].count]
+
+    def _meanwhile(self, role: str, now: float) -> str:
+        """What goes on without an input, if anything does."""
+        other = self._inputs["image" if role == "points" else "points"]
+        if other.quiet_for(now) >= SILENCE or (role in ("image", "camera_info") and self._settings.needs_images):
+            return ""
+        return " (meanwhile there is optical flow only)" if role == "points" else " (the LiDAR goes on without it)"
 
     def _loss(self, role: str, link: Link | None, now: float) -> Problem | None:
-        if not (role in _LARGE and link and link.best_effort and link.publishers):
-            return None
-        starved = self._inputs[role].rate(now) < _LEAST_RATE
-        # CameraInfo is small, so where it comes without its images the driver is alive.
-        if not (link.losing or (starved and role == "image" and self._inputs["camera_info"].rate(now) > _LEAST_RATE)):
+        if not (split_role(role)[0] in _LARGE and link and link.best_effort and link.publishers and link.losing):
             return None
         text = f"large best-effort messages on {self._topic(role)} are being lost on their way; {_DDS_REMEDY}"
-        return Problem(f"lost_{role}", text, ERROR if starved else WARN)
+        return Problem(f"lost_{role}", text, ERROR if self._inputs[role].rate(now) < _LEAST_RATE else WARN)
 
     def _faults(self, now: float) -> Iterator[Problem]:
         for role, source in self._inputs.items():
@@ -89,22 +98,37 @@ class InputCheck:
             f"{topic} stopped {quiet:.0f} s ago" if self._inputs[role].count else f"no message on {topic}",
         )
         if link and link.publishers == 0:
-            code, text = "absent", f"no publisher on {topic}; start the driver, or remap `{role}` to its topic"
-        elif link and link.best_effort and role in _LARGE:
+            remedy = "check `other_images`" if split_role(role)[1] else f"remap `{role}` to its topic"
+            code, text = "absent", f"no publisher on {topic}; start the driver, or {remedy}"
+        elif link and link.best_effort and split_role(role)[0] in _LARGE:
             text += f": if its driver runs, its large best-effort messages are being lost; {_DDS_REMEDY}"
         else:
             text += "; check its driver and the link to it"
         if role == "camera_info":
             text = f"no CameraInfo: {text}, or set `calibration` to a file"
-        flow_only = role == "points" and self._inputs["image"].quiet_for(now) < SILENCE
-        text += " (meanwhile there is optical flow only)" * flow_only
-        return Problem(f"{code}_{role}", text, WARN if flow_only else ERROR)
+        meanwhile = self._meanwhile(role, now)
+        return Problem(f"{code}_{role}", text + meanwhile, WARN if meanwhile and role != "camera_info" else ERROR)
 
-    def _timing(self, now: float) -> Iterator[Problem]:
+    def _slow(self, role: str, link: Link | None, now: float) -> Problem | None:
+        steps = self._inputs[role].steps
+        if len(steps) < 2 or min(steps) <= MAX_INTERVAL_NS / 1e9:
+            return None
+        kind, camera = split_role(role)
+        things, sensor, code = (
+            ("sweeps", "LiDAR", "slow_lidar") if kind == "points" else ("images", "camera", "slow_camera")
+        )
+        text = f"{things} are {min(steps):.1f} s apart, and results need under {MAX_INTERVAL_NS / 1e9} s"
+        text = f"{camera and camera + ': '}{text}; raise the {sensor}'s rate"
+        if link and link.best_effort:
+            text += f". If that is higher already, its large best-effort messages are being lost; {_DDS_REMEDY}"
+        meanwhile = self._meanwhile(role, now)
+        return Problem(role_of(code, camera), text + meanwhile, WARN if meanwhile else ERROR)
+
+    def _timing(self, links: Mapping[str, Link], now: float) -> Iterator[Problem]:
         camera, lidar = self._inputs["image"], self._inputs["points"]
-        if len(camera.steps) >= 2 and (step := min(camera.steps)) > MAX_INTERVAL_NS / 1e9:
-            text = f"images are {step:.1f} s apart, and results need under {MAX_INTERVAL_NS / 1e9} s"
-            yield Problem("slow_camera", f"{text}; raise the camera's rate", ERROR)
+        if slow := self._slow("image", links.get("image"), now):
+            yield slow
+            return
         sound = all(
             each.quiet_for(now) < SILENCE / 2 and not (each.faulty or each.repeats_stamp) for each in (camera, lidar)
         )

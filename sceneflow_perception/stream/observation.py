@@ -1,121 +1,178 @@
-"""Decoding a capture and placing it in the rectified camera's frame."""
+"""Decoding a capture, and placing its sweep and its rectified images in one frame."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.frames import Frame
+from sceneflow_perception.estimators.keyframe import Keyframe
+from sceneflow_perception.frames import CameraImage, Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import ERROR, Problem
-from sceneflow_perception.stages import Keyframe
 from sceneflow_perception.stream.calibration import Rectifier
-from sceneflow_perception.stream.clouds import decode_cloud
+from sceneflow_perception.stream.clouds import DecodedCloud, decode_cloud
 from sceneflow_perception.stream.images import decode_colors, significant_bits, to_eight_bits
-from sceneflow_perception.stream.messages import frame_name
+from sceneflow_perception.stream.messages import Message, frame_name
 from sceneflow_perception.stream.pairing import Capture
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings
 
 MAX_MEDIAN_RANGE = 300.0  # metres; no LiDAR sees most of its points further away
+NO_SWEEP = Problem("no_sweep", "images have no LiDAR sweep, so there is optical flow only")
 _SAMPLE = 4000  # points that the checks look at
 _MIN_SHARE_IN_VIEW = 0.002
 
 
 @dataclass
-class Observation:
-    frame: Frame
+class View:
+    """One camera's rectified image."""
+
+    stamp_ns: int
+    colors: np.ndarray
+    """uint8, or uint16 of which the sensor fills `bits` bits."""
+    bits: int
     rectifier: Rectifier
     camera_frame: str
-    cloud_frame: str | None = None
-    """None without a usable sweep."""
     cloud_to_camera: np.ndarray = field(default_factory=lambda: np.eye(4))
-    colors: np.ndarray | None = None
-    """A 16-bit image, rectified, of which `frame` shows `bits` bits."""
-    bits: int = 8
     share_in_view: float | None = None
-    problems: list[Problem] = field(default_factory=list)
-    _keyframe: Keyframe | None = None
-    _keyframe_bits: int = 0
+    """Of the sweep's points."""
+    shown_bits: int = 0
+    """What the estimator has in place of `bits`."""
 
-    def keyframe(self, bits: int, build: Callable[[Frame], Keyframe]) -> Keyframe:
-        """At a window's depth of colour. The next window shares it, unless that has another depth."""
-        if self._keyframe is None or bits != self._keyframe_bits:
-            image = self.frame.image if self.colors is None or bits == self.bits else to_eight_bits(self.colors, bits)
-            self._keyframe, self._keyframe_bits = build(replace(self.frame, image=image)), bits
-        return self._keyframe
+    def image(self, bits: int = 0) -> np.ndarray:
+        return to_eight_bits(self.colors, bits or self.bits)
+
+
+@dataclass
+class Observation:
+    stamp_ns: int
+    views: dict[str, View] = field(default_factory=dict)
+    """By camera: the images that are of use."""
+    sweep: DecodedCloud | None = None
+    """If there is one of use."""
+    cloud_frame: str | None = None
+    """The sweep's, or for one camera alone the camera's."""
+    point_times: np.ndarray | float | None = None
+    pose: np.ndarray | None = None
+    """4×4 from `cloud_frame` to the odometry's fixed frame."""
+    up: np.ndarray | None = None
+    problems: list[Problem] = field(default_factory=list)
+    keyframe: Keyframe | None = None
+    """What the estimator made of it. The windows that hold it share that."""
+
+    @property
+    def first(self) -> View | None:
+        return self.views.get(FIRST_CAMERA)
+
+    @property
+    def cloud_to_camera(self) -> np.ndarray:
+        """4×4 to the axes of `frame`, which without the first camera's image are the LiDAR's."""
+        return self.first.cloud_to_camera if self.first else np.eye(4)
+
+    def frame(self) -> Frame:
+        first, extrinsics = self.first, self.cloud_to_camera
+        others = {
+            name: CameraImage(view.stamp_ns, view.image(), view.cloud_to_camera)
+            for name, view in self.views.items()
+            if view is not first
+        }
+        pose = None if self.pose is None else self.pose @ rigid.invert(extrinsics)
+        frame = Frame(self.stamp_ns, first.image() if first else None, pose=pose, up=self.up, other_images=others)
+        if self.sweep is None:
+            return frame.without_points()
+        points = rigid.apply(extrinsics, self.sweep.points) if first else self.sweep.points
+        return replace(frame, points=points, point_times=self.point_times, lidar_to_camera=extrinsics)
+
+    def separate(self, problem: Problem, keep_image: bool) -> None:
+        """The images and the sweep do not go together, so one or the other goes on alone."""
+        self.problems.append(problem)
+        if keep_image:
+            self.sweep = self.cloud_frame = self.pose = None
+        self.views = {name: view for name, view in self.views.items() if keep_image and name == FIRST_CAMERA}
 
 
 class Decoder:
     def __init__(self, settings: Settings, geometry: SensorGeometry) -> None:
         self._settings, self._geometry = settings, geometry
-        self._rectifier: Rectifier | None = None
+        self._rectifiers: dict[str, Rectifier] = {}
 
     def decode(self, capture: Capture) -> Observation:
-        """Raises SceneFlowError if the image is of no use. Without a usable sweep it has no points, and says why."""
+        """What is of no use is left out, and it says why. Raises SceneFlowError if that is an image that is needed."""
         if capture.observation is None:
-            seen = self._decode_image(capture)
-            if "odom" in self._settings.inputs:
-                self._add_pose(seen)
+            seen = Observation(capture.stamp_ns)
             if "points" in self._settings.inputs:
-                seen.frame = seen.frame.without_points()
                 seen.problems += filter(None, [self._add_sweep(seen, capture)])
+            if capture.image is not None:
+                self._add_first_image(seen, capture.image)
+            for name, (stamp, image, _) in capture.other_images.items() if seen.sweep else ():
+                try:
+                    seen.views[name] = view = self._view(name, stamp, image)
+                    self._place(name, view, seen)
+                except SceneFlowError as error:
+                    seen.views.pop(name, None)
+                    seen.problems.append(Problem(f"unusable_image/{name}", f"{name}: {error}"))
             capture.observation = seen
         return capture.observation
 
-    def _decode_image(self, capture: Capture) -> Observation:
-        calibration = self._geometry.calibration(capture.stamp_ns)
-        if calibration is None:
-            raise SceneFlowError("no usable CameraInfo has come; publish it, or set `calibration` to a file")
-        colors = decode_colors(capture.image)
-        height, width = colors.shape[:2]
-        known = self._rectifier
-        if not (
-            known and known.calibration is calibration and (known.camera.width, known.camera.height) == (width, height)
-        ):
-            known = self._rectifier = Rectifier(calibration, width, height)
-        bits, colors = significant_bits(colors), known(colors)
-        camera_frame = calibration.frame or frame_name(capture.image.header.frame_id)
-        seen = Observation(Frame(capture.stamp_ns, to_eight_bits(colors, bits)), known, camera_frame)
-        if colors.dtype != np.uint8:
-            seen.colors, seen.bits = colors, bits
-        return seen
-
-    def _add_pose(self, seen: Observation) -> None:
-        seen.cloud_frame, seen.cloud_to_camera = seen.camera_frame, seen.rectifier.calibration.rectification
-        pose, warning = self._geometry.camera_pose(seen.camera_frame, seen.frame.stamp_ns)
-        if pose is not None:
-            seen.frame = replace(seen.frame, pose=pose @ rigid.invert(seen.cloud_to_camera))
-        if warning:
-            seen.problems.append(Problem("odometry", warning))
-
     def _add_sweep(self, seen: Observation, capture: Capture) -> Problem | None:
         if capture.cloud is None:
-            return Problem("no_sweep", "images have no LiDAR sweep, so there is optical flow only")
-        sweep, rectifier = decode_cloud(capture.cloud), seen.rectifier
+            return NO_SWEEP
+        sweep, gap = decode_cloud(capture.cloud), capture.gap_ns / 1e9
         if len(sweep.points) and (typical := np.median(np.abs(_sample(sweep.points)).max(1))) > MAX_MEDIAN_RANGE:
             cause = f"half of the cloud's points are over {typical:.0f} m away: millimetres in place of metres?"
             return Problem("cloud_units", f"{cause} Publish metres, in the LiDAR's own frame", ERROR)
-        cloud_frame = frame_name(capture.cloud.header.frame_id)
-        try:
-            extrinsics = self._geometry.lidar_to_camera(seen.camera_frame, cloud_frame, capture.stamp_ns)
-        except SceneFlowError as error:
-            return Problem("no_extrinsics", str(error), ERROR)
-        seen.cloud_frame, seen.cloud_to_camera = cloud_frame, rectifier.calibration.rectification @ extrinsics
-        points, times, gap = rigid.apply(seen.cloud_to_camera, sweep.points), sweep.times, capture.gap_ns / 1e9
-        if rectifier.blind is not None:
-            sighted = rectifier.sighted(points)
-            points, times = points.compress(sighted, 0), None if times is None else times[sighted]
-        point_times = None if not self._settings.deskew else gap if times is None else times + np.float32(gap)
-        seen.frame = replace(seen.frame, points=points, point_times=point_times)
-        seen.share_in_view = _share_in_view(rectifier.camera, points)
-        if len(points) == 0:
+        seen.sweep, seen.cloud_frame = sweep, frame_name(capture.cloud.header.frame_id)
+        if self._settings.deskew:
+            seen.point_times = gap if sweep.times is None else sweep.times + np.float32(gap)
+        seen.pose = self._geometry.lidar_pose(seen.cloud_frame, seen.stamp_ns)
+        seen.up = self._geometry.up(seen.cloud_frame, seen.stamp_ns)
+        if len(sweep.points) == 0:
             return Problem("empty_sweep", "the LiDAR's sweeps are empty; check that it is not covered")
-        if seen.share_in_view < _MIN_SHARE_IN_VIEW:
-            return Problem("out_of_view", _explain_out_of_view(seen, points), ERROR)
         return None
+
+    def _add_first_image(self, seen: Observation, image: Message) -> None:
+        try:
+            seen.views[FIRST_CAMERA] = view = self._view(FIRST_CAMERA, seen.stamp_ns, image)
+        except SceneFlowError as error:
+            if self._settings.needs_images or seen.sweep is None:
+                raise
+            seen.problems.append(Problem("unusable_image", str(error), ERROR))
+            return
+        if "points" not in self._settings.inputs:
+            seen.cloud_frame, view.cloud_to_camera = view.camera_frame, view.rectifier.calibration.rectification
+            seen.pose, warning = self._geometry.camera_pose(view.camera_frame, seen.stamp_ns)
+            seen.problems += [Problem("odometry", warning)] if warning else []
+        elif seen.sweep is not None:
+            try:
+                points = self._place(FIRST_CAMERA, view, seen)
+            except SceneFlowError as error:
+                seen.separate(Problem("no_extrinsics", str(error), ERROR), self._settings.needs_images)
+                return
+            if len(points) and (view.share_in_view or 0) < _MIN_SHARE_IN_VIEW:
+                seen.problems.append(Problem("out_of_view", _explain_out_of_view(view, points), ERROR))
+
+    def _view(self, name: str, stamp: int, image: Message) -> View:
+        if (calibration := self._geometry.calibration(stamp, name)) is None:
+            remedy = ", or set `calibration` to a file" * (name == FIRST_CAMERA)
+            raise SceneFlowError(f"no usable CameraInfo has come; publish it{remedy}")
+        colors, known = decode_colors(image), self._rectifiers.get(name)
+        height, width = colors.shape[:2]
+        if not (
+            known and known.calibration is calibration and (known.camera.width, known.camera.height) == (width, height)
+        ):
+            known = self._rectifiers[name] = Rectifier(calibration, width, height)
+        camera_frame = calibration.frame or frame_name(image.header.frame_id)
+        return View(stamp, known(colors), significant_bits(colors), known, camera_frame)
+
+    def _place(self, name: str, view: View, seen: Observation) -> np.ndarray:
+        """Give a view its extrinsics. Returns a sample of the sweep in its frame."""
+        assert seen.sweep is not None and seen.cloud_frame is not None
+        extrinsics = self._geometry.lidar_to_camera(view.camera_frame, seen.cloud_frame, view.stamp_ns, name)
+        view.cloud_to_camera = view.rectifier.calibration.rectification @ extrinsics
+        points = rigid.apply(view.cloud_to_camera, _sample(seen.sweep.points))
+        view.share_in_view = _share_in_view(view.rectifier.camera, points)
+        return points
 
 
 def _sample(points: np.ndarray) -> np.ndarray:
@@ -123,14 +180,14 @@ def _sample(points: np.ndarray) -> np.ndarray:
 
 
 def _share_in_view(camera: Camera, points: np.ndarray) -> float:
-    return float(camera.sees(_sample(points)).mean()) if len(points) else 0.0
+    return float(camera.sees(points).mean()) if len(points) else 0.0
 
 
-def _explain_out_of_view(seen: Observation, points: np.ndarray) -> str:
+def _explain_out_of_view(view: View, points: np.ndarray) -> str:
     remedy = "check the transform and its direction (`sceneflow doctor` draws it)"
-    if _share_in_view(seen.rectifier.camera, rigid.apply(BODY_TO_OPTICAL, _sample(points))) >= _MIN_SHARE_IN_VIEW:
+    if _share_in_view(view.rectifier.camera, rigid.apply(BODY_TO_OPTICAL, points)) >= _MIN_SHARE_IN_VIEW:
         remedy = (
-            f"is {seen.camera_frame!r} a body frame (x forward) in place of the optical one (z forward)? Name the"
+            f"is {view.camera_frame!r} a body frame (x forward) in place of the optical one (z forward)? Name the"
             f" optical frame in CameraInfo, or {remedy}"
         )
     return f"no LiDAR points are in view of the camera: {remedy}"

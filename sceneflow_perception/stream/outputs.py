@@ -1,13 +1,16 @@
 """A result as the messages of the output topics, each built on demand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
 from sceneflow_perception import timers
+from sceneflow_perception.compiling import compile_kernel
 from sceneflow_perception.drawing.flow_colors import flow_to_rgb
 from sceneflow_perception.frames import UNKNOWN
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import MIN_DEPTH
 from sceneflow_perception.settings.specs import MODES
 from sceneflow_perception.stream.messages import Message, Messages
 from sceneflow_perception.stream.result import Result
@@ -17,6 +20,7 @@ _FLOAT_FIELDS = ("x", "y", "z", "dx", "dy", "dz", "vx", "vy", "vz", "speed", "dt
 # Padded to a multiple of four bytes, so that every point's floats are aligned.
 POINT_TYPE = np.dtype({"names": [*_FLOAT_FIELDS, "moving"], "formats": ["<f4"] * 12 + ["u1"], "itemsize": 52})
 UNKNOWN_VARIANCE = 1e6  # a filter that is given zeros would trust the twist without limit
+NEUTRAL_COLOR = 0x808080  # of points that the first camera does not show
 
 _IMAGE = "sensor_msgs/msg/Image"
 _TYPES = {  # in the order of publishing: what a robot acts on does not wait for the large images
@@ -30,79 +34,133 @@ _TYPES = {  # in the order of publishing: what a robot acts on does not wait for
     "image_rect": _IMAGE,
     "optical_flow_color": _IMAGE,
 }
+_OF_CLOUD = ("ego_motion", "scene_flow")
+_OF_CAMERA = tuple(name for name in _TYPES if name not in _OF_CLOUD)
 
 
-def output_types(mode: str) -> dict[str, str]:
-    """The message type of each output, by its name under the node's."""
-    return {name: kind for name, kind in _TYPES.items() if name != "depth" or "points" not in MODES[mode]}
+def output_types(mode: str, cameras: Iterable[str] = ()) -> dict[str, str]:
+    """The message type of each output, by its name under the node's. `cameras` names the further ones."""
+    inputs = MODES[mode]
+    names = [name for name in _TYPES if name != "depth" or "points" not in inputs]
+    own = {name: _TYPES[name] for name in names if "image" in inputs or name in (*_OF_CLOUD, "interval")}
+    return own | {f"{camera}/{name}": own[name] for camera in cameras for name in own if name in _OF_CAMERA}
+
+
+def outputs_of(
+    result: Result, messages: Messages, color_scale: float = Settings.color_scale
+) -> Iterator[tuple[str, Callable[[], Message]]]:
+    """The name and the builder of each message of a result and its companions, in the order of publishing.
+
+    A name comes twice where a slow camera's `interval` goes before that of a sweep without an image.
+    """
+    by_stamp = sorted((result, *result.companions), key=lambda each: (bool(each.camera_name), each.flow.stamp_ns))
+    for each, names in [(result, _OF_CLOUD), *((each, _OF_CAMERA) for each in by_stamp)]:
+        prefix = each.camera_name and f"{each.camera_name}/"
+        for name in names:
+            if _has(name, each):
+                yield prefix + name, partial(encode, name, each, messages, color_scale)
 
 
 @timers.stage("encode")
-def encode(name: str, result: Result, messages: Messages, color_scale: float = Settings.color_scale) -> Message | None:
-    """The message of one output, or None where the result has nothing to say."""
-    flow, rectification = result.flow, result.rectification
-    header = messages.header(flow.stamp_ns, result.camera_frame)
-    full_color = color_scale * result.camera.width
+def encode(name: str, result: Result, messages: Messages, color_scale: float = Settings.color_scale) -> Message:
+    """The message of one output, or None where the result has nothing to say. Companions are results of their own."""
+    if not _has(name, result):
+        return None
+    if name in _OF_CLOUD:
+        return (_scene_flow if name == "scene_flow" else _ego_motion)(result, messages)
+    flow, rectification, camera = result.flow, result.rectification, result.camera
+    frame, source = (
+        (result.cloud_frame, "next sweep") if flow.optical_flow is None else (result.camera_frame, "next image")
+    )
+    header = messages.header(flow.stamp_ns, frame or "")
+    if name == "interval":
+        return messages.new(_TYPES[name], header=header, time_ref=messages.time(flow.next_stamp_ns), source=source)
+    assert camera is not None and flow.optical_flow is not None
+    if name == "camera_info":
+        return messages.camera_info(header, camera, rectification[:3, :3], rectification[:3, 3])
+    if name == "optical_flow_color":
+        return messages.image(header, flow_to_rgb(flow.optical_flow, color_scale * camera.width), "rgb8")
+    pixels, kind, encoding = {
+        "optical_flow": (flow.optical_flow, np.float32, "32FC2"),
+        "moving_mask": (flow.moving_mask, np.uint8, "mono8"),
+        "image_rect": (result.image, np.uint8, "rgb8"),
+        "depth": (flow.depth, np.float32, "32FC1"),
+    }[name]
+    return messages.image(header, np.asarray(pixels, kind), encoding)
 
-    def floats(values: np.ndarray | None, encoding: str) -> Message | None:
-        return None if values is None else messages.image(header, np.asarray(values, np.float32), encoding)
 
-    builders: dict[str, Callable[[], Message | None]] = {
-        "optical_flow": lambda: floats(flow.optical_flow, "32FC2"),
-        "optical_flow_color": lambda: messages.image(header, flow_to_rgb(flow.optical_flow, full_color), "rgb8"),
-        "scene_flow": lambda: _scene_flow(result, messages),
-        "moving_mask": lambda: messages.image(header, flow.moving_mask, "mono8"),
-        "interval": lambda: messages.new(
-            _TYPES["interval"], header=header, time_ref=messages.time(flow.next_stamp_ns), source="next image"
-        ),
-        "image_rect": lambda: messages.image(header, result.image, "rgb8"),
-        "camera_info": lambda: messages.camera_info(header, result.camera, rectification[:3, :3], rectification[:3, 3]),
-        "ego_motion": lambda: _ego_motion(result, messages),
-        "depth": lambda: floats(flow.depth, "32FC1"),
-    }
-    return builders[name]()
+def _has(name: str, result: Result) -> bool:
+    """An image whose flow is yet to come is published with that flow, and so is its interval."""
+    flow, placed = result.flow, result.cloud_frame is not None
+    return {
+        "scene_flow": placed,
+        "ego_motion": placed and bool(np.isfinite(flow.ego_motion).all()),
+        "interval": flow.optical_flow is not None or (placed and result.image is None),
+        "depth": flow.depth is not None,
+    }.get(name, flow.optical_flow is not None)
 
 
 def scene_flow_points(result: Result) -> np.ndarray:
     """The published cloud as a structured array of POINT_TYPE, in `result.cloud_frame`."""
-    flow, to_cloud = result.flow, result.camera_to_cloud
-    words = np.zeros((len(flow.points), POINT_TYPE.itemsize // 4), np.float32)
-    velocity = rigid.rotate(to_cloud, flow.velocity)
-    speed = np.sqrt(np.einsum("ij,ij->i", velocity, velocity))
-    words[:, 0:3] = rigid.apply(to_cloud, flow.points)
-    words[:, 3:6] = rigid.rotate(to_cloud, flow.displacement)
-    words[:, 6:9], words[:, 9], words[:, 10] = velocity, speed, flow.dt
-    words.view(np.uint32)[:, 11] = _packed_colors(result)
-    points = words.reshape(-1).view(POINT_TYPE)
-    points["moving"] = np.where(np.isfinite(speed), flow.moving, np.uint8(UNKNOWN))
-    return points
+    flow, to_cloud = result.flow, np.ascontiguousarray(result.camera_to_cloud, np.float64)
+    image, intrinsics = np.empty((0, 0, 3), np.uint8), np.eye(3)
+    if result.image is not None and result.camera is not None:
+        image, intrinsics = np.require(result.image, np.uint8, ["C", "W"]), result.camera.matrix
+    points, displacement = (np.require(each, np.float32, ["C", "W"]) for each in (flow.points, flow.displacement))
+    words = np.empty((len(points), POINT_TYPE.itemsize // 4), np.float32)
+    motions = to_cloud, to_cloud @ rigid.invert(flow.ego_motion)
+    moving = np.require(flow.moving, bool, ["C", "W"])
+    _fill(words, words.view(np.uint32), points, displacement, moving, *motions, float(flow.dt), image, intrinsics)
+    return words.reshape(-1).view(POINT_TYPE)
 
 
-def _packed_colors(result: Result) -> np.ndarray:
-    """Each point's colour in the image, as PCL's 0x00RRGGBB."""
-    camera = result.camera
-    pixels = np.rint(np.nan_to_num(camera.project(result.flow.points)))
-    columns = pixels[:, 0].clip(0, camera.width - 1).astype(np.intp)
-    rows = pixels[:, 1].clip(0, camera.height - 1).astype(np.intp)
-    red, green, blue = result.image.reshape(-1, 3).take(rows * camera.width + columns, 0).T.astype(np.uint32)
-    return red << 16 | green << 8 | blue
+def warm_up_encoding() -> None:
+    none, image = np.empty((0, 3), np.float32), np.empty((0, 0, 3), np.uint8)
+    _fill(none, none.view(np.uint32), none, none, np.empty(0, bool), np.eye(4), np.eye(4), 1.0, image, np.eye(3))
 
 
-def _scene_flow(result: Result, messages: Messages) -> Message | None:
-    if result.cloud_frame is None:
-        return None
-    return messages.cloud(messages.header(result.flow.stamp_ns, result.cloud_frame), scene_flow_points(result))
+@compile_kernel
+def _fill(
+    floats: np.ndarray,
+    words: np.ndarray,
+    points: np.ndarray,
+    displacement: np.ndarray,
+    moving: np.ndarray,
+    to_cloud: np.ndarray,
+    next_to_cloud: np.ndarray,
+    dt: float,
+    image: np.ndarray,
+    intrinsics: np.ndarray,
+) -> None:
+    """One pass in place of NumPy's twenty. `floats` and `words` are the same N×13 memory; `rgb` is PCL's 0x00RRGGBB."""
+    for row in range(len(points)):
+        x, y, z = np.float64(points[row, 0]), np.float64(points[row, 1]), np.float64(points[row, 2])
+        dx, dy, dz = displacement[row, 0], displacement[row, 1], displacement[row, 2]
+        squares = 0.0
+        for axis in range(3):
+            start = to_cloud[axis, 0] * x + to_cloud[axis, 1] * y + to_cloud[axis, 2] * z + to_cloud[axis, 3]
+            end = next_to_cloud[axis, 0] * (x + dx) + next_to_cloud[axis, 1] * (y + dy)
+            velocity = (end + next_to_cloud[axis, 2] * (z + dz) + next_to_cloud[axis, 3] - start) * (1 / dt)
+            floats[row, axis], floats[row, 6 + axis] = start, velocity
+            floats[row, 3 + axis] = to_cloud[axis, 0] * dx + to_cloud[axis, 1] * dy + to_cloud[axis, 2] * dz
+            squares += velocity * velocity
+        floats[row, 9], floats[row, 10] = np.sqrt(squares), dt
+        words[row, 11], words[row, 12] = NEUTRAL_COLOR, np.uint8(moving[row]) if squares < np.inf else UNKNOWN
+        if z >= MIN_DEPTH and image.size:
+            u, v = x / z * intrinsics[0, 0] + intrinsics[0, 2] + 0.5, y / z * intrinsics[1, 1] + intrinsics[1, 2] + 0.5
+            if 0 <= u < image.shape[1] and 0 <= v < image.shape[0]:
+                i, j = int(v), int(u)
+                words[row, 11] = image[i, j, 0] * 65536 + image[i, j, 1] * 256 + image[i, j, 2]
 
 
-def _ego_motion(result: Result, messages: Messages) -> Message | None:
-    flow = result.flow
-    if result.cloud_frame is None or not np.isfinite(flow.ego_motion).all():
-        return None
-    # `ego_motion` moves the world past the camera; the camera itself moves by its inverse.
-    to_cloud = rigid.adjoint(result.camera_to_cloud)
-    velocity = to_cloud @ rigid.to_twist(rigid.invert(flow.ego_motion), flow.dt)
+def _scene_flow(result: Result, messages: Messages) -> Message:
+    return messages.cloud(messages.header(result.flow.stamp_ns, result.cloud_frame or ""), scene_flow_points(result))
+
+
+def _ego_motion(result: Result, messages: Messages) -> Message:
+    flow, to_cloud = result.flow, rigid.adjoint(result.camera_to_cloud)
     covariance = np.eye(6) * UNKNOWN_VARIANCE
     if flow.ego_covariance is not None and np.isfinite(flow.ego_covariance).all():
         covariance = to_cloud @ flow.ego_covariance @ to_cloud.T / flow.dt**2  # to first order in the rotation
-    header = messages.header(flow.stamp_ns, result.cloud_frame)
-    return messages.new(_TYPES["ego_motion"], header=header, twist=messages.twist(velocity, covariance))
+    header = messages.header(flow.stamp_ns, result.cloud_frame or "")
+    return messages.new(_TYPES["ego_motion"], header=header, twist=messages.twist(result.twist, covariance))

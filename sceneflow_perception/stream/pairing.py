@@ -1,21 +1,30 @@
-"""Putting images in order, and pairing each sweep with the image nearest to it in time."""
+"""Putting messages in order, and giving each sweep the images that were taken as the LiDAR faced their way."""
 
 import bisect
+import statistics
 import time
 from collections import Counter, deque
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from sceneflow_perception.stream.arrivals import LATE, UNUSED
+from sceneflow_perception.stream.arrivals import LATE, LATE_SWEEPS, UNUSED
 from sceneflow_perception.stream.messages import Message
-from sceneflow_perception.timeline import MAX_DELAY_NS, MS, follows, is_rewind
+from sceneflow_perception.stream.settings import FIRST_CAMERA
+from sceneflow_perception.timeline import MAX_DELAY_NS, MAX_INTERVAL_NS, MS, follows, is_rewind
 
-PATIENCE_NS = 500 * MS  # how long an image waits for its sweep, beyond the LiDAR's usual delay
-BRIDGE_NS = 350 * MS  # up to two lost sweeps are bridged by a longer interval
+PATIENCE_NS = MAX_INTERVAL_NS  # a LiDAR that is silent for longer is quiet; a shorter gap is bridged
+CAMERA_PATIENCE_NS = 250 * MS  # how long a sweep waits for a camera, beyond that one's usual delay
 ALONE_INTERVAL_NS = 75 * MS  # without sweeps to set the pace, images go on about 0.1 s apart
-_MAX_IMAGES, _MAX_CLOUDS = 128, 64
-_SPARE_CLOUDS = 20  # kept whatever their stamps, which may be those of the next round of a looping bag
+_TIE_NS = 5 * MS
+_MAX_WAITING, _SPARE = 128, 32  # messages of one sensor, and of one whose stamps are far from the LiDAR's
 _NEVER = -(2**63)
+
+
+class Stamped(NamedTuple):
+    stamp: int
+    message: Message
+    arrived: float = 0.0
 
 
 @dataclass(eq=False)
@@ -23,16 +32,19 @@ class Capture:
     """The undecoded messages of one instant."""
 
     stamp_ns: int
-    image: Message
+    """The first camera's or, without its image, the sweep's plus the images' usual offset."""
+    image: Message | None
     cloud: Message | None = None
     gap_ns: int = 0
-    """The sweep's stamp, with `time_offset`, less the image's."""
+    """The sweep's stamp, with `time_offset`, less `stamp_ns`."""
+    other_images: Mapping[str, Stamped] = field(default_factory=dict)
+    """By camera."""
     clock_offset: float = 0.0
     """Seconds that LiDAR stamps are ahead of those of images that arrive with them, if that is over `max_delay`."""
     concurrent_cloud: Message | None = None
     """In that case, the sweep that arrived with the image."""
     arrived: float = field(default_factory=time.monotonic)
-    """When the image came, for measuring latency."""
+    """When the sweep came, or else the image, for measuring latency."""
     observation: Any = None
     """Its decoded form, once a window has needed it."""
 
@@ -40,183 +52,223 @@ class Capture:
 class Pairer(Protocol):
     """A policy for matching images and sweeps. Each call returns the captures that it decides, in order."""
 
-    def add_image(self, stamp: int, image: Message) -> list[Capture]: ...
+    def add_image(self, stamp: int, image: Message, camera: str = FIRST_CAMERA) -> list[Capture]: ...
 
     def add_cloud(self, stamp: int, cloud: Message) -> list[Capture]: ...
 
     def flush(self) -> list[Capture]: ...
 
 
-class _Stamped(NamedTuple):
-    stamp: int
-    message: Message
+class _Stream:
+    """One sensor's waiting messages, in the order of their stamps. Those that are left out count as `late`, or not."""
 
-
-class _Pace:
-    """The stamps of one stream, as they arrive."""
-
-    def __init__(self) -> None:
-        self.latest: int | None = None
+    def __init__(self, counts: Counter[str], late: str) -> None:
+        self.waiting: list[Stamped] = []
+        self.decided = self.latest = _NEVER
+        self.quiet_ns = 0
+        """Since its last message, by the other sensor's stamps."""
+        self.delays = deque([CAMERA_PATIENCE_NS], maxlen=10)
+        """How far a camera's stamps were behind the LiDAR's as they came."""
+        self.offsets: deque[int] = deque(maxlen=9)
+        """From the stamps of sweeps to those of their images."""
         self._periods: deque[int] = deque(maxlen=8)
+        self._stale: list[Stamped] = []  # late ones, or the opening of the next round of a looping bag
+        self._counts, self._late = counts, late
 
-    def add(self, stamp: int) -> int:
-        """Returns the step forward from the previous stamp."""
-        step = 0 if self.latest is None else max(0, stamp - self.latest)
-        if step:
-            self._periods.append(step)
+    @property
+    def period(self) -> int:
+        return statistics.median_low(self._periods or [0])
+
+    @property
+    def offset(self) -> int:
+        return statistics.median_low(self.offsets or [0])
+
+    def add(self, stamp: int, message: Message, leads: bool, limit: int = _MAX_WAITING) -> bool:
+        """Returns whether time has gone back, which only the sensor that leads can tell."""
+        entry = Stamped(stamp, message, time.monotonic())
+        if follows(self.latest, stamp):
+            self._periods.append(stamp - self.latest)
         self.latest = stamp
-        return step
+        if stamp <= self.decided or (leads and self.waiting and is_rewind(self.waiting[-1].stamp, stamp)):
+            # One old stamp is a late message. Two in a row are a bag that loops, or a clock that was set back.
+            rewound = leads and bool(self._stale) and follows(self._stale[-1].stamp, stamp)
+            self._stale.append(entry)
+            self.drop_stale(keep=1 + rewound if leads else _SPARE)
+            return rewound
+        self.drop_stale()
+        self._insert(entry)
+        while len(self.waiting) > limit:
+            self.waiting.pop(0 if stamp - self.waiting[0].stamp >= self.waiting[-1].stamp - stamp else -1)
+            self._counts[UNUSED] += 1
+        return False
 
-    def rules_out_nearer(self, gap: int) -> bool:
-        """Whether a message this far from a stamp must be nearer to it than the stream's next one."""
-        return gap < 0.45 * min(self._periods, default=0) or gap < 5 * MS
+    def step_to(self, stamp: int) -> int:
+        """The time that a new message shows to have passed. A pause of all sensors says nothing of any one."""
+        return 0 if self.latest == _NEVER else min(max(stamp - self.latest, 0), 200 * MS)
+
+    def take(self, until: int) -> list[Stamped]:
+        count = bisect.bisect_right(self.waiting, until, key=lambda entry: entry.stamp)
+        taken, self.waiting, self.decided = self.waiting[:count], self.waiting[count:], max(self.decided, until)
+        return taken
+
+    def drop_stale(self, keep: int = 0) -> None:
+        while len(self._stale) > keep:
+            self._stale.pop(0)
+            self._counts[self._late] += 1
+
+    def restart(self) -> None:
+        self.decided = _NEVER
+        while self._stale:
+            self._insert(self._stale.pop())
+
+    def _insert(self, entry: Stamped) -> None:
+        if any(waiting.stamp == entry.stamp for waiting in self.waiting):
+            self._counts[self._late] += 1
+        else:
+            bisect.insort(self.waiting, entry, key=lambda waiting: waiting.stamp)
 
 
-class ConcurrentSweeps:
-    """For waiting images, the sweep that arrived with each: the next one or, until that has come, the one before."""
+class SweepPairer:
+    """Sweeps set the timeline, and the first camera does while the LiDAR is quiet. Only stamps count, never the wall.
 
-    def __init__(self) -> None:
-        self._latest: _Stamped | None = None
-        self._since_latest: deque[int] = deque(maxlen=16)
-        self._by_image: dict[int, Message] = {}
-
-    def add_image(self, stamp: int) -> None:
-        self._by_image = {at: cloud for at, cloud in self._by_image.items() if abs(at - stamp) <= MAX_DELAY_NS}
-        self._since_latest.append(stamp)
-        self._offer(stamp)
-
-    def add_cloud(self, stamp: int, cloud: Message) -> None:
-        self._latest = _Stamped(stamp, cloud)
-        while self._since_latest:
-            self._offer(self._since_latest.pop())
-
-    def take(self, stamp: int) -> Message | None:
-        return self._by_image.pop(stamp, None)
-
-    def _offer(self, stamp: int) -> None:
-        # A sweep nearer to the image's stamp is its own or a neighbour, and no alternative.
-        if self._latest and 150 * MS < abs(self._latest.stamp - stamp) <= MAX_DELAY_NS:
-            self._by_image[stamp] = self._latest.message
-
-
-class NearestPairer:
-    """Images set the timeline, so they go on alone when the LiDAR stops. Only stamps count, never the wall clock.
-
-    `max_gap_ns` is None for a camera without a LiDAR. Every image is held for `hold_ns`, so that late messages can
-    still take their place. The first sweeps are expected `delay_ns` late. `counts` gets the images that are left out.
+    `max_gap_ns` is None for a camera without a LiDAR. `facing` gives, by camera, the nanoseconds from the latest
+    sweeps' stamps until the LiDAR faced its way, where that is known. `counts` gets what is left out of the sweeps and
+    of the first camera's images. Every message is held for `hold_ns`, so that late ones can still take their place.
+    The first sweeps are expected `delay_ns` late.
     """
 
-    def __init__(self, max_gap_ns: int | None, counts: Counter[str], hold_ns: int = 0, delay_ns: int = 0) -> None:
-        self._max_gap, self._hold, self._counts = max_gap_ns, hold_ns, counts
-        self._images: list[Capture] = []
-        self._clouds: deque[_Stamped] = deque(maxlen=_MAX_CLOUDS)
-        self._camera, self._lidar = _Pace(), _Pace()
-        self._delays = deque([delay_ns], maxlen=10)
-        self._lidar_quiet_ns = 0
-        self._stale: Capture | None = None
-        self._restart()
+    def __init__(
+        self,
+        cameras: Iterable[str],
+        max_gap_ns: int | None,
+        counts: Counter[str],
+        facing: Callable[[str], int | None] = lambda _: None,
+        hold_ns: int = 0,
+        delay_ns: int = 0,
+    ) -> None:
+        self._max_gap, self._counts, self._facing, self._hold = max_gap_ns, counts, facing, hold_ns
+        self._lidar, self._first = _Stream(counts, LATE_SWEEPS), _Stream(counts, LATE)
+        self._cameras = {name: self._first if name == FIRST_CAMERA else _Stream(Counter(), LATE) for name in cameras}
+        self._lidar.quiet_ns = -delay_ns
+        self._last_sent, self._alone = _NEVER, False
 
-    def add_image(self, stamp: int, image: Message) -> list[Capture]:
-        entry, captures = Capture(stamp, image), []
-        if any(waiting.stamp_ns == stamp for waiting in self._images):
-            self._counts[LATE] += 1
-            return []
-        if stamp <= self._decided or (self._images and is_rewind(self._images[-1].stamp_ns, stamp)):
-            # One old stamp is a late message. Two in a row are a bag that loops, or a clock that was set back.
-            if self._stale is None or not follows(self._stale.stamp_ns, stamp):
-                self._replace_stale(entry)
-                return []
-            captures = self._release(final=True)
-            self._restart()
-            self._images, self._stale = [self._stale], None
-        self._replace_stale(None)
-        bisect.insort(self._images, entry, key=lambda waiting: waiting.stamp_ns)
-        self._lidar_quiet_ns += min(self._camera.add(stamp), 200 * MS)  # a pause of both says nothing of the LiDAR
-        return captures + self._release()
+    def add_image(self, stamp: int, image: Message, camera: str = FIRST_CAMERA) -> list[Capture]:
+        stream, delay = self._cameras[camera], self._lidar.latest - stamp
+        if stream is self._first:
+            self._lidar.quiet_ns += stream.step_to(stamp)
+        if near := abs(delay) <= MAX_DELAY_NS:  # a camera on another clock is not waited for
+            stream.quiet_ns = 0
+            stream.delays.append(max(delay, 0))
+        leads = stream is self._first and self._lidar_is_quiet
+        return self._release(stream.add(stamp, image, leads, _MAX_WAITING if near or stream is self._first else _SPARE))
 
     def add_cloud(self, stamp: int, cloud: Message) -> list[Capture]:
-        self._clouds.append(_Stamped(stamp, cloud))
-        while len(self._clouds) > _SPARE_CLOUDS and abs(stamp - self._clouds[0].stamp) > MAX_DELAY_NS + PATIENCE_NS:
-            self._clouds.popleft()
-        self._lidar.add(stamp)
-        self._lidar_quiet_ns = 0
-        if self._camera.latest is not None and 0 <= self._camera.latest - stamp <= MAX_DELAY_NS:
-            self._delays.append(self._camera.latest - stamp)
-        return self._release()
+        for camera in self._cameras.values():
+            camera.quiet_ns += self._lidar.step_to(stamp)
+        self._lidar.quiet_ns = 0
+        return self._release(self._lidar.add(stamp, cloud, leads=True))
 
     def flush(self) -> list[Capture]:
-        """Decide on the images that still wait, at the end of a recording."""
-        self._replace_stale(None)
-        return self._release(final=True)
+        """Decide on all that still waits, at the end of a recording."""
+        self._lidar.drop_stale()
+        self._first.drop_stale()
+        return self._drain()
 
-    def _restart(self) -> None:
-        self._decided = self._last_sent = self._last_cloud = _NEVER
-        self._first: int | None = None
-        self._last_paired: int | None = None
+    @property
+    def _lidar_is_quiet(self) -> bool:
+        return self._max_gap is None or self._lidar.quiet_ns > PATIENCE_NS + self._hold
 
-    def _replace_stale(self, entry: Capture | None) -> None:
-        if self._stale is not None:
-            self._counts[LATE] += 1
-        self._stale = entry
-
-    def _release(self, final: bool = False) -> list[Capture]:
+    def _release(self, rewound: bool) -> list[Capture]:
         captures = []
-        while self._images:
-            stamp = (image := self._images[0]).stamp_ns
-            age, forced = (self._camera.latest or 0) - stamp, final or len(self._images) > _MAX_IMAGES
-            if self._hold and age < self._hold and not forced:
-                break
-            if self._max_gap is None:
-                captures.append(image)
-            else:
-                cloud = self._best_cloud(stamp, self._max_gap)
-                waited = max(age, self._lidar_quiet_ns) - self._hold - max(self._delays)
-                if not (forced or waited > PATIENCE_NS or self._is_settled(stamp, cloud)):
-                    break
-                captures += self._alone(image, final) if cloud is None else [self._paired(image, cloud)]
-            self._decided = self._images.pop(0).stamp_ns
+        if rewound:
+            captures = self._drain()
+            self._last_sent = _NEVER
+            for stream in (self._lidar, *self._cameras.values()):
+                stream.restart()
+        while self._lidar.waiting and (self._lidar_is_quiet or self._is_due(self._lidar.waiting[0].stamp)):
+            captures += self._next_sweep()
+        if self._lidar_is_quiet and (first := self._first).waiting:
+            captures += self._images_alone(first.take(min(first.latest - self._hold, first.waiting[-1].stamp)))
         return captures
 
-    def _best_cloud(self, stamp: int, max_gap: int) -> _Stamped | None:
-        """The nearest unused sweep that does not belong to the next image."""
-        latest = stamp + max_gap
-        if len(self._images) > 1:
-            # A little past halfway, so that jitter does not flip sweeps which fall midway between two images.
-            latest = min(latest, stamp + (self._images[1].stamp_ns - stamp) * 11 // 20)
-        earliest = max(stamp - max_gap, self._last_cloud + 1)
-        fitting = (cloud for cloud in self._clouds if earliest <= cloud.stamp <= latest)
-        return min(fitting, key=lambda cloud: abs(cloud.stamp - stamp), default=None)
+    def _drain(self) -> list[Capture]:
+        captures = []
+        while self._lidar.waiting:
+            captures += self._next_sweep()
+        captures += self._between_sweeps(self._first.waiting, gap=True)
+        for camera in self._cameras.values():
+            camera.waiting = []
+        return captures
 
-    def _is_settled(self, stamp: int, cloud: _Stamped | None) -> bool:
-        """Whether no message still to come can change this image's pairing."""
-        lidar_passed = self._lidar.latest is not None and self._lidar.latest >= stamp
-        if cloud is None:
-            return lidar_passed
-        gap = abs(cloud.stamp - stamp)
-        camera_passed = cloud.stamp <= stamp or len(self._images) > 1
-        return (camera_passed or self._camera.rules_out_nearer(gap)) and (
-            lidar_passed or self._lidar.rules_out_nearer(gap)
-        )
+    def _is_due(self, sweep: int) -> bool:
+        """Whether no image that is still worth waiting for can change a sweep's capture."""
+        age = self._lidar.latest - sweep
+        if len(self._lidar.waiting) >= _SPARE * 2:
+            return True
+        if (self._hold and age < self._hold) or (self._cameras and not self._lidar.period):
+            return False
+        for name, camera in self._cameras.items():
+            (_, target, latest), best = self._match(name, sweep)
+            # The next image comes a period after the last, or hardly sooner.
+            soonest = camera.latest + camera.period * 9 // 10
+            settled = soonest > (latest if best is None else target + abs(best.stamp - target) - _TIE_NS)
+            if not settled and max(age, camera.quiet_ns) <= self._hold + max(camera.delays) + CAMERA_PATIENCE_NS:
+                return False
+        return True
 
-    def _paired(self, image: Capture, cloud: _Stamped) -> Capture:
-        self._last_paired, self._last_sent, self._last_cloud = image.stamp_ns, image.stamp_ns, cloud.stamp
-        # Old stamps that arrived after this sweep may open the next round of a looping bag, so they stay.
-        place = next(index for index, waiting in enumerate(self._clouds) if waiting is cloud)
-        kept = [waiting for index, waiting in enumerate(self._clouds) if index > place or waiting.stamp > cloud.stamp]
-        self._clouds = deque(kept, maxlen=_MAX_CLOUDS)
-        return replace(image, cloud=cloud.message, gap_ns=cloud.stamp - image.stamp_ns)
+    def _match(self, name: str, sweep: int) -> tuple[tuple[int, int, int], Stamped | None]:
+        """The earliest, the ideal and the latest stamp for a sweep's image, and the best that has come."""
+        camera, period, facing = self._cameras[name], self._lidar.period or MAX_INTERVAL_NS, self._facing(name)
+        first = camera is self._first
+        centre = sweep + (facing if facing is not None else 0 if first else self._first.offset)
+        # A tie goes to the nearer stamp, and from then on as it did before, so that jitter flips no pair.
+        target = centre + min(max(sweep + camera.offset - centre, -_TIE_NS), _TIE_NS)
+        reach = self._max_gap or 0 if first else period * 6 // 10
+        earliest, latest = centre - reach, min(centre + reach, target + period // 2)
+        if first and self._last_sent - MAX_DELAY_NS < sweep:
+            earliest = max(earliest, self._last_sent + min(period // 4, 25 * MS))
+        fitting = (image for image in camera.waiting if earliest <= image.stamp <= latest)
+        return (earliest, target, latest), min(fitting, key=lambda image: abs(image.stamp - target), default=None)
 
-    def _alone(self, image: Capture, final: bool) -> list[Capture]:
-        """An image without a sweep goes on only where the LiDAR leaves a real gap."""
-        stamp = image.stamp_ns
-        next_sweep = min((cloud.stamp for cloud in self._clouds if cloud.stamp > stamp), default=None)
-        if next_sweep is None and final and self._last_paired is not None:
-            next_sweep = stamp
-        self._first = stamp if self._first is None else self._first
-        since = self._first if self._last_paired is None else self._last_paired
-        bridged = next_sweep is not None and next_sweep - since <= BRIDGE_NS
-        if bridged or stamp - self._last_sent < ALONE_INTERVAL_NS:
-            self._counts[UNUSED] += 1
+    def _next_sweep(self) -> list[Capture]:
+        previous = self._lidar.decided
+        (sweep,) = self._lidar.take(self._lidar.waiting[0].stamp)
+        if self._alone and 0 <= self._last_sent - sweep.stamp <= MAX_DELAY_NS:  # its image has gone on without it
+            self._counts[LATE_SWEEPS] += 1
             return []
-        self._last_sent = stamp
-        return [image]
+        captures, images = [], {}
+        for name, camera in self._cameras.items():
+            (earliest, _, _), best = self._match(name, sweep.stamp)
+            passed = [image for image in camera.take(best.stamp if best else earliest - 1) if image is not best]
+            if camera is self._first:
+                early = [image for image in passed if image.stamp < (best or sweep).stamp - ALONE_INTERVAL_NS]
+                self._counts[UNUSED] += len(passed) - len(early)
+                captures = self._between_sweeps(early, gap=not follows(previous, sweep.stamp))
+            if best:
+                images[name] = best
+                camera.offsets.append(best.stamp - sweep.stamp)
+        stamp, image = sweep.stamp + self._first.offset, None
+        if FIRST_CAMERA in images:
+            stamp, image, _ = images.pop(FIRST_CAMERA)
+        elif 0 <= self._last_sent - stamp < MAX_INTERVAL_NS:
+            stamp = self._last_sent + self._lidar.period // 4
+        self._last_sent, self._alone = stamp, False
+        return [*captures, Capture(stamp, image, sweep.message, sweep.stamp - stamp, images, arrived=sweep.arrived)]
+
+    def _between_sweeps(self, images: list[Stamped], gap: bool) -> list[Capture]:
+        """Images that no sweep took go on only where the LiDAR leaves a real gap, and the camera does not."""
+        lasting = images and images[-1].stamp - images[0].stamp >= CAMERA_PATIENCE_NS
+        if gap and (lasting or self._alone or self._max_gap is None):
+            return self._images_alone(images)
+        self._counts[UNUSED] += len(images)
+        return []
+
+    def _images_alone(self, images: list[Stamped]) -> list[Capture]:
+        captures = []
+        for stamp, image, arrived in images:
+            if self._max_gap is not None and abs(stamp - self._last_sent) < ALONE_INTERVAL_NS:
+                self._counts[UNUSED] += 1
+            else:
+                self._last_sent, self._alone = stamp, True
+                captures.append(Capture(stamp, image, arrived=arrived))
+        return captures

@@ -13,17 +13,18 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.choice import choose_estimator
 from sceneflow_perception.estimators.estimator import Estimator
+from sceneflow_perception.estimators.keyframe import Keyframe
 from sceneflow_perception.frames import UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.problems import ERROR, Problem
-from sceneflow_perception.stages import Keyframe
+from sceneflow_perception.problems import ERROR, WARN, Problem
 from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.clock_check import ClockCheck
 from sceneflow_perception.stream.input_check import clock_advice
-from sceneflow_perception.stream.observation import Decoder, Observation
-from sceneflow_perception.stream.result import Result
+from sceneflow_perception.stream.observation import Decoder, Observation, View
+from sceneflow_perception.stream.outputs import warm_up_encoding
+from sceneflow_perception.stream.result import Result, image_result
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings
 from sceneflow_perception.stream.synchroniser import Captures, Synchroniser
 
 NEW_CAMERA = Problem("new_camera", "the calibration or resolution changed; starting afresh")
@@ -32,6 +33,7 @@ OUT_OF_MEMORY = Problem(
     "out of memory, so a frame was skipped; free some, use smaller images, or choose a lighter estimator",
     ERROR,
 )
+_OF_MISSING_POINTS = ("few_points", "no_points")  # what a missing sweep explains
 # As CUDA, its libraries, torch's CPU allocator and OpenCV put it.
 _NO_MEMORY = re.compile("out of memory|alloc_failed|can't allocate memory|not enough memory|insufficient memory", re.I)
 
@@ -55,18 +57,26 @@ class Pipeline:
     def __init__(
         self, settings: Settings, topics: Mapping[str, str] | None = None, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.settings, self.topics, self._clock = settings, dict(topics or {}), clock
-        self.geometry = SensorGeometry(settings, self.topics.get("image", ""))
-        self.decoder = Decoder(settings, self.geometry)
         self.choice = choose_estimator(**settings.estimator_arguments)
+        self.settings = replace(settings, refine=self.choice.options.get("refine", True))  # `auto` may ignore it
+        self.topics, self._clock = dict(topics or {}), clock
+        self.geometry = SensorGeometry(settings, self.topics.get("image", ""))
+        self.decoder = Decoder(self.settings, self.geometry)
         self.estimator = Estimator(self.choice)
+        self._rectifiers: dict[str, Rectifier] = {}  # of the estimator's cameras
         self.restart()
+
+    def warm_up(self) -> None:
+        """Compile all kernels, so that the first result does not wait for them."""
+        self.estimator.warm_up()
+        warm_up_encoding()
 
     def restart(self) -> None:
         """Forget the stream, but neither the network nor the sensors' geometry."""
         self.estimator.reset()
-        self.synchroniser = Synchroniser(self.settings, self.geometry, self.estimator.timeline, self._clock)
+        self.synchroniser = Synchroniser(self.settings, self.geometry, self.choice.spec.window_size, self._clock)
         self._clock_check = ClockCheck()
+        self._twist: np.ndarray | None = None
 
     def process(self, window: Captures) -> Outcome:
         """Call it from one thread, with any of the synchroniser's windows, in order."""
@@ -85,43 +95,103 @@ class Pipeline:
 
     def _process(self, window: Captures) -> Outcome:
         seen = [self.decoder.decode(capture) for capture in window]
-        reference, rectifier = seen[-2], seen[-1].rectifier
+        self._check_clock(window, seen)
+        reference, following = seen[-2:]
         problems = list({problem.code: problem for each in seen for problem in each.problems}.values())
-        if not all(each.rectifier.resembles(rectifier) for each in seen):
-            return Outcome(None, (*problems, NEW_CAMERA))
-        if self.estimator.camera != rectifier.camera:
-            self.estimator.set_camera(rectifier.camera)
-        bits = max(each.bits for each in seen)  # the images of one result are brightened alike
-        keyframes = [each.keyframe(bits, self.estimator.keyframe) for each in seen]
-        if wrong_clock := self._wrong_clock(window, seen, keyframes):
-            keyframes = [self.estimator.keyframe(keyframe.frame.without_points()) for keyframe in keyframes]
-            problems.append(wrong_clock)
-        flow = _blank_out(self.estimator.register(keyframes), rectifier)
+        rectifiers = [each.first.rectifier for each in seen if each.first]
+        if changed := not all(each.resembles(rectifiers[-1]) for each in rectifiers):
+            problems.append(NEW_CAMERA)
+        if (changed and self.settings.needs_images) or not (reference.sweep or following.first):
+            return Outcome(None, tuple(problems))
+        keyframes = [self._keyframe(each) for each in seen]
+        _brighten_alike(seen, keyframes)
+        flow, next_points = self.estimator.register(keyframes), keyframes[-1].frame.points
+        if reference.sweep and not np.allclose(keyframes[-2].extrinsics, keyframes[-1].extrinsics, atol=1e-9):
+            flow, next_points = _in_reference_axes(flow, *keyframes)
+        if self.settings.needs_images:
+            flow = _blank_out(flow, rectifiers[-1])
+        if changed:
+            flow = replace(flow, optical_flow=None, moving_mask=None)
+        if reference.sweep and reference.sweep.rows is not None and flow.indices is not None:
+            flow = replace(flow, indices=reference.sweep.rows.take(flow.indices))
+        if "points" in self.settings.inputs and not (reference.sweep and following.sweep):
+            flow = replace(flow, problems=tuple(each for each in flow.problems if each.code not in _OF_MISSING_POINTS))
         result = Result(
             flow,
             keyframes[-2].frame.image,
-            rectifier.camera,
-            reference.camera_frame,
-            None if wrong_clock else reference.cloud_frame,
+            None,
+            None,
+            reference.cloud_frame,
             camera_to_cloud=rigid.invert(reference.cloud_to_camera),
-            rectification=rectifier.calibration.rectification,
             next_image=keyframes[-1].frame.image,
-            next_points=keyframes[-1].frame.points,
-            share_in_view=reference.share_in_view,
+            next_points=next_points,
+            companions=tuple(_with_camera(image_result(each), following.views[each.name]) for each in flow.image_flows),
             problems=(*problems, *flow.problems),
         )
-        return Outcome(result, result.problems)
+        if np.isfinite(flow.ego_motion).all():
+            self._twist = result.twist
+        return Outcome(_with_camera(result, reference.first) if reference.first else result, result.problems)
 
-    def _wrong_clock(self, window: Captures, seen: list[Observation], keyframes: list[Keyframe]) -> Problem | None:
+    def _keyframe(self, seen: Observation) -> Keyframe:
+        """The estimator's memory goes on only if the next window opens with the same object."""
+        if seen.keyframe is None:
+            for name, view in seen.views.items():
+                if not (name in self._rectifiers and view.rectifier.resembles(self._rectifiers[name])):
+                    blind = view.rectifier.blind if self.estimator.uses_sweeps else None
+                    self.estimator.set_camera(view.rectifier.camera, name, blind)
+                    self._rectifiers[name] = view.rectifier
+            seen.keyframe = self.estimator.keyframe(seen.frame())
+        return seen.keyframe
+
+    def _check_clock(self, window: Captures, seen: list[Observation]) -> None:
+        """Each capture is judged once, before the estimator sees it."""
         if not (offset := max((capture.clock_offset for capture in window), key=abs)):
-            return None
-        self.estimator.deskew(keyframes, self.estimator.predict(keyframes))
-        for capture, observation, keyframe in zip(window, seen, keyframes, strict=True):
-            self._clock_check.add(capture, observation, keyframe.frame)
-        if not self._clock_check.contradicts_stamps:
-            return None
-        text = "sweeps do not fit the images of their stamps, so there is optical flow only"
-        return Problem("wrong_clock", f"{text}: {clock_advice(offset, self.settings)}", ERROR)
+            return
+        new = [(capture, each) for capture, each in zip(window, seen, strict=True) if each.keyframe is None]
+        for capture, each in new:
+            self._clock_check.add(capture, each, self._twist)
+        if self._clock_check.contradicts_stamps:
+            flow_only = self.settings.needs_images
+            effect = "there is optical flow only" if flow_only else "the LiDAR goes on alone"
+            text = f"sweeps do not fit the images of their stamps, so {effect}: {clock_advice(offset, self.settings)}"
+            for _, each in new:
+                each.separate(Problem("wrong_clock", text, ERROR if flow_only else WARN), keep_image=flow_only)
+
+
+def _with_camera(result: Result, view: View) -> Result:
+    rectifier = view.rectifier
+    return replace(
+        result,
+        camera=rectifier.camera,
+        camera_frame=view.camera_frame,
+        rectification=rectifier.calibration.rectification,
+        share_in_view=view.share_in_view,
+    )
+
+
+def _brighten_alike(seen: list[Observation], keyframes: list[Keyframe]) -> None:
+    """Show a camera's 16-bit images of one window at the same depth."""
+    for each, keyframe in zip(seen, keyframes, strict=True):
+        for name, view in each.views.items():
+            bits = max(other.views[name].bits for other in seen if name in other.views)
+            if view.colors.dtype == np.uint8 or bits == (view.shown_bits or view.bits):
+                continue
+            frame, image, view.shown_bits = keyframe.frame, view.image(bits), bits
+            if name == FIRST_CAMERA:
+                keyframe.frame = replace(frame, image=image)
+            else:
+                others = {**frame.other_images, name: replace(frame.other_images[name], image=image)}
+                keyframe.frame = replace(frame, other_images=others)
+            keyframe.exposures.pop(name, None)
+
+
+def _in_reference_axes(flow: SceneFlow, reference: Keyframe, following: Keyframe) -> tuple[SceneFlow, np.ndarray]:
+    """The flow and the next points, as if the next frame's axes stood to the LiDAR as the reference's do."""
+    assert following.frame.points is not None
+    change = reference.extrinsics @ rigid.invert(following.extrinsics)
+    displacement = rigid.apply(change, flow.points + flow.displacement) - flow.points
+    flow = replace(flow, displacement=displacement, ego_motion=change @ flow.ego_motion)
+    return flow, rigid.apply(change, following.frame.points)
 
 
 def _free_memory(window: Captures) -> None:
@@ -132,8 +202,8 @@ def _free_memory(window: Captures) -> None:
 
 
 def _blank_out(flow: SceneFlow, rectifier: Rectifier) -> SceneFlow:
-    """Mark as unknown the pixels that rectification filled from outside the raw image."""
-    if (blind := rectifier.blind) is None:
+    """For a result that is confined to the view: leave out what rectification filled from outside the raw image."""
+    if (blind := rectifier.blind) is None or flow.optical_flow is None or flow.moving_mask is None:
         return flow
     optical_flow, moving_mask = flow.optical_flow.copy(), flow.moving_mask.copy()
     optical_flow[blind], moving_mask[blind] = np.nan, UNKNOWN
@@ -146,5 +216,6 @@ def _blank_out(flow: SceneFlow, rectifier: Rectifier) -> SceneFlow:
         points=flow.points[sighted],
         displacement=flow.displacement[sighted],
         moving=flow.moving[sighted],
+        indices=None if flow.indices is None else flow.indices[sighted],
         object_id=None if flow.object_id is None else flow.object_id[sighted],
     )

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.frames import ImageFlow, SceneFlow
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.problems import Problem
 
@@ -36,3 +37,18 @@ class Result:
     """Results without a cloud, each under its image's stamp: the further cameras', and a slow first camera's."""
     problems: tuple[Problem, ...] = ()
     """Those of the messages, and then those of `flow`."""
+
+    @property
+    def twist(self) -> np.ndarray:
+        """The velocity of `cloud_frame` in its own axes: m/s, then rad/s."""
+        # `ego_motion` moves the world past the camera; the camera itself moves by its inverse.
+        return rigid.adjoint(self.camera_to_cloud) @ rigid.to_twist(rigid.invert(self.flow.ego_motion), self.flow.dt)
+
+
+def image_result(flow: ImageFlow) -> Result:
+    """A companion, still without its camera's frame."""
+    none, unknown = np.empty((0, 3), np.float32), np.full((4, 4), np.nan)
+    fields = SceneFlow(
+        flow.stamp_ns, flow.dt, flow.optical_flow, none, none, np.empty(0, bool), flow.moving_mask, unknown
+    )
+    return Result(fields, flow.image, flow.camera, None, None, next_image=flow.next_image, camera_name=flow.name)

@@ -1,7 +1,8 @@
 """What is known of the sensors' geometry: calibration, extrinsics and odometry."""
 
+import posixpath
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +12,19 @@ from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.stream.calibration import Calibration, from_camera_info, is_rectified
 from sceneflow_perception.stream.calibration_files import MAX_SENSOR_DISTANCE, parse_lidar_to_camera, read_calibration
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, split_role
 from sceneflow_perception.stream.transforms import PoseHistory, TransformTree
 
-"""From x forward, y left, z up to x right, y down, z forward."""
+_LEVEL_FRAMES = ("base_link", "base_footprint")
 
 
 class SensorGeometry:
     """One thread may add messages while another asks. Whatever is missing raises SceneFlowError with the remedy."""
 
     def __init__(self, settings: Settings, image_topic: str = "") -> None:
-        self._rectify, self._image_topic = settings.rectify, image_topic
+        self._rectify, self._image_topics = settings.rectify, {FIRST_CAMERA: image_topic, **settings.other_cameras}
         self._lock = threading.Lock()
-        self._calibrations: deque[tuple[int, Calibration]] = deque(maxlen=256)
+        self._calibrations: defaultdict[str, deque[tuple[int, Calibration]]] = defaultdict(lambda: deque(maxlen=256))
         self._tree = TransformTree()
         self._odometry = PoseHistory()
         self._odometry_frames: tuple[str, str] | None = None
@@ -37,21 +38,23 @@ class SensorGeometry:
 
     def add(self, role: str, message: Message) -> None:
         """Take a message of camera_info, odom, tf or tf_static."""
-        if role == "camera_info":
-            self._add_camera_info(message)
+        kind, camera = split_role(role)
+        if kind == "camera_info":
+            self._add_camera_info(message, camera)
         elif role == "odom":
             self._add_odometry(message)
         else:
             self._add_transforms(message, static=role == "tf_static")
 
-    def _add_camera_info(self, info: Message) -> None:
-        if self._from_file is not None:
+    def _add_camera_info(self, info: Message, camera: str) -> None:
+        if self._from_file is not None and camera == FIRST_CAMERA:
             return
-        calibration = from_camera_info(info, self._image_topic, self._rectify)
+        calibration = from_camera_info(info, self._image_topics[camera], self._rectify)
         with self._lock:
-            if self._calibrations and calibration.resembles(previous := self._calibrations[-1][1]):
+            known = self._calibrations[camera]
+            if known and calibration.resembles(previous := known[-1][1]):
                 calibration = previous
-            self._calibrations.append((stamp_ns(info), calibration))
+            known.append((stamp_ns(info), calibration))
 
     def _add_transforms(self, message: Message, *, static: bool) -> None:
         """A bad transform in a TFMessage does not keep the others out."""
@@ -72,29 +75,31 @@ class SensorGeometry:
                 self._odometry, self._odometry_frames = PoseHistory(), frames
             self._odometry.add(stamp_ns(message), message.pose.pose.position, message.pose.pose.orientation)
 
-    def calibration(self, stamp: int) -> Calibration | None:
+    def calibration(self, stamp: int, camera: str = FIRST_CAMERA) -> Calibration | None:
         """The calibration in force at an image's stamp. The same object comes back until it changes."""
         with self._lock:
-            if self._from_file is not None or not self._calibrations:
-                return self._from_file
-            earlier = (calibration for since, calibration in reversed(self._calibrations) if since <= stamp)
-            return next(earlier, self._calibrations[-1][1])
+            if not (known := self._calibrations[camera]):
+                return self._from_file if camera == FIRST_CAMERA else None
+            return next((calibration for since, calibration in reversed(known) if since <= stamp), known[-1][1])
 
     def ancestors(self, frame: str) -> list[str]:
         with self._lock:
             return self._tree.ancestors(frame)
 
-    def lidar_to_camera(self, camera_frame: str, lidar_frame: str, stamp: int) -> np.ndarray:
+    def lidar_to_camera(
+        self, camera_frame: str, lidar_frame: str, stamp: int, camera: str = FIRST_CAMERA
+    ) -> np.ndarray:
         """The 4×4 to the optical frame that the calibration names."""
-        if self.given_extrinsics is not None:
+        if self.given_extrinsics is not None and camera == FIRST_CAMERA:
             return self.given_extrinsics
         with self._lock:
             found = self._tree.lookup(camera_frame, lidar_frame, stamp) if camera_frame and lidar_frame else None
             if found is None:
                 raise SceneFlowError(
                     f"no TF path from the LiDAR's frame {lidar_frame!r} to the camera's {camera_frame!r} (TF has"
-                    f" {', '.join(self._tree.frames[:40]) or 'no frames'}); publish the transform on /tf_static, or set"
-                    " `lidar_to_camera` or a KITTI `calibration`"
+                    f" {', '.join(self._tree.frames[:40]) or 'no frames'}); publish the transform on /tf_static"
+                    + ", or set `lidar_to_camera` or a KITTI `calibration`"
+                    * (camera == FIRST_CAMERA)
                 )
         if (distance := np.linalg.norm(found[:3, 3])) > MAX_SENSOR_DISTANCE:
             raise SceneFlowError(
@@ -102,6 +107,22 @@ class SensorGeometry:
                 " publish the cloud in the LiDAR's own frame"
             )
         return found
+
+    def up(self, lidar_frame: str, stamp: int) -> np.ndarray | None:
+        """The robot's z axis in the LiDAR's frame, if TF has the robot's base."""
+        with self._lock:
+            bases = [frame for frame in self._tree.ancestors(lidar_frame) if posixpath.basename(frame) in _LEVEL_FRAMES]
+            found = self._tree.lookup(lidar_frame, bases[-1], stamp) if bases else None
+        return None if found is None else found[:3, 2]
+
+    def lidar_pose(self, lidar_frame: str, stamp: int) -> np.ndarray | None:
+        """The 4×4 from the LiDAR's frame to a fixed one: by the odometry topic once that is placed, or else by TF."""
+        with self._lock:
+            body = self._odometry_frames and self._odometry_frames[1]
+            if (extrinsics := self._tree.lookup(body, lidar_frame, stamp) if body else None) is None:
+                return self._tree.odometry(lidar_frame, stamp)
+            pose = self._odometry.measured_at(stamp)
+        return None if pose is None else pose @ extrinsics
 
     def camera_pose(self, camera_frame: str, stamp: int) -> tuple[np.ndarray | None, str | None]:
         """The 4×4 from the camera's frame to the odometry's fixed frame, if known, and a warning, if one is due."""

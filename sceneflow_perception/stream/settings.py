@@ -1,7 +1,9 @@
 """Every setting of a pipeline. Launch files import this, so it needs only the standard library."""
 
+import posixpath
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, TypeVar
 
 from sceneflow_perception.drawing import FULL_COLOR_SHARE
@@ -12,42 +14,68 @@ from sceneflow_perception.settings.specs import MODES, SPECS, Inputs, specs_of
 
 AnySettings = TypeVar("AnySettings", bound="Settings")
 
+FIRST_CAMERA = ""
+_BOTH = "image points"
+_GENERIC_PART = re.compile(
+    r"cameras?|sensing|sensors?|color|rgb|compressed|image(_raw|_mono|_color|_rect|_rect_color)?"
+)
+
 
 @dataclass(frozen=True)
 class Settings(Options):
     mode: str = ""
     """The name of a set of inputs. By default it is the estimator's, or else the first."""
     estimator: str = setting("auto", "Which estimator runs; auto takes the best one that this machine can run.")
-    weights: str = setting("", "A network's weight file, or the name of installed weights.")
-    device: str = setting("auto", "Where a network runs: auto, cpu, cuda or cuda:N.")
+    weights: str = setting("", "A network's weight file, or the name of installed weights.", needs="image")
+    device: str = setting("auto", "Where a network runs: auto, cpu, cuda or cuda:N.", needs="image")
+    _: KW_ONLY
+    coverage: str = setting(
+        "sweep",
+        "The LiDAR's points that a result holds: the whole sweep, or those in the first camera's view.",
+        choices=("sweep", "camera"),
+    )
+    other_images: str = setting(
+        "",
+        "The image topics of further cameras, separated by spaces. Each has its camera_info beside it, and is in TF.",
+        needs=_BOTH,
+    )
     calibration: str = setting(
-        "", "A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo."
+        "",
+        "A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.",
+        needs="image",
     )
     rectify: str = setting(
         "auto",
         "Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.",
         choices=("auto", "always", "never"),
+        needs="image",
     )
     lidar_to_camera: str | Sequence[float] = setting(
         "",
         "A rigid 4x4 matrix, row-major, from the LiDAR's frame to the optical frame of CameraInfo. Overrides TF.",
-        needs="points",
+        needs=_BOTH,
     )
-    time_offset: float = setting(0.0, "Seconds added to LiDAR stamps.", limits=(-1e10, 1e10), needs="points")
+    time_offset: float = setting(0.0, "Seconds added to LiDAR stamps.", limits=(-1e10, 1e10), needs=_BOTH)
     max_stamp_gap: float = setting(
-        0.06, "Most seconds between an image and the sweep paired with it.", limits=(0, 0.5), needs="points"
+        0.06,
+        "Most seconds between the first camera's image and its sweep, or the time at which the LiDAR faced its way.",
+        limits=(0, 0.5),
+        needs=_BOTH,
     )
     max_delay: float = setting(
         0.25,
         "Seconds that one sensor's messages may lag the other's. Beyond it, sweeps must be seen to fit their images.",
         limits=(0.25, 2),
-        needs="points",
+        needs=_BOTH,
     )
     deskew: bool = setting(
-        True, "Move each sweep to its image's stamp, point by point if they carry times.", needs="points"
+        True, "Move each sweep to its result's stamp, point by point if they carry times.", needs="points"
     )
     color_scale: float = setting(
-        FULL_COLOR_SHARE, "The flow that gets full colour, as a share of the image's width.", limits=(0.001, 1)
+        FULL_COLOR_SHARE,
+        "The flow that gets full colour, as a share of the image's width.",
+        limits=(0.001, 1),
+        needs="image",
     )
 
     def __post_init__(self) -> None:
@@ -55,27 +83,65 @@ class Settings(Options):
         for parameter in self.parameters(self.mode):
             if parameter.name != "lidar_to_camera":  # which may be numbers too, and is checked where it is parsed
                 parameter.check_unless_default(getattr(self, parameter.name))
+        if self.other_cameras and not (self.refine and self.inputs >= {"image", "points"}):
+            raise SceneFlowError("several cameras need camlidar mode and `refine`; give one image topic")
 
     @property
     def inputs(self) -> Inputs:
         return MODES[self.mode]
 
     @property
+    def needs_images(self) -> bool:
+        """Whether there is a result only for the first camera's images, and none for a sweep without one."""
+        follows_sweeps = "points" in self.inputs and self.coverage == "sweep" and self.refine
+        return "image" in self.inputs and not follows_sweeps
+
+    @property
+    def other_cameras(self) -> dict[str, str]:
+        """The further cameras' image topics, by the names under which their outputs are published."""
+        cameras: dict[str, str] = {}
+        for topic in dict.fromkeys(re.findall(r"[^\s,;\[\]'\"]+", self.other_images)):
+            parts = [part for part in topic.split("/") if not _GENERIC_PART.fullmatch(part)]
+            name = "_".join(re.findall("[A-Za-z0-9]+", "_".join(parts)))
+            name = name if name[:1].isalpha() else f"camera{name}"
+            while name in cameras:
+                name += f"_{len(cameras) + 2}"
+            cameras[name] = topic
+        return cameras
+
+    @property
+    def cameras(self) -> list[str]:
+        """The names of all."""
+        return [FIRST_CAMERA, *self.other_cameras] if "image" in self.inputs else []
+
+    @property
+    def camera_topics(self) -> dict[str, str]:
+        """The further cameras' inputs by role: image/NAME and camera_info/NAME."""
+        return {
+            role_of(kind, name): topic
+            for name, image in self.other_cameras.items()
+            for kind, topic in (("image", image), ("camera_info", info_beside(image)))
+        }
+
+    @property
     def estimator_arguments(self) -> dict[str, Any]:
         """For `choose_estimator`. An option at its default is left out, so that estimators without it accept them."""
-        options = {each.name: value for each in fields(Options) if (value := getattr(self, each.name)) != each.default}
+        given = {each.name: getattr(self, each.name) for each in fields(Options) if each.name != "lidar_to_camera"}
+        options = {name: value for name, value in given.items() if value != getattr(Settings, name)}
+        if self.inputs >= {"image", "points"}:
+            options["coverage"] = self.coverage
         return {"name": self.estimator, "weights": self.weights, "device": self.device, "mode": self.mode, **options}
 
     @classmethod
     def parameters(cls, mode: str | None = None) -> list[Parameter]:
         """Those that have an effect on one mode's inputs and estimators, or on any."""
         specs = specs_of(mode)
-        inputs = {None, *(role for spec in specs for role in spec.inputs)}
+        inputs = {role for spec in specs for role in spec.inputs}
         unused = {each.name for each in fields(Options)}.difference(*(spec.options for spec in specs))
         return [
             replace(each, choices=("auto", *(spec.name for spec in specs))) if each.name == "estimator" else each
             for each in sorted(declared(cls), key=lambda each: each.name not in ("estimator", "weights", "device"))
-            if each.needs in inputs and each.name not in unused
+            if inputs.issuperset((each.needs or "").split()) and each.name not in unused
         ]
 
     @classmethod
@@ -88,6 +154,20 @@ class Settings(Options):
                 raise SceneFlowError(f"{name} does not apply to {mode} mode; leave it out, or change the mode")
             raise SceneFlowError(f"{mode} mode has no setting {name!r}; {suggestion(name, known)}")
         return cls(mode, **values)
+
+
+def role_of(kind: str, camera: str) -> str:
+    return kind if camera == FIRST_CAMERA else f"{kind}/{camera}"
+
+
+def split_role(role: str) -> tuple[str, str]:
+    """The kind of input, and its camera's name."""
+    kind, _, camera = role.partition("/")
+    return kind, camera
+
+
+def info_beside(image_topic: str) -> str:
+    return posixpath.join(posixpath.dirname(image_topic.removesuffix("/compressed")), "camera_info")
 
 
 def _mode_of(given: str, estimator: str) -> str:

@@ -1,57 +1,70 @@
 """The cheap half of the pipeline, and its owner of time: from messages to windows of undecoded captures."""
 
+import statistics
+from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.stream.arrivals import LATE, UNUSED, Arrivals
-from sceneflow_perception.stream.clouds import read_fields
+from sceneflow_perception.stream.arrivals import IMAGELESS, LATE, UNUSED, Arrivals
+from sceneflow_perception.stream.clock_check import ConcurrentSweeps
+from sceneflow_perception.stream.clouds import TIME_FIELDS, decode_cloud, facing_time, read_fields
 from sceneflow_perception.stream.images import check_image
-from sceneflow_perception.stream.messages import Message, stamp_ns
-from sceneflow_perception.stream.pairing import Capture, ConcurrentSweeps, NearestPairer, Pairer
+from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
+from sceneflow_perception.stream.pairing import Capture, Pairer, SweepPairer
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, split_role
 from sceneflow_perception.timeline import Timeline
 
 Captures = tuple[Capture, ...]
 """The window of one result, oldest first."""
 
 ZERO_STAMPS = "its stamps are zero; make the driver fill in header.stamp"
+_FACING_SAMPLE = 2000  # points
 
 
 def check_message(role: str, message: Message) -> None:
     """Raise for an image or a cloud that cannot be decoded, or is over the limits. It takes microseconds."""
-    if role == "image":
-        check_image(message)
-    else:
+    if role == "points":
         read_fields(message)
+    else:
+        check_image(message)
 
 
 class Synchroniser:
     """Call it from one thread. A bad message is noted in `arrivals`, and skipped."""
 
     def __init__(
-        self, settings: Settings, geometry: SensorGeometry, timeline: Timeline[Capture], clock: Callable[[], float]
+        self, settings: Settings, geometry: SensorGeometry, window_size: int, clock: Callable[[], float]
     ) -> None:
         self.arrivals = Arrivals(clock)
-        self._max_gap_ns = round(settings.max_stamp_gap * 1e9) if "points" in settings.inputs else None
-        self.pairer: Pairer = NearestPairer(self._max_gap_ns, self.arrivals.counts)
-        """It may be replaced before the first message."""
-        self._settings, self._geometry, self._timeline = settings, geometry, timeline
+        self._settings, self._geometry = settings, geometry
+        self._timeline = Timeline[Capture](window_size, thin="points" not in settings.inputs)
         self._zero_stamped: set[str] = set()
         self._concurrent = ConcurrentSweeps()
+        self._image_frames: dict[str, str] = {}
+        self._facing_ns: defaultdict[str, deque[int]] = defaultdict(lambda: deque(maxlen=9))
+        self.hold(0, 0)
 
     def hold(self, hold_ns: int, sweep_delay_ns: int) -> None:
         """For replay, before the first message: wait for late messages, and for first sweeps that come so late."""
-        self.pairer = NearestPairer(self._max_gap_ns, self.arrivals.counts, hold_ns, sweep_delay_ns)
+        settings, counts = self._settings, self.arrivals.counts
+        max_gap = round(settings.max_stamp_gap * 1e9) if "points" in settings.inputs else None
+        self.pairer: Pairer = SweepPairer(settings.cameras, max_gap, counts, self._facing, hold_ns, sweep_delay_ns)
+        """It may be replaced before the first message."""
 
     def add(self, role: str, message: Message) -> list[Captures]:
         """Take a message, and return the windows that it completes.
 
-        `role` is image (an Image or a CompressedImage), camera_info, points, odom, tf or tf_static.
+        `role` is image (an Image or a CompressedImage), camera_info, points, odom, tf or tf_static, or one of
+        `Settings.camera_topics`.
         """
+        kind, camera = split_role(role)
         try:
-            stamp = self._checked_stamp(role, message) if role in ("image", "points") else None
+            stamp = self._checked_stamp(role, message) if kind in ("image", "points") else None
             if stamp is None:
                 self._geometry.add(role, message)
         except SceneFlowError as error:
@@ -60,10 +73,13 @@ class Synchroniser:
         self.arrivals.accepted(role, stamp)
         if stamp is None:
             return []
-        if role == "image":
-            self._concurrent.add_image(stamp)
-            return self._windows(self.pairer.add_image(stamp, message))
+        if kind == "image":
+            self._image_frames[camera] = message.header.frame_id
+            if camera == FIRST_CAMERA:
+                self._concurrent.add_image(stamp)
+            return self._windows(self.pairer.add_image(stamp, message, camera))
         self._concurrent.add_cloud(stamp, message)
+        self._measure_facing(stamp, message)
         return self._windows(self.pairer.add_cloud(stamp, message))
 
     def flush(self) -> list[Captures]:
@@ -81,17 +97,38 @@ class Synchroniser:
             self._zero_stamped.add(role)
         return stamp + round(self._settings.time_offset * 1e9) * (role == "points")
 
+    def _facing(self, camera: str) -> int | None:
+        return statistics.median_low(times) if (times := self._facing_ns[camera]) else None
+
+    def _measure_facing(self, stamp: int, cloud: Message) -> None:
+        timed = any(field.name.lower() in TIME_FIELDS for field in cloud.fields)
+        if not (timed and self._settings.cameras and self._settings.deskew):
+            return
+        sweep, cloud_frame = decode_cloud(cloud, _FACING_SAMPLE), frame_name(cloud.header.frame_id)
+        for name in self._settings.cameras if sweep.times is not None else ():
+            calibration = self._geometry.calibration(stamp, name)
+            frame = (calibration and calibration.frame) or frame_name(self._image_frames.get(name, ""))
+            with suppress(SceneFlowError):  # the decoder says what is missing
+                axis: np.ndarray = self._geometry.lidar_to_camera(frame, cloud_frame, stamp, name)[2, :3]
+                self._facing_ns[name].append(round(facing_time(sweep, axis) * 1e9))
+
     def _windows(self, captures: list[Capture]) -> list[Captures]:
         windows = []
         for capture in captures:
-            concurrent = self._concurrent.take(capture.stamp_ns)
-            if capture.cloud is not None:
+            if capture.image is None:
+                self.arrivals.counts[IMAGELESS] += bool(self._settings.cameras)
+                if self._settings.needs_images:
+                    continue
+            elif capture.cloud is not None:
                 self.arrivals.paired(capture.gap_ns)
+                concurrent = self._concurrent.take(capture.stamp_ns)
                 if abs(offset := self.arrivals.clock_offset) > self._settings.max_delay:
                     capture = replace(capture, clock_offset=offset, concurrent_cloud=concurrent)
+            for name in capture.other_images:
+                self.arrivals.other_pairs[name] += 1
             repeated = capture.stamp_ns == self._timeline.last_stamp_ns
             if window := self._timeline.push(capture.stamp_ns, capture):
                 windows.append(window)
-            else:
+            elif capture.image is not None:
                 self.arrivals.counts[LATE if repeated else UNUSED] += 1
         return windows

@@ -2,6 +2,8 @@
 
 import bisect
 import math
+import posixpath
+from itertools import pairwise
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -94,6 +96,13 @@ class TransformTree:
             return pose
 
         return rigid.invert(to_common(from_target)) @ to_common(from_source)
+
+    def odometry(self, frame: str, stamp: int) -> np.ndarray | None:
+        """The 4×4 from a frame to `odom`, if the link below that is measured at the stamp. A held one would stand."""
+        for child, parent in pairwise(self.ancestors(frame)):
+            if posixpath.basename(parent) == "odom" and (pose := self._links[child][1].measured_at(stamp)) is not None:
+                return pose @ self.lookup(child, frame, stamp)
+        return None
 
     def ancestors(self, frame: str) -> list[str]:
         """The frame, its parent, and so on up to the root."""
