@@ -13,6 +13,8 @@ from sceneflow_perception.frames import MOVING, MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 
+ACCELERATION = np.repeat([1.5, 0.2], 3)  # m/s² and rad/s² (1σ)
+
 
 def assemble(
     reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, scene: sweep.RigidScene, camera: Camera | None
@@ -30,6 +32,9 @@ def assemble(
         motion, covariance = conjugated(
             extrinsics, *retimed(motion, ego.covariance, dt / sweep_interval(reference, following))
         )
+        # The sweeps tell the velocity at their own time, and it may have changed by the frames' stamps.
+        late = (reference.sweep_stamp_ns + following.sweep_stamp_ns - sum(stamps)) / 2e9
+        covariance = covariance + np.diag((ACCELERATION * late * dt) ** 2)
         motion = following.extrinsics @ rigid.invert(extrinsics) @ motion  # a joint between the sensors may have moved
     rotation = extrinsics[:3, :3]
     objects = [

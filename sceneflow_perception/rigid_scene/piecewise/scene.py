@@ -27,7 +27,7 @@ def find_bodies(
     layout = view.layout
     fit = MotionFit(view, next_view, flow, ego_motion, layout.down)
     bodies = Bodies(view, next_view, ego_motion, layout)
-    if expected.settled:
+    if expected.labels is not None:
         _add_expected(bodies, view, expected, fit.dt)
     searches = (0, 0) if expected.settled else SEARCHES
     segments = (
