@@ -1,4 +1,4 @@
-"""Sharpening what the sweeps found with what a camera's fit finds in its view. Where they disagree, memory wins."""
+"""Sharpening what the sweeps found with what a camera's fit finds in its view. Where they disagree, the sweeps win."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ def sharpen(
 ) -> sweep.RigidScene:
     """The scene, whose arrays it changes. `to_lidar` is the 4×4 from the fit's axes to the scene's.
 
-    Until the scene is `settled` it rests on one pair of sweeps, which the camera's fit has seen too, with the images.
+    Until the scene is `settled` by memory, the camera may also find that what it called static moves.
     """
     assert fit.indices is not None and fit.object_id is not None
     verdicts, labels, objects = scene.verdicts[fit.indices], scene.labels[fit.indices], list(scene.objects)
@@ -33,7 +33,7 @@ def sharpen(
             label = int(np.bincount(labels[owned]).argmax())
             shared = owned[labels[owned] == label]
             innovation = (velocities[shared] - scene.velocities[fit.indices[shared]]).mean(0)
-            objects[label] = _updated(scene, objects[label], innovation, covariance, settled)
+            objects[label] = _updated(scene, objects[label], innovation, covariance)
             if not fit.moving[members].any():
                 continue
             objects[label] = replace(objects[label], rows=np.append(objects[label].rows, rows))
@@ -49,15 +49,14 @@ def sharpen(
 
 
 def _updated(
-    scene: sweep.RigidScene, known: sweep.RigidObject, innovation: np.ndarray, covariance: np.ndarray, settled: bool
+    scene: sweep.RigidScene, known: sweep.RigidObject, innovation: np.ndarray, covariance: np.ndarray
 ) -> sweep.RigidObject:
     """A Kalman update of an object's velocity, and of its points'."""
     combined = known.velocity_covariance + covariance
-    if innovation @ np.linalg.solve(combined, innovation) < GATE:
-        gain = known.velocity_covariance @ np.linalg.inv(combined)
-        innovation, covariance = gain @ innovation, known.velocity_covariance - gain @ known.velocity_covariance
-    elif settled:
+    if innovation @ np.linalg.solve(combined, innovation) > GATE:
         return known
+    gain = known.velocity_covariance @ np.linalg.inv(combined)
+    innovation, covariance = gain @ innovation, known.velocity_covariance - gain @ known.velocity_covariance
     scene.velocities[known.rows] += innovation.astype(np.float32)
     return replace(known, velocity=known.velocity + innovation, velocity_covariance=covariance)
 

@@ -13,6 +13,7 @@ from sceneflow_perception.rigid_scene.piecewise.view import View
 BODY_REACH = 1.5  # metres around a mover within which a loose part may belong to it
 FOOT_REACH = 0.2  # metres beside a mover within which low points are its wheels or feet
 FOOT_DROP = 0.8  # metres below it, likewise
+CHANCE = 1.5  # the cost by which one point can fit a wrong motion better than the right one
 REST_COST = 0.5
 GROUND_COST = 0.45  # about what static ground scores, with its weak texture
 
@@ -46,6 +47,14 @@ class Bodies:
     def add(self, members: np.ndarray, motion: np.ndarray) -> None:
         self.motions.append(motion)
         self.assign(members, len(self.motions) - 1)
+
+    def offer(self, members: np.ndarray, motion: np.ndarray) -> None:
+        """Add a body that the sweeps found, unless the present motion fits clearly better. Few points tell little."""
+        sample = thin(members, 200)
+        loss = np.mean(match_one(self._view, self._next_view, sample, motion).cost - self.match.cost[sample])
+        if loss < CHANCE / np.sqrt(len(members)):
+            self.expected.append(len(self.motions))
+            self.add(members, motion)
 
     def assign(self, members: np.ndarray, body: int) -> None:
         self.labels[members] = body

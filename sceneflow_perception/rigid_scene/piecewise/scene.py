@@ -27,16 +27,14 @@ def find_bodies(
     layout = view.layout
     fit = MotionFit(view, next_view, flow, ego_motion, layout.down)
     bodies = Bodies(view, next_view, ego_motion, layout)
-    if expected.labels is not None:
-        _add_expected(bodies, view, expected, fit.dt)
+    # With a memory the sweeps' movers come first. From one pair, they are second to what the images suggest.
     searches = (0, 0) if expected.settled else SEARCHES
-    segments = (
-        [segment for segment in layout.segments if np.mean(bodies.labels[segment] > 0) < 0.5]
-        if bodies.labels.any()
-        else layout.segments
-    )
-    for members, motion in fit.find_movers(segments, bodies.match, searches[0]):
+    if expected.settled:
+        _offer_expected(bodies, view, expected, fit.dt)
+    for members, motion in fit.find_movers(layout.segments, bodies.match, searches[0]):
         bodies.add(members, motion)
+    if expected.labels is not None and not expected.settled:
+        _offer_expected(bodies, view, expected, fit.dt)
 
     # Two things that touch share a segment and its verdict, but the mismatch of the smaller one stands out.
     unexplained = (bodies.match.landing != OUT_OF_VIEW) & (bodies.smoothed(bodies.match.cost) > 2 * UNSEEN - 0.1)
@@ -56,8 +54,8 @@ def find_bodies(
     return bodies, covariance
 
 
-def _add_expected(bodies: Bodies, view: View, expected: Expectation, dt: float) -> None:
-    """The sweeps' movers."""
+def _offer_expected(bodies: Bodies, view: View, expected: Expectation, dt: float) -> None:
+    """Add those of the sweeps' movers whose motion fits about as well as their points' present one."""
     assert expected.labels is not None and expected.velocities is not None
     rows = view.surface.source
     moving = np.flatnonzero(expected.labels[rows] >= 0)
@@ -65,8 +63,7 @@ def _add_expected(bodies: Bodies, view: View, expected: Expectation, dt: float) 
     for label in np.unique(labels):
         members = moving[labels == label]
         step = expected.velocities[rows[members]].mean(0, np.float64) * dt
-        bodies.expected.append(len(bodies.motions))
-        bodies.add(members, bodies.motions[0] @ rigid.compose(np.eye(3), step))
+        bodies.offer(members, bodies.motions[0] @ rigid.compose(np.eye(3), step))
 
 
 def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray], moving_speed: float) -> None:
