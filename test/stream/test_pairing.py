@@ -5,18 +5,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sceneflow_perception.stream.pairing import LATE, MS, NearestPairer
+from sceneflow_perception.stream.arrivals import LATE, LATE_SWEEPS, UNUSED
+from sceneflow_perception.stream.pairing import MS, SweepPairer
 
 HOLD = 350 * MS
 
 
-def pair(events, hold=0, flush=True):
-    """Events are ("image" or "cloud", stamp in ms). Returns (image stamp, cloud stamp or None), and the counts."""
-    counts = Counter()
-    pairer, captures = NearestPairer(60 * MS, counts, hold), []
+def captured(events, hold=0, flush=True, cameras=("",), facing=None):
+    """Events are ("image", "cloud" or a further camera's name, stamp in ms). The stamps serve as messages."""
+    counts, captures = Counter(), []
+    pairer = SweepPairer(cameras, 60 * MS, counts, {k: v * MS for k, v in (facing or {}).items()}.get, hold)
     for kind, stamp in events:
-        captures += getattr(pairer, f"add_{kind}")(round(stamp * MS), stamp)
-    captures += pairer.flush() if flush else []
+        if kind == "cloud":
+            captures += pairer.add_cloud(round(stamp * MS), stamp)
+        else:
+            captures += pairer.add_image(round(stamp * MS), stamp, kind.replace("image", ""))
+    return captures + (pairer.flush() if flush else []), counts
+
+
+def pair(*arguments, **options):
+    """(image stamp or None, cloud stamp or None) of each capture, and the counts."""
+    captures, counts = captured(*arguments, **options)
     return [(capture.image, capture.cloud) for capture in captures], counts
 
 
@@ -52,10 +61,12 @@ def test_every_sweep_gets_the_nearest_image_whatever_arrives_first(rate, offset,
     ),
     hold=st.sampled_from([0, HOLD]),
 )
-def test_in_any_disorder_pairs_are_close_and_every_image_is_accounted_for(events, hold):
+def test_in_any_disorder_pairs_are_close_and_every_message_is_accounted_for(events, hold):
     pairs, counts = pair(events, hold)
-    assert all(cloud is None or abs(image - cloud) <= 60 for image, cloud in pairs)
-    assert len(pairs) + counts.total() == sum(kind == "image" for kind, _ in events)
+    assert all(None in (image, cloud) or abs(image - cloud) <= 60 for image, cloud in pairs)
+    images, clouds = (sum(entry[side] is not None for entry in pairs) for side in (0, 1))
+    assert images + counts[LATE] + counts[UNUSED] == sum(kind == "image" for kind, _ in events)
+    assert clouds + counts[LATE_SWEEPS] == sum(kind == "cloud" for kind, _ in events)
 
 
 @given(seed=st.integers(0, 999))
@@ -73,7 +84,7 @@ def test_a_live_pair_goes_out_as_soon_as_both_have_come(offset):
 
 def test_sweeps_midway_between_images_are_not_lost_to_jitter():
     clouds = np.array(tenths(50, 1050)) + np.random.default_rng(0).uniform(-3, 3, 50)
-    assert sum(cloud is not None for _, cloud in pair(arriving(tenths(51), clouds))[0]) >= 49
+    assert set(np.diff([image for image, _ in pair(arriving(tenths(51), clouds))[0]])) == {100}
 
 
 def test_a_lost_sweep_is_bridged():
@@ -96,7 +107,8 @@ def test_a_slow_lidar_driver_is_waited_for():
 
 def test_a_fast_lidars_sweeps_wait_for_a_slow_camera_driver():
     pairs, _ = pair(arriving(tenths(40), range(1000, 5000, 50), cloud_delay=-1500))
-    assert pairs == [(stamp, stamp) for stamp in tenths(40)]
+    assert [cloud for _, cloud in pairs] == list(range(1000, 5000, 50))
+    assert pairs[-40::2] == [(stamp, stamp) for stamp in tenths(20, 3000)]
 
 
 @pytest.mark.parametrize("length", [2, 5, 40])
@@ -119,7 +131,64 @@ def test_one_stray_stamp_does_not_disturb_the_rest(stray):
     assert counts[LATE] == (stray < 2000)
 
 
-def test_images_go_on_alone_when_no_sweep_is_ever_near_enough():
+def test_sweeps_go_on_alone_when_no_image_is_ever_near_enough():
     images = list(range(1000, 3000, 200))
     pairs, _ = pair(arriving(images, [stamp + 100 for stamp in images]))
-    assert pairs == [(stamp, None) for stamp in images[2:]]
+    assert pairs == [(None, stamp + 100) for stamp in images]
+
+
+@pytest.mark.parametrize("offset", [-37_000, 37_000])
+def test_a_camera_on_another_clock_holds_up_no_sweep(offset):
+    events = [(kind, stamp + offset * (kind == "image")) for kind, stamp in arriving(*[tenths(20, 50_000)] * 2)]
+    assert pair(events, flush=False)[0] == [(None, stamp) for stamp in tenths(20, 50_000)]
+
+
+@pytest.mark.parametrize("hold", [0, HOLD])
+def test_a_slow_cameras_sweeps_keep_the_images_offset_so_that_stamps_are_even(hold):
+    captures, _ = captured(arriving(range(980, 3000, 200), tenths(20), cloud_delay=10), hold)
+    assert [capture.stamp_ns // MS for capture in captures] == tenths(20, 980)
+    assert [capture.image for capture in captures] == [s if s % 200 == 180 else None for s in tenths(20, 980)]
+    assert {capture.gap_ns for capture in captures} == {20 * MS}
+
+
+def test_a_sweep_does_not_wait_for_an_image_that_a_slow_camera_will_not_take():
+    assert len(pair(arriving(range(1000, 1700, 200), tenths(8), cloud_delay=10), flush=False)[0]) == 8
+
+
+@pytest.mark.parametrize("alive", [0, 15])
+def test_a_dead_camera_is_waited_for_once_and_is_taken_up_again(alive):
+    events = arriving(tenths(alive) + tenths(10, 4000), tenths(40), cloud_delay=20)
+    waited = 3 if alive else 6
+    assert len(pair([e for e in events if e[1] < 1000 + 100 * (alive + waited)], flush=False)[0]) == alive + waited
+    assert pair(events)[0] == [(None if alive <= i < 30 else stamp, stamp) for i, stamp in enumerate(tenths(40))]
+
+
+@given(rate=st.floats(2, 40), lidar=st.sampled_from([50, 100, 200]), phase=st.integers(0, 99), seed=st.integers(0, 99))
+def test_at_any_two_rates_every_sweep_is_captured_and_the_stamps_rise(rate, lidar, phase, seed):
+    clouds = (np.arange(1000, 4000, lidar) + np.random.default_rng(seed).uniform(-3, 3, 3000 // lidar)).tolist()
+    captures, _ = captured(arriving(np.arange(1000 + phase, 4000 - lidar, 1000 / rate).tolist(), clouds))
+    assert [capture.cloud for capture in captures] == clouds
+    assert np.diff([capture.stamp_ns for capture in captures]).min() > 10 * MS
+
+
+@pytest.mark.parametrize(
+    ("period", "facing", "offset"), [(20, 75, 80), (20, -45, -40), (100, 52, 0), (100, -52, 0), (100, 80, 100)]
+)
+def test_an_image_goes_with_the_time_at_which_the_lidar_faced_its_way(period, facing, offset):
+    pairs, _ = pair(arriving(range(900, 3101, period), tenths(20), cloud_delay=100), facing={"": facing})
+    assert pairs == [(stamp + offset, stamp) for stamp in tenths(20)]
+
+
+@pytest.mark.parametrize("hold", [0, HOLD])
+def test_cameras_that_fire_in_turn_all_pair_and_a_dead_one_does_not_matter(hold):
+    leads, clouds = {"image": 52, "right": 20, "back": 103, "left": 69}, range(1000, 4000, 200)
+    events = [(name, stamp - lead) for name, lead in leads.items() for stamp in clouds]
+    events = sorted(events + [("cloud", stamp) for stamp in clouds], key=lambda event: event[1])
+    captures, _ = captured(events, hold, cameras=["", "right", "back", "left", "dead"])
+    for capture, cloud in zip(captures, clouds, strict=True):
+        found = {"image": capture.image} | {name: each.message for name, each in capture.other_images.items()}
+        assert found == {name: cloud - lead for name, lead in leads.items()}
+
+
+def test_without_a_camera_a_sweep_waits_for_nothing():
+    assert pair(arriving([], tenths(1)), flush=False, cameras=[])[0] == [(None, 1000)]

@@ -26,7 +26,7 @@ from support.streams import (
 import sceneflow_perception as sf
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.networks import runners
-from sceneflow_perception.rigid_scene.lidar import LidarScene
+from sceneflow_perception.rigid_scene.camera_scene import CameraScene
 from sceneflow_perception.stream.arrivals import BAD
 from sceneflow_perception.stream.clouds import decode_cloud
 from sceneflow_perception.stream.decoding import decode_twist
@@ -193,14 +193,14 @@ def test_a_useless_sweep_is_explained_and_leaves_only_optical_flow(role, edit, c
 
 @pytest.mark.parametrize("text", ["CUDA out of memory. Tried to allocate 2 GiB", "CUBLAS_STATUS_ALLOC_FAILED"])
 def test_running_out_of_memory_costs_one_frame_and_other_errors_pass_on(monkeypatch, text):
-    errors, estimate = [RuntimeError(text)], LidarScene.fit
+    errors, estimate = [RuntimeError(text)], CameraScene.fit
 
     def failing(*arguments):
         if errors:
             raise errors.pop()
         return estimate(*arguments)
 
-    monkeypatch.setattr(LidarScene, "fit", failing)
+    monkeypatch.setattr(CameraScene, "fit", failing)
     failed, following = outcomes_of(drive(), pipeline_for())
     assert (failed.result, [problem.code for problem in failed.problems]) == (None, ["out_of_memory"])
     assert indices([following.result]) == [1]
