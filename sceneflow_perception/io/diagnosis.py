@@ -15,6 +15,7 @@ from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.rigid_scene.repeats import same_image
 from sceneflow_perception.stream.arrivals import BAD, IMAGELESS, LATE, LATE_SWEEPS
 from sceneflow_perception.stream.observation import Observation, View
+from sceneflow_perception.stream.pairing import Capture
 from sceneflow_perception.stream.settings import FIRST_CAMERA, role_of
 from sceneflow_perception.stream.synchroniser import Captures
 
@@ -50,6 +51,8 @@ class _Examination:
             if windows % stride == 0 or (complete and not full) or (pictured and FIRST_CAMERA not in self._shown):
                 self._inspect(window)
             windows, full = windows + 1, full + complete
+        if "image" in replay.topics and not self._shown and (image := replay.recording.first(replay.topics["image"])):
+            self._inspect((Capture(0, None), Capture(replay.survey.start_ns, image)))  # none has found a sweep
         if not full and all(problem.level < ERROR for problem in replay.problems.values()):
             replay.note([Problem("no_result", replay.explain_silence(), ERROR)])
         problems = sorted(replay.problems.values(), key=lambda problem: -problem.level)
@@ -61,7 +64,7 @@ class _Examination:
         except SceneFlowError as error:
             self._replay.note([Problem("no_result", str(error), ERROR)])
             return
-        problems = [*earlier.problems, *seen.problems]
+        problems = [*earlier.problems, *seen.problems] if window[-2].image or window[-2].cloud else []
         for name, view in seen.views.items():
             image, before, named = view.image(), earlier.views.get(name), name and f"{name}: "
             if blank := is_blank(grey(image)):
@@ -91,6 +94,7 @@ class _Examination:
             share = f" {100 * view.share_in_view:.1f} % in view," if view and view.share_in_view is not None else ""
             timed = "deskewed by time" if isinstance(seen.point_times, np.ndarray) else "not deskewed"
             facts["LiDAR"] = f"{len(seen.sweep.points):,} points,{share} {timed}, frame {seen.cloud_frame!r}"
+            facts["odometry"] = "none for the LiDAR's frame" if seen.pose is None else "serves as a prior"
         arrivals = self._replay.pipeline.synchroniser.arrivals
         if arrivals.pair_gaps:
             facts["stamp gap (ms)"] = f"{statistics.median(arrivals.pair_gaps) * 1e3:.1f}"

@@ -79,7 +79,7 @@ def implied_mode(recording: Recording) -> str:
     if camera == lidar:
         return ""
     mode, missing = ("mono", "PointCloud2 topic") if camera else ("lidar", "camera images")
-    logger.info("%s has no %s, so the mode is %s", recording.path, missing, mode)
+    logger.warning("%s has no %s, so the mode is %s", recording.path, missing, mode)
     return mode
 
 

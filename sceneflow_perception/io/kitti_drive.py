@@ -16,7 +16,7 @@ _OXTS_COLUMNS = 30
 
 @dataclass(frozen=True)
 class KittiDrive:
-    """Where things are. Apart from the images, any of them may be absent."""
+    """Where things are. Apart from the calibration, any of them may be absent."""
 
     path: Path
     """The name by which a user picks this drive."""
@@ -60,7 +60,10 @@ def find_drives(path: Path, depth: int = _SEARCH_DEPTH) -> list[KittiDrive]:
     for camera in (2, 0):
         if (here / f"image_0{camera}" / "data").is_dir():
             return [_raw_drive(here, camera)]
-    if sequences := sorted(folder.name for folder in here.glob("image_02/[0-9]*") if folder.is_dir()):
+    if (here / "velodyne_points" / "data").is_dir():
+        return [_raw_drive(here, 2)]
+    found = [*here.glob("image_02/[0-9]*")] or here.glob("velodyne/[0-9]*")
+    if sequences := sorted(folder.name for folder in found if folder.is_dir()):
         return [_tracking_sequence(here, name) for name in sequences]
     if depth == 0:
         return []
@@ -81,7 +84,8 @@ def _tracking_sequence(root: Path, name: str) -> KittiDrive:
     images, labels = root / "image_02" / name, root / "label_02" / f"{name}.txt"
     calibration, oxts = root / "calib" / f"{name}.txt", root / "oxts" / f"{name}.txt"
     sweeps = root / "velodyne" / name
-    return KittiDrive(images, images, sweeps, calibration, oxts, labels=labels if labels.is_file() else None)
+    path = sweeps if sweeps.is_dir() and not images.is_dir() else images
+    return KittiDrive(path, images, sweeps, calibration, oxts, labels=labels if labels.is_file() else None)
 
 
 def numbered_files(folder: Path, *suffixes: str) -> dict[int, Path]:

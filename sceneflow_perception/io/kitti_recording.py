@@ -21,6 +21,7 @@ CAMERA_FRAME, LIDAR_FRAME, BODY_FRAME, FIXED_FRAME = "camera_optical", "velodyne
 
 _PERIOD_NS = 100_000_000
 _FIRST_STAMP_NS = 1_000_000_000  # to ROS, a stamp of zero means "the latest"
+_USUAL_SIZE = 1242, 375  # labels cover the camera's view, also where its images are absent
 _EARTH_RADIUS = 6378137.0
 _TWIST_COLUMNS = [8, 9, 10, 20, 21, 22]  # velocity and turn rate about forward, left and up
 _SWEEP_TYPE = np.dtype([(name, "<f4") for name in ("x", "y", "z", "intensity")])
@@ -37,11 +38,11 @@ class KittiRecording(Recording):
         self._build = rosbags_messages()
         self.metadata = {"camera_height": str(CAMERA_HEIGHT)}
         self._images = numbered_files(drive.images, ".png", ".jpg")
-        if not self._images:
+        self.sweep_files = numbered_files(drive.sweeps, ".bin")
+        if not (self._images or self.sweep_files):
             raise SceneFlowError(f"{drive.images} holds no numbered images; unpack the drive's camera archive")
         self.calibration = read_kitti_calibration(drive.calibration, drive.camera)
         self.camera = self.calibration.camera(*self._image_size())
-        self.sweep_files = numbered_files(drive.sweeps, ".bin")
         self._oxts = drive.read_oxts()
         self._sources: dict[str, tuple[dict[int, int], Builder]] = {}
         self.image_stamps = self._stamps("image", self._images)
@@ -61,6 +62,8 @@ class KittiRecording(Recording):
         return read_image(self._images[number])
 
     def _image_size(self) -> tuple[int, int]:
+        if not self._images:
+            return self.calibration.size or _USUAL_SIZE
         height, width = read_image(next(iter(self._images.values()))).shape[:2]
         if (size := self.calibration.size) not in (None, (width, height)):
             raise SceneFlowError(

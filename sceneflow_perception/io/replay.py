@@ -49,6 +49,7 @@ class Replay:
         """The role whose messages measure the progress."""
         self._now = 0.0
         self.pipeline = Pipeline(self.settings, self.topics, clock=lambda: self._now)
+        self.pipeline.geometry.uses_tf_odometry = (chosen or {}).get("odom") != ""
         self.survey = Survey(recording, self.topics, self.settings, self.pipeline.geometry)
         self.pipeline.synchroniser.hold(HOLD_NS, sweep_delay_ns=round(max(0.0, -self.survey.clock_offset) * 1e9))
         self.problems: dict[str, Problem] = {}
@@ -152,10 +153,8 @@ class Replay:
             others = np.array(self.stamps[self.topics[role]]) + round(self.settings.time_offset * 1e9)
             if len(images) == 0 or len(others) == 0:
                 continue
-            if role == "points" and name == FIRST_CAMERA and not arrivals.pair_gaps:
-                yield self._input_check.unpaired()
-            elif name != FIRST_CAMERA and not arrivals.other_pairs[name]:
-                yield Problem(f"unpaired/{name}", f"no image on {topic} has a sweep near its stamp; check its clock")
+            if role == "points" and not (name in arrivals.others_paired_at if name else arrivals.pair_gaps):
+                yield self._input_check.unpaired(name)
             after = np.searchsorted(images, others)
             gaps = np.abs(images[[(after - 1).clip(0), after.clip(max=len(images) - 1)]] - others).min(0)
             alone = gaps > 0.75 * (np.median(np.diff(images)) if len(images) > 1 else 0)

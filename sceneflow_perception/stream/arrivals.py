@@ -49,8 +49,8 @@ class Arrivals:
         self.clock = clock
         self.inputs: defaultdict[str, InputLog] = defaultdict(InputLog)
         self.counts: Counter[str] = Counter(dict.fromkeys((UNUSED, LATE, IMAGELESS, LATE_SWEEPS, BAD), 0))
-        self.other_pairs: Counter[str] = Counter()
-        """How many of each further camera's images found a sweep."""
+        self.others_paired_at: dict[str, float] = {}
+        """When each further camera's image last found a sweep."""
         self.clock_offsets: deque[float] = deque(maxlen=9)
         self.pair_gaps: deque[float] = deque(maxlen=30)
         """Seconds from the stamps of the latest paired images to their sweeps'."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sceneflow_perception.problems import ERROR, WARN, Problem
 from sceneflow_perception.stream.arrivals import SILENCE, Arrivals
-from sceneflow_perception.stream.settings import Settings, role_of, split_role
+from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, role_of, split_role
 from sceneflow_perception.timeline import MAX_DELAY_NS, MAX_INTERVAL_NS
 
 DDS_PROFILE = Path(__file__).parents[1] / "ros" / "fastdds.xml"
@@ -47,11 +47,16 @@ class InputCheck:
             for role in self._needed()
         }
         others = [role for role in found if role != "image" and split_role(role)[0] in _LARGE and not found[role]]
-        slow = [self._slow(role, links.get(role), now) for role in others]
+        slow = [self._slow(role, links.get(role), now) or self._unpaired_other(role, now) for role in others]
         timing = () if found.get("image") else self._timing(links, now)
         return [*filter(None, [*found.values(), *slow]), *timing, *self._faults(now)]
 
-    def unpaired(self) -> Problem:
+    def unpaired(self, camera: str = FIRST_CAMERA) -> Problem:
+        if camera != FIRST_CAMERA:
+            topic = self._topic(role_of("image", camera))
+            return Problem(
+                role_of("unpaired", camera), f"no image on {topic} has a sweep near its stamp; check its clock"
+            )
         gap, settings = self._arrivals.nearest_gap, self._settings
         text = f"no image and sweep have matching stamps (the LiDAR's are about {gap:+.3f} s off)"
         other = "raise `max_stamp_gap`" if abs(gap) > settings.max_stamp_gap else "`sync` to nearest"
@@ -123,6 +128,13 @@ class InputCheck:
             text += f". If that is higher already, its large best-effort messages are being lost; {_DDS_REMEDY}"
         meanwhile = self._meanwhile(role, now)
         return Problem(role_of(code, camera), text + meanwhile, WARN if meanwhile else ERROR)
+
+    def _unpaired_other(self, role: str, now: float) -> Problem | None:
+        name, sensors = split_role(role)[1], (self._inputs[role], self._inputs["points"])
+        if not name or any(each.quiet_for(now) > SILENCE / 2 or each.faulty for each in sensors):
+            return None
+        since = max(self._arrivals.others_paired_at.get(name, 0.0), *(each.alive_since for each in sensors))
+        return self.unpaired(name) if now - since > SILENCE else None
 
     def _timing(self, links: Mapping[str, Link], now: float) -> Iterator[Problem]:
         camera, lidar = self._inputs["image"], self._inputs["points"]

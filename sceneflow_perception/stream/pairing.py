@@ -16,7 +16,7 @@ from sceneflow_perception.timeline import MAX_DELAY_NS, MAX_INTERVAL_NS, MS, fol
 PATIENCE_NS = MAX_INTERVAL_NS  # a LiDAR that is silent for longer is quiet; a shorter gap is bridged
 CAMERA_PATIENCE_NS = 250 * MS  # how long a sweep waits for a camera, beyond that one's usual delay
 ALONE_INTERVAL_NS = 75 * MS  # without sweeps to set the pace, images go on about 0.1 s apart
-_TIE_NS = 5 * MS
+_TIE_NS = 3 * MS  # from the middle between two images
 _MAX_WAITING, _SPARE = 128, 32  # messages of one sensor, and of one whose stamps are far from the LiDAR's
 _NEVER = -(2**63)
 
@@ -60,7 +60,7 @@ class Pairer(Protocol):
 
 
 class _Stream:
-    """One sensor's waiting messages, in the order of their stamps. Those that are left out count as `late`, or not."""
+    """One sensor's waiting messages, in the order of their stamps. `late` counts those that miss their turn."""
 
     def __init__(self, counts: Counter[str], late: str) -> None:
         self.waiting: list[Stamped] = []
@@ -160,12 +160,13 @@ class SweepPairer:
             stream.quiet_ns = 0
             stream.delays.append(max(delay, 0))
         leads = stream is self._first and self._lidar_is_quiet
-        return self._release(stream.add(stamp, image, leads, _MAX_WAITING if near or stream is self._first else _SPARE))
+        roomy = near or leads or self._lidar.latest == _NEVER
+        return self._release(stream.add(stamp, image, leads, _MAX_WAITING if roomy else _SPARE))
 
     def add_cloud(self, stamp: int, cloud: Message) -> list[Capture]:
         for camera in self._cameras.values():
             camera.quiet_ns += self._lidar.step_to(stamp)
-        self._lidar.quiet_ns = 0
+        self._lidar.quiet_ns = -self._first.delays[-1]  # a late camera has yet to reach this sweep
         return self._release(self._lidar.add(stamp, cloud, leads=True))
 
     def flush(self) -> list[Capture]:
@@ -203,7 +204,7 @@ class SweepPairer:
     def _is_due(self, sweep: int) -> bool:
         """Whether no image that is still worth waiting for can change a sweep's capture."""
         age = self._lidar.latest - sweep
-        if len(self._lidar.waiting) >= _SPARE * 2:
+        if len(self._lidar.waiting) >= _MAX_WAITING // 2:
             return True
         if (self._hold and age < self._hold) or (self._cameras and not self._lidar.period):
             return False
@@ -212,7 +213,8 @@ class SweepPairer:
             # The next image comes a period after the last, or hardly sooner.
             soonest = camera.latest + camera.period * 9 // 10
             settled = soonest > (latest if best is None else target + abs(best.stamp - target) - _TIE_NS)
-            if not settled and max(age, camera.quiet_ns) <= self._hold + max(camera.delays) + CAMERA_PATIENCE_NS:
+            waited = max(age, camera.quiet_ns - camera.period) - self._hold - max(camera.delays)
+            if not settled and waited <= CAMERA_PATIENCE_NS:
                 return False
         return True
 
@@ -241,7 +243,8 @@ class SweepPairer:
             (earliest, _, _), best = self._match(name, sweep.stamp)
             passed = [image for image in camera.take(best.stamp if best else earliest - 1) if image is not best]
             if camera is self._first:
-                early = [image for image in passed if image.stamp < (best or sweep).stamp - ALONE_INTERVAL_NS]
+                since, until = sweep.stamp - MAX_DELAY_NS, (best or sweep).stamp - ALONE_INTERVAL_NS
+                early = [image for image in passed if since < image.stamp < until]
                 self._counts[UNUSED] += len(passed) - len(early)
                 captures = self._between_sweeps(early, gap=not follows(previous, sweep.stamp))
             if best:

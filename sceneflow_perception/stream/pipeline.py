@@ -33,7 +33,7 @@ OUT_OF_MEMORY = Problem(
     "out of memory, so a frame was skipped; free some, use smaller images, or choose a lighter estimator",
     ERROR,
 )
-_OF_MISSING_POINTS = ("few_points", "no_points")  # what a missing sweep explains
+_OF_MISSING_POINTS = ("few_points", "no_points", "no_ego_motion")  # what a missing sweep explains
 # As CUDA, its libraries, torch's CPU allocator and OpenCV put it.
 _NO_MEMORY = re.compile("out of memory|alloc_failed|can't allocate memory|not enough memory|insufficient memory", re.I)
 

@@ -28,6 +28,7 @@ class SensorGeometry:
         self._tree = TransformTree()
         self._odometry = PoseHistory()
         self._odometry_frames: tuple[str, str] | None = None
+        self.uses_tf_odometry = True
         self._from_file: Calibration | None = None
         self.given_extrinsics = parse_lidar_to_camera(settings.lidar_to_camera)
         """The 4×4 from the LiDAR to the camera, if the settings give it."""
@@ -120,7 +121,7 @@ class SensorGeometry:
         with self._lock:
             body = self._odometry_frames and self._odometry_frames[1]
             if (extrinsics := self._tree.lookup(body, lidar_frame, stamp) if body else None) is None:
-                return self._tree.odometry(lidar_frame, stamp)
+                return self._tree.odometry(lidar_frame, stamp) if self.uses_tf_odometry else None
             pose = self._odometry.measured_at(stamp)
         return None if pose is None else pose @ extrinsics
 

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.stream.arrivals import IMAGELESS, LATE, UNUSED, Arrivals
 from sceneflow_perception.stream.clock_check import ConcurrentSweeps
@@ -109,7 +107,7 @@ class Synchroniser:
             calibration = self._geometry.calibration(stamp, name)
             frame = (calibration and calibration.frame) or frame_name(self._image_frames.get(name, ""))
             with suppress(SceneFlowError):  # the decoder says what is missing
-                axis: np.ndarray = self._geometry.lidar_to_camera(frame, cloud_frame, stamp, name)[2, :3]
+                axis = self._geometry.lidar_to_camera(frame, cloud_frame, stamp, name)[2, :3]
                 self._facing_ns[name].append(round(facing_time(sweep, axis) * 1e9))
 
     def _windows(self, captures: list[Capture]) -> list[Captures]:
@@ -124,8 +122,7 @@ class Synchroniser:
                 concurrent = self._concurrent.take(capture.stamp_ns)
                 if abs(offset := self.arrivals.clock_offset) > self._settings.max_delay:
                     capture = replace(capture, clock_offset=offset, concurrent_cloud=concurrent)
-            for name in capture.other_images:
-                self.arrivals.other_pairs[name] += 1
+            self.arrivals.others_paired_at |= dict.fromkeys(capture.other_images, self.arrivals.clock())
             repeated = capture.stamp_ns == self._timeline.last_stamp_ns
             if window := self._timeline.push(capture.stamp_ns, capture):
                 windows.append(window)

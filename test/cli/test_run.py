@@ -46,6 +46,19 @@ def test_mono_says_where_its_scale_came_from(bag, capsys):
     assert counts("out.mcap")["/mono_flow/depth"] >= 2
 
 
+@pytest.mark.parametrize(
+    ("missing", "mode", "outputs"),
+    [(["image", "camera_info"], "lidar", {"scene_flow", "ego_motion", "interval"}), (["points"], "mono", {"depth"})],
+)
+def test_a_recording_with_one_kind_of_sensor_tells_the_mode(tmp_path, capsys, missing, mode, outputs):
+    path = str(write_bag(tmp_path / "drive", [entry for entry in drive() if entry[0] not in missing]))
+    assert main(["run", path, "--out", str(tmp_path / "out"), *["--camera-height=1.6"] * (mode == "mono")]) == 0
+    written = {name.removeprefix(f"/{mode}_flow/") for name in counts(tmp_path / "out") if "_flow/" in name}
+    assert outputs <= written == output_types(mode).keys()
+    assert "ignores" not in "".join(capsys.readouterr())
+    assert main(["doctor", path]) == 0
+
+
 def test_video_report_and_files(bag, tmp_path):
     outputs = ["--video", "flow.mp4", "--report", "report.html", "--export", "files"]
     assert main(["run", bag, *outputs]) == 0
@@ -75,9 +88,12 @@ def test_a_given_extrinsics_replaces_the_recorded_one_in_the_bag(tmp_path):
         ("--out drive --force", "destroy the input"),
         ("--out out --video out/flow.mp4", "lies in"),
         ("--out out --camera-height 1", "does not apply to camlidar"),
+        ("--out out --mode lidar --calibration a.yaml", "does not apply to lidar"),
+        ("--out out --image camera/image_raw --image /camera/image_raw", "given twice"),
+        ("--out out --mode mono --image /a --image /b", "does not apply to mono"),
         ("--out out --estimator camliflow", "weights"),
         ("--out out --calibration absent.yaml", "does not exist"),
-        ("--out out --video flow.mp4 --export files --max-stamp-gap 0.001", "max_stamp_gap"),
+        ("--out out --video flow.mp4 --export files --max-stamp-gap 0.001 --coverage camera", "max_stamp_gap"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(bag, tmp_path, capsys, flags, cause):

@@ -125,3 +125,13 @@ def test_convert_says_what_it_leaves_out(data, tmp_path, capsys):
     assert main(["convert", str(data / "ros_bags/pointcloudset/test.mcap"), str(tmp_path / "bag.mcap")]) == 0
     assert "/os1_node/lidar_packets (ouster_ros/msg/PacketMsg): left out" in capsys.readouterr().out
     assert open_recording(tmp_path / "bag.mcap").topics["/os1_cloud_node/points"].count == 2
+
+
+@pytest.mark.parametrize("layout", ["raw", "tracking"])
+def test_a_download_of_the_sweeps_alone_runs_in_lidar_mode(data, tmp_path, capsys, layout):
+    def left_out(_, names):
+        return [name for name in names if name.startswith("image_") or (name.endswith(".bin") and int(name[:-4]) > 2)]
+
+    shutil.copytree(data / f"kitti_{layout}", tmp_path / "kitti", ignore=left_out)
+    assert main(["run", str(tmp_path / "kitti"), "--report", str(tmp_path / "report.html")]) == 0
+    assert "2 results from geometric-lidar" in capsys.readouterr().out

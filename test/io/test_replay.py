@@ -85,8 +85,7 @@ def test_a_bag_of_a_looping_bag(tmp_path):
         ("points", lambda m: replace(m, header=build.header(0, "lidar")), "/lidar/points: its stamps are zero"),
         ("points", lambda m: cloud(stamp_ns(m), np.full((9, 3), 9000)), "millimetres"),
         ("image", lambda m: replace(m, encoding="h264"), "'h264' is not supported"),
-        ("image", lambda m: replace(m, data=0 * m.data), r"no frame gives a full result: the image shows no texture"),
-        ("image", lambda m: m if stamp_ns(m) == START else None, "needs 2 in a row"),
+        ("points", lambda m: m if stamp_ns(m) < START + 50 * MS else None, "needs 2 in a row"),
         ("camera_info", lambda m: replace(m, k=np.zeros(9), p=np.zeros(12)), "calibration is empty"),
         ("camera_info", lambda m: replace(m, width=832), "calibration is for 832x128"),
     ],
@@ -111,7 +110,28 @@ def test_sweeps_midway_between_slow_images_are_explained_with_their_true_gap(tmp
     with pytest.raises(
         SceneFlowError, match=r"\+0\.102 s off\); set `time_offset` to -0\.102, or raise `max_stamp_gap`$"
     ):
-        replayed(write_bag(tmp_path / "bag", messages))
+        replayed(write_bag(tmp_path / "bag", messages), coverage="camera")
+
+
+@pytest.mark.parametrize(
+    ("edit", "note"),
+    [(lambda m: replace(m, data=0 * m.data), "shows no texture"), (lambda m: m if stamp_ns(m) == START else None, "")],
+)
+def test_the_lidar_carries_a_recording_whose_camera_is_dark_or_dies(tmp_path, edit, note):
+    with open_recording(write_bag(tmp_path / "bag", edited(drive(), "image", edit))) as recording:
+        replay = Replay(recording, Settings(estimator="geometric"))
+        assert [result.twist[0] for result in replay.results()] == pytest.approx([SPEED] * 2, rel=0.03)
+    assert note in " ".join(replay.notes)
+
+
+@pytest.mark.parametrize(("chosen", "has_pose"), [(None, True), ("", False)])
+def test_tf_gives_odometry_unless_the_user_does_without(tmp_path, chosen, has_pose):
+    poses = [(START + step * 50 * MS, rigid.compose(np.eye(3), [0, 0, SPEED * step * 0.05])) for step in range(4)]
+    messages = drive(2) + [("tf", transforms(stamp, ("odom", "camera", pose))) for stamp, pose in poses]
+    with open_recording(write_bag(tmp_path / "bag", messages)) as recording:
+        replay = Replay(recording, Settings("lidar"), {"odom": chosen})
+        ((_, capture),) = replay.windows()
+    assert (replay.pipeline.decoder.decode(capture).pose is not None) == has_pose
 
 
 @pytest.mark.parametrize("kept", [range(4), range(12, 16), [0, 1, 14, 15]], ids=["stops", "starts late", "pauses"])

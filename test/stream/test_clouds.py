@@ -9,10 +9,9 @@ from support.streams import START, build, cloud
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.deskewing import deskewed
-from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io import open_recording
-from sceneflow_perception.stream.clouds import decode_cloud
+from sceneflow_perception.stream.clouds import decode_cloud, facing_time
 
 POINTS = np.random.default_rng(0).uniform(-40, 40, (24, 3)).astype(np.float32)
 TIMES = np.linspace(0, 0.1, len(POINTS))
@@ -102,4 +101,13 @@ def test_deskewing_undoes_a_fast_turn():
     poses = [rigid.from_twist(velocity, float(time)) for time in times]
     skewed = np.stack([rigid.apply(rigid.invert(pose), point) for pose, point in zip(poses, POINTS, strict=True)])
     assert np.abs(skewed - POINTS).max() > 1
-    np.testing.assert_allclose(deskewed(Frame(0, None, skewed, point_times=times), velocity).points, POINTS, atol=0.005)
+    np.testing.assert_allclose(deskewed(skewed, times, velocity), POINTS, atol=0.005)
+
+
+@pytest.mark.parametrize(("azimuth", "expected"), [(180, 0.05), (90, 0.025), (0, 0.0)])
+def test_point_times_tell_when_the_lidar_faced_a_way_and_at_the_seam_the_stamp_counts(azimuth, expected):
+    times = np.linspace(0, 0.1, 50_000, dtype=np.float32)
+    directions = np.column_stack([np.cos(times * 20 * np.pi), np.sin(times * 20 * np.pi), 0 * times])
+    sweep = decode_cloud(cloud(START, 9 * directions, time=times), sample=2000)
+    axis = np.array([np.cos(np.radians(azimuth)), np.sin(np.radians(azimuth)), 0])
+    assert facing_time(sweep, axis) == pytest.approx(expected, abs=0.002) and len(sweep.points) <= 2000

@@ -5,7 +5,7 @@ import pytest
 from support.streams import CAMERA, MS, START, build, cloud, drive, outcomes_of, pipeline_for
 
 from sceneflow_perception.problems import ERROR, WARN
-from sceneflow_perception.stream.arrivals import BAD, LATE, UNUSED
+from sceneflow_perception.stream.arrivals import BAD, IMAGELESS, LATE, UNUSED
 from sceneflow_perception.stream.health import Health
 from sceneflow_perception.stream.input_check import DDS_PROFILE, Link
 
@@ -21,7 +21,18 @@ class Robot:
         self.health = Health(self.pipeline)
         self.health.report()
 
-    def run(self, seconds, without=(), links=None, slowdown=1, image=int, points=int, info=lambda message: message):
+    def run(
+        self,
+        seconds,
+        without=(),
+        links=None,
+        slowdown=1,
+        image=int,
+        points=int,
+        info=lambda message: message,
+        back=None,
+        image_every=1,
+    ):
         """`image` and `points` turn the true time into the sensor's stamp."""
         for _ in range(seconds):
             for _ in range(10):
@@ -34,6 +45,10 @@ class Robot:
                     "points": cloud(points(time), POINTS),
                     "image": build.image(header, PIXELS, "rgb8"),
                 }
+                if back:
+                    messages["image/back"] = build.image(build.header(back(time), "back"), PIXELS, "rgb8")
+                if self.tick % image_every:
+                    del messages["image"]
                 for role in [role for role in messages if role not in without]:
                     self.windows += len(self.pipeline.synchroniser.add(role, messages[role]))
             report = self.health.report(links)
@@ -68,7 +83,7 @@ def test_a_sound_robot_has_figures_and_no_problem_at_any_playback_rate(slowdown)
     ],
 )
 def test_silence_is_explained_within_five_seconds_under_a_steady_code(fault, explanation):
-    robot = Robot()
+    robot = Robot(coverage="camera")
     report = robot.run(4, **fault)
     assert report.problems[0].level == ERROR
     assert explanation in report.problems[0].text
@@ -111,6 +126,35 @@ def test_a_lidar_that_stops_and_returns():
     assert "/lidar/points stopped 3 s ago" in problem.text
     assert robot.run(1).problems == []
     assert robot.windows == 59
+
+
+def test_a_camera_that_stops_is_a_warning_and_its_sweeps_are_counted():
+    robot = Robot()
+    robot.run(2)
+    report = robot.run(3, without=["image"])
+    assert [(problem.code, problem.level) for problem in report.problems] == [("silent_image", WARN)]
+    assert (robot.windows, report.values[IMAGELESS], report.values["sweeps received"]) == (49, "30", "50")
+
+
+def test_a_throttled_camera_is_slow_and_is_not_said_to_be_lost():
+    robot, links = Robot(), {"image": Link(1, best_effort=True)}
+    (problem,) = robot.run(5, links=links, image_every=10).problems
+    assert problem.code == "slow_camera" and "If that is higher already" in problem.text
+    assert robot.codes == {"slow_camera"} and robot.windows == 49
+
+
+def test_a_further_camera_that_is_silent_or_on_another_clock_is_named():
+    robot = Robot(other_images="/back/image_raw")
+    assert {problem.code for problem in robot.run(3).problems} == {"silent_image/back", "silent_camera_info/back"}
+    robot.pipeline.synchroniser.add("camera_info/back", build.camera_info(build.header(0, "back"), CAMERA))
+    assert [problem.code for problem in robot.run(4, back=lambda time: time + 9000 * MS).problems] == ["unpaired/back"]
+    assert robot.run(2, back=int).problems == []
+
+
+def test_a_lidar_alone_misses_neither_a_camera_nor_odometry():
+    robot = Robot(mode="lidar")
+    report = robot.run(4, without=["image", "camera_info"], links={"odom": Link(0)})
+    assert (robot.codes, robot.windows, "images received" in report.values) == (set(), 39, False)
 
 
 def test_a_camera_that_stalls_for_a_moment_is_not_taken_for_a_wrong_clock():

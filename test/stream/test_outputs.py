@@ -9,7 +9,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.bag import TYPESTORE
 from sceneflow_perception.stream.decoding import decode_result, decode_scene_flow, decode_twist, vectors
 from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns, time_ns
-from sceneflow_perception.stream.outputs import UNKNOWN_VARIANCE, encode, output_types
+from sceneflow_perception.stream.outputs import NEUTRAL_COLOR, UNKNOWN_VARIANCE, encode, output_types, outputs_of
 from sceneflow_perception.stream.result import Result
 
 LIDAR_VELOCITY = np.array([10.0, 0, 0, 0, 0, 0.4])  # forward, turning left
@@ -80,8 +80,38 @@ def test_a_result_survives_its_messages(result):
     decoded = decode_result(messages, LIDAR_TO_CAMERA)
     assert (decoded.camera, decoded.camera_frame, decoded.cloud_frame) == (CAMERA, "camera", "lidar")
     np.testing.assert_array_equal(decoded.image, result.image)
-    for name in {field.name for field in fields(SceneFlow)} - {"scale_source", "problems", "objects", "object_id"}:
+    unpublished = {"scale_source", "problems", "objects", "object_id", "indices", "image_flows"}
+    for name in {field.name for field in fields(SceneFlow)} - unpublished:
         np.testing.assert_allclose(getattr(decoded.flow, name), getattr(result.flow, name), atol=1e-5, err_msg=name)
+
+
+def test_points_that_the_image_does_not_show_are_grey(result):
+    behind = replace(result, flow=replace(result.flow, points=result.flow.points * np.float32([1, 1, -1])))
+    for each in (behind, replace(result, image=None)):
+        assert (decode_scene_flow(encode("scene_flow", each, build))["rgb"].view("u4") == NEUTRAL_COLOR).all()
+
+
+def test_a_result_without_an_image_survives_its_messages(result):
+    bare = replace(result, image=None, flow=replace(result.flow, optical_flow=None, moving_mask=None, depth=None))
+    messages = {name: message() for name, message in outputs_of(bare, build)}
+    assert list(messages) == list(output_types("lidar")) == ["ego_motion", "scene_flow", "interval"]
+    decoded = decode_result(messages)
+    assert (decoded.camera, decoded.image, decoded.flow.optical_flow, decoded.flow.dt) == (None, None, None, 0.1)
+    np.testing.assert_allclose([decoded.flow.points, decoded.flow.velocity], [IN_LIDAR, VELOCITIES], atol=1e-3)
+    np.testing.assert_allclose(decoded.twist, LIDAR_VELOCITY, atol=1e-6)
+
+
+def test_images_with_a_longer_interval_than_the_clouds_are_read_as_a_companion(result):
+    messages = encoded(result)
+    messages["interval"].time_ref = build.time(START + 200 * MS)
+    decoded = decode_result(messages, LIDAR_TO_CAMERA)
+    assert (decoded.flow.dt, decoded.flow.optical_flow, decoded.companions[0].flow.dt) == (
+        pytest.approx(0.1),
+        None,
+        0.2,
+    )
+    np.testing.assert_array_equal(decoded.companions[0].flow.optical_flow, result.flow.optical_flow)
+    np.testing.assert_allclose(decoded.twist, LIDAR_VELOCITY, atol=1e-6)
 
 
 def test_rclpy_and_rosbags_carry_the_same_values(result):

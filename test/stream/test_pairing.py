@@ -52,7 +52,7 @@ def test_every_sweep_gets_the_nearest_image_whatever_arrives_first(rate, offset,
     pairs, _ = pair(arriving(images, clouds, delay), hold)
     assert [cloud for _, cloud in pairs] == clouds
     for image, cloud in pairs:
-        assert abs(image - cloud) <= min(abs(other - cloud) for other in images) + 0.11 * 1000 / rate
+        assert abs(image - cloud) <= min(abs(other - cloud) for other in images) + 6  # a tie
 
 
 @given(
@@ -158,7 +158,7 @@ def test_a_sweep_does_not_wait_for_an_image_that_a_slow_camera_will_not_take():
 @pytest.mark.parametrize("alive", [0, 15])
 def test_a_dead_camera_is_waited_for_once_and_is_taken_up_again(alive):
     events = arriving(tenths(alive) + tenths(10, 4000), tenths(40), cloud_delay=20)
-    waited = 3 if alive else 6
+    waited = 4 if alive else 7
     assert len(pair([e for e in events if e[1] < 1000 + 100 * (alive + waited)], flush=False)[0]) == alive + waited
     assert pair(events)[0] == [(None if alive <= i < 30 else stamp, stamp) for i, stamp in enumerate(tenths(40))]
 

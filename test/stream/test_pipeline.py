@@ -29,7 +29,7 @@ from sceneflow_perception.networks import runners
 from sceneflow_perception.rigid_scene.camera_scene import CameraScene
 from sceneflow_perception.stream.arrivals import BAD
 from sceneflow_perception.stream.clouds import decode_cloud
-from sceneflow_perception.stream.decoding import decode_twist
+from sceneflow_perception.stream.decoding import decode_scene_flow, decode_twist
 from sceneflow_perception.stream.health import Health
 from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.messages import stamp_ns
@@ -56,10 +56,12 @@ def test_messages_give_what_the_python_api_gives(clean):
     assert decode_twist(encode("ego_motion", clean[0], build))[0] == pytest.approx(SPEED, rel=0.03)
 
 
-def test_skipping_windows_changes_no_result(clean):
+def test_the_memory_is_carried_over_skipped_windows():
     pipeline = pipeline_for()
-    windows = [window for entry in drive() for window in pipeline.synchroniser.add(*entry)]
-    np.testing.assert_array_equal(pipeline.process(windows[-1]).result.flow.displacement, clean[-1].flow.displacement)
+    windows = [window for entry in drive(5) for window in pipeline.synchroniser.add(*entry)]
+    skipping = [pipeline.process(window).result for window in (windows[0], windows[-1])][-1]
+    assert_same_results([skipping], results_of(drive(5))[-1:], metres=0.002)
+    assert pipeline.estimator._memory.span(windows[-1][1].observation.keyframe.scan) >= 0.39
 
 
 def test_a_camera_info_sent_once_and_a_clock_offset(clean):
@@ -95,13 +97,13 @@ def test_a_sweep_stamped_as_near_its_image_as_kittis_stays_where_it_is(clean):
     assert_same_results(results_of(drive(lidar_offset=0)), clean, metres=0)
 
 
-def test_a_16_bit_result_depends_on_its_own_images_only(clean):
+def test_a_16_bit_results_brightness_depends_on_its_own_images_only(clean):
     def deepen(message):
         pixels = decode_image(message).astype(np.uint16) << 4
         pixels[0, 0] |= 0xFF00 * (stamp_ns(message) == START)  # one damaged frame
         return build.image(message.header, pixels, "rgb16")
 
-    assert_same_results(results_of(edited(drive(), "image", deepen))[1:], clean[1:], metres=0)
+    assert_same_results(results_of(edited(drive(), "image", deepen))[1:], clean[1:], metres=0.002)  # but for memory
 
 
 def test_the_images_of_one_result_are_brightened_alike():
@@ -114,13 +116,25 @@ def test_the_images_of_one_result_are_brightened_alike():
     assert result.image.mean() == pytest.approx(result.next_image.mean(), rel=0.05)
 
 
-def test_pixels_outside_the_raw_image_are_unknown():
+@pytest.mark.parametrize("coverage", ["sweep", "camera"])
+def test_pixels_outside_the_raw_image_are_unknown_and_only_a_view_lacks_their_points(coverage):
     narrow = replace(CAMERA, fx=300.0, fy=300.0).matrix.ravel()
-    result = results_of(edited(drive(2), "camera_info", lambda info: replace(info, k=narrow)))[0]
+    result = results_of(
+        edited(drive(2), "camera_info", lambda info: replace(info, k=narrow)), pipeline_for(coverage=coverage)
+    )[0]
     assert np.isnan(result.flow.optical_flow[:, :40]).all()
     assert np.isfinite(result.flow.optical_flow[20:-20, 50:-50]).all()
     assert (result.flow.moving_mask[:, :40] == 255).all()
-    assert CAMERA.project(result.flow.points)[:, 0].min() > 40
+    assert (CAMERA.project(result.flow.points)[:, 0].min() > 40) == (coverage == "camera")
+    np.testing.assert_allclose(frames(2)[0].points[result.flow.indices], result.flow.points, atol=1e-4)
+
+
+def test_indices_are_rows_of_a_cloud_with_holes():
+    holed = np.insert(decode_cloud(dict(drive(1))["points"]).points, [0, 50, 50], [[np.nan], [0], [np.inf]], 0)
+    messages = edited(drive(2), "points", lambda m: cloud(stamp_ns(m), holed) if stamp_ns(m) < START + 50 * MS else m)
+    (result,) = results_of([entry for entry in messages if entry[0] == "points"], pipeline_for("lidar"))
+    assert len(result.flow.points) == len(holed) - 3
+    np.testing.assert_allclose(holed[result.flow.indices], result.flow.points, atol=1e-4)
 
 
 @pytest.mark.parametrize("role", ["image", "points"])
@@ -130,7 +144,7 @@ def test_a_bad_message_is_counted_and_skipped(role):
             replace(message, data=message.data[:99]) if 0 <= stamp_ns(message) - START - 200 * MS < 50 * MS else message
         )
 
-    pipeline = pipeline_for()
+    pipeline = pipeline_for(coverage="camera" if role == "image" else "sweep")
     results = results_of(edited(drive(5), role, damage), pipeline)
     assert [(index, result.flow.dt) for index, result in zip(indices(results), results, strict=True)] == [
         (0, 0.1),
@@ -142,7 +156,7 @@ def test_a_bad_message_is_counted_and_skipped(role):
     assert "does not fit its 99 bytes" in report.problems[0].text
 
 
-@pytest.mark.parametrize("settings", [{}, {"mode": "mono", "camera_height": 1.6}])
+@pytest.mark.parametrize("settings", [{}, {"coverage": "camera"}, {"mode": "mono", "camera_height": 1.6}])
 def test_a_change_of_resolution_starts_afresh(settings):
     small = CAMERA.resized(312, 96)
 
@@ -154,6 +168,9 @@ def test_a_change_of_resolution_starts_afresh(settings):
         return build.image(message.header, cv2.resize(decode_image(message), (312, 96)), "rgb8")
 
     results = results_of(edited(edited(drive(4), "image", shrink), "camera_info", shrink), pipeline_for(**settings))
+    if not settings:  # the sweeps go on
+        across = results.pop(1)
+        assert across.flow.optical_flow is None and across.twist[0] == pytest.approx(SPEED, rel=0.05)
     assert (indices(results), [result.camera for result in results]) == ([0, 2], [CAMERA, small])
     assert results[1].flow.optical_flow.shape == (96, 312, 2)
     assert results[1].flow.ego_motion[2, 3] == pytest.approx(-SPEED / 10, rel=0.1)
@@ -165,6 +182,7 @@ def test_optical_flow_goes_on_while_the_lidar_is_down_and_scene_flow_returns():
     assert indices(results) == list(range(11))
     for result in results[2:9]:
         assert np.isfinite(result.flow.optical_flow).all()
+        assert [problem.code for problem in result.problems] == ["no_sweep"]
         assert encode("scene_flow", result, build) is encode("ego_motion", result, build) is None
     assert results[-1].flow.ego_motion[2, 3] == pytest.approx(-SPEED / 10, rel=0.05)
 
@@ -183,12 +201,25 @@ def test_optical_flow_goes_on_while_the_lidar_is_down_and_scene_flow_returns():
         ("points", lambda m: cloud(stamp_ns(m), np.zeros((9, 3))), "empty"),
     ],
 )
-def test_a_useless_sweep_is_explained_and_leaves_only_optical_flow(role, edit, cause):
-    (result,) = results_of(edited(drive(2), role, edit))
+def test_a_useless_sweep_is_explained_and_leaves_only_optical_flow_in_the_view(role, edit, cause):
+    (result,) = results_of(edited(drive(2), role, edit), pipeline_for(coverage="camera"))
     assert cause in result.problems[0].text
     assert np.isfinite(result.flow.optical_flow).all()
     assert len(result.flow.points) == 0
-    assert encode("ego_motion", result, build) is None
+    assert (encode("ego_motion", result, build) is None) == (cause not in ("a body frame", "in view"))
+
+
+@pytest.mark.parametrize(("role", "cause"), [("tf_static", "no TF path"), ("camera_info", "no usable CameraInfo")])
+def test_the_lidar_goes_on_until_the_camera_is_placed_and_calibrated(role, cause):
+    messages = edited(drive(4), role, lambda _: None)
+    messages.insert(-2, (role, dict(drive(1))[role]))
+    results = results_of(messages)
+    assert cause in results[0].problems[0].text and results[0].camera is None
+    for result in results:  # the last one leads to a frame in the camera's axes
+        cloud = decode_scene_flow(encode("scene_flow", result, build))
+        assert np.nanmedian(cloud["dx"]) == pytest.approx(-SPEED / 10, rel=0.03)
+        assert result.twist[0] == pytest.approx(SPEED, rel=0.03)
+    assert indices(results) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("text", ["CUDA out of memory. Tried to allocate 2 GiB", "CUBLAS_STATUS_ALLOC_FAILED"])

@@ -59,3 +59,24 @@ def test_odometry_gives_the_cameras_pose_only_while_it_runs():
     pose, warning = rig.camera_pose("camera", START + 500 * MS)
     assert pose is None
     assert "does not cover" in warning
+
+
+@pytest.mark.parametrize("role", ["odom", "tf", "tf_static"])
+def test_the_lidars_pose_is_measured_or_unknown_and_never_held(role):
+    rig = SensorGeometry(Settings("lidar"))
+    rig.add("tf_static", transforms(0, ("base_link", "lidar", MAST)))
+    assert rig.lidar_pose("lidar", START) is None
+    for step in range(3):
+        stamp, pose = START + step * 100 * MS, rigid.from_twist(VELOCITY, step / 10)
+        odometry = build.odometry(build.header(stamp, "odom"), "base_link", pose)
+        rig.add(role, odometry if role == "odom" else transforms(stamp, ("odom", "base_link", pose)))
+    found = rig.lidar_pose("lidar", START + 150 * MS)
+    assert found is None if role == "tf_static" else np.allclose(found, rigid.from_twist(VELOCITY, 0.15) @ MAST)
+    assert rig.lidar_pose("lidar", START + 900 * MS) is None
+
+
+def test_up_is_that_of_the_robots_base():
+    rig = SensorGeometry(Settings("lidar"))
+    assert rig.up("lidar", START) is None
+    rig.add("tf_static", transforms(0, ("robot/base_link", "lidar", MAST)))
+    np.testing.assert_allclose(MAST[:3, :3] @ rig.up("lidar", START), [0, 0, 1], atol=1e-9)

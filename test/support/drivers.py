@@ -14,6 +14,7 @@ from sceneflow_perception.stream.decoding import decode_optical_flow, decode_sce
 from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.messages import stamp_ns
 
+BOARD_SPEED = 3.0
 VELOCITY = rigid.rotate(rigid.invert(LIDAR_TO_CAMERA), np.array([0, 0, SPEED]))  # in the LiDAR's axes
 
 
@@ -88,8 +89,10 @@ def free_running(*gaps):
     remaining = iter(gaps)
 
     def later(message):
-        gap = next(remaining)
-        return cloud(stamp_ns(message) + gap * MS, decode_cloud(message).points - VELOCITY * gap / 1000)
+        gap, points = next(remaining), rigid.apply(LIDAR_TO_CAMERA, decode_cloud(message).points)
+        on_board = (points[:, 2] < 7.1) & (points[:, 1] < 1.5)
+        points += (np.outer(on_board, [BOARD_SPEED, 0, 0]) - [0, 0, SPEED]) * gap / 1000
+        return cloud(stamp_ns(message) + gap * MS, rigid.apply(rigid.invert(LIDAR_TO_CAMERA), points))
 
     return edited(clean(), "points", later)
 
@@ -140,12 +143,18 @@ def ordinary():
 def faulty():
     """By what the diagnostics say of them, messages that must give no velocity."""
     return {
-        "shows no texture": images(np.zeros_like),
-        "camera repeats one image": repeating("image", re_encoded),
         "LiDAR repeats one sweep": repeating("points"),
         "sweeps are empty": clouds(lambda points: points[:0]),
-        "a body frame": clouds(lambda points: rigid.rotate(rigid.invert(LIDAR_TO_CAMERA), points)),
         "millimetres": clouds(lambda points: points * 1000),
+    }
+
+
+def bad_cameras():
+    """By what the diagnostics say of them, messages with which the LiDAR goes on."""
+    return {
+        "shows no texture": images(np.zeros_like),
+        "camera repeats one image": repeating("image", re_encoded),
+        "a body frame": clouds(lambda points: rigid.rotate(rigid.invert(LIDAR_TO_CAMERA), points)),
     }
 
 
