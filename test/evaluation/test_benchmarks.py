@@ -1,6 +1,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -92,6 +93,15 @@ def test_raft_msf_takes_three_frames_and_two_passes(data, specs, tmp_path, simul
     assert "_09.png is missing; get KITTI's multi-view" in refusal(
         "kitti", data / "kitti_scene_flow", "--weights", weights
     )
+
+
+def test_what_is_unknown_moves_with_the_static_world_on_kitti(simulated, monkeypatch, refusal):
+    scene, protocol = find_scenes(simulated)[0], KittiProtocol(choose_estimator("geometric"))
+    _, flow = protocol.predict(scene)
+    monkeypatch.setattr(protocol, "_estimate", lambda *_: replace(flow, displacement=flow.displacement * np.nan))
+    error = np.abs(protocol.predict(scene)[0].next_disparity - scene.truth().next_disparity)
+    assert np.nanpercentile(error[~scene.foreground()], 90) < 0.2
+    assert "geometric-lidar has no camera" in refusal("kitti", simulated, "--mode", "lidar")
 
 
 def test_a_submission_scores_as_the_run_that_wrote_it(simulated, tmp_path, evaluate):

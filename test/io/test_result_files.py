@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import av
 import cv2
 import numpy as np
@@ -120,3 +122,15 @@ def test_a_video_has_a_frame_a_result_in_a_format_that_browsers_play(results, tm
     assert [frame.time for frame in frames] == pytest.approx([0, 0.1])
     with pytest.raises(SceneFlowError, match=r"\.mp4"):
         ResultVideo(tmp_path / "v.gif")
+
+
+def test_a_video_keeps_its_size_when_the_camera_starts_late_and_dies(results, tmp_path):
+    seen = results[0]
+    blind = replace(seen, flow=replace(seen.flow, optical_flow=None, moving_mask=None), image=None, camera=None)
+    with ResultVideo(tmp_path / "v.mp4") as video:
+        for index in range(16):
+            result = seen if index == 8 else blind
+            video.write(replace(result, flow=replace(result.flow, stamp_ns=index * 10**8)))
+    with av.open(str(tmp_path / "v.mp4")) as container:
+        frames = np.stack([frame.to_ndarray(format="gray") for frame in container.decode(video=0)])
+    assert (frames[:, 400:500, 100:400].mean((1, 2)) > 60).tolist() == [False] * 8 + [True] * 6 + [False] * 2
