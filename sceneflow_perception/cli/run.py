@@ -11,7 +11,7 @@ from sceneflow_perception.cli.replay_options import add_replay_options, settings
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.interrupts import deferred, until_interrupted
 from sceneflow_perception.io import open_recording
-from sceneflow_perception.io.export import FORMATS, ResultExporter
+from sceneflow_perception.io.export import FLOW_FORMATS, FORMATS, ResultExporter
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.result_bag import ResultBag
 from sceneflow_perception.io.result_video import ResultVideo
@@ -78,6 +78,8 @@ def _run(replay: Replay, arguments: argparse.Namespace, inputs: list[Input]) -> 
     if arguments.video:
         writers.append((video := ResultVideo(arguments.video, force, inputs, name, color_scale), video.write))
     if arguments.export:
+        if not replay.pipeline.choice.spec.uses_images and FLOW_FORMATS.keys() & set(arguments.format or ()):
+            raise SceneFlowError(f"{name} gives no optical flow to export; choose --format pcd or ply")
         exporter = ResultExporter(arguments.export, arguments.format or FORMATS, force, inputs)
         writers.append((exporter, exporter.write))
     if bag := ResultBag(arguments.out, replay, force, inputs) if arguments.out else None:
