@@ -44,7 +44,7 @@ def open_source(recording: Recording, arguments: argparse.Namespace, progress: b
             fact: made_by[key] for fact, key in (("device", "device"), ("scale", "scale_source")) if key in made_by
         }
         return ResultSource(read_results(recording, namespace), made_by.get("estimator", namespace), facts)
-    replay = Replay(recording, settings_from(arguments), topics_from(arguments))
+    replay = Replay(recording, settings_from(arguments, recording), topics_from(arguments))
     choice = replay.pipeline.choice
     facts = {"device": choice.device} | ({"weights": str(choice.weights)} if choice.weights else {})
     return ResultSource(replay.results(progress), choice.name, facts, replay)

@@ -56,8 +56,7 @@ def _scene(result: Result, top_view: TopView) -> ViewedCloud:
     """In level axes, so that the view stays put through results with and without a camera."""
     flow, camera, rows = result.flow, result.camera, np.isfinite(result.flow.points).all(1)
     points, colors = flow.points[rows], np.full((rows.sum(), 3), UNKNOWN_COLOR, np.uint8)
-    if camera and result.cloud_frame:
-        top_view.orient(result.camera_to_cloud)
+    top_view.orient(result.forward, result.up)
     if camera is not None and result.image is not None:
         seen = camera.sees(points)
         colors[seen] = at_pixels(result.image, camera.project(points[seen]))

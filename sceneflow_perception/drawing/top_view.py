@@ -7,7 +7,6 @@ from sceneflow_perception.drawing.flow_colors import flow_to_rgb
 from sceneflow_perception.drawing.overlays import ARROW_SECONDS, Labels, draw_arrow
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 
 BACKGROUND = (14, 17, 24)
 GROUND_COLOR, UPRIGHT_COLOR = (52, 66, 88), (150, 172, 205)  # both are static
@@ -22,6 +21,8 @@ _LEAST_COLOR, _MOST_COLOR = 0.55, 0.8  # of movers: paler ones would look static
 _CLUSTER_GAP = 0.6  # metres
 _MIN_CLUSTER_POINTS = 5
 _MIN_ARROW = 18  # pixels, so that a walker's shows
+_X, _Y, _Z = np.eye(3)
+_PARALLEL = 0.9  # a cosine
 _FONT = cv2.FONT_HERSHEY_SIMPLEX, 0.4
 
 
@@ -30,19 +31,18 @@ class TopView:
 
     def __init__(self) -> None:
         self._reach = min(_REACHES)
-        self._level = np.eye(4)
-        """From the cloud's frame to x forward, y left and z up."""
+        self._forward, self._up = _X, _Z
 
-    def orient(self, camera_to_cloud: np.ndarray) -> None:
-        """Forward is where this camera looks. Up is the cloud's z, or the image's where that is the line of sight."""
-        forward, _, camera_up = (camera_to_cloud @ BODY_TO_OPTICAL)[:3, :3].T
-        up = np.array([0.0, 0.0, 1.0]) if abs(forward[2]) < 0.9 else camera_up
-        left = np.cross(up, forward) / np.linalg.norm(np.cross(up, forward))
-        self._level = rigid.compose(np.stack([np.cross(left, up), left, up]), np.zeros(3))
+    def orient(self, forward: np.ndarray | None, up: np.ndarray | None = None) -> None:
+        """Unit vectors in the cloud's frame. A cloud whose z looks forward is taken to have a camera's axes."""
+        self._forward = self._forward if forward is None else forward
+        self._up = up if up is not None else _Z if abs(self._forward[2]) < _PARALLEL else -_Y
 
     def level(self, to_cloud: np.ndarray) -> np.ndarray:
         """4×4 from a result's axes to the sensor's, with x forward, y left and z up."""
-        return self._level @ to_cloud
+        forward = next(each for each in (self._forward, _Z, _X) if abs(each @ self._up) < _PARALLEL)
+        left = np.cross(self._up, forward) / np.linalg.norm(np.cross(self._up, forward))
+        return rigid.compose(np.stack([np.cross(left, self._up), left, self._up]), np.zeros(3)) @ to_cloud
 
     def draw(self, flow: SceneFlow, to_cloud: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """A picture of `size`, width first. `to_cloud` is the 4×4 from the axes of `flow` to the cloud's frame."""

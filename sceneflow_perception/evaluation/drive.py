@@ -22,6 +22,7 @@ from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.late_flow import ImageResult, LateFlows
 from sceneflow_perception.stream.result import Result
+from sceneflow_perception.timeline import MIN_INTERVAL_NS
 
 _RANKING = labelled.EPE3D, consistency.PHOTOMETRIC, consistency.PHOTOMETRIC_DENSE, consistency.CLOUD_DISTANCE
 _TOLERATED_METRES, _TOLERATED_GREY = 0.1, 20  # where the error pictures turn from blue to orange
@@ -74,12 +75,11 @@ class DriveEvaluation:
 
     def _score(self, result: Result, following: Result | None) -> None:
         flow = result.flow
-        if result.camera and result.cloud_frame:
-            self._top_view.orient(result.camera_to_cloud)
+        self._top_view.orient(result.forward, result.up)
         if covering_camera(result) is None:
             self._coverage = "the whole sweep"
         if following is not None:
-            if (result.camera is None) != (following.camera is None):
+            if result.cloud_frame == following.cloud_frame:
                 to_result = rigid.invert(result.camera_to_cloud) @ following.camera_to_cloud
                 following = replace(following, flow=transformed(following.flow, to_result))
             result = _with_next_frame(result, following)
@@ -109,7 +109,7 @@ def _repeats(note: str, given: str) -> bool:
 
 def _continues(result: Result, following: Result) -> bool:
     cameras = {result.camera, following.camera} - {None}
-    return following.flow.stamp_ns == result.flow.next_stamp_ns and len(cameras) <= 1
+    return abs(following.flow.stamp_ns - result.flow.next_stamp_ns) < MIN_INTERVAL_NS and len(cameras) <= 1
 
 
 def _with_next_frame(result: Result, following: Result) -> Result:

@@ -85,4 +85,4 @@ class ResultExporter(ExitStack):
 def _cloud(result: Result) -> np.ndarray:
     """The published one, with each point's row in the sweep where the result has it."""
     points, rows = scene_flow_points(result), result.flow.indices
-    return points if rows is None else recfunctions.append_fields(points, "index", rows, "<u4", usemask=False)
+    return points if rows is None else recfunctions.append_fields(points, "index", rows.astype("<u4"), usemask=False)

@@ -77,8 +77,7 @@ class ResultVideo(ExitStack):
         flow, speed = result.flow, np.linalg.norm(result.flow.ego_motion[:3, 3]) / result.flow.dt
         own_speed = f"own speed {speed:.1f} m/s" if np.isfinite(speed) else "own speed unknown"
         caption = f"{self._caption}  {(flow.stamp_ns - self._start_ns) / 1e9:.1f} s  {own_speed}".strip()
-        if result.camera and result.cloud_frame:
-            self._top_view.orient(result.camera_to_cloud)
+        self._top_view.orient(result.forward, result.up)
         if seen := ImageResult.of(result):
             mono = caption if flow.depth is not None else ""
             self._panel = result_panel(seen.image, seen.camera, seen.flow, mono, self._color_scale)

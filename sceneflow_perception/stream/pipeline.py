@@ -13,7 +13,7 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.choice import choose_estimator
 from sceneflow_perception.estimators.estimator import Estimator
-from sceneflow_perception.estimators.keyframe import Keyframe
+from sceneflow_perception.estimators.keyframe import Keyframe, triggered
 from sceneflow_perception.frames import UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.problems import ERROR, WARN, Problem
@@ -105,9 +105,9 @@ class Pipeline:
             return Outcome(None, tuple(problems))
         keyframes = [self._keyframe(each) for each in seen]
         _brighten_alike(seen, keyframes)
-        flow, next_points = self.estimator.register(keyframes), keyframes[-1].frame.points
+        flow = self.estimator.register(keyframes)
         if reference.sweep and not np.allclose(keyframes[-2].extrinsics, keyframes[-1].extrinsics, atol=1e-9):
-            flow, next_points = _in_reference_axes(flow, *keyframes)
+            flow = _in_reference_axes(flow, *keyframes)
         if self.settings.needs_images:
             flow = _blank_out(flow, rectifiers[-1])
         if changed:
@@ -124,7 +124,8 @@ class Pipeline:
             reference.cloud_frame,
             camera_to_cloud=rigid.invert(reference.cloud_to_camera),
             next_image=keyframes[-1].frame.image,
-            next_points=next_points,
+            next_points=_next_points(*keyframes[-2:]),
+            up=reference.up,
             companions=tuple(_with_camera(image_result(each), following.views[each.name]) for each in flow.image_flows),
             problems=(*problems, *flow.problems),
         )
@@ -185,13 +186,20 @@ def _brighten_alike(seen: list[Observation], keyframes: list[Keyframe]) -> None:
             keyframe.exposures.pop(name, None)
 
 
-def _in_reference_axes(flow: SceneFlow, reference: Keyframe, following: Keyframe) -> tuple[SceneFlow, np.ndarray]:
-    """The flow and the next points, as if the next frame's axes stood to the LiDAR as the reference's do."""
-    assert following.frame.points is not None
+def _in_reference_axes(flow: SceneFlow, reference: Keyframe, following: Keyframe) -> SceneFlow:
+    """As if the next frame's axes stood to the LiDAR as the reference's do."""
     change = reference.extrinsics @ rigid.invert(following.extrinsics)
     displacement = rigid.apply(change, flow.points + flow.displacement) - flow.points
-    flow = replace(flow, displacement=displacement, ego_motion=change @ flow.ego_motion)
-    return flow, rigid.apply(change, following.frame.points)
+    return replace(flow, displacement=displacement, ego_motion=change @ flow.ego_motion)
+
+
+def _next_points(reference: Keyframe, following: Keyframe) -> np.ndarray | None:
+    """Where the flow ends: at the next stamp, in the reference's axes."""
+    if following.frame.points is None:
+        return None
+    stamps = reference.frame.stamp_ns, following.frame.stamp_ns
+    twist = None if triggered(reference, following, stamps) else reference.twist
+    return following.points_at(stamps[1], reference.extrinsics, twist)
 
 
 def _free_memory(window: Captures) -> None:

@@ -29,6 +29,8 @@ class Result:
     """The image that the flow leads to. Like `next_points`, it is not published."""
     next_points: np.ndarray | None = None
     """The next sweep, in the next camera's optical frame."""
+    up: np.ndarray | None = None
+    """A rough direction in `cloud_frame`, where TF tells it."""
     share_in_view: float | None = None
     """Of the sweep's points."""
     camera_name: str = ""
@@ -37,6 +39,11 @@ class Result:
     """Results without a cloud, each under its image's stamp: the further cameras', and a slow first camera's."""
     problems: tuple[Problem, ...] = ()
     """Those of the messages, and then those of `flow`."""
+
+    @property
+    def forward(self) -> np.ndarray | None:
+        """Where the camera looks, in `cloud_frame`."""
+        return self.camera_to_cloud[:3, 2] if self.camera and self.cloud_frame else None
 
     @property
     def twist(self) -> np.ndarray:

@@ -54,9 +54,18 @@ def test_objects_that_touch_get_an_arrow_each():
 )
 def test_forward_is_where_the_camera_looks_also_in_results_without_it(to_cloud, to_camera):
     view, expected = TopView(), TopView().draw(scene(), NO_TURN, SIZE)
-    view.orient(camera_to_cloud := to_cloud @ rigid.invert(to_camera))
+    camera_to_cloud = to_cloud @ rigid.invert(to_camera)
+    view.orient(camera_to_cloud[:3, 2])
+    view.orient(None)
     for picture in (view.draw(scene(to_camera), camera_to_cloud, SIZE), view.draw(scene(to_cloud), NO_TURN, SIZE)):
         assert (picture != expected).any(-1).sum() < 20
+
+
+def test_an_upside_down_lidar_is_not_mirrored():
+    view = TopView()
+    view.orient(None, up=np.array([0, 0, -1.0]))
+    picture = view.draw(scene(np.diag([1.0, -1, -1, 1])), NO_TURN, SIZE)
+    assert (picture == TopView().draw(scene(), NO_TURN, SIZE)).all()
 
 
 def test_it_zooms_to_a_room_and_never_back_in():

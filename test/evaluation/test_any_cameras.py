@@ -71,7 +71,7 @@ def test_the_whole_sweep_is_scored_alike_in_a_replay_and_from_its_bag(request, n
     for key in ("epe3d", "moving_f1", "velocity_change"):
         assert recorded["metrics"][key] == pytest.approx(direct["metrics"][key], abs=2e-3)
     assert recorded["per_frame"][1]["cloud_distance"] == pytest.approx(
-        direct["per_frame"][1]["cloud_distance"], abs=0.03
+        direct["per_frame"][1]["cloud_distance"], abs=2e-3
     )
     assert "From above" in (folder / "report.html").read_text()
     if name == "slow":
