@@ -3,7 +3,7 @@
 <package format="3">
   <name>sceneflow_perception</name>
   <version>0.1.0</version>
-  <description>Optical flow and scene flow from a camera, with or without a LiDAR</description>
+  <description>Optical flow and scene flow from cameras, a LiDAR or both</description>
   <maintainer email="maintainers@users.noreply.sceneflowperception.example">sceneflow_perception maintainers</maintainer>
   <license>Apache-2.0</license>
 

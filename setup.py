@@ -3,12 +3,13 @@ from glob import glob
 from setuptools import find_packages, setup
 
 NAME = "sceneflow_perception"
+NODES = ["camlidar_flow", "lidar_flow", "mono_flow", "flow_visualizer"]
 ROS_MESSAGES = ["diagnostic", "geometry", "nav", "sensor", "visualization"]
 
 setup(
     name=NAME,
     version="0.1.0",
-    description="Optical flow and scene flow for ROS 2, from a camera with or without a LiDAR",
+    description="Optical flow and scene flow for ROS 2, from cameras, a LiDAR or both",
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=[*find_packages(include=[NAME, f"{NAME}.*"]), *find_packages("training")],
@@ -65,7 +66,7 @@ setup(
     entry_points={
         "console_scripts": [
             f"sceneflow = {NAME}.cli:main",
-            *(f"{node} = {NAME}.ros.entry_points:{node}" for node in ("camlidar_flow", "mono_flow", "flow_visualizer")),
+            *(f"{node} = {NAME}.ros.entry_points:{node}" for node in NODES),
         ],
     },
 )

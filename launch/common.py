@@ -22,7 +22,7 @@ TOPICS = {
     "image": f"Image or CompressedImage topic. Default: the bag's, or {DEFAULT_TOPICS['image']}",
     "camera_info": "CameraInfo topic. Default: the one beside the image",
     "points": f"PointCloud2 topic. Default: the bag's, or {DEFAULT_TOPICS['points']}",
-    "odom": "Odometry topic, for scale. Default: the bag's, or odom",
+    "odom": "Odometry topic, which is optional. Default: the bag's, or odom",
 }
 ARGUMENTS = {
     "bag": "A bag or KITTI folder to play",

@@ -8,7 +8,7 @@ from sceneflow_perception.settings.specs import MODES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("mode", choices=MODES, help="a camera with a LiDAR, or a camera alone")
+    parser.add_argument("mode", choices=MODES, help="cameras with a LiDAR, a camera alone, or a LiDAR alone")
     parser.add_argument(
         "ros_arguments",
         nargs=argparse.REMAINDER,

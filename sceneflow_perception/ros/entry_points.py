@@ -53,6 +53,10 @@ def camlidar_flow() -> int:
     return _exit_code("camlidar_flow", lambda words: run_flow_node("camlidar", words))
 
 
+def lidar_flow() -> int:
+    return _exit_code("lidar_flow", lambda words: run_flow_node("lidar", words))
+
+
 def mono_flow() -> int:
     return _exit_code("mono_flow", lambda words: run_flow_node("mono", words))
 

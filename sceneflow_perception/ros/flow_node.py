@@ -1,4 +1,4 @@
-"""`camlidar_flow` and `mono_flow`: the pipeline between topics, as a managed node.
+"""`camlidar_flow`, `lidar_flow` and `mono_flow`: the pipeline between topics, as a managed node.
 
 The executor's thread takes messages in and keeps the newest window. The main thread makes the transitions, estimates
 and publishes, so Ctrl-C interrupts a slow warm-up or network, and an error in it ends the process.

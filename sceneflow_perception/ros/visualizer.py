@@ -1,7 +1,7 @@
 """`flow_visualizer`: a flow node's results as RViz arrows and as an overlay on the camera image.
 
 It is also the example of consuming those topics: all messages of one result share a stamp, so an exact synchroniser
-joins them. Velocities that are unknown are NaN.
+joins them. A sweep without an image has only its cloud. Velocities that are unknown are NaN.
 """
 
 import logging
@@ -52,7 +52,8 @@ class FlowVisualizer:
     def __init__(self, node: Node, source: str, arrow_seconds: float, arrow_spacing: float) -> None:
         self._seconds, self._spacing = arrow_seconds, arrow_spacing
         self._view_frame = f"{node.resolve_topic_name(source).lstrip('/')}_view"
-        self._view_parent: str | None = None
+        self._view: tuple[str, bool] | None = None
+        self._camera_frame: str | None = None
         self._bridge, self._tree = CvBridge(), TransformTree()
         self._markers = node.create_publisher(MarkerArray, f"{source}/markers", _DEPTH)
         self._overlay = node.create_publisher(Image, f"{source}/overlay", _DEPTH)
@@ -61,7 +62,9 @@ class FlowVisualizer:
         inputs = {"scene_flow": PointCloud2, "camera_info": CameraInfo, "image_rect": Image, "moving_mask": Image}
         subscribers = [message_filters.Subscriber(node, kind, f"{source}/{name}") for name, kind in inputs.items()]
         self._synchroniser = message_filters.TimeSynchronizer(subscribers, _DEPTH)
-        self._synchroniser.registerCallback(self._on_result)
+        self._synchroniser.registerCallback(self._draw_overlay)
+        subscribers[0].registerCallback(self._on_cloud)
+        subscribers[1].registerCallback(self._on_camera_info)
         for subscriber, queue in zip(subscribers, self._synchroniser.queues, strict=True):
             subscriber.registerCallback(forget_later_stamps, queue)
 
@@ -70,40 +73,46 @@ class FlowVisualizer:
             with suppress(SceneFlowError):  # the flow node reports bad transforms
                 self._tree.add(transform, static=role == "tf_static")
 
-    def _on_result(self, cloud: PointCloud2, info: CameraInfo, image: Image, mask: Image) -> None:
-        points = point_cloud2.read_points(cloud)
-        movers = points[points["moving"] == MOVING]
-        positions, velocities = vectors(movers), vectors(movers, "v")
-        self._place_view(cloud.header, optical=cloud.header.frame_id == info.header.frame_id)
+    def _on_camera_info(self, info: CameraInfo) -> None:
+        self._camera_frame = info.header.frame_id
+
+    def _on_cloud(self, cloud: PointCloud2) -> None:
+        self._place_view(cloud.header, optical=cloud.header.frame_id == self._camera_frame)
         if self._markers.get_subscription_count():
-            self._markers.publish(self._arrows(cloud.header, positions, velocities))
-        if self._overlay.get_subscription_count():
-            to_camera = self._tree.lookup(info.header.frame_id, cloud.header.frame_id, stamp_ns(cloud))
-            if to_camera is None:  # without TF, movers are still tinted but get no arrows
-                to_camera, positions, velocities = np.eye(4), positions[:0], velocities[:0]
-            calibration = from_camera_info(info, rectify="never")
-            to_camera = calibration.rectification @ to_camera
-            picture = draw_motion(
-                self._bridge.imgmsg_to_cv2(image),  # pass-through: cv_bridge cannot convert colours under NumPy 2
-                Rectifier(calibration, info.width, info.height).camera,
-                rigid.apply(to_camera, positions),
-                rigid.rotate(to_camera, velocities),
-                self._bridge.imgmsg_to_cv2(mask),
-            )
-            overlay = self._bridge.cv2_to_imgmsg(picture)
-            overlay.header, overlay.encoding = image.header, "rgb8"
-            self._overlay.publish(overlay)
+            self._markers.publish(self._arrows(cloud.header, *_movers(cloud)))
+
+    def _draw_overlay(self, cloud: PointCloud2, info: CameraInfo, image: Image, mask: Image) -> None:
+        self._place_view(cloud.header, optical=cloud.header.frame_id == info.header.frame_id)
+        if not self._overlay.get_subscription_count():
+            return
+        positions, velocities = _movers(cloud)
+        to_camera = self._tree.lookup(info.header.frame_id, cloud.header.frame_id, stamp_ns(cloud))
+        if to_camera is None:  # without TF, movers are still tinted but get no arrows
+            to_camera, positions, velocities = np.eye(4), positions[:0], velocities[:0]
+        calibration = from_camera_info(info, rectify="never")
+        to_camera = calibration.rectification @ to_camera
+        picture = draw_motion(
+            self._bridge.imgmsg_to_cv2(image),  # pass-through: cv_bridge cannot convert colours under NumPy 2
+            Rectifier(calibration, info.width, info.height).camera,
+            rigid.apply(to_camera, positions),
+            rigid.rotate(to_camera, velocities),
+            self._bridge.imgmsg_to_cv2(mask),
+        )
+        overlay = self._bridge.cv2_to_imgmsg(picture)
+        overlay.header, overlay.encoding = image.header, "rgb8"
+        self._overlay.publish(overlay)
 
     def _place_view(self, header: Header, *, optical: bool) -> None:
         """Give RViz a fixed frame of a known name that sits on the sensor with z up, whatever the robot's are."""
-        if header.frame_id != self._view_parent:
-            self._view_parent = header.frame_id
+        if self._view != (header.frame_id, optical):
+            self._view = header.frame_id, optical
             pose = inverse_matrix(_OPTICAL_TO_BODY) if optical else np.eye(4)
             self._tf_static.publish(TFMessage(transforms=[rclpy_messages().transform(header, self._view_frame, pose)]))
 
     def _arrows(self, header: Header, positions: np.ndarray, velocities: np.ndarray) -> MarkerArray:
         """One arrow for each occupied cell of a grid, nearest first."""
-        chosen = np.unique(np.floor(positions / self._spacing), axis=0, return_index=True)[1]
+        cells = np.floor(positions / self._spacing).astype(np.int64) @ [1 << 42, 1 << 21, 1]  # sorts faster than rows
+        chosen = np.unique(cells, return_index=True)[1]
         chosen = chosen[np.argsort(np.linalg.norm(positions[chosen], axis=1))][:_MAX_ARROWS]
         red, green, blue = (channel / 255 for channel in MOVING_COLOR)
         markers = [Marker(header=header, action=Marker.DELETEALL)]
@@ -115,6 +124,13 @@ class FlowVisualizer:
             arrow.color = ColorRGBA(r=red, g=green, b=blue, a=1.0)
             markers.append(arrow)
         return MarkerArray(markers=markers)
+
+
+def _movers(cloud: PointCloud2) -> tuple[np.ndarray, np.ndarray]:
+    """The positions and velocities of the moving points."""
+    points = point_cloud2.read_points(cloud)
+    movers = points[points["moving"] == MOVING]
+    return vectors(movers), vectors(movers, "v")
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -132,7 +132,7 @@ def test_the_config_file_and_the_manual_hold_every_parameter(mode):
     assert [name for name in written if f"`{name}`" not in (ROOT / "docs/nodes.md").read_text()] == []
 
 
-@pytest.mark.parametrize("name", ["camlidar", "mono", "both"])
+@pytest.mark.parametrize("name", [*MODES, "both"])
 def test_rviz_displays_show_our_topics(name):
     kinds = {
         f"{node_name(mode)}/{topic}": kind.rpartition("/")[2]
@@ -140,6 +140,8 @@ def test_rviz_displays_show_our_topics(name):
         if name in (mode, "both")
         for topic, kind in (output_types(mode) | {"markers": "MarkerArray", "overlay": "Image"}).items()
     }
-    displays = yaml.safe_load((ROOT / f"rviz/{name}.rviz").read_text())["Visualization Manager"]["Displays"]
+    manager = yaml.safe_load((ROOT / f"rviz/{name}.rviz").read_text())["Visualization Manager"]
+    displays, views = manager["Displays"], [manager["Views"]["Current"], *manager["Views"]["Saved"]]
+    assert "rviz_default_plugins/TopDownOrtho" in [view["Class"] for view in views]
     shown = {display["Topic"]["Value"]: display["Class"] for display in displays if "Topic" in display}
     assert shown == {topic: f"rviz_default_plugins/{kinds[topic]}" for topic in shown} != {}
