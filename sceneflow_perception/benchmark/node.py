@@ -14,10 +14,11 @@ from sceneflow_perception.benchmark.stopwatch import Stopwatch
 from sceneflow_perception.benchmark.subjects import Subject
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import Frame
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.isolation import private_domain
-from sceneflow_perception.settings.specs import node_name
+from sceneflow_perception.settings.specs import EstimatorSpec, node_name
 from sceneflow_perception.stream.messages import Message, Messages, rclpy_messages, rosbags_messages
-from sceneflow_perception.stream.outputs import encode, output_types
+from sceneflow_perception.stream.outputs import output_types, outputs_of
 from sceneflow_perception.stream.pipeline import Pipeline
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
@@ -28,14 +29,16 @@ _POINT_TYPE = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("intensity", 
 
 
 def time_node(subject: Subject, clip: Clip, seconds: float) -> Measurement:
-    choice, watch, with_points = subject.choice, Stopwatch(seconds), subject.choice.spec.uses_points
-    rig = {"lidar_to_camera": np.eye(4).ravel().tolist()} if with_points else {"camera_height": clip.camera_height}
-    settings = Settings.from_mapping(choice.spec.mode, rig | subject.settings)
+    choice, watch, spec = subject.choice, Stopwatch(seconds), subject.choice.spec
+    extrinsics = next(clip.frames()).lidar_to_camera
+    known = {"lidar_to_camera": np.ravel(extrinsics).tolist(), "camera_height": clip.camera_height}
+    rig = {each.name: known[each.name] for each in Settings.parameters(spec.mode) if each.name in known}
+    settings = Settings.from_mapping(spec.mode, rig | subject.settings)
     has_ros = importlib.util.find_spec("rclpy") is not None
     pipeline, messages = Pipeline(settings), rclpy_messages() if has_ros else rosbags_messages()
     with (_publishing if has_ros else _encoding)(settings) as publish:
         for frame in clip.frames():
-            _step(pipeline, _inputs(frame, clip, messages, with_points), publish, watch)
+            _step(pipeline, _inputs(frame, clip, messages, spec), publish, watch)
             if watch.finished:
                 break
     laps = watch.stages()
@@ -57,13 +60,16 @@ def _step(
             watch.add(lap)
 
 
-def _inputs(frame: Frame, clip: Clip, messages: Messages, with_points: bool) -> dict[str, Message]:
-    header = messages.header(frame.stamp_ns, "camera")
-    inputs = {"camera_info": messages.camera_info(header, clip.camera)}
-    if with_points:
-        points = np.pad(np.asarray(frame.points), ((0, 0), (0, 1))).view(_POINT_TYPE).ravel()
-        inputs["points"] = messages.cloud(messages.header(frame.stamp_ns, "lidar"), points)
-    return inputs | {"image": messages.image(header, frame.image[..., ::-1], "bgr8")}
+def _inputs(frame: Frame, clip: Clip, messages: Messages, spec: EstimatorSpec) -> dict[str, Message]:
+    header, inputs = messages.header(frame.stamp_ns, "camera"), {}
+    if spec.uses_images:
+        inputs["camera_info"] = messages.camera_info(header, clip.camera)
+        inputs["image"] = messages.image(header, np.asarray(frame.image)[..., ::-1], "bgr8")
+    if spec.uses_points:
+        points = rigid.apply(rigid.invert(np.asarray(frame.lidar_to_camera)), np.asarray(frame.points))
+        rows = np.pad(points, ((0, 0), (0, 1))).view(_POINT_TYPE).ravel()
+        inputs["points"] = messages.cloud(messages.header(frame.stamp_ns, "lidar"), rows)
+    return inputs
 
 
 @contextmanager
@@ -80,4 +86,4 @@ def _publishing(settings: Settings) -> Iterator[Callable[[Result], object]]:
 
 @contextmanager
 def _encoding(settings: Settings) -> Iterator[Callable[[Result], object]]:
-    yield lambda result: [encode(name, result, rosbags_messages()) for name in output_types(settings.mode)]
+    yield lambda result: [build() for _, build in outputs_of(result, rosbags_messages(), settings.color_scale)]

@@ -1,4 +1,4 @@
-"""`sceneflow demo`: a simulated drive through both nodes, with no data, weights or ROS install needed."""
+"""`sceneflow demo`: a simulated drive through the three nodes, with no data, weights or ROS install needed."""
 
 import argparse
 import importlib.util
@@ -21,9 +21,10 @@ from sceneflow_perception.stream.decoding import decode_result
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 
-_SENSORS: dict[str, str] = {"camlidar": "Camera + LiDAR", "mono": "One camera"}
+_SENSORS: dict[str, str] = {"camlidar": "Camera + LiDAR", "lidar": "LiDAR alone", "mono": "One camera"}
 _HEADLINE = {
     "camlidar": ("epe3d", "epe3d_moving", "moving_f1", "fl", "ego_translation_error"),
+    "lidar": ("epe3d", "epe3d_moving", "moving_f1", "ego_translation_error"),
     "mono": ("epe3d_static", "depth_error", "coverage", "fl", "ego_translation_error"),  # movers have no depth
 }
 

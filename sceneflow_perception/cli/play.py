@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import Recording, open_recording
+from sceneflow_perception.io.discovery import implied_mode
 from sceneflow_perception.ros.entry_points import require_ros, until_stopped
 
 if TYPE_CHECKING:
@@ -66,11 +67,10 @@ def _introduce(player: "Player", recording: Recording, *, waiting: bool) -> None
     log.info("Publishing %s", ", ".join(player.publishers))
     for topic, reason in player.left_out.items():
         log.warning("Leaving out %s: %s", topic, reason)
-    has_lidar = any(topic.type == "sensor_msgs/msg/PointCloud2" for topic in recording.topics.values())
     path = str(recording.path.resolve())
     # ROS reads the value as YAML, of which JSON's quoted strings are a part.
     parameter = shlex.quote(f"recording:={path if shlex.quote(path) == path else json.dumps(path, ensure_ascii=False)}")
     log.info("To start a node with this recording's topics and transforms:")
-    log.info("  sceneflow node %s --ros-args -p %s", "camlidar" if has_lidar else "mono", parameter)
+    log.info("  sceneflow node %s --ros-args -p %s", implied_mode(recording) or "camlidar", parameter)
     if waiting:
         log.info("Waiting for a subscriber (--subscribers 0 starts at once)")

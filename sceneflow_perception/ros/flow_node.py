@@ -55,6 +55,11 @@ class FlowNode(LifecycleNode):
             if (topic := self.resolve_topic_name(role)) != self.resolve_topic_name(role, only_expand=True)
         }
         self.settings, self._topics, self._transforms = expect_recording(settings, remapped)
+        for topic in self.settings.other_cameras.values():
+            try:
+                self.resolve_topic_name(topic)
+            except rclpy_implementation.RCLError:
+                raise SceneFlowError(f"{topic} is not a topic's name; correct `other_images`") from None
         parameters.declare(self, declared, vars(self.settings))
         self._outputs = Outputs(self, self.settings)
         self._diagnostics = Diagnostics(self, self.warnings, self._outputs.heard)
@@ -102,7 +107,7 @@ class FlowNode(LifecycleNode):
         if self.settings.sync != "nearest":
             from sceneflow_perception.ros.filters import FilterPairer  # needs a full ROS 2
 
-            self._pipeline.synchroniser.pairer = FilterPairer(self.settings.sync, self.settings.max_stamp_gap)
+            self._pipeline.synchroniser.hold(0, 0, partial(FilterPairer, self.settings.sync))
         for role, message in self._transforms:
             self._pipeline.synchroniser.add(role, message)
         self._inputs = Inputs(self, self._topics, self._pipeline)
@@ -149,14 +154,14 @@ class FlowNode(LifecycleNode):
         pipeline = Pipeline(settings, {role: self.resolve_topic_name(topic) for role, topic in self._topics.items()})
         for warning in pipeline.choice.warnings:
             log.warning("%s", warning)
-        if "points" in settings.inputs and not (
+        if settings.inputs >= {"image", "points"} and not (
             HAS_TF or settings.lidar_to_camera or settings.calibration or self._transforms
         ):
             log.warning(
                 "tf2_msgs is not installed, so there is no TF; set `lidar_to_camera`, `calibration` or `recording`"
             )
         log.info("warming up %s on %s", pipeline.choice.name, pipeline.choice.device)
-        pipeline.estimator.warm_up()
+        pipeline.warm_up()
         self._pipeline = pipeline
 
 

@@ -14,6 +14,7 @@ from sceneflow_perception.ros.subscriptions import MatchingSubscription, subscri
 from sceneflow_perception.stream.health import Health
 from sceneflow_perception.stream.messages import Message
 from sceneflow_perception.stream.pipeline import Pipeline
+from sceneflow_perception.stream.settings import split_role
 from sceneflow_perception.stream.synchroniser import Captures
 
 HAS_TF = importlib.util.find_spec("tf2_msgs") is not None
@@ -29,15 +30,16 @@ class Inputs:
         self._changed = threading.Condition()
         self._waiting: Captures | None = None
         self._taken = False
-        self._tf = subscribe_to_tf(node, self._receive) if HAS_TF and not pipeline.settings.lidar_to_camera else []
+        self._tf = subscribe_to_tf(node, self._receive) if HAS_TF else []
+        kinds = {role: split_role(role)[0] for role in topics}
         self.subscriptions = {
             role: MatchingSubscription(
                 node,
                 topic,
-                ROLE_TYPES[role],
+                ROLE_TYPES[kinds[role]],
                 partial(self._receive, role),
-                _DEPTHS[role],
-                wants_latched=role == "camera_info",
+                _DEPTHS[kinds[role]],
+                wants_latched=kinds[role] == "camera_info",
             )
             for role, topic in topics.items()
         }

@@ -22,7 +22,7 @@ from sceneflow_perception.ros.subscriptions import qos_profile
 from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.messages import Message, rclpy_messages, stamp_ns, time_ns
 from sceneflow_perception.stream.outputs import output_types
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import Settings, split_role
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,14 @@ class LiveResult:
     messages: dict[str, Message]
     """By output name, as rosbags objects."""
     latency_s: float
-    """From publishing the image that the flow leads to, until the last of these messages arrived."""
+    """From publishing the image or sweep that the flow leads to, until the last of these messages arrived."""
 
 
 @dataclass(frozen=True)
 class LiveRun:
     results: list[LiveResult]
     frames_sent: int
+    """Sweeps or, without a LiDAR, images."""
     diagnostics: dict[str, str]
     """The values of the node's last report."""
     startup_s: float
@@ -62,18 +63,22 @@ def run_live(
         private_domain() as domain,
         open_node("sceneflow_live_run", (), domain) as node,
     ):
-        topics = find_topics(recording, Settings(mode, calibration=str(parameters.get("calibration") or "")))
+        given: dict[str, Any] = {name: str(parameters.get(name) or "") for name in ("calibration", "other_images")}
+        settings = Settings(mode, **given)
+        topics = find_topics(recording, settings)
+        lead = topics["points" if "points" in topics else "image"]
         player = Player(node, recording, set(topics.values()))
-        listener = _Listener(node, mode, outputs)
-        sent: dict[int, float] = {}
+        listener = _Listener(node, settings, outputs)
+        sensors = {topic for role, topic in topics.items() if split_role(role)[0] in ("image", "points")}
+        sent: list[tuple[str, int, float]] = []
 
         def note_sending(record: Record) -> None:
-            if record.topic == topics["image"]:
-                sent[stamp_ns(record.message)] = time.monotonic()
+            if record.topic in sensors:
+                sent.append((record.topic, stamp_ns(record.message), time.monotonic()))
 
         started = time.monotonic()
         with Spinner(node), NodeProcess.flow_node(mode, parameters) as process:
-            process.wait_until(player.publishers[topics["image"]].get_subscription_count, "to start")
+            process.wait_until(player.publishers[lead].get_subscription_count, "to start")
             startup_s = time.monotonic() - started
             player.wait_for_subscribers(1, process.check)
             process.wait_until(listener.is_known, "to find its listeners")
@@ -81,22 +86,25 @@ def run_live(
             player.wait_until_delivered()
             reports = listener.reports  # the next one may have been made before the last frame came
             process.wait_until(lambda: listener.reports > reports + 1 and listener.has_everything(), "to finish")
-        return LiveRun(listener.results(sent), len(sent), listener.diagnostics, startup_s, process.log)
+        results, frames = listener.results({stamp: at for _, stamp, at in sent}), sum(each[0] == lead for each in sent)
+        return LiveRun(results, frames, listener.diagnostics, startup_s, process.log)
 
 
 class _Listener:
     """Keeps messages undecoded until the end, so as to take little time from the node."""
 
-    def __init__(self, node: Node, mode: str, outputs: Collection[str] | None) -> None:
+    def __init__(self, node: Node, settings: Settings, outputs: Collection[str] | None) -> None:
         self.diagnostics: dict[str, str] = {}
         self.reports = 0
         self._idle_reports = 0
         self._types = {
-            name: kind for name, kind in output_types(mode).items() if outputs is None or name in {*outputs, "interval"}
+            name: kind
+            for name, kind in output_types(settings.mode, settings.other_cameras).items()
+            if outputs is None or name in outputs or name.endswith("interval")
         }
         self._received: list[tuple[str, bytes, float]] = []
         for name, kind in self._types.items():
-            message_class, topic = rclpy_messages().message_class(kind), f"/{node_name(mode)}/{name}"
+            message_class, topic = rclpy_messages().message_class(kind), f"/{node_name(settings.mode)}/{name}"
             node.create_subscription(message_class, topic, partial(self._keep, name), qos_profile(100), raw=True)
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, qos_profile(10))
 
@@ -114,11 +122,12 @@ class _Listener:
         for name, data, arrival in self._received:
             message = TYPESTORE.deserialize_cdr(data, self._types[name])
             messages[stamp_ns(message)][name], arrivals[stamp_ns(message)] = message, arrival
-        return [
-            LiveResult(stamp, found, arrivals[stamp] - sent[time_ns(found["interval"].time_ref)])
-            for stamp, found in sorted(messages.items())
-            if "interval" in found
-        ]
+        results = []
+        for stamp, found in sorted(messages.items()):
+            if ends := [time_ns(message.time_ref) for name, message in found.items() if name.endswith("interval")]:
+                _, sent_at = min((abs(each - max(ends)), at) for each, at in sent.items())
+                results.append(LiveResult(stamp, found, arrivals[stamp] - sent_at))
+        return results
 
     def _keep(self, name: str, data: bytes) -> None:
         self._received.append((name, data, time.monotonic()))

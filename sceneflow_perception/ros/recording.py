@@ -23,8 +23,8 @@ class Expected(NamedTuple):
 
 
 def expect_recording(settings: NodeSettings, remapped: Mapping[str, str]) -> Expected:
-    """`remapped` holds the user's topics, by role. Without a recording, topics are named as their roles."""
-    topics = {role: role for role in sorted(settings.inputs)}
+    """`remapped` holds the user's topics, by role. Without a recording, `inputs` are named as their roles."""
+    topics = {role: role for role in sorted(settings.inputs)} | settings.camera_topics
     if not settings.recording:
         return Expected(settings, topics, [])
     with open_recording(settings.recording) as recording:
@@ -38,7 +38,7 @@ def expect_recording(settings: NodeSettings, remapped: Mapping[str, str]) -> Exp
             if role in found
             for record in itertools.islice(recording.messages([found[role]]), limit)
         ]
-        topics = {role: role if role in remapped else found.get(role, role) for role in topics}
+        topics = {role: role if role in remapped else found.get(role, topic) for role, topic in topics.items()}
         return Expected(implied_settings(recording, settings), topics, transforms)
 
 

@@ -16,7 +16,7 @@ class NodeSettings(Settings):
         "nearest",
         "How images and sweeps are paired: by nearest stamp, or by message_filters' approximate or exact policy.",
         choices=("nearest", "approximate", "exact"),
-        needs="points",
+        needs="image points",
     )
     recording: str = setting(
         "", "A bag or KITTI folder that will be played. It supplies the inputs' topics, static transforms and settings."
