@@ -15,19 +15,29 @@
     gpu_path: "plain"
     # CamLiFlow scales larger images down to this area; 0 chooses.
     max_pixels: 0
+    # The LiDAR's points that a result holds: the whole sweep, or those in the first camera's view.
+    coverage: "sweep"
+    # Metres a second over the ground, from which a thing counts as moving.
+    moving_speed: 0.5
+    # The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.
+    body_box: ""
+    # An image that is white where the first camera sees the robot's own body.
+    body_mask: ""
+    # A rigid 4x4 matrix, row-major, from the LiDAR's frame to the optical frame of CameraInfo. Overrides TF.
+    lidar_to_camera: ""
+    # The image topics of further cameras, separated by spaces. Each has its camera_info beside it, and is in TF.
+    other_images: ""
     # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
     calibration: ""
     # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
     rectify: "auto"
-    # A rigid 4x4 matrix, row-major, from the LiDAR's frame to the optical frame of CameraInfo. Overrides TF.
-    lidar_to_camera: ""
     # Seconds added to LiDAR stamps.
     time_offset: 0.0
-    # Most seconds between an image and the sweep paired with it.
+    # Most seconds between the first camera's image and its sweep, or the time at which the LiDAR faced its way.
     max_stamp_gap: 0.06
     # Seconds that one sensor's messages may lag the other's. Beyond it, sweeps must be seen to fit their images.
     max_delay: 0.25
-    # Move each sweep to its image's stamp, point by point if they carry times.
+    # Move each sweep to its result's stamp, point by point if they carry times.
     deskew: true
     # The flow that gets full colour, as a share of the image's width.
     color_scale: 0.04

@@ -30,15 +30,19 @@ _POINT_TYPE = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("intensity", 
 
 def time_node(subject: Subject, clip: Clip, seconds: float) -> Measurement:
     choice, watch, spec = subject.choice, Stopwatch(seconds), subject.choice.spec
-    extrinsics = next(clip.frames()).lidar_to_camera
-    known = {"lidar_to_camera": np.ravel(extrinsics).tolist(), "camera_height": clip.camera_height}
+    extrinsics = np.asarray(next(clip.frames()).lidar_to_camera)
+    known = {"lidar_to_camera": extrinsics.ravel().tolist(), "camera_height": clip.camera_height}
     rig = {each.name: known[each.name] for each in Settings.parameters(spec.mode) if each.name in known}
     settings = Settings.from_mapping(spec.mode, rig | subject.settings)
     has_ros = importlib.util.find_spec("rclpy") is not None
     pipeline, messages = Pipeline(settings), rclpy_messages() if has_ros else rosbags_messages()
     with (_publishing if has_ros else _encoding)(settings) as publish:
         for frame in clip.frames():
-            _step(pipeline, _inputs(frame, clip, messages, spec), publish, watch)
+            inputs = _inputs(frame, clip, messages, spec)
+            with timers.recording() as lap, timers.stage(DECODE):  # which counts what no other stage does
+                result = _step(pipeline, inputs, publish)
+            if result and clip.index(result.flow.stamp_ns) >= 0:
+                watch.add(lap)
             if watch.finished:
                 break
     laps = watch.stages()
@@ -48,16 +52,14 @@ def time_node(subject: Subject, clip: Clip, seconds: float) -> Measurement:
     return Measurement("node", choice.name, str(clip.size), stages, choice.device, memory, notes=notes)
 
 
-def _step(
-    pipeline: Pipeline, inputs: dict[str, Message], publish: Callable[[Result], object], watch: Stopwatch
-) -> None:
-    with timers.recording() as lap, timers.stage(DECODE):  # which counts what no other stage does
-        for window in [window for entry in inputs.items() for window in pipeline.synchroniser.add(*entry)][-1:]:
-            result, problems = pipeline.process(window)
-            if result is None:
-                raise SceneFlowError(problems[-1].text)
-            publish(result)
-            watch.add(lap)
+def _step(pipeline: Pipeline, inputs: dict[str, Message], publish: Callable[[Result], object]) -> Result | None:
+    result = None
+    for window in [window for entry in inputs.items() for window in pipeline.synchroniser.add(*entry)][-1:]:
+        result, problems = pipeline.process(window)
+        if result is None:
+            raise SceneFlowError(problems[-1].text)
+        publish(result)
+    return result
 
 
 def _inputs(frame: Frame, clip: Clip, messages: Messages, spec: EstimatorSpec) -> dict[str, Message]:

@@ -6,7 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from sceneflow_perception.stream.arrivals import LATE, LATE_SWEEPS, UNUSED
 from sceneflow_perception.stream.messages import Message
@@ -47,16 +47,6 @@ class Capture:
     """When the sweep came, or else the image, for measuring latency."""
     observation: Any = None
     """Its decoded form, once a window has needed it."""
-
-
-class Pairer(Protocol):
-    """A policy for matching images and sweeps. Each call returns the captures that it decides, in order."""
-
-    def add_image(self, stamp: int, image: Message, camera: str = FIRST_CAMERA) -> list[Capture]: ...
-
-    def add_cloud(self, stamp: int, cloud: Message) -> list[Capture]: ...
-
-    def flush(self) -> list[Capture]: ...
 
 
 class _Stream:

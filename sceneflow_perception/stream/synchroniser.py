@@ -12,7 +12,7 @@ from sceneflow_perception.stream.clock_check import ConcurrentSweeps
 from sceneflow_perception.stream.clouds import TIME_FIELDS, decode_cloud, facing_time, read_fields
 from sceneflow_perception.stream.images import check_image
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
-from sceneflow_perception.stream.pairing import Capture, Pairer, SweepPairer
+from sceneflow_perception.stream.pairing import Capture, SweepPairer
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
 from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, split_role
 from sceneflow_perception.timeline import Timeline
@@ -47,12 +47,11 @@ class Synchroniser:
         self._facing_ns: defaultdict[str, deque[int]] = defaultdict(lambda: deque(maxlen=9))
         self.hold(0, 0)
 
-    def hold(self, hold_ns: int, sweep_delay_ns: int) -> None:
-        """For replay, before the first message: wait for late messages, and for first sweeps that come so late."""
+    def hold(self, hold_ns: int, sweep_delay_ns: int, kind: Callable[..., SweepPairer] = SweepPairer) -> None:
+        """Before the first message: wait for late ones and for first sweeps that come so late, or pair otherwise."""
         settings, counts = self._settings, self.arrivals.counts
         max_gap = round(settings.max_stamp_gap * 1e9) if "points" in settings.inputs else None
-        self.pairer: Pairer = SweepPairer(settings.cameras, max_gap, counts, self._facing, hold_ns, sweep_delay_ns)
-        """It may be replaced before the first message."""
+        self.pairer = kind(settings.cameras, max_gap, counts, self._facing, hold_ns, sweep_delay_ns)
 
     def add(self, role: str, message: Message) -> list[Captures]:
         """Take a message, and return the windows that it completes.

@@ -16,7 +16,14 @@ def test_the_demo_scores_every_node_and_leaves_its_files(tmp_path, capsys, live)
     assert len(rows) == 3
     for error, _, without_motion in rows:
         assert float(error) < float(without_motion) / 5
-    for name in ("drive/metadata.yaml", "camlidar/metadata.yaml", "camlidar.mp4", "camlidar.html", "lidar.mp4", "mono.mp4"):
+    for name in (
+        "drive/metadata.yaml",
+        "camlidar/metadata.yaml",
+        "camlidar.mp4",
+        "camlidar.html",
+        "lidar.mp4",
+        "mono.mp4",
+    ):
         assert (tmp_path / name).stat().st_size > 0
 
 

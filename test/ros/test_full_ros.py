@@ -126,7 +126,7 @@ def test_message_filters_give_the_same_pairs_and_images_go_on_without_them():
     from sceneflow_perception.ros.filters import FilterPairer
 
     pipeline = pipeline_for()
-    pipeline.synchroniser.pairer = FilterPairer("approximate", 0.06)
+    pipeline.synchroniser.hold(0, 0, partial(FilterPairer, "approximate"))
     results = results_of(edited(drive(10), "points", lambda m: m if stamp_ns(m) < START + 300 * MS else None), pipeline)
     assert_same_results(results[:2], results_of(drive()))
     assert (results[-1].flow.stamp_ns, results[-1].cloud_frame) == (START + 800 * MS, None)

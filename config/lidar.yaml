@@ -1,0 +1,15 @@
+# The defaults. Copy this file and pass it as params_file:=FILE; launch arguments override it.
+/**/lidar_flow:  # in any namespace
+  ros__parameters:
+    # Which estimator runs; auto takes the best one that this machine can run.
+    estimator: "auto"
+    # Metres a second over the ground, from which a thing counts as moving.
+    moving_speed: 0.5
+    # The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.
+    body_box: ""
+    # Move each sweep to its result's stamp, point by point if they carry times.
+    deskew: true
+    # A bag or KITTI folder that will be played. It supplies the inputs' topics, static transforms and settings.
+    recording: ""
+    # Configure and activate at once; false leaves both to a lifecycle manager.
+    autostart: true
