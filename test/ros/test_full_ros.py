@@ -1,5 +1,6 @@
 """What needs more than rclpy: TF, message_filters, the visualizer and the launch files."""
 
+import itertools
 import shutil
 import sys
 from functools import partial
@@ -14,15 +15,18 @@ from support.streams import (
     SPEED,
     START,
     assert_same_results,
+    build,
     drive,
     edited,
     pipeline_for,
     results_of,
 )
 
+from sceneflow_perception.frames import MOVING
 from sceneflow_perception.stream.decoding import decode_twist
 from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.messages import stamp_ns, xyz
+from sceneflow_perception.stream.outputs import POINT_TYPE
 
 VISUALIZER = "import sys; from sceneflow_perception.ros.entry_points import flow_visualizer as v; sys.exit(v())"
 
@@ -44,6 +48,9 @@ def test_each_sync_policy_with_tf_an_offset_and_a_loop(robot, sync):
     assert abs(decode_twist(twists[0])[0]) == pytest.approx(SPEED, rel=0.1)
     looped = batches(first=-5000, lidar_offset=5000 * MS)
     robot.keep_sending(looped, lambda: stamp_ns(twists[-1]) < START, "for a result after the loop")
+    assert robot.heard["optical_flow"]
+    sweeps = batches(["points"], first=-4000, lidar_offset=5000 * MS)
+    robot.keep_sending(sweeps, lambda: 0 < START - stamp_ns(twists[-1]) < 400_000 * MS, "for the LiDAR alone")
 
 
 @needs_full_ros("tf2_msgs", "message_filters", "cv_bridge", "sensor_msgs_py", "tf_transformations")
@@ -69,8 +76,26 @@ def test_the_visualizer_draws_the_mover(robot):
     assert visualizer.stop() == 0
 
 
+@needs_full_ros("tf2_msgs", "message_filters", "cv_bridge", "sensor_msgs_py", "tf_transformations")
+def test_the_visualizer_draws_a_cloud_that_has_no_image(robot):
+    robot.run(NodeProcess([sys.executable, "-c", VISUALIZER, "--ros-args", "-p", "source:=lidar_flow"]))
+    robot.listen("markers", "visualization_msgs/msg/MarkerArray", "/lidar_flow/markers")
+    robot.listen("tf", "tf2_msgs/msg/TFMessage", "/tf_static", latched=True)
+    points = np.zeros(130_000, POINT_TYPE)
+    points["x"], points["vy"], points["moving"][20_000:] = np.linspace(-500, 100, len(points)), 3, MOVING
+    batch = [("lidar_flow/scene_flow", build.cloud(build.header(START, "lidar"), points))]
+    robot.advertise(batch[0][0], "sensor_msgs/msg/PointCloud2")
+    robot.keep_sending(itertools.repeat(batch), lambda: robot.heard["markers"] and robot.heard["tf"], "for arrows")
+    ends = np.array([[xyz(point) for point in each.points] for each in robot.heard["markers"][0].markers[1:]])
+    assert len(ends) == 200 and abs(ends[:, 0, 0]).max() < 101  # the nearest
+    np.testing.assert_allclose(ends[:, 1] - ends[:, 0], [[0, 1.5, 0]] * 200)
+    assert robot.heard["tf"][0].transforms[0].child_frame_id == "lidar_flow_view"
+
+
 @needs_full_ros("launch_ros", "ros2launch", "tf2_msgs")
-@pytest.mark.parametrize(("name", "modes"), [("camlidar", ["camlidar"]), ("both", ["camlidar", "mono"])])
+@pytest.mark.parametrize(
+    ("name", "modes"), [("camlidar", ["camlidar"]), ("lidar", ["lidar"]), ("both", ["camlidar", "mono"])]
+)
 def test_launch_plays_a_drive(robot, data, name, modes):
     skip_unless_built()
     for mode in modes:
@@ -80,7 +105,7 @@ def test_launch_plays_a_drive(robot, data, name, modes):
         NodeProcess([shutil.which("ros2"), "launch", "sceneflow_perception", f"{name}.launch.py", *arguments])
     )
     robot.wait(lambda: all(robot.heard[mode] for mode in modes), "to publish")
-    assert robot.heard["camlidar"][0].header.frame_id == "velodyne"
+    assert robot.heard[modes[0]][0].header.frame_id == "velodyne"
     assert launch.stop() == 0
     assert launch.log.count("finished cleanly") == len(modes) + 1
 
@@ -130,3 +155,14 @@ def test_message_filters_give_the_same_pairs_and_images_go_on_without_them():
     results = results_of(edited(drive(10), "points", lambda m: m if stamp_ns(m) < START + 300 * MS else None), pipeline)
     assert_same_results(results[:2], results_of(drive()))
     assert (results[-1].flow.stamp_ns, results[-1].cloud_frame) == (START + 800 * MS, None)
+
+
+@needs_full_ros("message_filters")
+@pytest.mark.parametrize(("lidar_offset", "paired"), [(0, True), (10 * MS, False)])
+def test_the_exact_policy_leaves_other_sweeps_to_the_lidar(lidar_offset, paired):
+    from sceneflow_perception.ros.filters import FilterPairer
+
+    pipeline = pipeline_for()
+    pipeline.synchroniser.hold(0, 0, partial(FilterPairer, "exact"))
+    results = results_of(drive(4, lidar_offset), pipeline)
+    assert [(each.cloud_frame, each.image is not None) for each in results] == [("lidar", paired)] * 3

@@ -113,6 +113,7 @@ def test_the_last_value_wins_whatever_section_it_stands_in(robot, tmp_path):
     [
         ("--ros-args -p sync:=nearset", "sync must be one of nearest, approximate, exact"),
         ("--ros-args -p calibration:=absent.yaml", "absent.yaml does not exist"),
+        ("--ros-args -p other_images:=/rear-camera/image", "/rear-camera/image is not a topic's name"),
         ("--ros-args -p estimator", "ROS cannot use its arguments"),
         ("estimator:=geometric", "write --ros-args"),
     ],

@@ -12,11 +12,12 @@ from support.weights import write_recipe_checkpoint
 import sceneflow_perception as sf
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io import open_recording
+from sceneflow_perception.settings.specs import SPECS
 from sceneflow_perception.stream.calibration_files import parse_lidar_to_camera
 from sceneflow_perception.stream.clouds import decode_cloud
 from sceneflow_perception.stream.decoding import decode_optical_flow, decode_scene_flow, decode_twist, vectors
 from sceneflow_perception.stream.images import decode_image, read_pixels
-from sceneflow_perception.stream.messages import time_ns
+from sceneflow_perception.stream.messages import stamp_ns, time_ns
 
 ALWAYS = ("optical_flow", "optical_flow_color", "scene_flow", "moving_mask", "interval", "image_rect", "camera_info")
 
@@ -41,6 +42,8 @@ def kitti(path, count, shrink=1):
 
 
 def from_the_api(name, drive, **options):
+    if SPECS[name].uses_points:
+        options |= {"coverage": "sweep", "lidar_to_camera": parse_lidar_to_camera(drive.extrinsics)}
     estimator = sf.create_estimator(name, drive.camera, **options)
     return [estimator.step(frame) for frame in drive.frames][-1]
 
@@ -52,14 +55,19 @@ def from_the_node(robot, drive, stamp, *names):
     return robot.result(stamp, *ALWAYS, *names)
 
 
-def assert_equal(published, flow, drive, to_camera):
+def assert_equal_clouds(published, flow, to_camera):
     points = decode_scene_flow(published["scene_flow"])
-    assert np.isfinite(flow.optical_flow).any() and np.isfinite(flow.displacement).any()
-    np.testing.assert_allclose(decode_optical_flow(published["optical_flow"]), flow.optical_flow, atol=1e-3)
+    assert np.isfinite(flow.displacement).any()
     np.testing.assert_allclose(rigid.apply(to_camera, vectors(points)), flow.points, atol=1e-3)
     np.testing.assert_allclose(rigid.rotate(to_camera, vectors(points, "d")), flow.displacement, atol=1e-3)
     np.testing.assert_allclose(rigid.rotate(to_camera, vectors(points, "v")), flow.velocity, atol=1e-2)
     np.testing.assert_array_equal(points["moving"], np.where(np.isfinite(flow.velocity).all(1), flow.moving, 255))
+
+
+def assert_equal(published, flow, drive, to_camera):
+    assert_equal_clouds(published, flow, to_camera)
+    assert np.isfinite(flow.optical_flow).any()
+    np.testing.assert_allclose(decode_optical_flow(published["optical_flow"]), flow.optical_flow, atol=1e-3)
     np.testing.assert_array_equal(read_pixels(published["moving_mask"], "u1", 1)[..., 0], flow.moving_mask)
     np.testing.assert_array_equal(decode_image(published["image_rect"]), drive.frames[-2].image)
     np.testing.assert_allclose(published["camera_info"].k, drive.camera.matrix.ravel())
@@ -85,6 +93,20 @@ def test_geometric(robot, data):
     assert decode_twist(published["ego_motion"])[0] == pytest.approx(-flow.ego_motion[2, 3] / flow.dt, abs=0.05)
     assert_reports_and_stops(robot, "geometric")
     assert "auto chose geometric" in robot.process.log
+
+
+def test_geometric_lidar(robot, data):
+    sweeps = [entry for entry in kitti(data / "kitti_raw", 2).messages if entry[0] == "points"]
+    robot.start("lidar")
+    estimator = sf.create_estimator("geometric-lidar")
+    flow = [estimator.step(sf.Frame(stamp_ns(each), points=decode_cloud(each).points)) for _, each in sweeps][-1]
+    robot.connect(sweeps)
+    robot.send(sweeps)
+    published = robot.result(START, "scene_flow", "ego_motion", "interval")
+    assert_equal_clouds(published, flow, np.eye(4))
+    assert published["scene_flow"].width == sweeps[0][1].width
+    assert time_ns(published["interval"].time_ref) == START + 100 * MS
+    assert_reports_and_stops(robot, "geometric-lidar")
 
 
 def test_camliflow_from_a_file(robot, data, specs, tmp_path):
