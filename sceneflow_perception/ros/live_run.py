@@ -52,10 +52,12 @@ def run_live(
     parameters: Mapping[str, Any] | None = None,
     outputs: Collection[str] | None = None,
     rate: float = 1.0,
+    chosen: Mapping[str, str] | None = None,
 ) -> LiveRun:
     """Start `sceneflow node MODE`, play a recording to it over DDS on this machine only, and stop it again.
 
     `outputs` names those to listen to, by default all; `interval` is always among them. They are all kept in memory.
+    `chosen` names topics by role, where the recording has several.
     """
     parameters = {"recording": Path(path).expanduser().resolve(), **(parameters or {})}
     with (
@@ -65,7 +67,7 @@ def run_live(
     ):
         given: dict[str, Any] = {name: str(parameters.get(name) or "") for name in ("calibration", "other_images")}
         settings = Settings(mode, **given)
-        topics = find_topics(recording, settings)
+        topics = find_topics(recording, settings, chosen)
         lead = topics["points" if "points" in topics else "image"]
         player = Player(node, recording, set(topics.values()))
         listener = _Listener(node, settings, outputs)
@@ -76,8 +78,9 @@ def run_live(
             if record.topic in sensors:
                 sent.append((record.topic, stamp_ns(record.message), time.monotonic()))
 
+        remappings = [word for role in chosen or () for word in ("-r", f"{role}:={topics[role]}")]
         started = time.monotonic()
-        with Spinner(node), NodeProcess.flow_node(mode, parameters) as process:
+        with Spinner(node), NodeProcess.flow_node(mode, parameters, *remappings) as process:
             process.wait_until(player.publishers[lead].get_subscription_count, "to start")
             startup_s = time.monotonic() - started
             player.wait_for_subscribers(1, process.check)

@@ -100,6 +100,7 @@ class Synchroniser:
     def _measure_facing(self, stamp: int, cloud: Message) -> None:
         timed = any(field.name.lower() in TIME_FIELDS for field in cloud.fields)
         if not (timed and self._settings.cameras and self._settings.deskew):
+            self._facing_ns.clear()
             return
         sweep, cloud_frame = decode_cloud(cloud, _FACING_SAMPLE), frame_name(cloud.header.frame_id)
         for name in self._settings.cameras if sweep.times is not None else ():

@@ -9,7 +9,7 @@ from support.ros_robot import as_text
 from support.ros_sensors import batches, restamped
 from support.streams import LIDAR_TO_CAMERA, MS, drive, results_of
 
-from sceneflow_perception.stream.decoding import decode_scene_flow
+from sceneflow_perception.stream.decoding import decode_scene_flow, decode_twist
 from sceneflow_perception.stream.messages import stamp_ns
 
 
@@ -24,16 +24,19 @@ def heard(robot, name, first, last):
 
 
 def send_ordinary_and_faulty_frames(robot):
-    ordinary, faulty = drivers.ordinary(), drivers.faulty()
+    ordinary, bad_cameras, faulty = drivers.ordinary(), drivers.bad_cameras(), drivers.faulty()
     (clean,), spoilt = results_of(drive(2)), []
-    for name, stamp, messages in drivers.in_turn(ordinary | faulty):
+    for name, stamp, messages in drivers.in_turn(ordinary | bad_cameras | faulty):
         robot.send(messages)
         if name in ordinary:
             drivers.assert_like_clean(name, robot.result(stamp, "optical_flow", "scene_flow", "ego_motion"), clean)
+        elif name in bad_cameras:
+            twist = decode_twist(robot.result(stamp, "ego_motion")["ego_motion"])
+            assert np.isfinite(twist).all(), name
         else:
             robot.result(stamp, "interval")
             spoilt.append(stamp)
-    for text in faulty:
+    for text in bad_cameras | faulty:
         robot.wait(lambda text=text: said(robot, text), f"to say {text!r}")
     assert not heard(robot, "ego_motion", spoilt[0], spoilt[-1])
     clouds = heard(robot, "scene_flow", spoilt[0], spoilt[-1])
@@ -58,9 +61,10 @@ def test_one_node_among_many_drivers(robot):
 
     span = send_late_sweeps(robot, honest=False, shift=1_000_000 * MS)
     robot.wait(lambda: said(robot, "sweeps do not fit the images"), "to see that the clock is wrong")
-    assert heard(robot, "optical_flow", *span) and not heard(robot, "scene_flow", *span)
+    robot.wait(lambda: heard(robot, "scene_flow", *span), "to go on with the LiDAR")
+    assert not heard(robot, "optical_flow", *span)
     span = send_late_sweeps(robot, honest=True, shift=2_000_000 * MS)
-    robot.wait(lambda: heard(robot, "ego_motion", *span), "to work with a slow driver")
+    robot.wait(lambda: heard(robot, "optical_flow", *span), "to work with a slow driver")
 
     info = dict(drivers.clean(1))["camera_info"]
     robot.send([("camera_info", replace(info, k=np.zeros(9), p=np.zeros(12)))])

@@ -56,7 +56,8 @@ def test_a_further_camera_gets_its_own_topics(tmp_path):
             messages.append((f"/left/{role}", replace(message, header=header)))
         messages.append((role, message))
     parameters = {"estimator": "geometric", "other_images": "/left/image"}
-    run = run_live(write_bag(tmp_path / "bag", messages), "camlidar", parameters, ["optical_flow", "left/optical_flow"])
+    bag, outputs = write_bag(tmp_path / "bag", messages), ["optical_flow", "left/optical_flow"]
+    run = run_live(bag, "camlidar", parameters, outputs, chosen={"image": "/camera/image_raw"})
     first, left = run.results[-2:]
     assert (first.stamp_ns, left.stamp_ns) == (START + 200 * MS, START + 202 * MS)
     assert left.messages["left/optical_flow"].header.frame_id == "left"

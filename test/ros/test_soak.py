@@ -76,7 +76,8 @@ def test_every_frame_is_published_or_counted(robot):
     typical = [int(np.median(part)) for part in np.array_split(latencies(robot, "latency (ms)"), 10) if len(part)]
     print(f"\n{counts}\nat each tenth, resident MB: {memory}, median latency in ms: {typical}")
     print(f"worst latency: {max(latencies(robot, 'worst latency (ms)'))} ms")
-    assert 0 <= images - sum(int(counts[name]) for name in (*FATES, "bad messages")) <= 1  # one may await its sweep
+    frames = images + int(counts["sweeps without an image"])
+    assert 0 <= frames - sum(int(counts[name]) for name in (*FATES, "bad messages")) <= 1  # one may await its sweep
     assert int(counts["frames dropped"]) > 0 and int(counts["bad messages"]) > 0
     robot.wait(lambda: len(robot.heard["interval"]) == int(counts["results published"]) > 0, "to deliver")
     if FRAMES >= 5000 and memory:
