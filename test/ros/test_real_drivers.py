@@ -4,10 +4,11 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from support import drivers
 from support.ros_robot import as_text
 from support.ros_sensors import batches, restamped
-from support.streams import LIDAR_TO_CAMERA, MS, drive, results_of
+from support.streams import LIDAR_TO_CAMERA, MS, SPEED, drive, results_of
 
 from sceneflow_perception.stream.decoding import decode_scene_flow, decode_twist
 from sceneflow_perception.stream.messages import stamp_ns
@@ -32,7 +33,7 @@ def send_ordinary_and_faulty_frames(robot):
             drivers.assert_like_clean(name, robot.result(stamp, "optical_flow", "scene_flow", "ego_motion"), clean)
         elif name in bad_cameras:
             twist = decode_twist(robot.result(stamp, "ego_motion")["ego_motion"])
-            assert np.isfinite(twist).all(), name
+            assert np.linalg.norm(twist[:3]) == pytest.approx(SPEED, rel=0.03), name
         else:
             robot.result(stamp, "interval")
             spoilt.append(stamp)

@@ -38,6 +38,11 @@ def is_near(results, index):
     return index - ((stamp_ns(results[-1]) - START) // (100 * MS) if results else 0) < 20
 
 
+def delivered(robot):
+    """The results' stamps. One without a sweep has no cloud, and one whose next image is lost has no interval."""
+    return {stamp_ns(each) for each in [*robot.heard["interval"], *robot.heard["scene_flow"]]}
+
+
 def latencies(robot, name):
     """Milliseconds in each of the diagnostics so far."""
     reports = [values(each.status[0]) for each in list(robot.heard["diagnostics"])]
@@ -51,6 +56,7 @@ def resident_megabytes(process):
 def test_every_frame_is_published_or_counted(robot):
     node = robot.run(NodeProcess.flow_node("camlidar", {"lidar_to_camera": as_text(LIDAR_TO_CAMERA)}))
     robot.listen("interval", output_types("camlidar")["interval"], "/camlidar_flow/interval")
+    robot.listen("scene_flow", output_types("camlidar")["scene_flow"], "/camlidar_flow/scene_flow")
     for name, kind in output_types("camlidar").items():  # outputs are built only for a listener
         robot.node.create_subscription(
             rclpy_messages().message_class(kind), f"/camlidar_flow/{name}", lambda _: None, 1, raw=True
@@ -79,7 +85,7 @@ def test_every_frame_is_published_or_counted(robot):
     frames = images + int(counts["sweeps without an image"])
     assert 0 <= frames - sum(int(counts[name]) for name in (*FATES, "bad messages")) <= 1  # one may await its sweep
     assert int(counts["frames dropped"]) > 0 and int(counts["bad messages"]) > 0
-    robot.wait(lambda: len(robot.heard["interval"]) == int(counts["results published"]) > 0, "to deliver")
+    robot.wait(lambda: len(delivered(robot)) == int(counts["results published"]) > 0, "to deliver")
     if FRAMES >= 5000 and memory:
         assert max(memory) < 1.05 * memory[0]
         assert typical[-1] < 3 * max(typical[:3])  # a queue that grew would make it many times as long
