@@ -7,14 +7,22 @@ import numpy as np
 from sceneflow_perception import sweep
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.sweep.suspects import MAX_CLEARANCE
 
 GATE = 16.3  # χ² with three degrees of freedom, at 99.9 %
+UNMODELLED = 0.05, 0.03  # m/s, and the share of the speed (1σ): a rolling shutter, and errors of the calibration
+MIN_HEIGHT = 0.25  # metres
 
 
 def sharpen(
-    scene: sweep.RigidScene, fit: SceneFlow, to_lidar: np.ndarray, moving_speed: float, settled: bool
+    scene: sweep.RigidScene,
+    heights: np.ndarray,
+    fit: SceneFlow,
+    to_lidar: np.ndarray,
+    moving_speed: float,
+    settled: bool,
 ) -> sweep.RigidScene:
-    """The scene, whose arrays it changes. `to_lidar` is the 4×4 from the fit's axes to the scene's.
+    """The scene, whose arrays it changes. Its points are `heights` above the ground; `to_lidar` takes the fit's there.
 
     Until the scene is `settled` by memory, the camera may also find that what it called static moves.
     """
@@ -28,7 +36,8 @@ def sharpen(
         owned = members[labels[members] >= 0]
         loose = members[(labels[members] < 0) & ((verdicts[members] == UNKNOWN) | (not settled))]
         rotation = to_lidar[:3, :3]
-        covariance, rows = rotation @ seen.velocity_covariance @ rotation.T, fit.indices[loose]
+        sigma = UNMODELLED[0] + UNMODELLED[1] * (speed := np.linalg.norm(seen.velocity))
+        covariance, rows = rotation @ seen.velocity_covariance @ rotation.T + sigma**2 * np.eye(3), fit.indices[loose]
         if len(owned) > 0.2 * len(members):
             label = int(np.bincount(labels[owned]).argmax())
             shared = owned[labels[owned] == label]
@@ -38,7 +47,7 @@ def sharpen(
                 continue
             objects[label] = replace(objects[label], rows=np.append(objects[label].rows, rows))
             scene.velocities[rows] = objects[label].velocity
-        elif len(loose) > len(members) / 2 and fit.moving[members].any():
+        elif len(loose) > len(members) / 2 and speed > moving_speed + 3 * sigma and _stands(heights[rows]):
             label = len(objects)
             objects.append(sweep.RigidObject(rows, rotation @ seen.velocity, covariance))
             scene.velocities[rows] = velocities[loose]
@@ -46,6 +55,11 @@ def sharpen(
             continue
         scene.verdicts[rows], scene.labels[rows] = MOVING, label
     return _without_slow(replace(scene, objects=objects), moving_speed)
+
+
+def _stands(heights: np.ndarray) -> bool:
+    """Neither a slope, on which shadows move, nor foliage."""
+    return bool(np.median(heights) > MIN_HEIGHT and heights.min() < MAX_CLEARANCE)
 
 
 def _updated(

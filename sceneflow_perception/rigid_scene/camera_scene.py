@@ -14,11 +14,12 @@ from sceneflow_perception.rigid_scene import repeats
 from sceneflow_perception.rigid_scene.piecewise.alignment import move
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
 from sceneflow_perception.rigid_scene.piecewise.dense import better_flow, dense_motion
-from sceneflow_perception.rigid_scene.piecewise.ego import contradicts, find_ego_motion, fits_better, polish_ego_motion
+from sceneflow_perception.rigid_scene.piecewise.ego import borne_out, find_ego_motion, fits_better, polish_ego_motion
 from sceneflow_perception.rigid_scene.piecewise.hints import follow_hints
 from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
+from sceneflow_perception.rigid_scene.sky import fill_sky
 from sceneflow_perception.stages import CameraMotion, Expectation, Prediction, Proposal, Scene, Window
 from sceneflow_perception.threads import together
 
@@ -55,9 +56,8 @@ class CameraScene(Scene):
             return CameraMotion(None, np.full_like(flow, np.nan), FROZEN_IMAGE)
         by_sweeps, sees_most = prediction.by_sweeps, _share_in_view(view) > MOST
         if by_sweeps is not None and prediction.certain and not sees_most:
-            return CameraMotion(
-                by_sweeps, flow, CONTRADICTS_SWEEPS if contradicts(view, next_view, by_sweeps) else None
-            )
+            motion = borne_out(view, next_view, by_sweeps)
+            return CameraMotion(by_sweeps, flow, CONTRADICTS_SWEEPS) if motion is None else CameraMotion(motion, flow)
         usable = np.ones(len(view.surface.points), bool)
         if prediction.landmarks:
             usable = prediction.landmarks()[view.indices[view.surface.source]]
@@ -82,6 +82,7 @@ class CameraScene(Scene):
         result = Proposal(flow, view.points, problems=problems).unrefined(window)
         result = replace(result, indices=view.indices, object_id=np.zeros(len(view.points), np.uint32))
         if ego_motion.motion is None or ego_motion.problem:
+            fill_sky(view, None, flow)
             return replace(result, optical_flow=resize_flow(flow, self.camera))
         bodies, covariance = find_bodies(view, next_view, flow, ego_motion.motion, expected, self.options.moving_speed)
         if proposes and proposal.displacement is not None:
@@ -90,6 +91,7 @@ class CameraScene(Scene):
             lambda: dense_motion(view, next_view, bodies, flow),
             lambda: _at_points(result, view, bodies, measured=len(next_view.surface.points) >= MIN_POINTS),
         )
+        fill_sky(view, bodies.motions[0], dense, mask)
         if view.camera != self.camera:
             mask = cv2.resize(mask, (self.camera.width, self.camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
         return replace(

@@ -14,9 +14,9 @@ PROBE_TRANSLATION = 0.04  # of the median depth
 PROBE_ROTATION = 0.1  # radians
 MIN_COST_RISE = 0.06  # over either; where the cost is flatter, the scene does not fix the motion
 POOR_COST = 0.7
-CONTRADICTING_COST = 0.5
 
 _WEAK = np.diag([1.0, 1.0, 1.0, 100.0, 100.0, 100.0])  # 1 m and 0.1 rad: it only keeps a blind direction in place
+_NEAR = 400 * _WEAK
 
 
 def find_ego_motion(view: View, next_view: View, flow: np.ndarray, usable: np.ndarray) -> np.ndarray | None:
@@ -54,11 +54,16 @@ def _is_determined(
     return min(others) > cost + MIN_COST_RISE
 
 
-def contradicts(view: View, next_view: View, motion: np.ndarray) -> bool:
-    """Whether the images alone fit a motion poorly, and no better than a displaced image does."""
+def borne_out(view: View, next_view: View, motion: np.ndarray) -> np.ndarray | None:
+    """The motion, polished if it must be, with which the images alone fit better than by chance. None without one."""
     samples, images = np.sort(spread_in_space(view.surface.points)), next_view.without_points()
-    cost, by_chance = (match_one(view, each, samples, motion).cost.mean() for each in (images, _displaced(images)))
-    return bool(cost > max(CONTRADICTING_COST, by_chance - MIN_COST_RISE))
+    for levels in (), (2, 2, 1, 1, 0):
+        if levels:  # a small error of the extrinsics or the stamps is several pixels
+            motion = align(view, images, Groups.of([samples]), motion[None], levels, Prior(motion, _NEAR))[0][0]
+        cost, by_chance = (match_one(view, each, samples, motion).cost.mean() for each in (images, _displaced(images)))
+        if cost < max(POOR_COST, by_chance - 2 * MIN_COST_RISE):
+            return motion
+    return None
 
 
 def fits_better(view: View, next_view: View, motion: np.ndarray, other: np.ndarray) -> bool:
