@@ -240,13 +240,20 @@ class SweepPairer:
             if best:
                 images[name] = best
                 camera.offsets.append(best.stamp - sweep.stamp)
-        stamp, image = sweep.stamp + self._first.offset, None
+        stamp, image = sweep.stamp + self._usual_offset(), None
         if FIRST_CAMERA in images:
             stamp, image, _ = images.pop(FIRST_CAMERA)
         elif 0 <= self._last_sent - stamp < MAX_INTERVAL_NS:
             stamp = self._last_sent + self._lidar.period // 4
         self._last_sent, self._alone = stamp, False
         return [*captures, Capture(stamp, image, sweep.message, sweep.stamp - stamp, images, arrived=sweep.arrived)]
+
+    def _usual_offset(self) -> int:
+        """Until a sweep has had an image, the next one tells."""
+        if self._first.offsets or not (self._cameras and self._lidar.waiting):
+            return self._first.offset
+        _, best = self._match(FIRST_CAMERA, following := self._lidar.waiting[0].stamp)
+        return best.stamp - following if best else 0
 
     def _between_sweeps(self, images: list[Stamped], gap: bool) -> list[Capture]:
         """Images that no sweep took go on only where the LiDAR leaves a real gap, and the camera does not."""

@@ -148,7 +148,8 @@ class Pipeline:
         """Each capture is judged once, before the estimator sees it."""
         if not (offset := max((capture.clock_offset for capture in window), key=abs)):
             return
-        new = [(capture, each) for capture, each in zip(window, seen, strict=True) if each.keyframe is None]
+        pairs = zip(window, seen, strict=True)
+        new = [(capture, each) for capture, each in pairs if each.keyframe is None and each.first and each.sweep]
         for capture, each in new:
             self._clock_check.add(capture, each, self._twist)
         if self._clock_check.contradicts_stamps:

@@ -62,7 +62,7 @@ def test_png_images(tmp_path):
 def test_a_clock_that_is_a_little_off_leaves_the_lidar_alone(tmp_path, frames_late):
     results, notes = replayed(write_late_sweeps(tmp_path / "bag", frames_late, honest=False))
     swept = [each for each in results.values() if each.cloud_frame]
-    assert len(swept) >= 7 and all(each.image is None for each in swept)
+    assert len(swept) >= 7 and all(each.flow.optical_flow is None for each in swept)
     assert [each.twist[0] for each in swept[:7]] == pytest.approx([SPEED] * 7, rel=0.03)
     assert "sweeps do not fit the images of their stamps, so the LiDAR goes on alone: the LiDAR's" in notes
     assert f"`time_offset` to about {frames_late / 10:.2f}" in notes

@@ -144,10 +144,11 @@ def test_a_camera_on_another_clock_holds_up_no_sweep(offset):
 
 
 @pytest.mark.parametrize("hold", [0, HOLD])
-def test_a_slow_cameras_sweeps_keep_the_images_offset_so_that_stamps_are_even(hold):
-    captures, _ = captured(arriving(range(980, 3000, 200), tenths(20), cloud_delay=10), hold)
+@pytest.mark.parametrize("images", [range(980, 2900, 200), range(1080, 2900, 200)])
+def test_a_slow_cameras_sweeps_keep_the_images_offset_so_that_stamps_are_even(hold, images):
+    captures, _ = captured(arriving(images, tenths(20), cloud_delay=10), hold)
     assert [capture.stamp_ns // MS for capture in captures] == tenths(20, 980)
-    assert [capture.image for capture in captures] == [s if s % 200 == 180 else None for s in tenths(20, 980)]
+    assert [capture.image for capture in captures] == [s if s in images else None for s in tenths(20, 980)]
     assert {capture.gap_ns for capture in captures} == {20 * MS}
 
 
