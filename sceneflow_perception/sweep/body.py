@@ -17,8 +17,8 @@ SIDE = round(2 * REACH / VOXEL)
 
 def within_reach(scan: Scan) -> np.ndarray:
     """For each cluster, whether it could be a part of the robot."""
-    result = np.einsum("ij,ij->i", scan.centres, scan.centres) < REACH**2
-    near = scan.clusters.select(np.flatnonzero(result))
+    result = np.einsum("ij,ij->i", scan.things.centres, scan.things.centres) < REACH**2
+    near = scan.things.clusters.select(np.flatnonzero(result))
     flat = (near.reduce(np.minimum, scan.heights) > CLEARANCE) & (near.extent(scan.points[:, 2]) < BONNET)
     attached = flat | (near.reduce(np.minimum, scan.ranges) < ARMS_LENGTH)
     result[result] = attached & (near.reduce(np.maximum, scan.ranges) < REACH)
@@ -55,7 +55,7 @@ class Body:
 def _carried(scan: Scan, following: Scan, motion: np.ndarray) -> np.ndarray:
     """V metres that the points of clusters which stayed in place around the sensor moved; 0 for the others."""
     carried = np.zeros(len(scan.points), np.float32)
-    near = scan.clusters.select(np.flatnonzero(within_reach(scan)))
+    near = scan.things.clusters.select(np.flatnonzero(within_reach(scan)))
     if len(near):
         points = rigid.rotate(scan.level.T, scan.points[near.rows])
         stayed = following.neighbours.covers(rigid.rotate(following.level, points), RATTLE)

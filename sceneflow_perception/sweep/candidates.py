@@ -29,9 +29,8 @@ def best_candidates(context: Context, groups: Grouping) -> tuple[Grouping, np.nd
     states = np.zeros((len(owners), 5))
     states[:, :2] = velocities[owners, columns]
     shapes = surface_shapes(scan, samples.rows).take(samples.in_order.select(owners).rows, 0)
-    trials = Trajectories(scan, samples.select(owners), shapes, states, context.dt)
-    for count in (1, 1, 2):
-        trials.refine(views[:count])
+    trials = Trajectories(scan, samples.select(owners), shapes, states, views)
+    trials.refine((1, 1))
     misfit, seen_through, _ = trials.residuals()
     costs = trials.total(misfit + seen_through) / (trials.samples.sizes * len(views))
     # Of two things that look alike, the nearer is the same one, and the more surely so if they are people.
@@ -46,14 +45,19 @@ def _candidates(context: Context, groups: Grouping, samples: Grouping) -> np.nda
     tracked, evidence = _median(samples, context.tracks.velocities), context.evidence
     found = [tracked, np.zeros_like(tracked)]
     found.append(
-        vote(context.scan.points, groups.where(~evidence.persists).thinned(SAMPLES), evidence.arrivals, context.dt)
+        vote(
+            context.scan.points,
+            groups.keep(~evidence.persists.take(groups.rows)).thinned(SAMPLES),
+            evidence.arrivals,
+            context.dt,
+        )
     )
     if context.proposed is not None:
         found.append(_median(samples, context.proposed))
     found.append(_sliding(context, samples, tracked[:, 0]))
     velocities = np.concatenate(found, 1)
-    apart = np.linalg.norm(velocities[:, :, None] - velocities[:, None], axis=3) * context.dt
-    velocities[np.tril(apart < SAME, -1).any(2)] = np.nan
+    planar = velocities.astype(np.float32).view(np.complex64)
+    velocities[np.tril(np.abs(planar - planar.swapaxes(1, 2)) < SAME / context.dt, -1).any(2)] = np.nan
     return velocities
 
 

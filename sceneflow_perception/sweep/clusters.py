@@ -20,8 +20,10 @@ class Grouping:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, parts: list[np.ndarray]) -> "Grouping":
-        return cls(np.concatenate([np.empty(0, np.intp), *parts]), np.array([len(part) for part in parts], np.intp))
+    def by(cls, labels: np.ndarray, rows: np.ndarray, count: int) -> "Grouping":
+        """The rows under each of `count` labels."""
+        order = labels.astype(np.min_scalar_type(count)).argsort(kind="stable")  # a radix sort, for 16 bits
+        return cls(rows.take(order), np.bincount(labels, minlength=count))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -45,13 +47,14 @@ class Grouping:
 
     def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         """For each group, the sum, maximum or the like of its rows of `values`."""
-        return operation.reduceat(values[self.rows], self.starts)
+        return operation.reduceat(values.take(self.rows, 0), self.starts)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values[self.rows], self.starts, dtype=np.float32) / self.sizes
+        return np.add.reduceat(values.take(self.rows, 0), self.starts, dtype=np.float32) / self.sizes
 
     def extent(self, values: np.ndarray) -> np.ndarray:
-        return self.reduce(np.maximum, values) - self.reduce(np.minimum, values)
+        values = values.take(self.rows, 0)
+        return np.maximum.reduceat(values, self.starts) - np.minimum.reduceat(values, self.starts)
 
     def select(self, groups: np.ndarray) -> "Grouping":
         """The groups with these numbers."""
@@ -59,15 +62,14 @@ class Grouping:
         shifts = self.starts[groups] - (sizes.cumsum() - sizes)
         return Grouping(self.rows[np.arange(sizes.sum()) + shifts.repeat(sizes)], sizes)
 
-    def where(self, kept: np.ndarray) -> "Grouping":
-        """Without the rows for which a bool array is false. Grouping may be left empty."""
-        kept = kept[self.rows]
-        return Grouping(self.rows[kept], np.add.reduceat(kept, self.starts, dtype=np.intp))
+    def keep(self, kept: np.ndarray) -> "Grouping":
+        """With a bool for each of `rows`. Groups may be left empty."""
+        return Grouping(self.rows[kept], np.bincount(self.owners[kept], minlength=len(self)))
 
     def sample(self, limit: int, preferred: np.ndarray) -> "Grouping":
         """About `limit` rows of each group, of which a third are preferred ones, however rare those are."""
         rare = (self.mean(preferred) < 1 / 3) & (self.sizes > 2 * limit)
-        extra = self.where(preferred).thinned(limit // 3 * rare)
+        extra = self.keep(preferred.take(self.rows)).thinned(limit // 3 * rare)
         even = self.thinned(limit - extra.sizes)
         order = np.argsort(np.append(extra.owners, even.owners), kind="stable")
         return Grouping(np.append(extra.rows, even.rows)[order], extra.sizes + even.sizes)
@@ -85,10 +87,6 @@ def cluster(points: np.ndarray, rows: np.ndarray, fineness: float = 1.0, apart: 
 
     `fineness` divides the horizontal gaps. Rows with different labels in `apart` are never joined.
     """
-    coordinates = voxels.widening(points.take(rows, 0), GAP, *GAP_GROWTH) * np.array(
-        [fineness, fineness, 1], np.float32
-    )
-    coordinates[:, 2] += 1000 * (apart % 500)
-    labels, count = voxels.connected_components(coordinates)
-    order = np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable")  # a radix sort, for 16 bits
-    return Grouping(rows[order], np.bincount(labels, minlength=count))
+    grid = GAP / fineness, GAP, GAP_GROWTH[0] / fineness, GAP_GROWTH[1]
+    labels, count = voxels.connected_components(points.take(rows, 0), grid, apart)
+    return Grouping.by(labels, rows, count)

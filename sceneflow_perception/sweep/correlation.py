@@ -21,10 +21,11 @@ def guess_motions(points: np.ndarray, following: np.ndarray, dt: float) -> list[
     offsets = np.fft.fftfreq(SIDE, 1 / SIDE) * cell
     too_far = np.hypot(offsets[:, None], offsets) > MAX_SPEED * dt + cell
     steps = round(min(MAX_TURN_RATE * dt, np.pi) / TURN_STEP)
-    peaks = []
+    peaks, image = [], _from_above(points, cell)
     for yaw in np.arange(-steps, steps + 1) * TURN_STEP:
         turn = rigid.from_vectors(np.array([0, 0, yaw]), np.zeros(3))
-        source = cv2.dft(_from_above(rigid.rotate(turn, points), cell))
+        warp = cv2.getRotationMatrix2D((SIDE / 2 - 0.5, SIDE / 2 - 0.5), np.degrees(yaw), 1)
+        source = cv2.dft(cv2.warpAffine(image, warp, image.shape))
         scores = cv2.idft(cv2.mulSpectrums(target, source, 0, conjB=True), flags=cv2.DFT_REAL_OUTPUT)
         scores[too_far] = 0
         for _ in range(GUESSES):

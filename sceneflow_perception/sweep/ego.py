@@ -13,6 +13,7 @@ from sceneflow_perception.sweep.memory import Memory
 from sceneflow_perception.sweep.registration import Registration
 from sceneflow_perception.sweep.results import EgoMotion
 from sceneflow_perception.sweep.scan import Scan
+from sceneflow_perception.threads import together
 
 MIN_FITNESS = 0.25
 SURPRISE = 0.8  # of the last fitness; a lower one calls for a wider search
@@ -27,6 +28,12 @@ def ego_motion(
     dt = (following.stamp_ns - scan.stamp_ns) / 1e9
     if dt <= 0:
         raise SceneFlowError(f"a sweep is stamped {dt:g} s after the one before it; give sweeps in order of time")
+    return together(lambda: _register(scan, following, memory, dt, prediction, priors), lambda: following.things)[0]
+
+
+def _register(
+    scan: Scan, following: Scan, memory: Memory, dt: float, prediction: np.ndarray | None, priors: Sequence[Prior]
+) -> EgoMotion:
     if prediction is None or not np.isfinite(prediction).all():
         prediction = memory.predict(dt)
     expected = _levelled(expectation(prediction, memory, dt), scan, following)
@@ -40,7 +47,7 @@ def ego_motion(
         others = map(registration.align, guesses + guess_motions(scan.points[landmarks], following.points, dt))
         alignment = max([alignment, *others], key=lambda each: each.fitness)
     observed = registration.observed(alignment)
-    if observed.shape[1] < 3 or (observed.shape[1] > 3 and alignment.fitness < MIN_FITNESS):
+    if observed.shape[1] < 3 or alignment.fitness < MIN_FITNESS:
         if not guesses:
             return EgoMotion.unknown()
         observed = observed[:, :0]
@@ -56,7 +63,7 @@ def ego_motion(
 
 def _landmarks(scan: Scan, memory: Memory) -> np.ndarray:
     """V bool: what may be taken for the world. That is nothing that just moved, or could be a person or the robot."""
-    lasting = (~scan.person_sized & ~body.within_reach(scan)).take(scan.cluster_of)
+    lasting = (~scan.things.person_sized & ~body.within_reach(scan)).take(scan.things.cluster_of)
     return lasting & (memory.tracks(scan).labels < 0) & ~memory.body.holds(scan)
 
 

@@ -6,12 +6,14 @@ import numpy as np
 
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.memory import OtherSweep
+from sceneflow_perception.sweep.range_image import BEYOND, ON_SURFACE
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.threads import together
 
 MARGIN = 0.1, 0.002  # metres, and metres per metre of range, that noise and registration can account for
 SPACING = 0.12, 0.005  # likewise, between a point and the nearest return from the same place in another sweep
 WAKE = 0.4  # metres from a point within which a change counts against it
+IN_PLACE = np.eye(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,36 +41,39 @@ def weigh_rest(scan: Scan, views: list[OtherSweep]) -> Evidence:
 
 def _look_there(scan: Scan, views: list[OtherSweep]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """This sweep's points in the others."""
-    persists, contradicted = look(views[0].scan, rigid.apply(views[0].transform, scan.points))
-    supported = persists
-    for view in views[1:]:
-        found, empty = look(view.scan, rigid.apply(view.transform, scan.points), ~supported)
-        supported, contradicted = supported | found, contradicted | empty
-    return persists, supported, contradicted
+    found, empty = zip(*(look(view.scan, scan.points, view.transform, search=False) for view in views), strict=True)
+    supported = np.any(found, 0)
+    for view in views:
+        rows = (~supported).nonzero()[0]
+        supported[rows] = look(view.scan, scan.points.take(rows, 0), view.transform)[0]
+    return found[0], supported, np.any(empty, 0)
 
 
 def _look_here(scan: Scan, views: list[OtherSweep]) -> tuple[np.ndarray, np.ndarray]:
     """The other sweeps' points in this one."""
     disturbed = np.zeros(len(scan.points), bool)
     for view in views:
-        others = rigid.apply(rigid.invert(view.transform), view.scan.points)
-        found, empty = look(scan, others, view is views[0])
-        nearest = scan.neighbours.nearest(others.compress(empty, 0), WAKE)
+        back = rigid.invert(view.transform)
+        found, empty = look(scan, view.scan.points, back, search=False)
+        nearest = scan.neighbours.nearest(rigid.apply(back, view.scan.points.compress(empty, 0)), WAKE)
         disturbed[nearest[nearest >= 0]] = True
         if view is views[0]:
-            arrivals = others.compress(~found, 0)
+            arrivals = rigid.apply(back, view.scan.points.compress(~found, 0))
     return disturbed, arrivals
 
 
-def look(scan: Scan, points: np.ndarray, search: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """For N×3 points in the level frame of `scan`: (it has a return from there, it saw the place empty).
+def look(
+    scan: Scan, points: np.ndarray, motion: np.ndarray = IN_PLACE, search: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """For N×3 points, moved into the level frame of `scan`: (it has a return from there, it saw the place empty).
 
-    A place that is neither was hidden or out of view. Only where `search` holds are returns at edges sure to be found.
+    A place that is neither was hidden or out of view. Only with a `search` are returns at edges sure to be found.
     """
-    clearance, gaps, ranges = scan.image.clearance(points)
-    margins = MARGIN[0] + MARGIN[1] * ranges
-    on_surface, beyond = (np.abs(clearance) <= margins) | (np.abs(gaps) <= margins), clearance > margins
+    sights, ranges = scan.image.compare(points, motion, MARGIN)
+    found, beyond = sights == ON_SURFACE, sights == BEYOND
     # Rays need not start at the origin, so a return from the place itself overrules them.
-    radii = margins * beyond + (SPACING[0] + SPACING[1] * ranges) * (search & ~(on_surface | beyond))
-    found = on_surface | scan.neighbours.covers(points, radii)
+    rows = (~found if search else beyond).nonzero()[0]
+    ranges = ranges.take(rows)
+    radii = np.where(beyond.take(rows), MARGIN[0] + MARGIN[1] * ranges, SPACING[0] + SPACING[1] * ranges)
+    found[rows] = scan.neighbours.covers(rigid.apply(motion, points.take(rows, 0)), radii)
     return found, beyond & ~found

@@ -2,8 +2,8 @@
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.geometry import rigid
 
 MAX_TILT = np.radians(35)  # between the hint and the ground's normal
@@ -11,9 +11,11 @@ PLANE_TOLERANCE = 0.06  # metres
 MIN_SHARE = 0.05  # of the points; a smaller plane is not the ground
 CELL = 1.0  # metres
 MAX_SLOPE = 0.1  # against the fitted plane
-MAX_RANGE = 100  # cells; the height map ends here
+SIDE = 206  # cells of the height map
 SHADOW = 8  # cells: how far the ground is carried on under things
 PIT = 0.3  # metres under most of the cells around: a reflection in a wet road or a car's door
+_DRAWS = np.random.default_rng(0).random(500)
+_RANKS = (_DRAWS[:384].reshape(3, -1) * np.geomspace(20, 300, 128)).astype(np.intp)  # of each trial plane's points
 
 
 def levelling(up: np.ndarray) -> np.ndarray:
@@ -21,55 +23,57 @@ def levelling(up: np.ndarray) -> np.ndarray:
     axis = np.eye(3)[int(abs(up[0]) > 0.9)]
     forward = axis - up * (axis @ up)
     forward /= np.linalg.norm(forward)
-    return rigid.compose(np.stack([forward, np.cross(up, forward), up]), np.zeros(3))
+    return rigid.compose(np.array([forward, rigid.cross_matrix(up) @ forward, up]), np.zeros(3))
 
 
 def ground_normal(points: np.ndarray, up: np.ndarray) -> np.ndarray | None:
     """Of the plane under N×3 points that is roughly level by the hint `up`, if RANSAC finds one."""
     if len(points) < 50:
         return None
-    random = np.random.default_rng(0)
-    sample = points[random.integers(len(points), size=500)].astype(np.float64)
-    lower_half = sample[np.argsort(sample @ up)[:250]]
-    first, second, third = lower_half[random.integers(250, size=(3, 100))]
+    sample = points.take((_DRAWS * len(points)).astype(np.intp), 0)
+    # In a corridor, the floor is only the lowest tenth.
+    first, second, third = sample.take(np.argsort(sample @ up).take(_RANKS), 0)
     normals = np.cross(second - first, third - first)
+    normals[::8] = up
     normals *= (np.sign(normals @ up) / np.maximum(np.linalg.norm(normals, axis=1), 1e-9))[:, None]
     offsets = np.einsum("ij,ij->i", normals, first)
     heights = normals @ sample.T - offsets[:, None]
     inliers = np.abs(heights) < PLANE_TOLERANCE
     # Nothing lies far under the floor, which tells it from a table top. One beam's cone passes through the sensor.
-    support = inliers.sum(1) - (heights < -PIT).sum(1)
+    support = inliers.sum(1) - (heights < -2 * PLANE_TOLERANCE).sum(1) // 2 - (heights < -PIT).sum(1) // 2
     support[(normals @ up < np.cos(MAX_TILT)) | (offsets > -2 * PLANE_TOLERANCE)] = 0
     if support.max() < MIN_SHARE * len(sample):
         return None
-    normal = np.linalg.eigh(np.cov(sample[inliers[support.argmax()]].T))[1][:, 0]
+    normal = cv2.PCACompute(sample[inliers[support.argmax()]].astype(np.float64), np.empty(0))[1][2]
     return normal * np.sign(normal @ up)
 
 
 def heights(points: np.ndarray, ceiling: float) -> np.ndarray:
     """N metres above the highest surface under levelled points, and z = `ceiling`, that is nowhere too steep."""
-    side = 2 * MAX_RANGE + 1
-    x, y = (np.clip(points[:, axis] / CELL + MAX_RANGE, 0, side - 1).astype(np.intp) for axis in (0, 1))
-    cells, z = x * side + y, np.ascontiguousarray(points[:, 2])
-    lowest = np.full((side, side), np.inf, np.float32)
-    np.minimum.at(lowest.ravel(), cells, z)
-    lowest = np.where(_pits(lowest), np.float32(np.inf), lowest)
+    cells, lowest = np.empty(len(points), np.uint32), np.full((2, SIDE, SIDE), np.inf, np.float32)
+    _lowest(points.ravel(), cells, lowest[0].ravel(), lowest[1].ravel())
+    surface = lowest[1]
     for _ in range(SHADOW):
-        lowest = np.minimum(lowest, cv2.erode(lowest, np.ones((3, 3), np.uint8)) + np.float32(MAX_SLOPE * CELL))
-    return z - np.minimum(lowest, ceiling).take(cells)
+        np.minimum(surface, cv2.erode(surface, np.ones((3, 3), np.uint8)) + np.float32(MAX_SLOPE * CELL), out=surface)
+    return points[:, 2] - np.minimum(surface, ceiling).take(cells)
 
 
-def _pits(lowest: np.ndarray) -> np.ndarray:
-    """The cells that lie well under three in four of the occupied cells around them."""
-    occupied = lowest < np.inf
-    sums, counts = (
-        cv2.boxFilter(each, cv2.CV_32F, (7, 7), normalize=False)
-        for each in (np.where(occupied, lowest, 0), occupied.view(np.uint8))
-    )
-    pits = occupied & (
-        (np.where(occupied, lowest, 0) + PIT / 2) * counts < sums
-    )  # the few that are worth a closer look
-    x, y = np.nonzero(pits)
-    around = sliding_window_view(np.pad(lowest, 3, constant_values=np.inf), (7, 7))[x, y]
-    pits[x, y] = 4 * (around < lowest[x, y, None, None] + PIT).sum((1, 2)) <= counts[x, y]
-    return pits
+@kernel
+def _lowest(flat: np.ndarray, cells: np.ndarray, lowest: np.ndarray, without_pits: np.ndarray) -> None:
+    """A pit is a cell that lies well under three in four of the occupied cells around it."""
+    for i in range(len(cells)):
+        x, y = (
+            np.int32(flat[3 * i] / np.float32(CELL) + np.float32(SIDE // 2)),
+            np.int32(flat[3 * i + 1] / np.float32(CELL) + np.float32(SIDE // 2)),
+        )
+        cells[i] = min(max(x, 3), SIDE - 4) * SIDE + min(max(y, 3), SIDE - 4)  # type: ignore[operator]
+    for i in range(len(cells)):
+        lowest[cells[i]] = flat[3 * i + 2] if flat[3 * i + 2] < lowest[cells[i]] else lowest[cells[i]]
+    for cell in range(len(lowest)):
+        if lowest[cell] < np.inf:
+            balance, brim = 0, lowest[cell] + np.float32(PIT)
+            for row in range(cell - 3 * SIDE, cell + 4 * SIDE, SIDE):
+                for step in range(-3, 4):
+                    other = lowest[np.uint32(row + step)]
+                    balance += 4 * (other < brim) - (other < np.float32(np.inf))
+            without_pits[cell] = lowest[cell] if balance > 0 else np.inf

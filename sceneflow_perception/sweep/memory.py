@@ -7,7 +7,7 @@ import numpy as np
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep import steps
 from sceneflow_perception.sweep.body import Body
-from sceneflow_perception.sweep.neighbours import Neighbours
+from sceneflow_perception.sweep.neighbours import near_few
 from sceneflow_perception.sweep.results import EgoMotion, RigidScene
 from sceneflow_perception.sweep.scan import Scan
 
@@ -36,6 +36,10 @@ class Forecast:
     """V: the last result's label, or -1."""
     velocities: np.ndarray
     """V×2 m/s in the level frame, or NaN."""
+
+    @classmethod
+    def none(cls, scan: Scan) -> "Forecast":
+        return cls(np.full(len(scan.points), -1, np.int32), np.full((len(scan.points), 2), np.nan, np.float32))
 
 
 class Memory:
@@ -82,16 +86,16 @@ class Memory:
         return -self._past[-1].time if scan is self._present and self._past else 0.0
 
     def tracks(self, scan: Scan) -> Forecast:
-        if scan is self._present:
-            return self._tracks
-        return Forecast(np.full(len(scan.points), -1), np.full((len(scan.points), 2), np.nan, np.float32))
+        return self._tracks if scan is self._present else Forecast.none(scan)
 
 
 def _carry_on(scan: Scan, following: Scan, ego: EgoMotion, scene: RigidScene, dt: float) -> Forecast:
     parts = [each.rows[:: len(each.rows) * len(scene.objects) // TRACK_SAMPLES + 1] for each in scene.objects]
     rows = np.concatenate([np.empty(0, np.intp), *parts])
-    onward, velocities = following.level @ ego.motion, scene.velocities[rows]
-    expected = Neighbours(rigid.apply(onward, scan.input[rows] + velocities * np.float32(dt)), 2 * TRACK_RADIUS)
-    nearest = expected.nearest(following.points, TRACK_RADIUS)  # -1 takes the row appended below
-    velocities = np.append(rigid.rotate(onward, velocities)[:, :2], np.full((1, 2), np.nan, np.float32), 0)
-    return Forecast(np.append(scene.labels[rows], -1).take(nearest), velocities.take(nearest, 0))
+    onward, velocities = following.level @ ego.motion, scene.velocities.take(rows, 0)
+    expected = rigid.apply(onward, scan.input.take(rows, 0) + velocities * np.float32(dt))
+    found, nearest = near_few(expected, following.points, TRACK_RADIUS, first=False)
+    forecast = Forecast.none(following)
+    forecast.labels[found] = scene.labels[rows[nearest]]
+    forecast.velocities[found] = rigid.rotate(onward, velocities).take(nearest, 0)[:, :2]
+    return forecast

@@ -1,6 +1,6 @@
 """Testing groups of points for a motion that explains the sweeps better than rest."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,53 +20,56 @@ FULL_HEIGHT = 1.0  # metres; a flatter group weighs less, as it may be a few bea
 BRISK, LEAP = 10.0, 1.5  # m/s, or metres, that double the gain needed: a wider search finds more chance fits
 CORRELATION = 1.3  # the sweeps share this one's errors, and so count for this many times less
 STRAY = 0.03  # the share of samples that is seen through by accident
+CLIMB = 0.1  # of the speed (1σ): the vertical velocity, which is not measured
 MANOEUVRE = 1.0, 0.2  # m/s, and of the speed, by which a mover may differ from the last result
 
 
-@dataclass(frozen=True, eq=False)
-class Mover:
-    """In the level frame."""
+class Movers(NamedTuple):
+    """A row for each, in the level frame."""
 
-    rows: np.ndarray
-    """Of the scan's points."""
-    centre: np.ndarray
-    velocity: np.ndarray
-    """(x, y) m/s."""
-    yaw_rate: float
-    covariance: np.ndarray
-    """2×2, of the velocity."""
+    centres: np.ndarray
+    velocities: np.ndarray
+    """(x, y, 0) m/s."""
+    yaw_rates: np.ndarray
+    covariances: np.ndarray
+    """3×3, of the velocity, with the ego-motion's."""
 
-    @property
-    def speed(self) -> float:
-        return float(np.hypot(*self.velocity))
+    def select(self, numbers: np.ndarray) -> "Movers":
+        return Movers(*(each[numbers] for each in self))
 
-    def velocities(self, points: np.ndarray) -> np.ndarray:
-        """N×3 m/s at N×3 points."""
-        result = np.zeros_like(points)
-        result[:, 0] = self.velocity[0] - self.yaw_rate * (points[:, 1] - self.centre[1])
-        result[:, 1] = self.velocity[1] + self.yaw_rate * (points[:, 0] - self.centre[0])
+    def flow(self, points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """N×3 float32 m/s at N×3 points of the movers with these N numbers."""
+        result, rates = self.velocities.astype(np.float32).take(labels, 0), self.yaw_rates.take(labels)
+        result[:, 0] -= rates * (points[:, 1] - self.centres[:, 1].take(labels))
+        result[:, 1] += rates * (points[:, 0] - self.centres[:, 0].take(labels))
         return result
 
 
-def find_movers(context: Context, groups: Grouping) -> tuple[list[Mover], np.ndarray]:
-    """(the groups whose motion is proven, the rows of all that fit some motion better than rest)."""
+def find_movers(context: Context, groups: Grouping) -> tuple[Movers, Grouping, np.ndarray]:
+    """(the motions that are proven, their rows, the rows of all that fit some motion better than rest)."""
     groups, states = best_candidates(context, groups)
-    if not len(groups):
-        return [], groups.rows
     scan, views = context.scan, context.views
     samples = groups.sample(SAMPLES, context.evidence.changed)
     shapes = surface_shapes(scan, samples.rows)
-    moving, resting = (Trajectories(scan, samples, shapes, each, context.dt) for each in (states, 0 * states))
-    for count in (3, 4, 4) if len(views) > 2 else (2,) * 6:  # each fit leads into the basin of a longer baseline
-        moving.refine(views[:count])
-    resting.refine(views)  # for its residuals, which are from before the step
-    proven, likely = _judge(context, groups, moving, resting)
-    covariances = CORRELATION * np.linalg.inv(moving.information)[:, :2, :2]
-    movers = [
-        Mover(groups[n], moving.centres[n], moving.states[n, :2], moving.states[n, 2], covariances[n])
-        for n in np.flatnonzero(proven)
-    ]
-    return movers, groups.select(np.flatnonzero(likely)).rows
+    moving, resting = (Trajectories(scan, samples, shapes, each, views) for each in (states, 0 * states))
+    resting.in_reach = moving.in_reach
+    moving.refine((3, 4) if len(views) > 2 else (2,) * 5)  # each fit leads into the basin of a longer baseline
+    resting.refine(())  # for its residuals, which are from before the step
+    proven, likely = (each.nonzero()[0] for each in _judge(context, groups, moving, resting))
+    movers = Movers(
+        moving.centres, moving.states[:, :3] * [1, 1, 0], moving.states[:, 2], _covariances(context, moving)
+    )
+    return movers.select(proven), groups.select(proven), groups.select(likely).rows
+
+
+def _covariances(context: Context, moving: Trajectories) -> np.ndarray:
+    to_level = context.scan.level[:3, :3] @ context.ego.motion[:3, :3].T / context.dt
+    jacobians = np.empty((len(moving.centres), 3, 6))
+    jacobians[..., :3], jacobians[..., 3:] = to_level, np.cross(to_level, moving.centres[..., None], axis=-2)
+    covariances = jacobians @ context.ego.covariance @ jacobians.swapaxes(1, 2)
+    covariances[:, :2, :2] += CORRELATION * moving.covariances[:, :2, :2]
+    covariances[:, 2, 2] += (CLIMB * moving.speeds) ** 2
+    return covariances
 
 
 def _judge(
@@ -78,8 +81,8 @@ def _judge(
     cost, rest_cost = misfit + through, rest_misfit + rest_through
     weight = np.minimum(groups.sizes, MAX_POINTS) * np.minimum(groups.extent(scan.points[:, 2]) / FULL_HEIGHT, 1)
     gain = (rest_cost - cost) * np.sqrt(weight * sweeps)  # as a z-score grows with the root of the sample's size
-    homes = scan.cluster_of[groups.rows[groups.starts]]
-    whole = groups.sizes == scan.clusters.sizes[homes]
+    homes = scan.things.cluster_of[groups.rows[groups.starts]]
+    whole = groups.sizes == scan.things.clusters.sizes[homes]
     min_gain = np.where(whole, 1, PART_GAIN)
     needed = min_gain * (1 + speeds * max(1 / BRISK, context.dt / LEAP))
     # Hysteresis: it takes more to find a mover than to keep one.
@@ -89,7 +92,7 @@ def _judge(
     kept &= _expected(context, moving)
     plausible = displaces(context, groups, moving.states[:, :2])
     proven = (new | kept) & plausible & (misfit < MAX_MISFIT)
-    proven &= whole | ~np.isin(homes, homes[proven & whole])  # a part only stands in for its whole
+    proven &= whole | (homes[:, None] != homes[proven & whole]).all(1)  # a part only stands in for its whole
     return proven, plausible & (gain > min_gain) & (speeds > context.moving_speed)
 
 
@@ -97,7 +100,7 @@ def _compare(context: Context, moving: Trajectories, resting: Trajectories) -> t
     """For each group: (how many sweeps saw it, [its mean misfit, the share seen through] in motion, and at rest)."""
     *errors, hidden = moving.residuals()
     *rest_errors, hidden_at_rest = resting.residuals()
-    counted = np.array([moving.in_reach(view) for view in context.views])[:, moving.samples.owners]
+    counted = moving.in_reach.T.take(moving.samples.owners, 1)
     counted &= ~(hidden & hidden_at_rest)
     count = np.maximum(moving.total(counted), 1)
     means = [moving.total(each * counted) / count for each in errors + rest_errors]

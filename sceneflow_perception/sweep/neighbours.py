@@ -3,45 +3,55 @@
 import numpy as np
 
 from sceneflow_perception.compiling import helper, kernel
+from sceneflow_perception.sweep.simd import LANES, nearest_lane
 from sceneflow_perception.sweep.voxels import floor, scramble, voxel_key
 
 VERTICAL = 0.5  # heights count this much in a distance, as beams lie further apart than the returns of one beam
 LAYERS = 64  # cells in a column. They are adjacent in the table, and the top and bottom ones have no end
+FOOTPRINT = 512  # cells a side of a map that wraps around
 
 
 class Neighbours:
     """An index of N×3 float32 points. Searches are quickest within about `cell` metres."""
 
     def __init__(self, points: np.ndarray, cell: float = 0.4) -> None:
-        self.points, self._cell = points, cell
-        self._starts = np.zeros((2 << len(points).bit_length()) + LAYERS, np.uint32)
-        self._entries, self._rows = np.empty_like(points), np.full(len(points) + 1, -1, np.int32)
-        _sort(points, 1 / cell, np.empty(len(points), np.int32), self._starts, self._entries, self._rows)
+        starts = np.zeros((2 << len(points).bit_length()) + LAYERS, np.uint32)
+        entries, rows = np.full((3, len(points) + LANES), 1e9, np.float32), np.empty(len(points), np.int32)
+        self.points, self.index = points, (starts, entries, rows, np.float32(1 / cell))
+        _sort(points, self.index, np.empty_like(rows))
 
     def nearest(self, queries: np.ndarray, radius: float | np.ndarray, first: bool = False) -> np.ndarray:
         """For each query, the row of the nearest point within a `radius` over 0, or of the `first` found, or -1."""
-        found, radii = np.empty(len(queries), np.int32), np.full(len(queries), radius / self._cell, np.float32)
-        _nearest(self._starts, self._entries, self._rows, 1 / self._cell, queries, radii, first, found)
+        found = np.empty(len(queries), np.int32)
+        _nearest(self.index, queries, np.full(len(queries), radius, np.float32), first, found)
         return found
 
     def covers(self, queries: np.ndarray, radius: float | np.ndarray) -> np.ndarray:
         return self.nearest(queries, radius, first=True) >= 0
 
-    def spread(self, queries: np.ndarray, radii: np.ndarray) -> np.ndarray:
-        """N×3×3: the covariance of the points within each radius of N of the points themselves."""
-        sums = np.zeros((len(queries), 4, 4), np.float32)
-        _moments(self._starts, self._entries, 1 / self._cell, queries, radii / np.float32(self._cell), sums)
-        sums /= sums[:, 3:, 3:]
-        return (sums[:, :3, :3] - sums[:, :3, 3:] * sums[:, 3:, :3]) * np.float32(self._cell**2)
+
+def near_few(points: np.ndarray, queries: np.ndarray, radius: float, first: bool) -> tuple[np.ndarray, np.ndarray]:
+    """(the rows of the queries that have a point within the radius, that point's), quickly where most have none."""
+    close = np.empty(len(queries), bool)
+    _over_footprint(points, queries, np.float32(1 / radius), np.zeros(FOOTPRINT**2, bool), close)
+    rows = close.nonzero()[0]
+    found = Neighbours(points, 2 * radius).nearest(queries.take(rows, 0), radius, first)
+    return rows[found >= 0], found[found >= 0]
+
+
+@kernel
+def _over_footprint(points: np.ndarray, queries: np.ndarray, scale: float, marks: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(points)):
+        cell = floor(points[i, 0] * scale) * FOOTPRINT + floor(points[i, 1] * scale)
+        for n in range(9):
+            marks[(cell + (n // 3 - 1) * FOOTPRINT + n % 3 - 1) & (FOOTPRINT**2 - 1)] = True
+    for i in range(len(queries)):
+        out[i] = marks[(floor(queries[i, 0] * scale) * FOOTPRINT + floor(queries[i, 1] * scale)) & (FOOTPRINT**2 - 1)]
 
 
 @helper
 def _in_cells(points: np.ndarray, i: int, scale: float) -> tuple:
-    return (
-        np.float32(points[i, 0] * scale),
-        np.float32(points[i, 1] * scale),
-        np.float32(points[i, 2] * scale * VERTICAL),
-    )
+    return points[i, 0] * scale, points[i, 1] * scale, points[i, 2] * scale * np.float32(VERTICAL)
 
 
 @helper
@@ -55,10 +65,9 @@ def _layer(z: float) -> int:
 
 
 @kernel
-def _sort(
-    points: np.ndarray, scale: float, buckets: np.ndarray, starts: np.ndarray, entries: np.ndarray, rows: np.ndarray
-) -> None:
+def _sort(points: np.ndarray, index: tuple, buckets: np.ndarray) -> None:
     """A counting sort by bucket."""
+    starts, entries, rows, scale = index
     for i in range(len(points)):
         x, y, z = _in_cells(points, i, scale)
         buckets[i] = _column(starts, floor(x), floor(y)) + _layer(z)
@@ -70,62 +79,59 @@ def _sort(
     for i in range(len(points)):
         starts[buckets[i]] -= 1
         at = starts[buckets[i]]
-        entries[at, 0], entries[at, 1], entries[at, 2] = _in_cells(points, i, scale)
+        entries[0, at], entries[1, at], entries[2, at] = _in_cells(points, i, scale)
         rows[at] = i
 
 
 @helper
-def _search(entries: np.ndarray, start: int, end: int, query: tuple, least: float, best: int) -> tuple[float, int]:
-    for at in range(start, end):
-        x, y, z = entries[at, 0] - query[0], entries[at, 1] - query[1], entries[at, 2] - query[2]
-        squared = x * x + y * y + z * z
-        best = np.int64(at) if squared < least else best  # type: ignore[assignment]
-        least = squared if squared < least else least
-    return least, best
+def _search(entries: np.ndarray, at: int, end: int, query: tuple, best: int) -> int:
+    """`best` is a squared distance's bits over an entry's number. Running past the end only tries more points."""
+    while True:
+        key = np.int64(nearest_lane(entries, at, query))  # type: ignore[call-arg]
+        best, at = min(best, ((key & -LANES) << 32) + (key & (LANES - 1)) + at), at + LANES
+        if at >= end:
+            return best
 
 
-@kernel
-def _nearest(
-    starts: np.ndarray,
-    entries: np.ndarray,
-    rows: np.ndarray,
-    scale: float,
-    queries: np.ndarray,
-    radii: np.ndarray,
-    first: bool,
-    found: np.ndarray,
-) -> None:
-    for i in range(len(queries)):
-        found[i] = -1
-        if radii[i] == 0:
-            continue
-        x, y, z = query = _in_cells(queries, i, scale)
-        home = _column(starts, floor(x), floor(y)) + _layer(z)
-        least, best = _search(entries, starts[home], starts[home + 1], query, radii[i] * radii[i], len(entries))
-        if not first or best == len(entries):
-            reach = np.sqrt(least)
-            low, high = _layer(z - reach), _layer(z + reach) + 1
-            for u in range(floor(x - reach), floor(x + reach) + 1):
-                for v in range(floor(y - reach), floor(y + reach) + 1):
-                    column = _column(starts, u, v)
-                    if (column + low != home or high != low + 1) and not (first and best < len(entries)):
-                        least, best = _search(entries, starts[column + low], starts[column + high], query, least, best)
-        found[i] = rows[best]
-
-
-@kernel
-def _moments(
-    starts: np.ndarray, entries: np.ndarray, scale: float, queries: np.ndarray, radii: np.ndarray, sums: np.ndarray
-) -> None:
-    for i in range(len(queries)):
-        (x, y, z), reach = _in_cells(queries, i, scale), radii[i]
+@helper
+def search(index: tuple, queries: np.ndarray, i: int, radius: float, first: bool) -> int:
+    """`Neighbours.nearest` for one query."""
+    starts, entries, rows, scale = index
+    x, y, z = query = _in_cells(queries, i, scale)
+    home = _column(starts, floor(x), floor(y)) + _layer(z)
+    none = np.int64(np.float32(radius * scale * radius * scale).view(np.int32)) << 32
+    best = _search(entries, np.int64(starts[home]), np.int64(starts[home + 1]), query, none)  # type: ignore[arg-type]
+    if not first or best == none:
+        reach = np.sqrt(np.int32(best >> 32).view(np.float32))
+        low, high = _layer(z - reach), _layer(z + reach) + 1
         for u in range(floor(x - reach), floor(x + reach) + 1):
             for v in range(floor(y - reach), floor(y + reach) + 1):
                 column = _column(starts, u, v)
-                for at in range(starts[column + _layer(z - reach)], starts[column + _layer(z + reach) + 1]):
-                    a, b, c = entries[at, 0] - x, entries[at, 1] - y, entries[at, 2] - z
-                    if a * a + b * b + c * c <= reach * reach:
-                        offset = a, b, c / np.float32(VERTICAL), np.float32(1)
-                        for j in range(4):
-                            for k in range(4):
-                                sums[i, j, k] += offset[j] * offset[k]
+                best = _search(entries, np.int64(starts[column + low]), starts[column + high], query, best)  # type: ignore[arg-type]
+    return rows[best & 0xFFFFFFFF] if best < none else -1
+
+
+@kernel
+def _nearest(index: tuple, queries: np.ndarray, radii: np.ndarray, first: bool, found: np.ndarray) -> None:
+    for i in range(len(queries)):
+        found[i] = search(index, queries, i, radii[i], first) if radii[i] > 0 else -1
+
+
+@helper
+def spread(index: tuple, points: np.ndarray, i: int, radius: float) -> tuple:
+    """The covariance (xx, yy, zz, xy, xz, yz) of the points within the radius of one of them."""
+    starts, entries, _, scale = index
+    (x, y, z), reach = _in_cells(points, i, scale), np.float32(radius * scale)
+    n = sx = sy = sz = xx = yy = zz = xy = xz = yz = np.float32(0)
+    for u in range(floor(x - reach), floor(x + reach) + 1):
+        for v in range(floor(y - reach), floor(y + reach) + 1):
+            column = _column(starts, u, v)
+            for at in range(starts[column + _layer(z - reach)], starts[column + _layer(z + reach) + 1]):
+                a, b, c = entries[0, at] - x, entries[1, at] - y, entries[2, at] - z
+                inside = np.float32(a * a + b * b + c * c <= reach * reach)
+                a, b, c = a * inside, b * inside, c * inside * np.float32(1 / VERTICAL)
+                n, sx, sy, sz = n + inside, sx + a, sy + b, sz + c
+                xx, yy, zz, xy, xz, yz = xx + a * a, yy + b * b, zz + c * c, xy + a * b, xz + a * c, yz + b * c
+    k = 1 / (n * n * scale * scale)
+    xx, yy, zz = (n * xx - sx * sx) * k, (n * yy - sy * sy) * k, (n * zz - sz * sz) * k
+    return xx, yy, zz, (n * xy - sx * sy) * k, (n * xz - sx * sz) * k, (n * yz - sy * sz) * k

@@ -4,6 +4,7 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.scan import VOXEL, Scan
 from sceneflow_perception.sweep.voting import MAX_SPEED
@@ -32,14 +33,16 @@ def per_voxel(scan: Scan, velocities: np.ndarray) -> np.ndarray:
     return result
 
 
-def articulated(context: Context, points: np.ndarray, fitted: np.ndarray, proposed: np.ndarray) -> np.ndarray:
-    """A mover's N×3 velocities: those proposed, as for limbs, if they land nearer the next sweep than the fitted."""
+def articulated(
+    context: Context, members: Grouping, points: np.ndarray, fitted: np.ndarray, proposed: np.ndarray
+) -> np.ndarray:
+    """Each mover's N×3 velocities: those proposed, as for limbs, if they land nearer the next sweep than the fitted."""
     proposed = np.where(np.isnan(proposed), fitted, proposed)
-    following, step = context.views[0], len(points) // SAMPLES + 1
-    distances = []
+    following, samples, distances = context.views[0], members.in_order.thinned(SAMPLES), []
     for velocities in (proposed, fitted):
-        moved = rigid.apply(following.transform, points[::step] + velocities[::step] * np.float32(context.dt))
+        moved = rigid.apply(following.transform, (points + velocities * np.float32(context.dt)).take(samples.rows, 0))
         nearest = following.scan.neighbours.nearest(moved, REACH)
-        gaps = np.linalg.norm(moved[nearest >= 0] - following.scan.points[nearest[nearest >= 0]], axis=1)
-        distances.append(gaps.sum() + REACH * (nearest < 0).sum())
-    return proposed if distances[0] < BETTER * distances[1] else fitted
+        gaps = np.full(len(moved), REACH)
+        gaps[nearest >= 0] = np.linalg.norm(moved[nearest >= 0] - following.scan.points[nearest[nearest >= 0]], axis=1)
+        distances.append(samples.in_order.mean(gaps))
+    return np.where((distances[0] < BETTER * distances[1]).take(members.owners)[:, None], proposed, fitted)

@@ -11,44 +11,73 @@ BEAM_GAP = 12  # rows, about 4°: beams further apart say nothing of the space b
 FIRING_GAP = 3  # columns, likewise
 WEATHER_RANGE = 20.0  # metres; drops and flakes further away return too little light
 SURFACE_STEP = 0.1, 0.03  # metres, and metres per metre of range, between neighbouring returns from one surface
+HIDDEN, ON_SURFACE, BEYOND = range(3)  # the rays around a point end before it or are missing, end there, or go on
 
 
 class RangeImage:
     """Made from N×3 float32 points. `speckle` marks those that hang alone in the air: rain, snow and dust."""
 
     def __init__(self, points: np.ndarray) -> None:
-        pixels, ranges = _projected(points)
+        pixels, ranges = _projected(points, np.eye(4))
         self._first = (int(pixels.min()) // COLUMNS - 1) * COLUMNS if len(points) else 0
         pixels -= self._first
-        image = np.full((pixels.max(initial=0) // COLUMNS + 2, COLUMNS), np.inf, np.float32)
+        self._returns = np.full((pixels.max(initial=0) // COLUMNS + 2, COLUMNS), np.inf, np.float32)
         self.speckle = np.zeros(len(points), bool)
-        _render(pixels, ranges, image.ravel(), self.speckle)
-        self._returns = image.ravel()
+        _render(pixels.view(np.uint32), ranges, self._returns.ravel(), self.speckle)
         # A direction is only as clear as the rays on all four sides of it.
-        image = cv2.transpose(_bracketed(cv2.transpose(_bracketed(image, BEAM_GAP)), FIRING_GAP))
-        image[image == np.inf] = np.nan
-        self._clear = image.ravel()
+        self._clear = cv2.transpose(_bracketed(cv2.transpose(_bracketed(self._returns, BEAM_GAP)), FIRING_GAP))
 
-    def clearance(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """N metres each: (how far the rays around a point went past it, or NaN; how far its own did; its range)."""
-        pixels, ranges = _projected(points)
-        pixels = np.subtract(pixels, self._first, dtype=np.intp)
-        around, own = (image.take(pixels, mode="clip") - ranges for image in (self._clear, self._returns))
-        return around, own, ranges
+    def compare(
+        self, points: np.ndarray, motion: np.ndarray, margin: tuple[float, float]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For N×3 points after a 4×4 motion: (ON_SURFACE within the margin, BEYOND or HIDDEN; their ranges)."""
+        (pixels, ranges), result = _projected(points, motion), np.empty(len(points), np.uint8)
+        _compare(pixels, ranges, self._first, self._returns.ravel(), self._clear.ravel(), *margin, result)
+        return result, ranges
 
 
-def _projected(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _projected(points: np.ndarray, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     pixels, ranges = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
-    _project(points.ravel(), pixels, ranges)
+    _project(points.ravel(), motion.astype(np.float32, order="C"), pixels, ranges)
     return pixels, ranges
 
 
+@helper
+def transformed(m: np.ndarray, x: float, y: float, z: float) -> tuple:
+    return (
+        m[0, 0] * x + m[0, 1] * y + m[0, 2] * z + m[0, 3],
+        m[1, 0] * x + m[1, 1] * y + m[1, 2] * z + m[1, 3],
+        m[2, 0] * x + m[2, 1] * y + m[2, 2] * z + m[2, 3],
+    )
+
+
 @kernel
-def _project(flat: np.ndarray, pixels: np.ndarray, ranges: np.ndarray) -> None:
+def _compare(
+    pixels: np.ndarray,
+    ranges: np.ndarray,
+    first: int,
+    returns: np.ndarray,
+    clear: np.ndarray,
+    margin: float,
+    growth: float,
+    result: np.ndarray,
+) -> None:
+    for i in range(len(pixels)):
+        at, slack = (
+            min(np.uint32(pixels[i] - first), np.uint32(len(clear) - 1)),
+            np.float32(margin) + np.float32(growth) * ranges[i],
+        )
+        around, own = clear[at] - ranges[i], returns[at] - ranges[i]
+        on, beyond = (abs(around) <= slack) | (abs(own) <= slack), (around > slack) & (around < np.float32(np.inf))
+        result[i] = ON_SURFACE * on + BEYOND * beyond
+
+
+@kernel
+def _project(flat: np.ndarray, motion: np.ndarray, pixels: np.ndarray, ranges: np.ndarray) -> None:
     """In float32, with a polynomial for the arctangent, so that it is vectorised."""
     f = np.float32
     for i in range(len(ranges)):
-        x, y, z = flat[3 * i], flat[3 * i + 1], flat[3 * i + 2]
+        x, y, z = transformed(motion, flat[3 * i], flat[3 * i + 1], flat[3 * i + 2])
         distance, t = np.sqrt(x * x + y * y + z * z) + f(1e-6), (abs(y) - abs(x)) / (abs(y) + abs(x) + f(1e-6))
         angle = f(np.pi / 4) + t * (f(0.9724) - f(0.187) * t * t)
         angle = f(np.pi) - angle if x < 0 else angle
@@ -88,13 +117,18 @@ def _render(pixels: np.ndarray, ranges: np.ndarray, flat: np.ndarray, speckle: n
     for i in range(len(pixels)):
         flat[pixels[i]] = ranges[i] if ranges[i] < flat[pixels[i]] else flat[pixels[i]]
     for i in range(len(pixels)):
-        if ranges[i] < WEATHER_RANGE and ranges[i] == flat[pixels[i]]:
-            speckle[i] = _alone(flat, pixels[i], ranges[i])
+        gap = abs(flat[pixels[i] + np.uint32(1)] - ranges[i])  # most have a neighbour, which is seen without a branch
+        if (
+            (gap > SURFACE_STEP[0] + SURFACE_STEP[1] * ranges[i])
+            & (ranges[i] < WEATHER_RANGE)
+            & (ranges[i] == flat[pixels[i]])
+        ):
+            speckle[i] = _alone(flat, np.int64(pixels[i]), ranges[i])  # type: ignore[arg-type]
     for i in range(len(pixels)):
         if speckle[i]:
             flat[pixels[i]] = np.inf
     for i in range(len(pixels)):
-        if not speckle[i] and ranges[i] < flat[pixels[i]]:
+        if ranges[i] < flat[pixels[i]] and not speckle[i]:
             flat[pixels[i]] = ranges[i]
 
 

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep import steps
 from sceneflow_perception.sweep.neighbours import Neighbours
+from sceneflow_perception.sweep.range_image import BEYOND
 from sceneflow_perception.sweep.scan import PERSON_WIDTH, Scan
+from sceneflow_perception.sweep.steps import solve
+from sceneflow_perception.sweep.surfels import Surfels
 
-SAMPLES, PER_SURFEL = 1500, 6  # at most
+SAMPLES, PER_SURFEL = 1200, 6  # at most
 RANGE_NOISE = 0.02  # metres
 ANGLE_NOISE = 0.001  # radians
 MAX_ROUGHNESS = 0.1  # metres; in foliage, the nearest return is no further than this
@@ -22,6 +26,7 @@ NOISE_FLOOR = 0.1  # of the variance that the noise model predicts
 PROBE = 0.4  # metres
 MIN_SUPPORT = 6  # samples
 VERTICAL = np.array([0, 0, 1, 1, 1, 0], bool)  # height, roll and pitch, which the ground fixes
+_DRAWS = np.random.default_rng(0).random(1 << 16, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +49,8 @@ class Registration:
     """Aligns the ground of `scan`, and those of its points where V bool `landmarks` holds, with `following`."""
 
     def __init__(self, scan: Scan, following: Scan, landmarks: np.ndarray) -> None:
-        surfels, ground = scan.surfels, scan.ground
-        rows = _sample(surfels.labels, landmarks & surfels.valid.take(surfels.labels))
+        surfels, ground = scan.things.surfels, scan.ground
+        rows = _sample(surfels, landmarks)
         labels, self._standing = surfels.labels[rows], len(rows)
         self._points = np.concatenate([scan.points[rows], ground.centres[ground.valid]])
         self._normals = np.concatenate([surfels.normals[labels], ground.normals[ground.valid]])
@@ -60,27 +65,24 @@ class Registration:
 
     def align(self, motion: np.ndarray, basis: np.ndarray | None = None) -> Alignment:
         """Gauss-Newton with a Geman-McClure kernel that narrows as it converges, within a 6×K `basis` if given."""
-        basis = np.diag(1 / self._scale) if basis is None else basis
-        jacobian, damping, slack = self._jacobian @ basis, np.eye(basis.shape[1]), SEARCH_RADIUS / 2
+        basis = np.diag(1 / self._scale) if basis is None else np.pad(basis, ((0, 0), (0, 6 - basis.shape[1])))
+        jacobian, slack, weights = basis.T @ self._jacobian.T, SEARCH_RADIUS / 2, np.empty(len(self._points))
         for _ in range(MAX_ITERATIONS):
             residuals, matched = self._residuals(motion)
-            step, width = np.zeros(len(damping)), 4 * self._variances + slack**2
-            for _ in range(3):  # reweighting is cheaper than searching
-                weights = matched / self._variances / (1 + (residuals + jacobian @ step) ** 2 / width) ** 2
-                weighted = jacobian.T * weights
-                step = -np.linalg.solve(weighted @ jacobian + damping, weighted @ residuals)
+            step, system = np.zeros(6), np.empty((7, 6))
+            _solve(jacobian, residuals, matched, self._variances, slack, weights, system, step)
             motion, size = motion @ steps.exp(basis @ step), float(np.linalg.norm(step))
             if size < CONVERGED and slack < RANGE_NOISE:
                 break
             slack = min(slack * 0.7, 2 * size)
-        residuals += jacobian @ step
+        residuals += step @ jacobian
         inliers = matched & (residuals**2 < 4 * self._variances)
         jacobian = self._jacobian @ rigid.adjoint(rigid.invert(motion))
         sectors = ((np.arctan2(self._points[:, 1], self._points[:, 0]) + 4) * (SECTORS / 2 / np.pi)).astype(int)
         gradients = np.array([np.bincount(sectors, weights * residuals * column) for column in jacobian.T])
         hessian = (jacobian.T * weights) @ jacobian
         scatter = gradients @ gradients.T + NOISE_FLOOR * hessian
-        fitness = inliers[: self._standing].sum() / max(self._standing, 1)
+        fitness = (inliers[: self._standing].sum() + MIN_SUPPORT) / (self._standing + MIN_SUPPORT)  # 1 in a field
         return Alignment(motion, hessian, scatter, self._scale, inliers, fitness)
 
     def observed(self, alignment: Alignment) -> np.ndarray:
@@ -104,7 +106,7 @@ class Registration:
         return directions[:, fixed]
 
     def _seen_through(self, motion: np.ndarray) -> np.ndarray:
-        return self._following.image.clearance(rigid.apply(motion, self._points))[0] > PROBE / 2
+        return self._following.image.compare(self._points, motion, (PROBE / 2, 0.0))[0] == BEYOND
 
     def _residuals(self, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(metres along the normals, which samples have a match)."""
@@ -116,10 +118,43 @@ class Registration:
         return residuals.astype(np.float64), np.append(standing, ground) >= 0
 
 
-def _sample(labels: np.ndarray, usable: np.ndarray) -> np.ndarray:
-    """About equally many rows of each surfel, so that a truck close by does not outvote the street."""
-    rows = np.flatnonzero(usable)
-    labels = labels[rows]
-    draws = np.random.default_rng(0).random(len(rows), np.float32) * np.bincount(labels).take(labels)
+@kernel
+def _solve(
+    jacobian: np.ndarray,
+    residuals: np.ndarray,
+    matched: np.ndarray,
+    variances: np.ndarray,
+    slack: float,
+    weights: np.ndarray,
+    system: np.ndarray,
+    step: np.ndarray,
+) -> None:
+    """Reweighted least squares, thrice, as that is cheaper than searching. `jacobian` is 6×N, and `system` 7×6."""
+    for _ in range(3):
+        for i in range(len(weights)):
+            error = residuals[i]
+            for k in range(6):
+                error += jacobian[k, i] * step[k]
+            weights[i] = matched[i] / variances[i] / (1 + error * error / (4 * variances[i] + slack * slack)) ** 2
+        for k in range(7):
+            for m in range(6):
+                total, row = 1.0 * (k == m), jacobian[k] if k < 6 else residuals
+                for i in range(len(weights)):
+                    total += weights[i] * row[i] * jacobian[m, i]
+                system[k, m] = total
+        solve(system, step)
+
+
+def _sample(surfels: Surfels, usable: np.ndarray) -> np.ndarray:
+    """About equally many rows of each surfel, so that a truck close by does not outvote the street.
+
+    Those that face a way which few others do get more, as the end of a corridor alone fixes its axis.
+    """
+    rows = (usable & surfels.valid.take(surfels.labels)).nonzero()[0]
+    labels, (x, y, _) = surfels.labels.take(rows), surfels.normals.T
+    sizes, facing = np.bincount(labels, minlength=len(x)), (x + 1j * y) ** 2  # opposite normals are the same
+    common = facing[sizes > 0].sum() / (np.count_nonzero(sizes) + 1)
+    shares = np.clip((1 + (facing * common.conjugate()).real) / 2, 1 / 8, 1 / 2) * 2
+    draws = _DRAWS.take(rows, mode="wrap") * (sizes * shares).astype(np.float32).take(labels)
     quota = np.partition(draws, SAMPLES)[SAMPLES] if len(rows) > SAMPLES else np.inf
     return rows[draws < min(quota, PER_SURFEL)]

@@ -1,9 +1,11 @@
 """A sweep, made ready for the stages that follow."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.errors import SceneFlowError, check_point_count
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep import ground, voxels
@@ -23,6 +25,22 @@ GROUND, IGNORED = -1, -2
 
 
 @dataclass(frozen=True, eq=False)
+class Things:
+    """What stands on the ground."""
+
+    clusters: Grouping
+    cluster_of: np.ndarray
+    """V: each point's position in `clusters`."""
+    centres: np.ndarray
+    """Of each cluster."""
+    widths: np.ndarray
+    """Of each cluster, seen from above."""
+    person_sized: np.ndarray
+    """For each cluster."""
+    surfels: Surfels
+
+
+@dataclass(frozen=True, eq=False)
 class Scan:
     """All but `input` is in the level frame: the LiDAR's, turned so that z is up."""
 
@@ -35,25 +53,26 @@ class Scan:
     """4×4 rotation from the LiDAR's frame to the level frame."""
     voxel: np.ndarray
     """N: each input row's row of `points`, or GROUND, or IGNORED."""
-    input_heights: np.ndarray
-    """N metres above the ground."""
+    return_heights: np.ndarray
+    """Metres above the ground, for each of `returns`."""
     points: np.ndarray
     """V×3 float32: the centroids of the voxels above the ground."""
     heights: np.ndarray
     ranges: np.ndarray
-    clusters: Grouping
-    cluster_of: np.ndarray
-    """V: each point's position in `clusters`."""
-    centres: np.ndarray
-    """Of each cluster."""
-    widths: np.ndarray
-    """Of each cluster, seen from above."""
-    person_sized: np.ndarray
-    """For each cluster."""
     neighbours: Neighbours
     image: RangeImage
-    surfels: Surfels
     ground: Surfels
+
+    @cached_property
+    def things(self) -> Things:
+        """Only needed once this is the reference sweep, so that it can be made beside the ego-motion."""
+        clusters = cluster(self.points, np.arange(len(self.points)))
+        cluster_of = np.empty(len(self.points), np.int32)
+        cluster_of[clusters.rows] = clusters.owners
+        widths = np.hypot(clusters.extent(self.points[:, 0]), clusters.extent(self.points[:, 1]))
+        person_sized = (widths < PERSON_WIDTH) & (clusters.reduce(np.maximum, self.heights) < PERSON_HEIGHT)
+        centres = voxels.means(self.points, cluster_of, len(clusters))
+        return Things(clusters, cluster_of, centres, widths, person_sized, fit_surfels(self.points, ground=False))
 
     @property
     def up(self) -> np.ndarray:
@@ -77,68 +96,61 @@ def prepare(
     if np.ndim(points) != 2 or np.shape(points)[1] != 3:
         raise SceneFlowError(f"expected N×3 points, got an array of shape {np.shape(points)}")
     points = np.array(points, np.float32, order="C")  # a copy, as the caller may fill its buffer again
-    rows = _returns(points, body_box)
-    returns = points.take(rows, 0)
+    rows, returns = np.empty(len(points), np.intp), np.empty_like(points)
+    count = _keep_returns(points, np.zeros((2, 3)) if body_box is None else np.array(body_box, float), rows, returns)
+    rows, returns = rows[:count], returns[:count]
     normal = ground.ground_normal(returns, up)
     level = ground.levelling(up if normal is None else normal)
     ceiling = -MIN_SENSOR_HEIGHT if normal is None else MAX_RANGE  # without a plane, only what is below can be ground
     returns = rigid.rotate(level, returns)
     image, heights = together(lambda: RangeImage(returns), lambda: ground.heights(returns, ceiling))
     heights[image.speckle] = -np.inf
-    above, floor = np.flatnonzero(heights > GROUND_HEIGHT), np.flatnonzero(np.abs(heights) < GROUND_HEIGHT / 2)
+    above, voxel = (heights > GROUND_HEIGHT).nonzero()[0], np.full(len(points), IGNORED, np.int32)
 
-    standing, floor = returns.take(above, 0), returns.take(floor[:: len(floor) // GROUND_SAMPLES + 1], 0)
-    labels, count = voxels.voxelize(standing / np.float32(VOXEL))
-    voxel, input_heights = np.full(len(points), IGNORED, np.int32), np.zeros(len(points), np.float32)
-    voxel[rows[heights > -ground.PIT]], input_heights[rows] = GROUND, heights
-    voxel[rows[above]] = labels
-    centroids, heights = voxels.means(standing, labels, count), voxels.means(heights[above, None], labels, count)[:, 0]
+    def standing() -> tuple[np.ndarray, np.ndarray, np.ndarray, Neighbours]:
+        chosen = returns.take(above, 0)
+        labels, count = voxels.voxelize(chosen, (VOXEL, VOXEL, 0, 0))
+        centroids, voxel_heights = voxels.means(chosen, labels, count), np.empty(count, np.float32)
+        voxel_heights[labels] = heights.take(above)
+        return labels, centroids, voxel_heights, Neighbours(centroids)
 
-    clusters, surfaces = together(
-        lambda: cluster(centroids, np.arange(count)),
-        lambda: (Neighbours(centroids), fit_surfels(centroids, ground=False), fit_surfels(floor, ground=True)),
-    )
-    neighbours, surfels, ground_surfels = surfaces
-    cluster_of = np.empty(count, np.int32)
-    cluster_of[clusters.rows] = clusters.owners
-    widths = np.hypot(clusters.extent(centroids[:, 0]), clusters.extent(centroids[:, 1]))
+    def lying() -> Surfels:
+        voxel[rows] = np.where(heights > -ground.PIT, np.int32(GROUND), np.int32(IGNORED))
+        floor = (np.abs(heights) < GROUND_HEIGHT / 2).nonzero()[0]
+        return fit_surfels(returns.take(floor[:: len(floor) // GROUND_SAMPLES + 1], 0), ground=True)
+
+    upright, floor = together(standing, lying)
+    labels, centroids, voxel_heights, neighbours = upright
+    voxel[rows.take(above)] = labels
+    x, y, z = np.square(centroids).T
     return Scan(
-        stamp_ns=stamp_ns,
-        input=points,
-        returns=rows,
-        level=level,
-        voxel=voxel,
-        input_heights=input_heights,
-        points=centroids,
-        heights=heights,
-        ranges=np.sqrt(_squared_norms(centroids)),
-        clusters=clusters,
-        cluster_of=cluster_of,
-        centres=voxels.means(centroids, cluster_of, len(clusters)),
-        widths=widths,
-        person_sized=(widths < PERSON_WIDTH) & (clusters.reduce(np.maximum, heights) < PERSON_HEIGHT),
-        neighbours=neighbours,
-        image=image,
-        surfels=surfels,
-        ground=ground_surfels,
+        stamp_ns,
+        points,
+        rows,
+        level,
+        voxel,
+        heights,
+        centroids,
+        voxel_heights,
+        np.sqrt(x + y + z),
+        neighbours,
+        image,
+        floor,
     )
 
 
 def landmarks(scan: Scan) -> np.ndarray:
     """N bool: the input's rows that are no part of what could be a person."""
-    return scan.per_input(~scan.person_sized.take(scan.cluster_of), True, False)
+    return scan.per_input(~scan.things.person_sized.take(scan.things.cluster_of), True, False)
 
 
-def _returns(points: np.ndarray, body_box: np.ndarray | None) -> np.ndarray:
-    """The rows that are real returns from something other than the robot."""
-    squared = _squared_norms(points)
-    real = (squared > MIN_RANGE**2) & (squared < MAX_RANGE**2)
-    if body_box is not None:
-        real &= np.any([(x < low) | (x > high) for x, low, high in zip(points.T, *body_box, strict=True)], axis=0)
-    return np.flatnonzero(real)
-
-
-def _squared_norms(points: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        x, y, z = np.square(points).T
-        return x + y + z
+@kernel
+def _keep_returns(points: np.ndarray, box: np.ndarray, rows: np.ndarray, returns: np.ndarray) -> int:
+    """Those that are real, and from outside the box."""
+    count = 0
+    for i in range(len(points)):
+        x, y, z = returns[count, 0], returns[count, 1], returns[count, 2] = points[i, 0], points[i, 1], points[i, 2]
+        inside = box[0, 0] <= x <= box[1, 0] and box[0, 1] <= y <= box[1, 1] and box[0, 2] <= z <= box[1, 2]
+        rows[count], squared = i, x * x + y * y + z * z
+        count += (squared > MIN_RANGE**2) & (squared < MAX_RANGE**2) & (not inside)
+    return count

@@ -6,14 +6,15 @@ from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.settings.options import MOVING_SPEED
 from sceneflow_perception.sweep import assembly, proposals
+from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import weigh_rest
 from sceneflow_perception.sweep.memory import Memory, OtherSweep
-from sceneflow_perception.sweep.movers import Mover, find_movers
+from sceneflow_perception.sweep.movers import Movers, find_movers
 from sceneflow_perception.sweep.results import EgoMotion, RigidObject, RigidScene
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.suspects import find_suspects
-from sceneflow_perception.sweep.verdicts import mover_verdict, rest_verdicts, velocity_covariance
+from sceneflow_perception.sweep.verdicts import mover_verdicts, rest_verdicts
 
 
 def rigid_scene(
@@ -34,38 +35,38 @@ def rigid_scene(
     context = Context(scan, ego, views, weigh_rest(scan, views), memory.tracks(scan), hints, moving_speed)
     body = memory.body.recognise(scan, following, ego.motion)
 
-    movers, likely = find_movers(context, find_suspects(context, ~body))
-    verdicts = rest_verdicts(context)
-    verdicts[likely] = UNKNOWN
-    for mover in movers:
-        verdicts[mover.rows] = mover_verdict(context, mover)
-    movers = assembly.gather(context, [mover for mover in movers if verdicts[mover.rows[0]] == MOVING], ~body)
-    verdicts[body] = UNKNOWN
-    return _for_input(context, movers, verdicts, body, proposed)
+    movers, members, likely = find_movers(context, find_suspects(context, ~body))
+    verdicts, found = rest_verdicts(context), mover_verdicts(movers, moving_speed)
+    verdicts[likely], verdicts[members.rows], verdicts[body] = UNKNOWN, found.take(members.owners), UNKNOWN
+    order = np.argsort(-members.sizes, kind="stable")
+    order = order[found[order] == MOVING]
+    movers = movers.select(order)
+    labels = assembly.gather(context, movers, members.select(order), ~body)
+    return _for_input(context, movers, labels, verdicts, body, proposed)
 
 
 def _for_input(
-    context: Context, movers: list[Mover], verdicts: np.ndarray, body: np.ndarray, proposed: np.ndarray | None
+    context: Context,
+    movers: Movers,
+    labels: np.ndarray,
+    verdicts: np.ndarray,
+    body: np.ndarray,
+    proposed: np.ndarray | None,
 ) -> RigidScene:
     """From voxels in the level frame to the input's rows in the LiDAR's."""
-    scan = context.scan
-    labels, verdicts = assembly.input_labels(scan, movers), scan.per_input(verdicts, STATIC, UNKNOWN)
+    scan, turn = context.scan, context.scan.level[:3, :3]
+    labels, verdicts = assembly.input_labels(scan, labels), scan.per_input(verdicts, STATIC, UNKNOWN)
+    rows = (labels >= 0).nonzero()[0]
+    members = Grouping.by(labels.take(rows), rows, len(movers.centres))
+    movers, members = movers.select(members.sizes > 0), Grouping(members.rows, members.sizes[members.sizes > 0])
+    labels[members.rows], verdicts[rows] = members.owners, MOVING
+    points = rigid.rotate(scan.level, scan.input.take(members.rows, 0))
+    flow = movers.flow(points, members.owners)
+    if proposed is not None:
+        flow = proposals.articulated(context, members, points, flow, proposed.take(members.rows, 0))
     velocities = np.zeros_like(scan.input)
-    velocities[np.flatnonzero(verdicts == UNKNOWN)] = np.nan
-    moving = np.flatnonzero(labels >= 0)
-    verdicts[moving], owners, objects = MOVING, labels[moving], []
-    for number, mover in enumerate(movers):
-        rows = moving[owners == number]
-        points = rigid.rotate(scan.level, scan.input.take(rows, 0))
-        flow = mover.velocities(points)
-        if proposed is not None:
-            flow = proposals.articulated(context, points, flow, proposed[rows])
-        velocities[rows] = rigid.rotate(scan.level.T, flow)
-        objects.append(_object(context, mover, rows))
-    return RigidScene(verdicts, velocities, labels, objects, scan.per_input(body, False, False))
-
-
-def _object(context: Context, mover: Mover, rows: np.ndarray) -> RigidObject:
-    turn, velocity = context.scan.level[:3, :3], np.append(mover.velocity, 0)
-    covariance = turn.T @ velocity_covariance(context, mover) @ turn
-    return RigidObject(rows, velocity @ turn, covariance)
+    velocities[(verdicts == UNKNOWN).nonzero()], velocities[members.rows] = np.nan, rigid.rotate(scan.level.T, flow)
+    motions = zip(movers.velocities @ turn, turn.T @ movers.covariances @ turn, strict=True)
+    objects = [RigidObject(members[number], *motion) for number, motion in enumerate(motions)]
+    carried = scan.per_input(body, False, False) if body.any() else np.zeros(len(labels), bool)
+    return RigidScene(verdicts, velocities, labels, objects, carried)

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.clusters import Grouping, cluster
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import look
-from sceneflow_perception.sweep.neighbours import Neighbours
+from sceneflow_perception.sweep.neighbours import Neighbours, near_few
 
 MIN_POINTS = 5
 CHANGED_SHARE, CHANGED_POINTS = 0.03, (2, 10)  # the share that must have changed, but within these counts
@@ -22,34 +21,38 @@ FINENESS = 1.5  # parts are split at gaps this many times narrower than clusters
 def find_suspects(context: Context, free: np.ndarray) -> Grouping:
     """Whole clusters, and parts of them in case the whole does not move as one. V bool `free` leaves out the body."""
     scan, labels = context.scan, context.tracks.labels
-    highest = scan.clusters.reduce(np.maximum, labels).take(scan.cluster_of)
-    one_mover = scan.clusters.mean((labels == highest) & (labels >= 0)) > MOST
-    wholes, parts = _whole_clusters(context, free), _loose_parts(context, free & ~one_mover.take(scan.cluster_of))
+    highest = scan.things.clusters.reduce(np.maximum, labels).take(scan.things.cluster_of)
+    one_mover = scan.things.clusters.mean((labels == highest) & (labels >= 0)) > MOST
+    wholes, parts = (
+        _whole_clusters(context, free),
+        _loose_parts(context, free & ~one_mover.take(scan.things.cluster_of)),
+    )
     return Grouping(np.append(wholes.rows, parts.rows), np.append(wholes.sizes, parts.sizes))
 
 
 def _whole_clusters(context: Context, free: np.ndarray) -> Grouping:
     """The clusters that have changed, or have just moved."""
     scan = context.scan
-    unproven = scan.person_sized & (context.history < STRIDE_TIME)
-    possible = (scan.widths < MAX_LENGTH) & (scan.clusters.mean(free) > 0.5)
-    return scan.clusters.select(np.flatnonzero(possible & _suspect(context, scan.clusters, unproven)))
+    unproven = scan.things.person_sized & (context.history < STRIDE_TIME)
+    possible = (scan.things.widths < MAX_LENGTH) & (scan.things.clusters.mean(free) > 0.5)
+    return scan.things.clusters.select(np.flatnonzero(possible & _suspect(context, scan.things.clusters, unproven)))
 
 
 def _loose_parts(context: Context, free: np.ndarray) -> Grouping:
     """What has changed among the `free` points of larger clusters: a walker by a wall, or by another walker."""
     scan, evidence, tracks = context.scan, context.evidence, context.tracks
-    seeds = Neighbours(scan.points.compress(free & (evidence.changed | (tracks.labels >= 0)), 0), 2 * TORSO)
-    rows = np.flatnonzero(seeds.covers(scan.points, TORSO * free))
+    seeds = scan.points.compress(free & (evidence.changed | (tracks.labels >= 0)), 0)
+    rows, _ = near_few(seeds, scan.points, TORSO, first=True)
+    rows = rows[free.take(rows)]
     vacant = Neighbours(scan.points[rows[evidence.contradicted[rows]]])
     for view in [view for view in context.views if -view.time > STRIDE_TIME]:
         points = scan.points.take(rows, 0)
-        stayed, _ = look(view.scan, rigid.apply(view.transform, points))
+        stayed, _ = look(view.scan, points, view.transform)
         # A slow walker overlaps the place where they were in all but the oldest sweep.
         passing = evidence.contradicted[rows] if view is context.views[-1] else vacant.covers(points, LIMB)
         rows = rows[passing | ~stayed]
     parts = cluster(scan.points, rows, FINENESS, apart=tracks.labels[rows])
-    untried = parts.sizes < MOST * scan.clusters.sizes[scan.cluster_of[parts.rows[parts.starts]]]
+    untried = parts.sizes < MOST * scan.things.clusters.sizes[scan.things.cluster_of[parts.rows[parts.starts]]]
     return parts.select(np.flatnonzero(untried & _suspect(context, parts, False)))
 
 

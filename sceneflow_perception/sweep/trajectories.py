@@ -1,12 +1,19 @@
 """Fitting a rigid trajectory over the ground to each of many groups of points, against several sweeps at once."""
 
+from functools import partial
+
 import numpy as np
 
-from sceneflow_perception.compiling import kernel
+from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.memory import OtherSweep
+from sceneflow_perception.sweep.neighbours import search, spread
+from sceneflow_perception.sweep.range_image import transformed
 from sceneflow_perception.sweep.scan import PERSON_WIDTH, Scan
+from sceneflow_perception.sweep.steps import solve
+from sceneflow_perception.sweep.surfels import adjugate
+from sceneflow_perception.threads import together
 
 NOISE = 0.04, 0.002  # metres, and metres per metre of range: the sensor's, the voxels' and the registration's
 PATCH = 0.25, 0.005  # likewise, the radius of the surface around a point
@@ -18,6 +25,7 @@ YAW_RATE = 0.3  # rad/s (1σ)
 ACCELERATION, GAIT = 1.5, 0.5  # m/s² (1σ) of a vehicle, and of a walker once their steps are averaged out
 RUNNING = 3.0  # m/s
 SPEED = 30.0  # m/s (1σ)
+SETTLED = 0.3  # standard deviations of a step
 HIDDEN = 0.7  # the greatest misfit of a sample that the sweep could not have seen
 MAX_TRAVEL = 3.0  # metres; from further away, a sweep saw other sides of the object
 
@@ -25,119 +33,133 @@ MAX_TRAVEL = 3.0  # metres; from further away, a sweep saw other sides of the ob
 class Trajectories:
     """A state is (vx, vy, yaw rate, ax, ay) about the group's centre, with the velocity's mean over the next pair."""
 
-    def __init__(self, scan: Scan, samples: Grouping, shapes: np.ndarray, states: np.ndarray, dt: float) -> None:
-        self.states, self.samples, self._shapes, self._dt = states, samples, shapes, dt
+    def __init__(
+        self, scan: Scan, samples: Grouping, shapes: np.ndarray, states: np.ndarray, views: list[OtherSweep]
+    ) -> None:
+        self.states, self.samples, self._shapes, self._views = states.copy(), samples, shapes, views
         self._points = scan.points.take(samples.rows, 0)
         self.centres = np.add.reduceat(self._points, samples.starts) / samples.sizes[:, None]
-        self.information = np.zeros((len(samples), 5, 5))
-        self.small = np.hypot(*(samples.in_order.extent(self._points[:, axis]) for axis in (0, 1))) < PERSON_WIDTH
-        sigmas = np.tile([SPEED, SPEED, YAW_RATE, ACCELERATION, ACCELERATION], (len(samples), 1))
-        sigmas[self.small & (self.speeds < RUNNING), 3:] = GAIT
-        self._prior = sigmas**-2
-        self._shares = np.minimum(1, INDEPENDENT / samples.sizes)
+        ages = -np.array([view.time for view in views])
+        self.in_reach = (self.speeds[:, None] * ages < MAX_TRAVEL) | (ages < 1.5 * views[0].time)
+        """groups×len(views): which can be compared."""
+        self.small = np.hypot(*samples.in_order.extent(self._points).T[:2]) < PERSON_WIDTH
 
     @property
     def speeds(self) -> np.ndarray:
         return np.hypot(self.states[:, 0], self.states[:, 1])
 
-    def refine(self, views: list[OtherSweep]) -> None:
-        """One step of generalised ICP."""
-        self.information, gradient = self._prior[..., None] * np.eye(5), self._prior * self.states
-        self._matches = [(view, *self._match(view, self._shares * self.in_reach(view), gradient)) for view in views]
-        self.states = self.states - np.linalg.solve(self.information, gradient[..., None])[..., 0]
-
-    def in_reach(self, view: OtherSweep) -> np.ndarray:
-        """Which groups can be compared with that sweep."""
-        return (self.speeds * -view.time < MAX_TRAVEL) | (-view.time < 1.5 * self._dt)
+    def refine(self, counts: tuple[int, ...]) -> None:
+        """Steps of generalised ICP, each against so many of the views. The last is against all."""
+        views, samples = self._views, self.samples
+        weights = np.tile(np.array([SPEED, SPEED, YAW_RATE, ACCELERATION, ACCELERATION]) ** -2, (len(samples), 1))
+        weights[self.small & (self.speeds < RUNNING), 3:] = GAIT**-2
+        systems = np.empty((len(samples), 6, 5))
+        self.covariances = systems[:, :5]
+        self._moved = np.empty((len(views), *self._points.shape), np.float32)
+        self._misfits = np.empty(self._moved.shape[:2], np.float32)
+        targets = [(each.scan.neighbours.index, each.scan.points, each.transform, each.time) for each in views]
+        groups = samples.starts, samples.sizes, self.centres, self.in_reach, weights, self.states, systems
+        rows = self._points, self._shapes, self._moved, self._misfits
+        # Always four targets, or each length would be compiled.
+        half = partial(_refine, tuple((targets * 4)[:4]), np.minimum([*counts, 4], len(views)), groups, rows)
+        together(lambda: half(0, np.empty(5)), lambda: half(1, np.empty(5)))
 
     def residuals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As the last step found them, len(views)×samples each: (the misfit from 0 to 1, seen through, hidden)."""
-        rows = []
-        for view, moved, misfits in self._matches:
-            found, empty = look(view.scan, moved, search=False)
-            hidden = (misfits > HIDDEN) & ~(found | empty)
-            rows.append((np.where(hidden, np.float32(HIDDEN), misfits), empty, hidden))
-        misfit, seen_through, hidden = map(np.array, zip(*rows, strict=True))
-        return misfit, seen_through, hidden
+        looks = [look(view.scan, moved, search=False) for view, moved in zip(self._views, self._moved, strict=True)]
+        found, empty = np.array(looks).swapaxes(0, 1)
+        hidden = (self._misfits > HIDDEN) & ~(found | empty)
+        return np.where(hidden, np.float32(HIDDEN), self._misfits), empty, hidden
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """For each group, the sum of its len(views)×samples values."""
         return np.add.reduceat(values.sum(0), self.samples.starts)
 
-    def _match(self, view: OtherSweep, weights: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(the samples where that sweep should have them, their misfits). It adds to the normal equations."""
-        moved, misfits = np.empty_like(self._points), np.empty(len(self._points), np.float32)
-        time, bend = view.time, view.time * (view.time - self._dt) / 2
-        samples = self._points, self.samples.owners, self.centres
-        _move(*samples, self.states, time, bend, view.transform, moved)
-        matches = moved, view.scan.points, view.scan.neighbours.nearest(moved, SEARCH_RADIUS), view.transform
-        _accumulate(*matches, *samples, self._shapes, time, bend, weights, self.information, gradient, misfits)
-        return moved, misfits
-
 
 def surface_shapes(scan: Scan, rows: np.ndarray) -> np.ndarray:
-    """len(rows)×3×3 information matrices of a match: tight across the surface at each point, and loose along it."""
-    ranges = scan.ranges[rows]
-    spread = scan.neighbours.spread(scan.points.take(rows, 0), PATCH[0] + PATCH[1] * ranges)
-    spread[:, 2, 2] = np.maximum(spread[:, 2, 2], MIN_RISE**2)  # beams slide up and down a surface
-    noise = (NOISE[0] ** 2 + (NOISE[1] * ranges[:, None, None]) ** 2) * np.eye(3, dtype=np.float32)
-    return np.linalg.inv(spread @ spread / THICKNESS**2 + noise)
+    """len(rows)×6 symmetric information matrices of a match: tight across the surface at each point, loose along it."""
+    shapes = np.empty((len(rows), 6), np.float32)
+    _shape(scan.neighbours.index, scan.points, scan.ranges, rows, shapes)
+    return shapes
 
 
 @kernel
-def _move(
-    points: np.ndarray,
-    owners: np.ndarray,
-    centres: np.ndarray,
-    states: np.ndarray,
-    time: float,
-    bend: float,
-    transform: np.ndarray,
-    moved: np.ndarray,
-) -> None:
-    for i in range(len(points)):
-        n = owners[i]
-        u, v, turn = points[i, 0] - centres[n, 0], points[i, 1] - centres[n, 1], states[n, 2] * time
-        x = points[i, 0] + states[n, 0] * time + states[n, 3] * bend - turn * (v + turn * u / 2)
-        y = points[i, 1] + states[n, 1] * time + states[n, 4] * bend + turn * (u - turn * v / 2)
-        for k in range(3):
-            moved[i, k] = transform[k, 0] * x + transform[k, 1] * y + transform[k, 2] * points[i, 2] + transform[k, 3]
+def _shape(index: tuple, points: np.ndarray, ranges: np.ndarray, rows: np.ndarray, shapes: np.ndarray) -> None:
+    """The inverse of the patch's covariance squared, over THICKNESS², plus the noise."""
+    for i, row in enumerate(rows):
+        a, b, c, d, e, f = spread(index, points, row, PATCH[0] + PATCH[1] * ranges[row])
+        c = max(c, MIN_RISE**2)  # beams slide up and down a surface
+        noise = (NOISE[0] ** 2 + (NOISE[1] * ranges[row]) ** 2) * THICKNESS**2
+        xx, yy, zz = a * a + d * d + e * e + noise, d * d + b * b + f * f + noise, e * e + f * f + c * c + noise
+        xy, xz, yz = (a + b) * d + e * f, (a + c) * e + d * f, (b + c) * f + d * e
+        inverse = adjugate(xx, yy, zz, xy, xz, yz)
+        for k in range(6):
+            shapes[i, k] = inverse[k] * THICKNESS**2 / (xx * inverse[0] + xy * inverse[3] + xz * inverse[4])
 
 
 @kernel
-def _accumulate(
-    moved: np.ndarray,
-    targets: np.ndarray,
-    nearest: np.ndarray,
-    transform: np.ndarray,
-    points: np.ndarray,
-    owners: np.ndarray,
-    centres: np.ndarray,
-    shapes: np.ndarray,
-    time: float,
-    bend: float,
-    weights: np.ndarray,
-    information: np.ndarray,
-    gradient: np.ndarray,
-    misfits: np.ndarray,
+def _refine(targets: tuple, counts: np.ndarray, groups: tuple, rows: tuple, first: int, step: np.ndarray) -> None:
+    """Every other group from the `first`. One that has settled skips the steps that are against no more views."""
+    starts, sizes, centres, in_reach, weights, states, systems = groups
+    for n in range(first, len(starts), 2):
+        state, system, settled = states[n], systems[n], 0
+        for count in counts:
+            if count == settled:
+                continue
+            for k in range(5):
+                system[5, k] = weights[n, k] * state[k]
+                for m in range(5):
+                    system[k, m] = weights[n, k] * (k == m)
+            for view in range(count):
+                weight, dt = min(1, INDEPENDENT / sizes[n]) * in_reach[n, view], targets[0][3]
+                _match(targets[view], view, dt, rows, starts[n], sizes[n], centres[n], state, weight, system)
+            solve(system, step)
+            change = 0.0
+            for k in range(5):
+                state[k], change = state[k] + step[k], change + step[k] ** 2 / system[k, k]
+            settled = count if change < SETTLED**2 else 0
+
+
+@helper
+def _match(
+    target: tuple,
+    view: int,
+    dt: float,
+    rows: tuple,
+    start: int,
+    size: int,
+    centre: np.ndarray,
+    state: np.ndarray,
+    share: float,
+    system: np.ndarray,
 ) -> None:
-    """The normal equations, with a Cauchy kernel."""
-    t = transform
-    for i in range(len(moved)):
-        misfits[i], n, j, w = 1, owners[i], nearest[i], shapes[i]
+    """Move a group's samples to where a sweep should have them. Add to the normal equations, with a Cauchy kernel."""
+    (index, others, t, time), (points, shapes, moved, misfits) = (
+        target,
+        (rows[0], rows[1], rows[2][view], rows[3][view]),
+    )
+    bend, turn = time * (time - dt) / 2, state[2] * time
+    for i in range(start, start + size):
+        u, v = points[i, 0] - centre[0], points[i, 1] - centre[1]
+        x = points[i, 0] + state[0] * time + state[3] * bend - turn * (v + turn * u / 2)
+        y = points[i, 1] + state[1] * time + state[4] * bend + turn * (u - turn * v / 2)
+        moved[i, 0], moved[i, 1], moved[i, 2] = transformed(t, x, y, points[i, 2])
+    xx = xy = yy = xr = yr = rr = gx = gy = gr = 0.0  # for a shift along x and y and a rotation, at this time
+    for i in range(start, start + size):
+        misfits[i], w, j = 1, shapes[i], search(index, moved, i, SEARCH_RADIUS, np.bool_(False)) if share else -1  # type: ignore[arg-type]
         if j < 0:
             continue
-        a, b, c = moved[i, 0] - targets[j, 0], moved[i, 1] - targets[j, 1], moved[i, 2] - targets[j, 2]
+        a, b, c = moved[i, 0] - others[j, 0], moved[i, 1] - others[j, 1], moved[i, 2] - others[j, 2]
         x, y = t[0, 0] * a + t[1, 0] * b + t[2, 0] * c, t[0, 1] * a + t[1, 1] * b + t[2, 1] * c
         z = t[0, 2] * a + t[1, 2] * b + t[2, 2] * c
-        pull_x, pull_y = w[0, 0] * x + w[0, 1] * y + w[0, 2] * z, w[1, 0] * x + w[1, 1] * y + w[1, 2] * z
-        squared = x * pull_x + y * pull_y + z * (w[2, 0] * x + w[2, 1] * y + w[2, 2] * z)
-        misfits[i] = squared / (squared + 4)
-        weight = weights[n] * (1 - misfits[i])
-        along_x = time, 0.0, -time * (points[i, 1] - centres[n, 1]), bend, 0.0
-        along_y = 0.0, time, time * (points[i, 0] - centres[n, 0]), 0.0, bend
-        for k in range(5):
-            gradient[n, k] += weight * (along_x[k] * pull_x + along_y[k] * pull_y)
-            p, q = along_x[k] * w[0, 0] + along_y[k] * w[1, 0], along_x[k] * w[0, 1] + along_y[k] * w[1, 1]
-            for m in range(5):
-                information[n, k, m] += weight * (p * along_x[m] + q * along_y[m])
+        pull_x, pull_y = w[0] * x + w[3] * y + w[4] * z, w[3] * x + w[1] * y + w[5] * z
+        squared = x * pull_x + y * pull_y + z * (w[4] * x + w[5] * y + w[2] * z)
+        g, u, v = 4 / (squared + 4), points[i, 0] - centre[0], points[i, 1] - centre[1]
+        misfits[i], p, q = 1 - g, g * (u * w[3] - v * w[0]), g * (u * w[1] - v * w[3])
+        xx, xy, yy, xr, yr, rr = xx + g * w[0], xy + g * w[3], yy + g * w[1], xr + p, yr + q, rr + u * q - v * p
+        gx, gy, gr = gx + g * pull_x, gy + g * pull_y, gr + g * (u * pull_y - v * pull_x)
+    hessian, pulls, levers = (xx, xy, xr, xy, yy, yr, xr, yr, rr), (gx, gy, gr), (time, time, time, bend, bend)
+    for k in range(5):
+        system[5, k] += share * levers[k] * pulls[k % 3]
+        for m in range(5):
+            system[k, m] += share * levers[k] * levers[m] * hessian[k % 3 * 3 + m % 3]

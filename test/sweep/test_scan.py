@@ -21,7 +21,7 @@ def test_neighbours_agree_with_a_tree():
 def test_reflections_do_not_sink_a_sloping_ground():
     points, hits = WORLD.see(0)
     points[:, 2] += 0.06 * np.maximum(points[:, 0] - 5, 0)
-    heights = sweep.prepare(0, np.r_[points, [[9, 2, -5], [10, 2, -4], [10, 3, -6]]]).input_heights[:-3]
+    heights = sweep.prepare(0, np.r_[points, [[9, 2, -5], [10, 2, -4], [10, 3, -6]]]).return_heights[:-3]
     assert np.mean(np.abs(heights[hits == GROUND]) < 0.2) > 0.99
     assert np.mean(heights[hits == 0] > 0.2) > 0.9
 

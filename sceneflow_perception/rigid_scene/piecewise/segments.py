@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from sceneflow_perception.compiling import kernel
-from sceneflow_perception.geometry.union_find import join, root
+from sceneflow_perception.geometry.union_find import join, join_touching, root
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface
 
 NEAR_GAP = 0.2  # metres: the voxel size at the sensor; points in touching voxels belong together
@@ -36,19 +36,7 @@ def split(surface: Surface, chosen: np.ndarray) -> list[np.ndarray]:
 def _connect(surface: Surface, chosen: np.ndarray, members: np.ndarray, keys: np.ndarray, parent: np.ndarray) -> None:
     """Union-find over members sorted by their voxel's key. It leaves each one's root in `parent`."""
     points, neighbours = surface.points, surface.neighbours
-    for column in range(5):  # its own column of voxels, and the half of the eight around it with greater keys
-        offset = ((column + 1) // 3 << 40) + (((column + 1) % 3 - 1) << 20)
-        first = 0
-        for index in range(len(members)):
-            if index and keys[index] == keys[index - 1]:
-                join(parent, members[index], members[index - 1])
-                continue
-            while first < len(keys) and keys[first] < keys[index] + offset - 1:
-                first += 1
-            other = first
-            while other < len(keys) and keys[other] <= keys[index] + offset + 1:
-                join(parent, members[index], members[other])
-                other += 1
+    join_touching(parent, members, keys)
     for point in members:  # scan lines can lie further apart than voxels
         for other in neighbours[point]:
             if other >= 0 and chosen[other]:
