@@ -24,8 +24,8 @@ class Subject:
     @property
     def settings(self) -> dict[str, Any]:
         """As the parameters of a node."""
-        weights = {"weights": str(self.choice.weights)} if self.choice.weights else {}
-        return {"estimator": self.choice.name, "device": self.choice.device, **weights, **self.options}
+        network = {"weights": str(self.choice.weights), "device": self.choice.device} if self.choice.weights else {}
+        return {"estimator": self.choice.name, **network, **self.options}
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -151,7 +151,7 @@ class Viewer:
         view.set_lookat([0, 0, ahead])
         view.set_front([0, -0.5, -1])
         view.set_up([0, -1, 0])
-        view.set_zoom(max(0.02, 0.65 * (3 * depth - 2 * max(ahead, 0)) / size))
+        view.set_zoom(max(0.02, 0.65 * depth / size))
         self._window.update_renderer()
 
     def __enter__(self) -> "Viewer":

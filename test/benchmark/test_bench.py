@@ -121,7 +121,7 @@ def test_a_network_takes_the_users_weights_and_each_estimator_its_own_options(cl
         choose_subjects(["geometric"], [], "cpu", options, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["geometric", "geometric-mono"])
+@pytest.mark.parametrize("name", ["geometric", "geometric-mono", "geometric-lidar"])
 def test_the_nodes_own_cost_is_split_into_its_parts(clip, name):
     parts = [node.DECODE, node.ENCODE, *([node.PUBLISH] if importlib.util.find_spec("rclpy") else [])]
     assert_parts_within(node.time_node(classical(name), clip, 0).stages, node.OWN_COST, parts)

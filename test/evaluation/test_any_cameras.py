@@ -12,10 +12,12 @@ from sceneflow_perception.evaluation.drive import DriveEvaluation
 from sceneflow_perception.evaluation.truth import find_truth
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.bag_writer import BagWriter
 from sceneflow_perception.io.flow_files import read_flo
 from sceneflow_perception.io.results import read_results, result_namespaces
 from sceneflow_perception.simulation import Drive, Rig, scaled_camera
 from sceneflow_perception.simulation.bag import write_bag
+from sceneflow_perception.stream.messages import stamp_ns
 from sceneflow_perception.stream.result import Result
 
 RIG = Rig(scaled_camera(320, 96), beams=32, columns=1024)
@@ -99,6 +101,19 @@ def test_a_slow_cameras_flow_is_read_and_exported_with_the_cloud_of_its_stamp(sl
     np.testing.assert_array_equal(read_flo(slow / "files/flo/000001.flo"), late.optical_flow)
     assert f"000001,{results[1].flow.stamp_ns},0.200000000,\n" in (slow / "files/flows.csv").read_text()
     assert len(list((slow / "files/flo/back").iterdir())) == 2
+
+
+def test_flow_that_was_recorded_many_sweeps_late_still_finds_its_cloud(slow, tmp_path):
+    with open_recording(slow / "out") as bag, BagWriter(tmp_path / "live") as live:
+        records = list(bag.messages())
+        pictured = {stamp_ns(each.message) for each in records if each.topic == "/camlidar_flow/optical_flow"}
+        for topic, time_ns, message in sorted(records, key=lambda each: each.time_ns):
+            late = time_ns in pictured and not topic.endswith(("scene_flow", "ego_motion", "tf", "tf_static"))
+            live.write(topic, message, time_ns + late * 500_000_000)
+    with open_recording(tmp_path / "live") as bag:
+        results = list(read_results(bag, "/camlidar_flow"))
+    assert [len(result.companions) for result in results] == [0, 1, 0, 1, 0]
+    assert all(len(result.flow.points) for result in results)
 
 
 def test_a_slow_cameras_pictures_stay_in_the_video_between_its_images(slow):
