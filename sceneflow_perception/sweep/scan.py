@@ -74,6 +74,13 @@ class Scan:
         centres = voxels.means(self.points, cluster_of, len(clusters))
         return Things(clusters, cluster_of, centres, widths, person_sized, fit_surfels(self.points, ground=False))
 
+    @cached_property
+    def input_heights(self) -> np.ndarray:
+        """N metres above the ground; 0 where there is no return."""
+        heights = np.zeros(len(self.input), np.float32)
+        heights[self.returns] = self.return_heights
+        return heights
+
     @property
     def up(self) -> np.ndarray:
         """The ground's normal in the LiDAR's frame, or the hint where no ground was seen."""
