@@ -107,7 +107,7 @@ def _share_in_view(view: View) -> float:
 def _views(window: Window, in_step: bool) -> tuple[View, View]:
     """A mover cannot fit both images and sweeps that span different times, so then the next sweep is left out."""
     view, next_view = (exposure.view for exposure in window)
-    return view, next_view if in_step else next_view.without_points()
+    return view, next_view if in_step else next_view.image_alone
 
 
 def _at_points(unknown: SceneFlow, view: View, bodies: Bodies, *, measured: bool) -> SceneFlow:

@@ -85,7 +85,7 @@ def _measure(
     """The match and, if G×3 pivots are given, the G×6×7 normal equations for a motion about them."""
     result = Match(*(np.empty(len(groups.members), dtype) for dtype in (np.float32, np.int32, np.float32)))
     system = np.zeros((len(pivots), 6, 7))
-    surfaces = (view.surface, next_view.surface, next_view.surroundings)
+    surfaces = (view.surface, next_view.surface)
     textures = (view.textures[level], next_view.textures[level])
     accumulate(*surfaces, *textures, 0.5**level, *groups, np.ascontiguousarray(motions), pivots, result, system)
     return result, system

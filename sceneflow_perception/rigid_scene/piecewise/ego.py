@@ -56,7 +56,7 @@ def _is_determined(
 
 def borne_out(view: View, next_view: View, motion: np.ndarray) -> np.ndarray | None:
     """The motion, polished if it must be, with which the images alone fit better than by chance. None without one."""
-    samples, images = np.sort(spread_in_space(view.surface.points)), next_view.without_points()
+    samples, images = np.sort(spread_in_space(view.surface.points)), next_view.image_alone
     for levels in (), (2, 2, 1, 1, 0):
         if levels:  # a small error of the extrinsics or the stamps is several pixels
             motion = align(view, images, Groups.of([samples]), motion[None], levels, Prior(motion, _NEAR))[0][0]

@@ -30,14 +30,13 @@ class Match(NamedTuple):
     landing: np.ndarray
     """The next surface's point that it lands on, or UNMEASURED, HIDDEN or OUT_OF_VIEW."""
     cover: np.ndarray
-    """Metres to what stands in front of it, or nearly so, in the next frame; infinite if neither sensor looks there."""
+    """Metres to what stands in front of it, or nearly so, in the next frame; infinite out of view."""
 
 
 @kernel
 def accumulate(
     surface: Surface,
     next_surface: Surface,
-    next_surroundings: Surface,
     texture: np.ndarray,
     next_texture: np.ndarray,
     scale: float,
@@ -61,25 +60,21 @@ def accumulate(
             if not z > MIN_DEPTH:
                 continue
             column, row = fx * x / z + cx, fy * y / z + cy
-            in_view = -0.5 <= column * scale <= width - 0.5 and -0.5 <= row * scale <= height - 0.5
+            if not (-0.5 <= column * scale <= width - 0.5 and -0.5 <= row * scale <= height - 0.5):
+                continue
             arm = (0.0, 0.0, 0.0)
             if len(pivots):
                 arm = (x - pivots[group, 0], y - pivots[group, 1], z - pivots[group, 2])
 
             noise = (RANGE_NOISE + RANGE_NOISE_PER_METRE * z) / scale
-            if in_view:
-                target, cover, behind, a, b, c = _land(next_surface, x, y, z, noise)
-                landings[member] = target
-            else:
-                target, cover, behind, a, b, c = _land(next_surroundings, x, y, z, noise)
-            if in_view or target != UNMEASURED:
-                covers[member] = cover
+            target, cover, behind, a, b, c = _land(next_surface, x, y, z, noise)
+            landings[member], covers[member] = target, cover
             if target >= 0:
                 mismatch = (behind / noise) ** 2
                 costs[member] += mismatch / (1 + mismatch) - UNSEEN
                 if len(pivots):
                     _add_residual(system, group, a, b, c, arm, behind, 1 / (noise * (1 + mismatch / 4)) ** 2)
-            if not in_view or target == HIDDEN:
+            if target == HIDDEN:
                 continue
 
             error, uu, uv, vv, ue, ve = _compare_patch(

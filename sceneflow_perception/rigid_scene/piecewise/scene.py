@@ -27,24 +27,14 @@ def find_bodies(
     layout = view.layout
     fit = MotionFit(view, next_view, flow, ego_motion, layout.down)
     bodies = Bodies(view, next_view, ego_motion, layout)
-    # With a memory the sweeps' movers come first. From one pair, they are second to what the images suggest.
-    searches = (0, 0) if expected.settled else SEARCHES
-    if expected.settled:
+    if expected.settled:  # the sweeps' movers come first, and nothing is lost that would need a search
         _offer_expected(bodies, view, expected, fit.dt)
-    for members, motion in fit.find_movers(layout.segments, bodies.match, searches[0]):
+    for members, motion in fit.find_movers(layout.segments, bodies.match, 0 if expected.settled else SEARCHES[0]):
         bodies.add(members, motion)
-    if expected.labels is not None and not expected.settled:
+    parts = []
+    if not expected.settled:
         _offer_expected(bodies, view, expected, fit.dt)
-
-    # Two things that touch share a segment and its verdict, but the mismatch of the smaller one stands out.
-    unexplained = (bodies.match.landing != OUT_OF_VIEW) & (bodies.smoothed(bodies.match.cost) > 2 * UNSEEN - 0.1)
-    tested = {(segment[0], len(segment)) for segment in layout.segments}
-    parts = [
-        part for part in split(view.surface, layout.above_ground & unexplained) if (part[0], len(part)) not in tested
-    ]
-    discounted = bodies.match._replace(cost=bodies.match.cost - SELECTION_BIAS)
-    for members, motion in fit.find_movers(parts, discounted, searches[1]):
-        bodies.add(members, motion)
+        parts = _add_parts(bodies, view, fit)
     static = bodies.labels == 0
     _, polished = together(
         lambda: _complete_movers(bodies, fit, layout.segments + parts, moving_speed),
@@ -56,7 +46,8 @@ def find_bodies(
 
 def _offer_expected(bodies: Bodies, view: View, expected: Expectation, dt: float) -> None:
     """Add those of the sweeps' movers whose motion fits about as well as their points' present one."""
-    assert expected.labels is not None and expected.velocities is not None
+    if expected.labels is None or expected.velocities is None:
+        return
     rows = view.surface.source
     moving = np.flatnonzero(expected.labels[rows] >= 0)
     labels = expected.labels[rows[moving]]
@@ -64,6 +55,18 @@ def _offer_expected(bodies: Bodies, view: View, expected: Expectation, dt: float
         members = moving[labels == label]
         step = expected.velocities[rows[members]].mean(0, np.float64) * dt
         bodies.offer(members, bodies.motions[0] @ rigid.compose(np.eye(3), step))
+
+
+def _add_parts(bodies: Bodies, view: View, fit: MotionFit) -> list[np.ndarray]:
+    """Two things that touch share a segment and its verdict, but the mismatch of the smaller one stands out."""
+    unexplained = (bodies.match.landing != OUT_OF_VIEW) & (bodies.smoothed(bodies.match.cost) > 2 * UNSEEN - 0.1)
+    tested = {(segment[0], len(segment)) for segment in view.layout.segments}
+    parts = split(view.surface, view.layout.above_ground & unexplained)
+    parts = [part for part in parts if (part[0], len(part)) not in tested]
+    discounted = bodies.match._replace(cost=bodies.match.cost - SELECTION_BIAS)
+    for members, motion in fit.find_movers(parts, discounted, SEARCHES[1]):
+        bodies.add(members, motion)
+    return parts
 
 
 def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray], moving_speed: float) -> None:

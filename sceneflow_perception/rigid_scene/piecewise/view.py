@@ -8,7 +8,6 @@ import numpy as np
 
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.geometry.visibility import points_in_view
 from sceneflow_perception.imaging import at_pixels, grey, is_blank, working_camera
 from sceneflow_perception.rigid_scene.piecewise.layout import Layout, find_layout
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface, build_surface
@@ -17,10 +16,6 @@ from sceneflow_perception.threads import together
 
 LEVELS = 4
 NOISE_FLOOR = 4.0  # grey levels; weaker texture is not amplified to full contrast
-
-WIDE_CAMERA = Camera(width=520, height=200, fx=100.0, fy=100.0, cx=259.5, cy=79.5)  # 138° across
-SURROUNDINGS_DEPTH = 20.0  # metres; what is further away leaves the image slowly
-SURROUNDINGS_REACH = 6.0  # its pixels; a few stray points along the image's border must not speak for all around
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +33,15 @@ class View:
     textures: tuple[np.ndarray, ...]
     """The image at halving resolutions, free of local brightness and contrast, so that exposure may change."""
     surface: Surface
-    surroundings: Surface
-    """What the LiDAR sees nearby beside and below the image, so that things can be followed out of it."""
 
     @cached_property
     def layout(self) -> Layout:
         """Found when first asked for, so that a caller can choose a moment when a core is free."""
         return find_layout(self.surface)
 
-    def without_points(self) -> "View":
-        none = self.points[:0]
-        return replace(self, surface=build_surface(self.camera, none), surroundings=_surroundings(none))
+    @cached_property
+    def image_alone(self) -> "View":
+        return replace(self, surface=build_surface(self.camera, self.points[:0]))
 
 
 def build_view(
@@ -65,18 +58,10 @@ def build_view(
     points = np.compress(in_view, ahead, axis=0)
     image = grey(frame.rgb, working)
 
-    def the_rest() -> tuple[bool, tuple[np.ndarray, ...], Surface]:
-        beside = np.compress(~in_view & (ahead[:, 2] < SURROUNDINGS_DEPTH), ahead, axis=0)[::3]
-        return is_blank(image), _textures(image), _surroundings(beside)
-
-    surface, rest = together(lambda: build_surface(working, points), the_rest)
-    blank, textures, surroundings = rest
-    return View(frame, camera, points, rows[in_view], working, image, blank, textures, surface, surroundings)
-
-
-def _surroundings(points: np.ndarray) -> Surface:
-    surface = build_surface(WIDE_CAMERA, points_in_view(WIDE_CAMERA, points))
-    return surface._replace(reach=min(surface.reach, SURROUNDINGS_REACH))
+    surface, (blank, textures) = together(
+        lambda: build_surface(working, points), lambda: (is_blank(image), _textures(image))
+    )
+    return View(frame, camera, points, rows[in_view], working, image, blank, textures, surface)
 
 
 def _textures(image: np.ndarray) -> tuple[np.ndarray, ...]:
