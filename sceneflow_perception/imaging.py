@@ -53,12 +53,12 @@ def _contrast(image: np.ndarray) -> np.ndarray:
 def dense_flow(image: np.ndarray, next_image: np.ndarray, *, rough: bool = False) -> np.ndarray:
     """H×W×2 pixels between two grey images, by dense inverse search (Kroeger et al., 2016).
 
-    A `rough` flow takes a quarter of the time, for callers that polish it.
+    A `rough` flow takes a third of the time, for callers that polish it.
     """
     solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     if rough:
-        solver.setPatchStride(6)
-        solver.setGradientDescentIterations(8)
+        solver.setPatchStride(5)
+        solver.setGradientDescentIterations(12)
         solver.setVariationalRefinementIterations(1)
     return solver.calc(image, next_image, None)  # type: ignore[call-overload]
 

@@ -53,8 +53,7 @@ class Estimator:
         self._extrinsics = assumed if options.lidar_to_camera is None else valid_extrinsics(options.lidar_to_camera)
         self.uses_sweeps = self.spec.uses_points and options.refine
         """Whether the sweeps are the spine. If not, there is a result only for images."""
-        # The state. A message pipeline puts its undecoded captures on the timeline, so that it can skip some unread.
-        self.timeline = Timeline[Any](self.spec.window_size, thin=not self.spec.uses_points)
+        self._timeline = Timeline[Keyframe](self.spec.window_size, thin=not self.spec.uses_points)
         self.cameras: dict[str, CameraStages] = {}
         self._forget()
         if camera is not None and self.spec.uses_images:
@@ -62,10 +61,10 @@ class Estimator:
 
     def step(self, frame: Frame) -> SceneFlow | None:
         """Take the next frame. Returns None until there are enough frames, and again after a gap in the stamps."""
-        keyframe, last = self.keyframe(frame), self.timeline.last_stamp_ns
+        keyframe, last = self.keyframe(frame), self._timeline.last_stamp_ns
         if last is not None and keyframe.frame.stamp_ns >= last:
             check_interval(last, keyframe.frame.stamp_ns)
-        window = self.timeline.push(keyframe.frame.stamp_ns, keyframe)
+        window = self._timeline.push(keyframe.frame.stamp_ns, keyframe)
         return None if window is None else self.register(window)
 
     def estimate(self, frames: Sequence[Frame]) -> SceneFlow:
@@ -152,9 +151,7 @@ class Estimator:
             on_time = pair.keyframes[-2] is reference
             fits.append(pair.fit(scene if on_time else pair.keyframes[-2].scene, settled))
             if on_time and ego.known:
-                scene = sharpen(
-                    scene, reference.scan.input_heights, fits[-1], rigid.invert(pair.extrinsics), speed, settled
-                )
+                scene = sharpen(scene, reference.scan, fits[-1], rigid.invert(pair.extrinsics), speed, settled)
         return scene, fits
 
     def keyframe(self, frame: Frame) -> Keyframe:
@@ -176,7 +173,7 @@ class Estimator:
 
     def reset(self) -> None:
         """Forget the frames seen so far."""
-        self.timeline.clear()
+        self._timeline.clear()
         self._forget()
 
     def warm_up(self) -> None:
@@ -185,7 +182,7 @@ class Estimator:
         quality = "low" if self.device == "cpu" else self.options.quality  # a CPU's kernels are the same at every size
         trial.options, trial.cameras = replace(self.options, quality=quality, body_mask=""), {}
         trial._extrinsics, trial._body_box = BODY_TO_OPTICAL, None
-        trial.timeline = Timeline(self.spec.window_size, thin=False)
+        trial._timeline = Timeline(self.spec.window_size, thin=False)
         if self.spec.uses_images:
             trial.set_camera(WARM_UP_CAMERA)
         trial.estimate(frames[: self.spec.window_size])

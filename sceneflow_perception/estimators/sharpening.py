@@ -11,18 +11,17 @@ from sceneflow_perception.sweep.suspects import MAX_CLEARANCE
 
 GATE = 16.3  # χ² with three degrees of freedom, at 99.9 %
 UNMODELLED = 0.05, 0.03  # m/s, and the share of the speed (1σ): a rolling shutter, and errors of the calibration
-MIN_HEIGHT = 0.25  # metres
 
 
 def sharpen(
     scene: sweep.RigidScene,
-    heights: np.ndarray,
+    scan: sweep.Scan,
     fit: SceneFlow,
     to_lidar: np.ndarray,
     moving_speed: float,
     settled: bool,
 ) -> sweep.RigidScene:
-    """The scene, whose arrays it changes. Its points are `heights` above the ground; `to_lidar` takes the fit's there.
+    """The scene, whose arrays it changes. `to_lidar` is the 4×4 from the fit's axes to the scene's.
 
     Until the scene is `settled` by memory, the camera may also find that what it called static moves.
     """
@@ -47,7 +46,7 @@ def sharpen(
                 continue
             objects[label] = replace(objects[label], rows=np.append(objects[label].rows, rows))
             scene.velocities[rows] = objects[label].velocity
-        elif len(loose) > len(members) / 2 and speed > moving_speed + 3 * sigma and _stands(heights[rows]):
+        elif len(loose) > len(members) / 2 and speed > moving_speed + 3 * sigma and _stands(scan, rows):
             label = len(objects)
             objects.append(sweep.RigidObject(rows, rotation @ seen.velocity, covariance))
             scene.velocities[rows] = velocities[loose]
@@ -57,9 +56,10 @@ def sharpen(
     return _without_slow(replace(scene, objects=objects), moving_speed)
 
 
-def _stands(heights: np.ndarray) -> bool:
+def _stands(scan: sweep.Scan, rows: np.ndarray) -> bool:
     """Neither a slope, on which shadows move, nor foliage."""
-    return bool(np.median(heights) > MIN_HEIGHT and heights.min() < MAX_CLEARANCE)
+    voxels = scan.voxel[rows]
+    return bool(np.mean(voxels >= 0) > 0.5 and scan.heights[voxels[voxels >= 0]].min() < MAX_CLEARANCE)
 
 
 def _updated(

@@ -87,10 +87,11 @@ class CameraScene(Scene):
         bodies, covariance = find_bodies(view, next_view, flow, ego_motion.motion, expected, self.options.moving_speed)
         if proposes and proposal.displacement is not None:
             follow_hints(bodies, view, proposal.optical_flow, proposal.displacement)
-        (dense, mask), result = together(
+        in_image, result = together(
             lambda: dense_motion(view, next_view, bodies, flow),
             lambda: _at_points(result, view, bodies, measured=len(next_view.surface.points) >= MIN_POINTS),
         )
+        dense, mask = in_image
         fill_sky(view, bodies.motions[0], dense, mask)
         if view.camera != self.camera:
             mask = cv2.resize(mask, (self.camera.width, self.camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
@@ -101,7 +102,7 @@ class CameraScene(Scene):
 
 def _share_in_view(view: View) -> float:
     sample = np.asarray(view.frame.points)[::50]
-    return len(view.points) / 50 / max(np.count_nonzero(np.abs(sample).sum(1) > 0), 1)
+    return len(view.points) / 50 / (int(np.count_nonzero(np.abs(sample).sum(1) > 0)) or 1)
 
 
 def _views(window: Window, in_step: bool) -> tuple[View, View]:

@@ -22,7 +22,7 @@ def fill_sky(view: View, ego_motion: np.ndarray | None, flow: np.ndarray, mask: 
     columns, rows = np.minimum(view.surface.pixels[::2] * (1 / CELL), (cells.width - 1, cells.height - 1)).astype(int).T
     measured[rows, columns] = 255
     side = 2 * int(CLEARANCE * view.surface.reach / CELL + 1) + 1
-    sky &= ~cv2.dilate(measured, np.ones((side, side), np.uint8))
+    sky = cv2.subtract(sky, cv2.dilate(measured, np.ones((side, side), np.uint8)))
     sky = cv2.dilate(cv2.erode(sky, np.ones((3, 3), np.uint8)), np.ones((3, 3), np.uint8))  # glints are no sky
     if not sky.any():
         return
