@@ -64,11 +64,13 @@ class CameraMotion:
 
 @dataclass(frozen=True, eq=False)
 class Expectation:
-    """What the sweeps found, if anything, for each point in a camera's view. The arrays are those of `RigidScene`."""
+    """What the sweeps found, if anything, for each point in a camera's view."""
 
     velocities: np.ndarray | None = None
     labels: np.ndarray | None = None
-    body: np.ndarray | None = None
+    """These two are as in `RigidScene`."""
+    heights: np.ndarray | None = None
+    """Metres above the ground, of the points that a camera may yet find to move. NaN for the others."""
     settled: bool = False
     """Whether they had a memory to go by."""
     in_step: bool = True

@@ -11,7 +11,7 @@ import numpy as np
 from sceneflow_perception import sweep
 from sceneflow_perception.estimators.keyframe import Keyframe, in_step, triggered
 from sceneflow_perception.estimators.travel import Travel
-from sceneflow_perception.frames import CameraImage, Frame, ImageFlow, SceneFlow, odometry_motion
+from sceneflow_perception.frames import UNKNOWN, CameraImage, Frame, ImageFlow, SceneFlow, odometry_motion
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.rigid_scene.camera_scene import CONTRADICTS_SWEEPS
@@ -115,11 +115,13 @@ class ImagePair:
         assert self.proposal is not None
         if not self.stages.refine:
             return self.proposal.unrefined(self.exposures)
-        if scene is None:
+        if scene is None or (scan := self.keyframes[-2].scan) is None:
             return self.stages.scene.fit(self.exposures, self.motion, self.proposal, Expectation(in_step=self.in_step))
         rows = self.exposures[-2].view.indices
         velocities = rigid.rotate(self.extrinsics, scene.velocities.take(rows, 0))
-        expected = Expectation(velocities, scene.labels[rows], scene.body[rows], settled, self.in_step)
+        voxels, undecided = scan.voxel[rows], (scene.verdicts[rows] == UNKNOWN) | (not settled)
+        heights = np.append(scan.heights, [np.nan, np.nan]).take(np.where(undecided & ~scene.body[rows], voxels, -1))
+        expected = Expectation(velocities, scene.labels[rows], heights, settled, self.in_step)
         flow = self.stages.scene.fit(self.exposures, self.motion, self.proposal, expected)
         return self.stages.body.apply(flow, *(exposure.view.grey for exposure in self.exposures))
 

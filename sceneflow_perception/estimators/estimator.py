@@ -151,7 +151,7 @@ class Estimator:
             on_time = pair.keyframes[-2] is reference
             fits.append(pair.fit(scene if on_time else pair.keyframes[-2].scene, settled))
             if on_time and ego.known:
-                scene = sharpen(scene, reference.scan, fits[-1], rigid.invert(pair.extrinsics), speed, settled)
+                scene = sharpen(scene, fits[-1], rigid.invert(pair.extrinsics), speed, settled)
         return scene, fits
 
     def keyframe(self, frame: Frame) -> Keyframe:

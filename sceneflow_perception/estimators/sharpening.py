@@ -7,7 +7,7 @@ import numpy as np
 from sceneflow_perception import sweep
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.sweep.suspects import MAX_CLEARANCE
+from sceneflow_perception.rigid_scene.piecewise.scene import SHARED
 
 GATE = 16.3  # χ² with three degrees of freedom, at 99.9 %
 UNMODELLED = 0.05, 0.03  # m/s, and the share of the speed (1σ): a rolling shutter, and errors of the calibration
@@ -15,7 +15,6 @@ UNMODELLED = 0.05, 0.03  # m/s, and the share of the speed (1σ): a rolling shut
 
 def sharpen(
     scene: sweep.RigidScene,
-    scan: sweep.Scan,
     fit: SceneFlow,
     to_lidar: np.ndarray,
     moving_speed: float,
@@ -35,9 +34,9 @@ def sharpen(
         owned = members[labels[members] >= 0]
         loose = members[(labels[members] < 0) & ((verdicts[members] == UNKNOWN) | (not settled))]
         rotation = to_lidar[:3, :3]
-        sigma = UNMODELLED[0] + UNMODELLED[1] * (speed := np.linalg.norm(seen.velocity))
+        sigma = UNMODELLED[0] + UNMODELLED[1] * np.linalg.norm(seen.velocity)
         covariance, rows = rotation @ seen.velocity_covariance @ rotation.T + sigma**2 * np.eye(3), fit.indices[loose]
-        if len(owned) > 0.2 * len(members):
+        if len(owned) > SHARED * len(members):
             label = int(np.bincount(labels[owned]).argmax())
             shared = owned[labels[owned] == label]
             innovation = (velocities[shared] - scene.velocities[fit.indices[shared]]).mean(0)
@@ -46,7 +45,7 @@ def sharpen(
                 continue
             objects[label] = replace(objects[label], rows=np.append(objects[label].rows, rows))
             scene.velocities[rows] = objects[label].velocity
-        elif len(loose) > len(members) / 2 and speed > moving_speed + 3 * sigma and _stands(scan, rows):
+        elif len(loose) > len(members) / 2 and fit.moving[members].any():
             label = len(objects)
             objects.append(sweep.RigidObject(rows, rotation @ seen.velocity, covariance))
             scene.velocities[rows] = velocities[loose]
@@ -54,12 +53,6 @@ def sharpen(
             continue
         scene.verdicts[rows], scene.labels[rows] = MOVING, label
     return _without_slow(replace(scene, objects=objects), moving_speed)
-
-
-def _stands(scan: sweep.Scan, rows: np.ndarray) -> bool:
-    """Neither a slope, on which shadows move, nor foliage."""
-    voxels = scan.voxel[rows]
-    return bool(np.mean(voxels >= 0) > 0.5 and scan.heights[voxels[voxels >= 0]].min() < MAX_CLEARANCE)
 
 
 def _updated(

@@ -35,7 +35,7 @@ class Bodies:
         """By moving body, the 3×3 of its centre's translation."""
         self.labels = np.zeros(len(everything), np.intp)
         self.creeping: list[int] = []
-        """Bodies too slow to be called moving. Close by they still shift by pixels, so they keep their flow."""
+        """Bodies too slow or too doubtful to be called moving. They fit the images, so they keep their flow."""
         self.expected: list[int] = []
         """Bodies that the sweeps found."""
 
@@ -48,11 +48,11 @@ class Bodies:
         self.motions.append(motion)
         self.assign(members, len(self.motions) - 1)
 
-    def offer(self, members: np.ndarray, motion: np.ndarray) -> None:
-        """Add a body that the sweeps found, unless the present motion fits clearly better. Few points tell little."""
+    def offer(self, members: np.ndarray, motion: np.ndarray, confirmed: bool) -> None:
+        """Add a body that the sweeps found, if it fits better than rest or, once `confirmed`, not clearly worse."""
         sample = thin(members, 200)
         loss = np.mean(match_one(self._view, self._next_view, sample, motion).cost - self.match.cost[sample])
-        if loss < CHANCE / np.sqrt(len(members)):
+        if loss < (1 if confirmed else -1) * CHANCE / np.sqrt(len(members)):
             self.expected.append(len(self.motions))
             self.add(members, motion)
 

@@ -11,9 +11,12 @@ from sceneflow_perception.rigid_scene.piecewise.residuals import OUT_OF_VIEW, UN
 from sceneflow_perception.rigid_scene.piecewise.segments import split
 from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.stages import Expectation
+from sceneflow_perception.sweep.suspects import MAX_CLEARANCE
 from sceneflow_perception.threads import together
 
 SEARCHES = (8, 3)  # for whole segments, and for parts of them
+SHARED = 0.2  # of its points, for a body to be one of the sweeps' movers
+CLEAR = 0.2  # m/s over the limit
 SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
 
@@ -37,15 +40,19 @@ def find_bodies(
         parts = _add_parts(bodies, view, fit)
     static = bodies.labels == 0
     _, polished = together(
-        lambda: _complete_movers(bodies, fit, layout.segments + parts, moving_speed),
+        lambda: _complete_movers(bodies, fit, layout.segments + parts),
         lambda: polish_ego_motion(view, next_view, ego_motion, static),
     )
+    for body, members in bodies.movers().items():
+        (speed,) = fit.speeds(Groups.of([members]), bodies.motions[body][None])
+        if not _counts_as_moving(view.surface.source[members], speed, expected, moving_speed):
+            bodies.creeping.append(body)
     bodies.motions[0], covariance = polished
     return bodies, covariance
 
 
 def _offer_expected(bodies: Bodies, view: View, expected: Expectation, dt: float) -> None:
-    """Add those of the sweeps' movers whose motion fits about as well as their points' present one."""
+    """Add those of the sweeps' movers that have no body yet, and whose motion fits about as well as rest."""
     if expected.labels is None or expected.velocities is None:
         return
     rows = view.surface.source
@@ -54,7 +61,8 @@ def _offer_expected(bodies: Bodies, view: View, expected: Expectation, dt: float
     for label in np.unique(labels):
         members = moving[labels == label]
         step = expected.velocities[rows[members]].mean(0, np.float64) * dt
-        bodies.offer(members, bodies.motions[0] @ rigid.compose(np.eye(3), step))
+        if np.mean(bodies.labels[members] > 0) < 0.5:
+            bodies.offer(members, bodies.motions[0] @ rigid.compose(np.eye(3), step), expected.settled)
 
 
 def _add_parts(bodies: Bodies, view: View, fit: MotionFit) -> list[np.ndarray]:
@@ -69,7 +77,7 @@ def _add_parts(bodies: Bodies, view: View, fit: MotionFit) -> list[np.ndarray]:
     return parts
 
 
-def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray], moving_speed: float) -> None:
+def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray]) -> None:
     if not bodies.labels.any():
         return
     bodies.gather(segments)
@@ -79,7 +87,15 @@ def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray],
         parts, motions = list(movers.values()), np.array([bodies.motions[body] for body in movers])
         motions = fit.polish(parts, motions)
         bodies.covariances = dict(zip(movers, fit.covariances(parts, motions), strict=True))
-        for body, motion, speed in zip(movers, motions, fit.speeds(Groups.of(parts), motions), strict=True):
+        for body, motion in zip(movers, motions, strict=True):
             bodies.motions[body] = motion
-            if speed < moving_speed:
-                bodies.creeping.append(body)
+
+
+def _counts_as_moving(rows: np.ndarray, speed: float, expected: Expectation, moving_speed: float) -> bool:
+    """For a body of these rows of the view. One that the sweeps did not find must stand on the ground, and be clear."""
+    if expected.labels is None or expected.heights is None or np.mean(expected.labels[rows] >= 0) > SHARED:
+        return speed >= moving_speed
+    heights = expected.heights[rows]
+    return bool(
+        speed > moving_speed + CLEAR and np.isfinite(heights).mean() > 0.5 and np.nanmin(heights) < MAX_CLEARANCE
+    )

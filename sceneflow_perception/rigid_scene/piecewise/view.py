@@ -58,9 +58,8 @@ def build_view(
     points = np.compress(in_view, ahead, axis=0)
     image = grey(frame.rgb, working)
 
-    surface, (blank, textures) = together(
-        lambda: build_surface(working, points), lambda: (is_blank(image), _textures(image))
-    )
+    surface, rest = together(lambda: build_surface(working, points), lambda: (is_blank(image), _textures(image)))
+    blank, textures = rest
     return View(frame, camera, points, rows[in_view], working, image, blank, textures, surface)
 
 
