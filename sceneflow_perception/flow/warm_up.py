@@ -27,7 +27,7 @@ def _frame(index: int, texture: np.ndarray, camera: Camera) -> Frame:
     on_board = (np.abs(board[..., 0]) < 1.2) & (board[..., 1] > -0.2) & (board[..., 1] < _GROUND - 0.2)
     background = np.minimum(_GROUND / np.maximum(rays[..., 1], 1e-6), _WALL - travelled)
     points = (rays * np.where(on_board, _BOARD - travelled, background)[..., None]).astype(np.float32)
-    x, y, z = np.moveaxis(np.where(on_board[..., None], board, points + np.array([0, 0, travelled])), -1, 0)
+    x, y, z = np.moveaxis(np.where(on_board[..., None], board, points) + np.array([0, 0, travelled]), -1, 0)
     texels = (np.stack([x, y + 0.5 * z], -1) * 20).astype(np.float32)
     image = cv2.remap(texture, texels[..., 0], texels[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
     pose = rigid.compose(np.eye(3), np.array([0, 0, travelled]))  # without a scale, monocular kernels would not run
