@@ -97,6 +97,11 @@ class ImagePair:
     def dt(self) -> float:
         return (self.exposures[-1].frame.stamp_ns - self.exposures[-2].frame.stamp_ns) / 1e9
 
+    @property
+    def offset(self) -> float:
+        """Seconds from the reference sweep to its image."""
+        return (self.exposures[-2].frame.stamp_ns - self.keyframes[-2].sweep_stamp_ns) / 1e9
+
     def settle(self, ego: Travel, overruled: bool) -> None:
         """Without a motion of its own, the camera takes what the other sensors agreed on."""
         if ego.twist is not None and (overruled or self.motion.motion is None):

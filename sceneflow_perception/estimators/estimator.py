@@ -23,7 +23,6 @@ from sceneflow_perception.estimators.validation import valid_box, valid_extrinsi
 from sceneflow_perception.flow.dis import DisSource
 from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.frames import Frame, SceneFlow
-from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.settings.options import Options
@@ -151,7 +150,7 @@ class Estimator:
             on_time = pair.keyframes[-2] is reference
             fits.append(pair.fit(scene if on_time else pair.keyframes[-2].scene, settled))
             if on_time and ego.known:
-                scene = sharpen(scene, fits[-1], rigid.invert(pair.extrinsics), speed, settled)
+                scene = sharpen(scene, fits[-1], pair, speed, settled)
         return scene, fits
 
     def keyframe(self, frame: Frame) -> Keyframe:

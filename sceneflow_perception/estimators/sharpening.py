@@ -5,27 +5,31 @@ from dataclasses import replace
 import numpy as np
 
 from sceneflow_perception import sweep
+from sceneflow_perception.estimators.cameras import ImagePair
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.scene import SHARED
 
 GATE = 16.3  # χ² with three degrees of freedom, at 99.9 %
-UNMODELLED = 0.05, 0.03  # m/s, and the share of the speed (1σ): a rolling shutter, and errors of the calibration
+# What a camera's fit leaves out (1σ): m/s, a share of the speed for calibration and a rolling shutter, and a further
+# share for each second between the image and the sweep, in which a mover leaves its points' pixels.
+UNMODELLED = 0.05, 0.01, 0.5
 
 
 def sharpen(
     scene: sweep.RigidScene,
     fit: SceneFlow,
-    to_lidar: np.ndarray,
+    pair: ImagePair,
     moving_speed: float,
     settled: bool,
 ) -> sweep.RigidScene:
-    """The scene, whose arrays it changes. `to_lidar` is the 4×4 from the fit's axes to the scene's.
+    """The scene, whose arrays it changes. The `fit` is the `pair`'s.
 
     Until the scene is `settled` by memory, the camera may also find that what it called static moves.
     """
     assert fit.indices is not None and fit.object_id is not None
     verdicts, labels, objects = scene.verdicts[fit.indices], scene.labels[fit.indices], list(scene.objects)
+    to_lidar, share = rigid.invert(pair.extrinsics), UNMODELLED[1] + UNMODELLED[2] * abs(pair.offset)
     velocities, free = rigid.rotate(to_lidar, fit.velocity), ~scene.body[fit.indices]
     at_rest = fit.indices[(verdicts == UNKNOWN) & free & ~fit.moving & np.isfinite(velocities[:, 0])]
     scene.verdicts[at_rest], scene.velocities[at_rest] = STATIC, 0
@@ -34,7 +38,7 @@ def sharpen(
         owned = members[labels[members] >= 0]
         loose = members[(labels[members] < 0) & ((verdicts[members] == UNKNOWN) | (not settled))]
         rotation = to_lidar[:3, :3]
-        sigma = UNMODELLED[0] + UNMODELLED[1] * np.linalg.norm(seen.velocity)
+        sigma = UNMODELLED[0] + share * np.linalg.norm(seen.velocity)
         covariance, rows = rotation @ seen.velocity_covariance @ rotation.T + sigma**2 * np.eye(3), fit.indices[loose]
         if len(owned) > SHARED * len(members):
             label = int(np.bincount(labels[owned]).argmax())

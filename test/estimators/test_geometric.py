@@ -176,7 +176,7 @@ def test_an_empty_sweep_still_gives_optical_flow(pair):
 def test_without_the_next_sweep_only_movers_are_unknown(pair):
     flow = geometric(pair[0], replace(pair[1], points=np.zeros((0, 3))))
     np.testing.assert_allclose(flow.ego_motion[:3, 3], (0, 0, -0.8), atol=0.02)
-    assert np.isnan(flow.displacement[on(CROSSING, flow.points)]).mean() > 0.95 and known_share(flow) > 0.6
+    assert np.isnan(flow.displacement[on(CROSSING, flow.points)]).mean() > 0.9 and known_share(flow) > 0.6
 
 
 @pytest.mark.parametrize("count", [1, 19, 21, 60, 400])

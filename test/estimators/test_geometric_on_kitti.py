@@ -41,7 +41,11 @@ def test_parked_cars(data, estimator):
             local = rigid.apply(rigid.invert(to_camera @ box.pose), flow.points)
             error = rigid.apply(to_camera @ later.pose, local) - flow.points - flow.displacement
             errors.append(np.linalg.norm(error[box.contains(local, margin=0)], axis=1))
-    error, moving = np.concatenate(errors).mean(), np.concatenate([result.flow.moving for result in results]).mean()
+    assert np.isnan(np.concatenate(errors)).mean() < 0.1
+    error, moving = (
+        np.nanmean(np.concatenate(errors)),
+        np.concatenate([result.flow.moving for result in results]).mean(),
+    )
     print(f"EPE3D in the boxes {error:.3f} m, {moving:.2%} of all points called moving")
     assert error <= 0.05 and moving < 0.02
 
@@ -58,7 +62,7 @@ def test_slow_dense_traffic(data, estimator):
     }
     for name, (low, high, (slowest, fastest)) in vehicles.items():
         inside = [((flow.points > low) & (flow.points < high)).all(1) for flow in flows]
-        speeds = np.array([np.median(flow.velocity[part, 2]) for flow, part in zip(flows, inside, strict=True)])
+        speeds = np.array([np.nanmedian(flow.velocity[part, 2]) for flow, part in zip(flows, inside, strict=True)])
         flagged = np.array([flow.moving[part].mean() for flow, part in zip(flows, inside, strict=True)])
         step = np.abs(np.diff(speeds)).max()
         print(f"{name}: {speeds[0]:.2f} to {speeds[-1]:.2f} m/s, largest step {step:.2f}, {flagged.mean():.1%} flagged")

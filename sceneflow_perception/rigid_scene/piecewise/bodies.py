@@ -37,7 +37,7 @@ class Bodies:
         self.creeping: list[int] = []
         """Bodies too slow or too doubtful to be called moving. They fit the images, so they keep their flow."""
         self.expected: list[int] = []
-        """Bodies that the sweeps found."""
+        """Bodies that the sweeps found too."""
 
     @property
     def moving(self) -> np.ndarray:
@@ -53,7 +53,6 @@ class Bodies:
         sample = thin(members, 200)
         loss = np.mean(match_one(self._view, self._next_view, sample, motion).cost - self.match.cost[sample])
         if loss < (1 if confirmed else -1) * CHANCE / np.sqrt(len(members)):
-            self.expected.append(len(self.motions))
             self.add(members, motion)
 
     def assign(self, members: np.ndarray, body: int) -> None:

@@ -16,7 +16,7 @@ from sceneflow_perception.threads import together
 
 SEARCHES = (8, 3)  # for whole segments, and for parts of them
 SHARED = 0.2  # of its points, for a body to be one of the sweeps' movers
-CLEAR = 0.2  # m/s over the limit
+CLEAR = 0.2  # m/s over the limit, for one that is not
 SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
 
@@ -45,7 +45,10 @@ def find_bodies(
     )
     for body, members in bodies.movers().items():
         (speed,) = fit.speeds(Groups.of([members]), bodies.motions[body][None])
-        if not _counts_as_moving(view.surface.source[members], speed, expected, moving_speed):
+        rows = view.surface.source[members]
+        if shared := expected.labels is not None and np.mean(expected.labels[rows] >= 0) > SHARED:
+            bodies.expected.append(body)
+        if not (speed >= moving_speed if shared else speed > moving_speed + CLEAR and _stands(rows, expected)):
             bodies.creeping.append(body)
     bodies.motions[0], covariance = polished
     return bodies, covariance
@@ -91,11 +94,7 @@ def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray])
             bodies.motions[body] = motion
 
 
-def _counts_as_moving(rows: np.ndarray, speed: float, expected: Expectation, moving_speed: float) -> bool:
-    """For a body of these rows of the view. One that the sweeps did not find must stand on the ground, and be clear."""
-    if expected.labels is None or expected.heights is None or np.mean(expected.labels[rows] >= 0) > SHARED:
-        return speed >= moving_speed
-    heights = expected.heights[rows]
-    return bool(
-        speed > moving_speed + CLEAR and np.isfinite(heights).mean() > 0.5 and np.nanmin(heights) < MAX_CLEARANCE
-    )
+def _stands(rows: np.ndarray, expected: Expectation) -> bool:
+    """Whether these rows of the view may be a mover that the sweeps missed: not a slope with shadows, nor foliage."""
+    heights = np.zeros(1) if expected.heights is None else expected.heights[rows]
+    return bool(np.isfinite(heights).mean() > 0.5 and np.nanmin(heights) < MAX_CLEARANCE)
