@@ -18,7 +18,7 @@ from sceneflow_perception.settings.options import Options
 
 @dataclass(eq=False)
 class Exposure:
-    """One camera's image, with the sweep in its axes and the work that all the windows that hold it share."""
+    """One camera's image, with the sweep and `up` in its axes, and the work that all the windows that hold it share."""
 
     frame: Frame
     view: Any = None

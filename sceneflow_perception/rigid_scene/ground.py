@@ -5,25 +5,29 @@ import numpy as np
 
 from sceneflow_perception.geometry import rigid
 
-MAX_TILT = np.radians(50)  # between the camera's y axis and the vertical
+MAX_TILT = np.radians(50)  # between the rough direction and the vertical
 MIN_SHARE = 0.08  # of the points; a smaller plane is not called ground
 CELL = 1.0  # metres
 MAX_SLOPE = 0.06  # against the fitted plane
 MAX_RANGE = 120.0  # metres; the height grid ends here
 
 
-def fit_ground_plane(points: np.ndarray) -> tuple[np.ndarray, float] | None:
-    """(unit normal pointing down, the camera's height above it) of the floor under N×3 finite points, if any."""
+def fit_ground_plane(points: np.ndarray, up: np.ndarray | None = None) -> tuple[np.ndarray, float] | None:
+    """(unit normal pointing down, the camera's height above it) of the floor under N×3 finite points, if any.
+
+    `up` is a rough unit vector, by default the image's.
+    """
+    down = np.array([0, 1, 0], np.float32) if up is None else -up.astype(np.float32)
     if len(points) < 50:
         return None
     random = np.random.default_rng(0)
     sample = points[random.integers(len(points), size=600)].astype(np.float32)
-    lower_half = sample[np.argsort(sample[:, 1] / np.linalg.norm(sample, axis=1))[300:]]
+    lower_half = sample[np.argsort(sample @ down / np.linalg.norm(sample, axis=1))[300:]]
     first, second, third = lower_half[random.integers(300, size=(3, 300))]
     normals = np.cross(second - first, third - first)
-    normals *= np.sign(normals[:, 1:2]) / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-9)
+    normals *= np.sign(normals @ down)[:, None] / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-9)
     heights = np.einsum("ij,ij->i", normals, first)
-    plausible = (normals[:, 1] > np.cos(MAX_TILT)) & (heights > 0)
+    plausible = (normals @ down > np.cos(MAX_TILT)) & (heights > 0)
     if not plausible.any():
         return None
     normals, heights = normals[plausible], heights[plausible, None]
@@ -37,13 +41,13 @@ def fit_ground_plane(points: np.ndarray) -> tuple[np.ndarray, float] | None:
         return None
     floor = sample[on_plane[best]].astype(np.float64)
     normal = np.linalg.eigh(np.cov(floor.T))[1][:, 0]
-    normal *= np.sign(normal[1])
+    normal *= np.sign(normal @ down)
     return normal, float(floor.mean(0) @ normal)
 
 
 def level_axes(down: np.ndarray) -> np.ndarray:
     """Rows: the unit vectors right, down and forward of a frame that is level with the ground."""
-    right = np.cross(down, (0, 0, 1))
+    right = np.cross(down, (0, 0, 1) if abs(down[2]) < 0.99 else (0, -1, 0))
     right /= np.linalg.norm(right)
     return np.stack([right, down, np.cross(right, down)])
 

@@ -29,8 +29,8 @@ class Layout:
     """The connected parts of what is above the ground, largest first."""
 
 
-def find_layout(surface: Surface) -> Layout:
-    ground = fit_ground_plane(surface.points)
+def find_layout(surface: Surface, up: np.ndarray | None = None) -> Layout:
+    ground = fit_ground_plane(surface.points, up)
     if ground is None:
         everything = np.ones(len(surface.points), bool)
         return Layout(None, np.zeros(3), ~everything, everything, np.zeros(0, np.intp), split(surface, everything))

@@ -37,7 +37,7 @@ class View:
     @cached_property
     def layout(self) -> Layout:
         """Found when first asked for, so that a caller can choose a moment when a core is free."""
-        return find_layout(self.surface)
+        return find_layout(self.surface, self.frame.up)
 
     @cached_property
     def image_alone(self) -> "View":
