@@ -5,6 +5,7 @@ import numpy as np
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
+from sceneflow_perception.sweep.things import principal_axes
 from sceneflow_perception.sweep.trajectories import Trajectories, surface_shapes
 from sceneflow_perception.sweep.voting import MAX_SPEED, vote
 
@@ -73,10 +74,7 @@ def _sliding(context: Context, samples: Grouping, tracked: np.ndarray) -> np.nda
 
     They are the robot's own velocity, and steps along the vehicle from its `tracked` one.
     """
-    scan, members = context.scan, samples.in_order
-    places = scan.points[samples.rows, 0] + 1j * scan.points[samples.rows, 1]
-    offsets = places - (members.reduce(np.add, places) / samples.sizes)[samples.owners]
-    axes = np.sqrt(members.reduce(np.add, offsets**2) / samples.sizes)  # the principal axes, as complex numbers
+    scan, (axes, _) = context.scan, principal_axes(context.scan.points, samples)
     wanted = (np.abs(axes) > VEHICLE[0]) & (samples.reduce(np.maximum, scan.heights) > VEHICLE[1])
     wanted &= (np.isnan(tracked[:, 0]) | (np.abs(axes) > LONG)) & samples.reduce(np.maximum, context.evidence.changed)
     velocities = np.empty((len(samples), len(SLIDING) + 1, 2))

@@ -1,6 +1,7 @@
 """A sweep among all that bears on the motion of its points."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +23,13 @@ class Context:
     """V×3 m/s over the ground, or NaN."""
     moving_speed: float
 
+    @cached_property
+    def nominated(self) -> np.ndarray:
+        """V bool: proposed to be moving."""
+        if self.proposed is None:
+            return np.zeros(len(self.scan.points), bool)
+        return np.hypot(self.proposed[:, 0], self.proposed[:, 1]) > self.moving_speed
+
     @property
     def dt(self) -> float:
         return self.views[0].time
@@ -30,3 +38,8 @@ class Context:
     def history(self) -> float:
         """Seconds back to the oldest view."""
         return max(-self.views[-1].time, 0)
+
+    @property
+    def adrift(self) -> bool:
+        """Whether the robot's own speed is too unsure to tell a walker from a post."""
+        return bool(np.trace(self.ego.covariance[:3, :3]) > (self.moving_speed * self.dt) ** 2)

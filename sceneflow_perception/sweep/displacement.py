@@ -8,12 +8,12 @@ import numpy as np
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import look
-from sceneflow_perception.sweep.scan import PERSON_HEIGHT, PERSON_WIDTH
+from sceneflow_perception.sweep.things import CAR_LENGTH, PERSON_HEIGHT, PERSON_WIDTH, SHOULDERS
 
 END = 1.0  # metres
-CAR_LENGTH = 5.0  # metres
-SHOULDERS = 0.25  # metres across, at least
+CAR_BREADTH = 1.2, 3.0  # metres
 PROTRUSION = 0.15  # metres
+SHORT_STEP = 0.3  # metres
 FEW = 0.2  # of a group's points
 
 
@@ -37,4 +37,13 @@ def displaces(context: Context, groups: Grouping, velocities: np.ndarray) -> np.
     advancing = members.mean(look(scan, points, search=False)[1]) > FEW
     # A walker's step is too short to show in one pair.
     person = (np.hypot(length, breadth) < PERSON_WIDTH) & (groups.reduce(np.maximum, scan.heights) < PERSON_HEIGHT)
-    return at_an_end | advancing | (person & (breadth > SHOULDERS))
+    # Nor need a slow car's, but its end is a face across the motion, which a wall lacks.
+    home = scan.things.cluster_of[groups.rows[groups.starts]]
+    car = scan.things.car_sized[home] & (breadth > CAR_BREADTH[0]) & (breadth < CAR_BREADTH[1])
+    short = np.hypot(*velocities.T) * context.dt < SHORT_STEP
+    return (
+        at_an_end
+        | advancing
+        | (car & (short | (length > PERSON_WIDTH) | (len(context.views) > 2)))
+        | (person & short & (breadth > SHOULDERS))
+    )

@@ -7,7 +7,7 @@ import numpy as np
 from sceneflow_perception.sweep.candidates import best_candidates
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
-from sceneflow_perception.sweep.displacement import displaces
+from sceneflow_perception.sweep.displacement import SHORT_STEP, displaces
 from sceneflow_perception.sweep.trajectories import Trajectories, surface_shapes
 
 SAMPLES = 64
@@ -17,8 +17,10 @@ PART_GAIN = 1.5  # a part of a cluster was picked for looking changed, and so ha
 KEEP_GAIN = 0.5
 MAX_POINTS = 400  # a larger group weighs no more
 FULL_HEIGHT = 1.0  # metres; a flatter group weighs less, as it may be a few beams' pattern
+FLAT = 0.2  # what one beam weighs on a mover that is known
 BRISK, LEAP = 10.0, 1.5  # m/s, or metres, that double the gain needed: a wider search finds more chance fits
 CORRELATION = 1.3  # the sweeps share this one's errors, and so count for this many times less
+USUAL_COST = 0.2  # of a right motion
 STRAY = 0.03  # the share of samples that is seen through by accident
 CLIMB = 0.1  # of the speed (1σ): the vertical velocity, which is not measured
 MANOEUVRE = 1.0, 0.2  # m/s, and of the speed, by which a mover may differ from the last result
@@ -79,21 +81,41 @@ def _judge(
     scan, speeds = context.scan, moving.speeds
     sweeps, (misfit, through), (rest_misfit, rest_through) = _compare(context, moving, resting)
     cost, rest_cost = misfit + through, rest_misfit + rest_through
-    weight = np.minimum(groups.sizes, MAX_POINTS) * np.minimum(groups.extent(scan.points[:, 2]) / FULL_HEIGHT, 1)
+    foreseen = _agrees(context.tracks.velocities, moving)
+    height = np.clip(groups.extent(scan.points[:, 2]) / FULL_HEIGHT, FLAT * foreseen, 1)
+    weight = np.minimum(groups.sizes, MAX_POINTS) * height
     gain = (rest_cost - cost) * np.sqrt(weight * sweeps)  # as a z-score grows with the root of the sample's size
+    # Rest misfits little after a short step, which counts for more where the fit shows little noise.
+    gain *= np.maximum(np.sqrt(USUAL_COST / (cost + USUAL_COST / 4)) * (speeds * context.dt < SHORT_STEP), 1)
     homes = scan.things.cluster_of[groups.rows[groups.starts]]
     whole = groups.sizes == scan.things.clusters.sizes[homes]
     min_gain = np.where(whole, 1, PART_GAIN)
     needed = min_gain * (1 + speeds * max(1 / BRISK, context.dt / LEAP))
     # Hysteresis: it takes more to find a mover than to keep one.
     closer = (misfit < CLOSER * rest_misfit) | ((gain > 3 * needed) & (cost < rest_cost / 2))
-    new = (gain > needed) & closer & (through < STRAY + rest_through / 10)
+    new = (gain > needed) & closer & (through < STRAY + (rest_through + rest_misfit - misfit) / 10)
     kept = (gain > KEEP_GAIN) & (cost < KEEP_CLOSER * rest_cost) & (through < STRAY + rest_through / 2)
-    kept &= _expected(context, moving)
+    if context.proposed is not None:  # that needs no search, but unlike the last result it was never proven
+        new |= _agrees(context.proposed, moving) & (gain > min_gain) & kept & (groups.mean(context.nominated) > 0.5)
+    kept &= foreseen
     plausible = displaces(context, groups, moving.states[:, :2])
     proven = (new | kept) & plausible & (misfit < MAX_MISFIT)
-    proven &= whole | (homes[:, None] != homes[proven & whole]).all(1)  # a part only stands in for its whole
-    return proven, plausible & (gain > min_gain) & (speeds > context.moving_speed)
+    proven = _whole_or_parts(proven, whole, homes, groups.sizes, cost, moving)
+    car = whole & scan.things.car_sized[homes]
+    suspicious = foreseen | (car & (cost < KEEP_CLOSER * rest_cost))
+    likely = (plausible & (gain > min_gain)) | (suspicious & (gain > KEEP_GAIN))
+    return proven, likely & (speeds > context.moving_speed)
+
+
+def _whole_or_parts(
+    proven: np.ndarray, whole: np.ndarray, homes: np.ndarray, sizes: np.ndarray, cost: np.ndarray, moving: Trajectories
+) -> np.ndarray:
+    """Parts only stand in for their whole, unless most of it goes other ways and fits far better so."""
+    within = (homes[:, None] == homes) & (proven & whole)[:, None] & (proven & ~whole)
+    velocities = moving.states[:, 0] + 1j * moving.states[:, 1]
+    apart = np.abs(velocities[:, None] - velocities) > MANOEUVRE[0] / 2 + MANOEUVRE[1] * moving.speeds
+    split = (within & apart & (cost < cost[:, None] / 2)) @ sizes > 2 / 3 * sizes
+    return proven & ~split & ~within[~split].any(0)
 
 
 def _compare(context: Context, moving: Trajectories, resting: Trajectories) -> tuple[np.ndarray, list, list]:
@@ -107,8 +129,8 @@ def _compare(context: Context, moving: Trajectories, resting: Trajectories) -> t
     return count / moving.samples.sizes, means[:2], means[2:]
 
 
-def _expected(context: Context, moving: Trajectories) -> np.ndarray:
-    """For each group, whether the last result put a mover of about this velocity on most of it."""
+def _agrees(velocities: np.ndarray, moving: Trajectories) -> np.ndarray:
+    """For each group, whether V×2 or V×3 velocities are about its own on most of it."""
     samples = moving.samples
-    change = np.linalg.norm(context.tracks.velocities[samples.rows] - moving.states[samples.owners, :2], axis=1)
+    change = np.hypot(*(velocities.take(samples.rows, 0)[:, :2] - moving.states.take(samples.owners, 0)[:, :2]).T)
     return samples.in_order.mean(change < (MANOEUVRE[0] + MANOEUVRE[1] * moving.speeds)[samples.owners]) > 0.5

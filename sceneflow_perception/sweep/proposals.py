@@ -6,22 +6,27 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
-from sceneflow_perception.sweep.scan import VOXEL, Scan
+from sceneflow_perception.sweep.scan import GROUND, VOXEL, Scan
 from sceneflow_perception.sweep.voting import MAX_SPEED
 
 SAMPLES = 300
 REACH = 2 * VOXEL
+NOISE = 3.0  # of the median speed that is proposed for the ground
 BETTER = 0.95  # of the rigid motion's mean distance from the next sweep
 
 
-def over_the_ground(scan: Scan, proposal: np.ndarray, motion: np.ndarray, dt: float) -> np.ndarray:
+def over_the_ground(scan: Scan, proposal: np.ndarray, motion: np.ndarray, dt: float, moving_speed: float) -> np.ndarray:
     """N×3 m/s in the level frame, or NaN, from displacements that include the 4×4 ego-motion."""
     if proposal.shape != scan.input.shape:
         raise SceneFlowError(f"a proposal of shape {proposal.shape} does not fit a sweep of shape {scan.input.shape}")
     with np.errstate(invalid="ignore", over="ignore"):
         moved = rigid.apply(rigid.invert(motion), scan.input + proposal.astype(np.float32, copy=False))
         velocities = rigid.rotate(scan.level / dt, moved - scan.input)
-        velocities[~(np.einsum("ij,ij->i", velocities, velocities) < (2 * MAX_SPEED) ** 2)] = np.nan
+        speeds = np.sqrt(np.einsum("ij,ij->i", velocities, velocities))
+    # The ground is at rest, and so shows how far the proposal can be trusted.
+    errors = speeds[(scan.voxel == GROUND) & np.isfinite(speeds)][::10]
+    floor = NOISE * np.median(errors) if len(errors) else 0
+    velocities[~((speeds >= floor * (floor > moving_speed)) & (speeds < 2 * MAX_SPEED))] = np.nan
     return velocities
 
 

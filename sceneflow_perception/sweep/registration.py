@@ -9,9 +9,10 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep import steps
 from sceneflow_perception.sweep.neighbours import Neighbours
 from sceneflow_perception.sweep.range_image import BEYOND
-from sceneflow_perception.sweep.scan import PERSON_WIDTH, Scan
+from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.steps import solve
 from sceneflow_perception.sweep.surfels import Surfels
+from sceneflow_perception.sweep.things import PERSON_WIDTH
 
 SAMPLES, PER_SURFEL = 1200, 6  # at most
 RANGE_NOISE = 0.02  # metres

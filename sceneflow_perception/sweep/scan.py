@@ -9,10 +9,11 @@ from sceneflow_perception.compiling import kernel
 from sceneflow_perception.errors import SceneFlowError, check_point_count
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep import ground, voxels
-from sceneflow_perception.sweep.clusters import Grouping, cluster
+from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.neighbours import Neighbours
 from sceneflow_perception.sweep.range_image import RangeImage
 from sceneflow_perception.sweep.surfels import Surfels, fit_surfels
+from sceneflow_perception.sweep.things import Things, find_figures, find_things
 from sceneflow_perception.threads import together
 
 VOXEL = 0.1  # metres
@@ -20,24 +21,7 @@ MIN_RANGE, MAX_RANGE = 0.1, 1000.0  # metres; drivers put missing returns outsid
 GROUND_HEIGHT = 0.2  # metres; kerbs and grass are ground
 MIN_SENSOR_HEIGHT = 0.25  # metres
 GROUND_SAMPLES = 10_000
-PERSON_WIDTH, PERSON_HEIGHT = 1.5, 2.2  # metres, at most
 GROUND, IGNORED = -1, -2
-
-
-@dataclass(frozen=True, eq=False)
-class Things:
-    """What stands on the ground."""
-
-    clusters: Grouping
-    cluster_of: np.ndarray
-    """V: each point's position in `clusters`."""
-    centres: np.ndarray
-    """Of each cluster."""
-    widths: np.ndarray
-    """Of each cluster, seen from above."""
-    person_sized: np.ndarray
-    """For each cluster."""
-    surfels: Surfels
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +50,11 @@ class Scan:
     @cached_property
     def things(self) -> Things:
         """Only needed once this is the reference sweep, so that it can be made beside the ego-motion."""
-        clusters = cluster(self.points, np.arange(len(self.points)))
-        cluster_of = np.empty(len(self.points), np.int32)
-        cluster_of[clusters.rows] = clusters.owners
-        widths = np.hypot(clusters.extent(self.points[:, 0]), clusters.extent(self.points[:, 1]))
-        person_sized = (widths < PERSON_WIDTH) & (clusters.reduce(np.maximum, self.heights) < PERSON_HEIGHT)
-        centres = voxels.means(self.points, cluster_of, len(clusters))
-        return Things(clusters, cluster_of, centres, widths, person_sized, fit_surfels(self.points, ground=False))
+        return find_things(self.points, self.heights)
+
+    @cached_property
+    def figures(self) -> Grouping:
+        return find_figures(self.points, self.heights, self.things)
 
     @cached_property
     def input_heights(self) -> np.ndarray:

@@ -30,7 +30,7 @@ def rigid_scene(
         return RigidScene.unknown(len(scan.input))
     dt = (following.stamp_ns - scan.stamp_ns) / 1e9
     views = [OtherSweep(following, following.level @ ego.motion @ scan.level.T, dt), *memory.views(scan)]
-    proposed = None if proposal is None else proposals.over_the_ground(scan, proposal, ego.motion, dt)
+    proposed = None if proposal is None else proposals.over_the_ground(scan, proposal, ego.motion, dt, moving_speed)
     hints = None if proposed is None else proposals.per_voxel(scan, proposed)
     context = Context(scan, ego, views, weigh_rest(scan, views), memory.tracks(scan), hints, moving_speed)
     body = memory.body.recognise(scan, following, ego.motion)
@@ -42,20 +42,22 @@ def rigid_scene(
     order = order[found[order] == MOVING]
     movers = movers.select(order)
     labels = assembly.gather(context, movers, members.select(order), ~body)
-    return _for_input(context, movers, labels, verdicts, body, proposed)
+    labels[(labels < 0) & (verdicts != STATIC)] = assembly.DOUBTFUL
+    return _for_input(context, movers, labels, body, proposed)
 
 
 def _for_input(
     context: Context,
     movers: Movers,
     labels: np.ndarray,
-    verdicts: np.ndarray,
     body: np.ndarray,
     proposed: np.ndarray | None,
 ) -> RigidScene:
     """From voxels in the level frame to the input's rows in the LiDAR's."""
     scan, turn = context.scan, context.scan.level[:3, :3]
-    labels, verdicts = assembly.input_labels(scan, labels), scan.per_input(verdicts, STATIC, UNKNOWN)
+    labels = assembly.input_labels(scan, labels)
+    verdicts, doubtful = np.full(len(labels), STATIC, np.uint8), (labels == assembly.DOUBTFUL).nonzero()
+    labels[doubtful], verdicts[doubtful] = -1, UNKNOWN
     rows = (labels >= 0).nonzero()[0]
     members = Grouping.by(labels.take(rows), rows, len(movers.centres))
     movers, members = movers.select(members.sizes > 0), Grouping(members.rows, members.sizes[members.sizes > 0])
@@ -65,7 +67,7 @@ def _for_input(
     if proposed is not None:
         flow = proposals.articulated(context, members, points, flow, proposed.take(members.rows, 0))
     velocities = np.zeros_like(scan.input)
-    velocities[(verdicts == UNKNOWN).nonzero()], velocities[members.rows] = np.nan, rigid.rotate(scan.level.T, flow)
+    velocities[doubtful], velocities[members.rows] = np.nan, rigid.rotate(scan.level.T, flow)
     motions = zip(movers.velocities @ turn, turn.T @ movers.covariances @ turn, strict=True)
     objects = [RigidObject(members[number], *motion) for number, motion in enumerate(motions)]
     carried = scan.per_input(body, False, False) if body.any() else np.zeros(len(labels), bool)

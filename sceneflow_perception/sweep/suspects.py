@@ -6,6 +6,7 @@ from sceneflow_perception.sweep.clusters import Grouping, cluster
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.neighbours import Neighbours, near_few
+from sceneflow_perception.sweep.things import PERSON_HEIGHT
 
 MIN_POINTS = 5
 CHANGED_SHARE, CHANGED_POINTS = 0.03, (2, 10)  # the share that must have changed, but within these counts
@@ -20,28 +21,29 @@ FINENESS = 1.5  # parts are split at gaps this many times narrower than clusters
 
 def find_suspects(context: Context, free: np.ndarray) -> Grouping:
     """Whole clusters, and parts of them in case the whole does not move as one. V bool `free` leaves out the body."""
-    scan, labels = context.scan, context.tracks.labels
-    highest = scan.things.clusters.reduce(np.maximum, labels).take(scan.things.cluster_of)
-    one_mover = scan.things.clusters.mean((labels == highest) & (labels >= 0)) > MOST
-    wholes, parts = (
-        _whole_clusters(context, free),
-        _loose_parts(context, free & ~one_mover.take(scan.things.cluster_of)),
-    )
-    return Grouping(np.append(wholes.rows, parts.rows), np.append(wholes.sizes, parts.sizes))
+    things, labels = context.scan.things, context.tracks.labels
+    highest = things.clusters.reduce(np.maximum, labels).take(things.cluster_of)
+    one_mover = things.clusters.mean((labels == highest) & (labels >= 0)) > MOST
+    loose = free & ~one_mover.take(things.cluster_of)
+    groups = [_whole_clusters(context, free), _loose_parts(context, loose)]
+    if context.history < STRIDE_TIME:
+        figures = context.scan.figures
+        groups.append(figures.select(np.flatnonzero(_suspect(context, figures, True) & (figures.mean(loose) > 0.5))))
+    return Grouping(np.concatenate([each.rows for each in groups]), np.concatenate([each.sizes for each in groups]))
 
 
 def _whole_clusters(context: Context, free: np.ndarray) -> Grouping:
     """The clusters that have changed, or have just moved."""
-    scan = context.scan
-    unproven = scan.things.person_sized & (context.history < STRIDE_TIME)
-    possible = (scan.things.widths < MAX_LENGTH) & (scan.things.clusters.mean(free) > 0.5)
-    return scan.things.clusters.select(np.flatnonzero(possible & _suspect(context, scan.things.clusters, unproven)))
+    things = context.scan.things
+    unproven = (things.person_sized | things.car_sized) & (context.history < STRIDE_TIME)
+    possible = (things.widths < MAX_LENGTH) & (things.clusters.mean(free) > 0.5)
+    return things.clusters.select(np.flatnonzero(possible & _suspect(context, things.clusters, unproven)))
 
 
 def _loose_parts(context: Context, free: np.ndarray) -> Grouping:
     """What has changed among the `free` points of larger clusters: a walker by a wall, or by another walker."""
     scan, evidence, tracks = context.scan, context.evidence, context.tracks
-    seeds = scan.points.compress(free & (evidence.changed | (tracks.labels >= 0)), 0)
+    seeds = scan.points.compress(free & (evidence.changed | (tracks.labels >= 0) | context.nominated), 0)
     rows, _ = near_few(seeds, scan.points, TORSO, first=True)
     rows = rows[free.take(rows)]
     vacant = Neighbours(scan.points[rows[evidence.contradicted[rows]]])
@@ -53,12 +55,16 @@ def _loose_parts(context: Context, free: np.ndarray) -> Grouping:
         rows = rows[passing | ~stayed]
     parts = cluster(scan.points, rows, FINENESS, apart=tracks.labels[rows])
     untried = parts.sizes < MOST * scan.things.clusters.sizes[scan.things.cluster_of[parts.rows[parts.starts]]]
+    # What hangs high on something else, with nothing of its own near the ground, is a reflection in a window.
+    low, high = (parts.reduce(each, scan.heights) for each in (np.minimum, np.maximum))
+    untried &= (low < 2 * TORSO) | (high < PERSON_HEIGHT)
     return parts.select(np.flatnonzero(untried & _suspect(context, parts, False)))
 
 
 def _suspect(context: Context, groups: Grouping, unproven: np.ndarray | bool) -> np.ndarray:
     scan, evidence = context.scan, context.evidence
     changed = groups.reduce(np.add, evidence.changed) >= np.clip(CHANGED_SHARE * groups.sizes, *CHANGED_POINTS)
-    lost_or_tracked = groups.mean(~evidence.supported | (context.tracks.labels >= 0)) > 0.5
-    solid = (groups.extent(scan.points[:, 2]) > MIN_HEIGHT) & (groups.reduce(np.minimum, scan.heights) < MAX_CLEARANCE)
-    return (groups.sizes >= MIN_POINTS) & solid & (changed | lost_or_tracked | unproven)
+    unsettled = groups.mean(~evidence.supported | (context.tracks.labels >= 0) | context.nominated) > 0.5
+    solid = (groups.extent(scan.points[:, 2]) > MIN_HEIGHT) | (groups.mean(context.tracks.labels >= 0) > 0.5)
+    solid &= groups.reduce(np.minimum, scan.heights) < MAX_CLEARANCE
+    return (groups.sizes >= MIN_POINTS) & solid & (changed | unsettled | unproven)

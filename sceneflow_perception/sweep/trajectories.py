@@ -10,9 +10,10 @@ from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.memory import OtherSweep
 from sceneflow_perception.sweep.neighbours import search, spread
 from sceneflow_perception.sweep.range_image import transformed
-from sceneflow_perception.sweep.scan import PERSON_WIDTH, Scan
+from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.steps import solve
 from sceneflow_perception.sweep.surfels import adjugate
+from sceneflow_perception.sweep.things import PERSON_WIDTH
 from sceneflow_perception.threads import together
 
 NOISE = 0.04, 0.002  # metres, and metres per metre of range: the sensor's, the voxels' and the registration's

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.boxes import Box, World, corridor, person, scattered, spinning, street
+from support.boxes import Box, World, car, corridor, person, scattered, spinning, street
 
 from sceneflow_perception import sweep
 from sceneflow_perception.errors import SceneFlowError
@@ -69,6 +69,19 @@ def test_priors_that_contradict_the_sweeps_lose():
     (result,) = World(street(), 8).run([0, 0.1], priors=priors)
     assert result.ego.rejected_priors == (0, 2)
     assert abs(result.ego_error[0]) < 0.005
+
+
+def test_odometry_is_not_overruled_by_a_view_of_nothing_but_traffic():
+    jam = [Box((9, -3), (10, 2.5, 3.5), (2, 0), 0.4), car((9, 0.3), (2, 0)), car((14, 3.5), (2, 0))]
+    for result in World(jam, 2.4).run(TIMES, priors=odometry):
+        assert result.ego.rejected_priors == () and abs(result.ego_error[0]) < 0.01
+        assert result.share(1, MOVING) > 0.8
+
+
+def test_slipping_wheels_are_overruled_by_a_room():
+    walls = [Box((side * 3.5, 0), (1, 3, 3)) for side in (-1, 1)]
+    for result in World(walls + corridor(), 1, **INDOORS).run(TIMES[:3], priors=lambda _: odometry(np.eye(4))):
+        assert result.ego.rejected_priors == (0,) and abs(result.ego_error[0]) < 0.01
 
 
 def test_the_covariance_matches_the_errors():

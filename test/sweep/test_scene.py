@@ -71,6 +71,24 @@ def test_a_walker_does_not_take_the_wall_along():
         assert result.share(0, MOVING) > 0.7 and result.share(2, STATIC) > 0.9
 
 
+def test_the_first_result_calls_no_walker_by_a_wall_or_creeping_car_static():
+    wall = Box((12, 5), (14, 1, 4))
+    (result,) = World([person((9, 3.95), (-0.9, 0)), car((10, -3), (0.8, 0)), car((-9, 3)), wall, *street()]).run(
+        TIMES[:2]
+    )
+    assert result.share(0, STATIC) < 0.3 and result.share(1, STATIC) < 0.3
+    assert result.share(2, STATIC) > 0.9 and result.share(3, STATIC) > 0.9
+
+
+@pytest.mark.parametrize(("lift", "static"), [(0.7, False), (0, True)], ids=["lorry", "wall"])
+def test_a_side_whose_ends_are_out_of_view_is_only_static_if_it_stands_on_the_ground(lift, static):
+    side = Box((0, 5), (18, 2.5, 3), (2 * lift, 0), lift)
+    results = World([side, *street()]).run(
+        TIMES, spoil=lambda points: points * (np.abs(points[:, 1:2]) > np.abs(points[:, :1]))
+    )
+    assert results[-1].share(0, STATIC) > 0.5 if static else results[-1].share(0, STATIC) < 0.05
+
+
 def test_what_appears_for_one_sweep_is_unknown():
     world, memory = World(street()), sweep.Memory()
     points, hits = World([car((8, 0)), *street()]).see(0)
@@ -93,9 +111,16 @@ def test_a_random_proposal_costs_nothing_and_a_true_one_helps():
         world.run(TIMES[:3], proposal=proposal)[-1]
         for proposal in (None, lambda flow: random.normal(0, 1, flow.shape), lambda flow: flow)
     )
-    assert guessed.error(1, 2) == pytest.approx(alone.error(1, 2), abs=0.05) and guessed.false_points < 15
+    assert np.array_equal(guessed.scene.velocities, alone.scene.velocities, equal_nan=True)
     assert alone.share(0, UNKNOWN) > 0.8, "too fast to search for, but not static"
     assert told.share(0, MOVING) > 0.8
+
+
+def test_a_proposal_that_the_sweeps_deny_moves_nothing():
+    world = World(TRAFFIC, 8)
+    parked = iter(world.see(time)[1] == 3 for time in TIMES)
+    for result in world.run(TIMES[:3], proposal=lambda flow: flow + np.outer(next(parked), [0.2, 0, 0])):
+        assert result.share(3, STATIC) > 0.9
 
 
 def test_a_true_proposal_gives_limbs_their_own_velocities():
