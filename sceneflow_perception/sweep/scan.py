@@ -56,13 +56,6 @@ class Scan:
     def figures(self) -> Grouping:
         return find_figures(self.points, self.heights, self.things)
 
-    @cached_property
-    def input_heights(self) -> np.ndarray:
-        """N metres above the ground; 0 where there is no return."""
-        heights = np.zeros(len(self.input), np.float32)
-        heights[self.returns] = self.return_heights
-        return heights
-
     @property
     def up(self) -> np.ndarray:
         """The ground's normal in the LiDAR's frame, or the hint where no ground was seen."""
