@@ -13,7 +13,7 @@ from support.ros_sensors import batches
 from support.streams import LIDAR_TO_CAMERA, MS, START
 
 from sceneflow_perception.isolation import NodeProcess
-from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns
+from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns, time_ns
 from sceneflow_perception.stream.outputs import output_types
 
 FRAMES = int(os.environ.get("SCENEFLOW_SOAK_FRAMES", 300))
@@ -39,8 +39,10 @@ def is_near(results, index):
 
 
 def delivered(robot):
-    """The results' stamps. One without a sweep has no cloud, and one whose next image is lost has no interval."""
-    return {stamp_ns(each) for each in [*robot.heard["interval"], *robot.heard["scene_flow"]]}
+    """A stamp for each result. One without a sweep has only an interval, which ends with no cloud's."""
+    clouds = {stamp_ns(each) for each in list(robot.heard["scene_flow"])}
+    intervals = list(robot.heard["interval"])
+    return clouds | {stamp_ns(each) for each in intervals if time_ns(each.time_ref) - 100 * MS not in clouds}
 
 
 def latencies(robot, name):
