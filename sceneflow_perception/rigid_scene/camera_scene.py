@@ -15,7 +15,7 @@ from sceneflow_perception.rigid_scene.piecewise.alignment import move
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
 from sceneflow_perception.rigid_scene.piecewise.dense import better_flow, dense_motion
 from sceneflow_perception.rigid_scene.piecewise.ego import borne_out, find_ego_motion, fits_better, polish_ego_motion
-from sceneflow_perception.rigid_scene.piecewise.hints import follow_hints
+from sceneflow_perception.rigid_scene.piecewise.hints import adopt_outlines, follow_hints
 from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
@@ -92,6 +92,8 @@ class CameraScene(Scene):
             lambda: _at_points(result, view, bodies, measured=len(next_view.surface.points) >= MIN_POINTS),
         )
         dense, mask = in_image
+        if proposes:
+            adopt_outlines(bodies, view, resize_flow(proposal.optical_flow, view.camera), dense)
         fill_sky(view, bodies.motions[0], dense, mask)
         if view.camera != self.camera:
             mask = cv2.resize(mask, (self.camera.width, self.camera.height), interpolation=cv2.INTER_NEAREST_EXACT)

@@ -1,4 +1,4 @@
-"""Completing movers with the points that a network takes for theirs.
+"""Completing movers with the points and the pixels that a network takes for theirs.
 
 The sensors say little about a car's lowest scan line or its blank side, but a network sees the car around them.
 """
@@ -10,10 +10,12 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.rigid_scene.piecewise.alignment import move
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
+from sceneflow_perception.rigid_scene.piecewise.dense import OVERHANG
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
 REACH = 1.0  # metres from a mover's points
 MIN_SHARE = 0.3  # of the way from standing still to the mover's motion
+AGREEMENT = 0.2  # of that way, by which a network that is right may miss
 
 
 def follow_hints(bodies: Bodies, view: View, optical_flow: np.ndarray, displacement: np.ndarray) -> None:
@@ -30,6 +32,21 @@ def follow_hints(bodies: Bodies, view: View, optical_flow: np.ndarray, displacem
     in_image = _share(pixels + at_pixels(optical_flow, pixels), project(staying), project(going), 1.0)
     taken = np.minimum(in_space, in_image) > MIN_SHARE
     bodies.labels[near[taken]] = labels[taken]
+
+
+def adopt_outlines(bodies: Bodies, view: View, proposed: np.ndarray, flow: np.ndarray) -> None:
+    """Copy a network's flow into `flow` around each mover whose motion it has right: it knows outlines and limbs.
+
+    Both are at the working resolution.
+    """
+    for body, members in bodies.movers().items():
+        points, pixels = view.surface.points[members], view.surface.pixels[members]
+        staying, going = (view.camera.project(rigid.apply(bodies.motions[each], points)) for each in (0, body))
+        errors = np.linalg.norm(pixels + at_pixels(proposed, pixels) - going, axis=1)
+        if np.median(errors) < AGREEMENT * np.median(np.linalg.norm(going - staying, axis=1)):
+            rim = OVERHANG * view.camera.fx / points[:, 2].min()
+            (left, top), (right, bottom) = np.maximum([pixels.min(0) - rim, pixels.max(0) + rim], 0).astype(int)
+            flow[top:bottom, left:right] = proposed[top:bottom, left:right]
 
 
 def _share(position: np.ndarray, start: np.ndarray, end: np.ndarray, noise: float) -> np.ndarray:
