@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.movers import Movers
 from sceneflow_perception.sweep.neighbours import near_few
-from sceneflow_perception.sweep.scan import GROUND_HEIGHT, Scan
+from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.things import CAR_LENGTH, PERSON_WIDTH
 
 OVERHANG = 2.5  # metres that a vehicle may reach before or behind its largest cluster
 BULGE = 0.3  # metres, likewise to the side, and all round a person
 HEADROOM = 1.0  # metres, likewise above
 TIE = 0.15  # in `_support`. A vehicle's side looks the same at rest
-SOLE, ANKLE = 0.05, 0.5  # metres above the ground
+ANKLE = 0.5  # metres above the ground
 RESTS, DOUBTFUL = -1, -2  # labels, beside those of the movers
 FOOT = 0.15  # metres around a mover's lowest points
 
@@ -87,8 +86,8 @@ def input_labels(scan: Scan, labels: np.ndarray) -> np.ndarray:
     """V labels as N. The wheels and feet that were taken for ground get that of what moves or is doubtful over them."""
     result = scan.per_input(labels, RESTS, DOUBTFUL)
     lowest = np.flatnonzero((labels != RESTS) & (scan.heights < ANKLE))
-    rows = scan.returns.compress((scan.return_heights > SOLE) & (scan.return_heights <= GROUND_HEIGHT))
-    low = rigid.rotate(scan.level * [[1], [1], [0], [1]], scan.input.take(rows, 0))
-    under, above = near_few(scan.points.take(lowest, 0) * np.array([1, 1, 0], np.float32), low, FOOT, first=False)
-    result[rows[under]] = labels[lowest[above]]
+    under, above = near_few(
+        scan.points.take(lowest, 0) * np.array([1, 1, 0], np.float32), scan.sole_places, FOOT, first=False
+    )
+    result[scan.soles[under]] = labels[lowest[above]]
     return result

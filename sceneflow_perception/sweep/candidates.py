@@ -5,6 +5,7 @@ import numpy as np
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
+from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.things import principal_axes
 from sceneflow_perception.sweep.trajectories import Trajectories, surface_shapes
 from sceneflow_perception.sweep.voting import MAX_SPEED, vote
@@ -45,14 +46,10 @@ def _candidates(context: Context, groups: Grouping, samples: Grouping) -> np.nda
     """len(groups)×K×2 m/s, with NaN for none."""
     tracked, evidence = _median(samples, context.tracks.velocities), context.evidence
     found = [tracked, np.zeros_like(tracked)]
-    found.append(
-        vote(
-            context.scan.points,
-            groups.keep(~evidence.persists.take(groups.rows)).thinned(SAMPLES),
-            evidence.arrivals,
-            context.dt,
-        )
-    )
+    voters = groups.keep(~evidence.persists.take(groups.rows)).thinned(2 * SAMPLES)
+    following = context.views[0]
+    voters = voters.keep(~look(following.scan, context.scan.points.take(voters.rows, 0), following.transform)[0])
+    found.append(vote(context.scan.points, voters.thinned(SAMPLES), evidence.arrivals, context.dt))
     if context.proposed is not None:
         found.append(_median(samples, context.proposed))
     found.append(_sliding(context, samples, tracked[:, 0]))

@@ -8,6 +8,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.memory import OtherSweep
 from sceneflow_perception.sweep.range_image import BEYOND, ON_SURFACE
 from sceneflow_perception.sweep.scan import Scan
+from sceneflow_perception.sweep.things import VEHICLE_HEIGHT
 from sceneflow_perception.threads import together
 
 MARGIN = 0.1, 0.002  # metres, and metres per metre of range, that noise and registration can account for
@@ -19,7 +20,7 @@ IN_PLACE = np.eye(4)
 @dataclass(frozen=True, eq=False)
 class Evidence:
     persists: np.ndarray
-    """V bool: the next sweep has a return from the same place."""
+    """V bool: the next sweep's rays end there, which leaves out some edges."""
     supported: np.ndarray
     """Any other sweep has."""
     contradicted: np.ndarray
@@ -58,7 +59,7 @@ def _look_here(scan: Scan, views: list[OtherSweep]) -> tuple[np.ndarray, np.ndar
         nearest = scan.neighbours.nearest(rigid.apply(back, view.scan.points.compress(empty, 0)), WAKE)
         disturbed[nearest[nearest >= 0]] = True
         if view is views[0]:
-            arrivals = rigid.apply(back, view.scan.points.compress(~found, 0))
+            arrivals = rigid.apply(back, view.scan.points.compress(~found & (view.scan.heights < VEHICLE_HEIGHT), 0))
     return disturbed, arrivals
 
 

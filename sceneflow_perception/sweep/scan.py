@@ -19,6 +19,7 @@ from sceneflow_perception.threads import together
 VOXEL = 0.1  # metres
 MIN_RANGE, MAX_RANGE = 0.1, 1000.0  # metres; drivers put missing returns outside these
 GROUND_HEIGHT = 0.2  # metres; kerbs and grass are ground
+SOLE = 0.05  # metres above the ground
 MIN_SENSOR_HEIGHT = 0.25  # metres
 GROUND_SAMPLES = 10_000
 GROUND, IGNORED = -1, -2
@@ -39,6 +40,10 @@ class Scan:
     """N: each input row's row of `points`, or GROUND, or IGNORED."""
     return_heights: np.ndarray
     """Metres above the ground, for each of `returns`."""
+    soles: np.ndarray
+    """The input's rows that count as ground, but may be wheels and feet."""
+    sole_places: np.ndarray
+    """Those points, with z = 0."""
     points: np.ndarray
     """V×3 float32: the centroids of the voxels above the ground."""
     heights: np.ndarray
@@ -96,29 +101,24 @@ def prepare(
         voxel_heights[labels] = heights.take(above)
         return labels, centroids, voxel_heights, Neighbours(centroids)
 
-    def lying() -> Surfels:
-        voxel[rows] = np.where(heights > -ground.PIT, np.int32(GROUND), np.int32(IGNORED))
+    def lying() -> tuple[np.ndarray, np.ndarray, Surfels]:
+        voxel[rows] = GROUND
+        voxel[rows[heights < -ground.PIT]] = IGNORED
         floor = (np.abs(heights) < GROUND_HEIGHT / 2).nonzero()[0]
-        return fit_surfels(returns.take(floor[:: len(floor) // GROUND_SAMPLES + 1], 0), ground=True)
+        soles = ((heights > SOLE) & (heights <= GROUND_HEIGHT)).nonzero()[0]
+        places = returns.take(soles, 0)
+        places[:, 2] = 0
+        return (
+            rows.take(soles),
+            places,
+            fit_surfels(returns.take(floor[:: len(floor) // GROUND_SAMPLES + 1], 0), ground=True),
+        )
 
-    upright, floor = together(standing, lying)
-    labels, centroids, voxel_heights, neighbours = upright
-    voxel[rows.take(above)] = labels
-    x, y, z = np.square(centroids).T
-    return Scan(
-        stamp_ns,
-        points,
-        rows,
-        level,
-        voxel,
-        heights,
-        centroids,
-        voxel_heights,
-        np.sqrt(x + y + z),
-        neighbours,
-        image,
-        floor,
-    )
+    upright, low = together(standing, lying)
+    (labels, centroids, tops, neighbours), (soles, places, floor) = upright, low
+    voxel[rows.take(above)], ranges = labels, np.sqrt(sum(np.square(centroids).T))
+    by_row = stamp_ns, points, rows, level, voxel, heights, soles, places
+    return Scan(*by_row, centroids, tops, ranges, neighbours, image, floor)
 
 
 def landmarks(scan: Scan) -> np.ndarray:
