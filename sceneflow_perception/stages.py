@@ -5,6 +5,7 @@ A `FlowSource` proposes motion. A `Scene` finds the ego-motion, and decides from
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,8 +53,8 @@ class Prediction:
 class CameraMotion:
     motion: np.ndarray | None = None
     """4×4 that takes a static point from the reference camera's coordinates to the next's."""
-    seed_flow: np.ndarray | None = None
-    """The optical flow, at the working resolution, from which it was sought."""
+    seed_flow: Future[np.ndarray] | None = None
+    """Classical optical flow at the working resolution. It is computed beside the other stages."""
     problem: Problem | None = None
     """Why this camera does not count."""
     covariance: np.ndarray | None = None
@@ -96,8 +97,8 @@ class Proposal:
         return replace(flow, depth=self.depth, scale_source=self.scale_source, problems=self.problems)
 
 
-class FlowSource(ABC):
-    """It keeps nothing from one window to the next."""
+class FlowSource:
+    """It keeps nothing from one window to the next. This one proposes nothing, and leaves all to the scene."""
 
     gpu_path = "plain"
     """The path that runs, which is the plain one if the one asked for failed its check."""
@@ -112,8 +113,8 @@ class FlowSource(ABC):
         """The work on one frame."""
         return None
 
-    @abstractmethod
-    def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal: ...
+    def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
+        return Proposal(np.zeros((0, 0, 2), np.float32))
 
 
 class Scene(ABC):

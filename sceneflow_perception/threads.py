@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
@@ -12,8 +12,13 @@ Second = TypeVar("Second")
 
 def together(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
     """Both results, computed side by side. `second` must not call this function itself."""
-    pending = _pool(os.getpid()).submit(second)
+    pending = start(second)
     return first(), pending.result()
+
+
+def start(work: Callable[[], First]) -> Future[First]:
+    """For work whose result is needed much later. It must not call `together` itself."""
+    return _pool(os.getpid()).submit(work)
 
 
 @cache

@@ -20,12 +20,12 @@ from sceneflow_perception.estimators.priors import arbitrate, camera_priors, odo
 from sceneflow_perception.estimators.sharpening import sharpen
 from sceneflow_perception.estimators.travel import NOT_DESKEWED, Travel, stands_still, sweep_motion
 from sceneflow_perception.estimators.validation import valid_box, valid_extrinsics, valid_frame, valid_mask
-from sceneflow_perception.flow.dis import DisSource
 from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.settings.options import Options
+from sceneflow_perception.stages import FlowSource
 from sceneflow_perception.timeline import Timeline, check_interval, follows
 
 log = logging.getLogger(__name__)
@@ -187,7 +187,7 @@ class Estimator:
         trial.estimate(frames[: self.spec.window_size])
         if self.uses_sweeps:  # memory has kernels of its own, for which no network need run
             for stages in trial.cameras.values():
-                stages.source = DisSource(WARM_UP_CAMERA, trial.options, None)
+                stages.source = FlowSource(WARM_UP_CAMERA, trial.options, None)
             for frame in frames:
                 trial.step(frame)
 

@@ -1,4 +1,4 @@
-"""The flow source that needs no weights: dense inverse search."""
+"""The monocular flow source that needs no weights: dense inverse search."""
 
 from sceneflow_perception import timers
 from sceneflow_perception.imaging import dense_flow
@@ -8,7 +8,5 @@ from sceneflow_perception.stages import CameraMotion, FlowSource, Proposal, Wind
 class DisSource(FlowSource):
     @timers.stage("optical flow")
     def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
-        if ego_motion.seed_flow is not None:
-            return Proposal(ego_motion.seed_flow)
         has_scale = ego_motion.motion is not None or self.options.camera_height > 0  # then the scene polishes it
         return Proposal(dense_flow(window[-2].view.grey, window[-1].view.grey, rough=has_scale))

@@ -21,7 +21,7 @@ from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
 from sceneflow_perception.rigid_scene.sky import fill_sky
 from sceneflow_perception.stages import CameraMotion, Expectation, Prediction, Proposal, Scene, Window
-from sceneflow_perception.threads import together
+from sceneflow_perception.threads import start, together
 
 MOST = 0.7  # of the sweep
 
@@ -43,17 +43,20 @@ class CameraScene(Scene):
     def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> View:
         return build_view(self.camera, frame, self.options.preset.working_pixels, hidden)
 
-    @timers.stage("optical flow")
+    @timers.stage("ego-motion")
     def ego_motion(self, window: Window, prediction: Prediction) -> CameraMotion:
         """The sweeps' motion if it is certain and rests on more than is in view. Else the camera's own."""
         view, next_view = _views(window, prediction.in_step)
         if view.blank or next_view.blank:
-            return CameraMotion(None, np.full((*view.grey.shape, 2), np.nan, np.float32), BLANK_IMAGE)
-        flow, _ = together(lambda: dense_flow(view.grey, next_view.grey, rough=True), lambda: view.layout)
-        if len(view.surface.points) < MIN_POINTS:
+            return CameraMotion(problem=BLANK_IMAGE)
+        has_points = len(view.surface.points) >= MIN_POINTS
+        if has_points and (
+            repeats.both_are_frozen(view.frame, next_view.frame) or repeats.camera_is_frozen(view, window[-1].view)
+        ):
+            return CameraMotion(problem=FROZEN_IMAGE)
+        flow = start(lambda: _prepare_fit(view, next_view))
+        if not has_points:
             return CameraMotion(None, flow, NO_POINTS)
-        if repeats.both_are_frozen(view.frame, next_view.frame) or repeats.camera_is_frozen(view, window[-1].view):
-            return CameraMotion(None, np.full_like(flow, np.nan), FROZEN_IMAGE)
         by_sweeps, sees_most = prediction.by_sweeps, _share_in_view(view) > MOST
         if by_sweeps is not None and prediction.certain and not sees_most:
             motion = borne_out(view, next_view, by_sweeps)
@@ -61,7 +64,7 @@ class CameraScene(Scene):
         usable = np.ones(len(view.surface.points), bool)
         if prediction.landmarks:
             usable = prediction.landmarks()[view.indices[view.surface.source]]
-        motion = find_ego_motion(view, next_view, flow, usable)
+        motion = find_ego_motion(view, next_view, flow.result(), usable)
         if repeats.lidar_is_frozen(view, next_view, motion):
             return CameraMotion(None, flow, repeats.FROZEN_LIDAR)
         if motion is None:
@@ -73,10 +76,11 @@ class CameraScene(Scene):
     def fit(self, window: Window, ego_motion: CameraMotion, proposal: Proposal, expected: Expectation) -> SceneFlow:
         """Its `objects` include those too slow to count as moving. Points that it has no finding for are unknown."""
         view, next_view = _views(window, expected.in_step)
-        assert ego_motion.seed_flow is not None
-        flow = ego_motion.seed_flow
+        with timers.stage("optical flow"):
+            seed = ego_motion.seed_flow
+            flow = seed.result() if seed else np.full((*view.grey.shape, 2), np.nan, np.float32)
         proposes = proposal.displacement is not None and NOT_FINITE not in proposal.problems
-        if proposes and np.isfinite(flow[0, 0, 0]):
+        if proposes and seed:
             flow = better_flow(view, next_view, resize_flow(proposal.optical_flow, view.camera), flow)
         problems = (*proposal.problems, *filter(None, [ego_motion.problem]))
         result = Proposal(flow, view.points, problems=problems).unrefined(window)
@@ -100,6 +104,11 @@ class CameraScene(Scene):
         return replace(
             result, optical_flow=resize_flow(dense, self.camera), moving_mask=mask, ego_covariance=covariance
         )
+
+
+def _prepare_fit(view: View, next_view: View) -> np.ndarray:
+    _ = view.layout
+    return dense_flow(view.grey, next_view.grey, rough=True)
 
 
 def _share_in_view(view: View) -> float:

@@ -63,7 +63,7 @@ SPECS = {  # of each mode, `auto` prefers the first
     spec.name: spec
     for spec in (
         _CAMLIFLOW,
-        EstimatorSpec("geometric", "camlidar", "flow.dis:DisSource", _CAMERA_SCENE, _CAMERA_OPTIONS),
+        EstimatorSpec("geometric", "camlidar", "stages:FlowSource", _CAMERA_SCENE, _CAMERA_OPTIONS),
         EstimatorSpec(
             "raft-msf",
             "mono",
