@@ -40,6 +40,10 @@ def displaces(context: Context, groups: Grouping, velocities: np.ndarray) -> np.
     # Nor need a slow car's, but its end is a face across the motion, which a wall lacks.
     home = scan.things.cluster_of[groups.rows[groups.starts]]
     car = scan.things.car_sized[home] & (breadth > CAR_BREADTH[0]) & (breadth < CAR_BREADTH[1])
+    # A beam's line across a corridor's ceiling is as broad, but hollow below, and it keeps pace with the sensor.
+    middle = np.abs(across - members.mean(across)[groups.owners]) < breadth[groups.owners] / 4
+    car &= members.mean(middle & (scan.heights.take(groups.rows) < PERSON_HEIGHT)) > FEW
+    car &= np.hypot(*(velocities + context.views[0].transform[:2, 3] / context.dt).T) > np.hypot(*velocities.T) / 2
     short = np.hypot(*velocities.T) * context.dt < SHORT_STEP
     return (
         at_an_end

@@ -9,11 +9,13 @@ from sceneflow_perception.geometry import rigid
 MAX_TILT = np.radians(35)  # between the hint and the ground's normal
 PLANE_TOLERANCE = 0.06  # metres
 MIN_SHARE = 0.05  # of the points; a smaller plane is not the ground
+ROAD = 0.2, 2.5  # the share, and the metres (1σ) both ways, of a plane that is the ground without a hint
 CELL = 1.0  # metres
 MAX_SLOPE = 0.1  # against the fitted plane
 SIDE = 206  # cells of the height map
 SHADOW = 8  # cells: how far the ground is carried on under things
 PIT = 0.3  # metres under most of the cells around: a reflection in a wet road or a car's door
+_SIDES = np.array([[1.0, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
 _DRAWS = np.random.default_rng(0).random(500)
 _RANKS = (_DRAWS[:384].reshape(3, -1) * np.geomspace(20, 300, 128)).astype(np.intp)  # of each trial plane's points
 
@@ -26,8 +28,19 @@ def levelling(up: np.ndarray) -> np.ndarray:
     return rigid.compose(np.array([forward, rigid.cross_matrix(up) @ forward, up]), np.zeros(3))
 
 
-def ground_normal(points: np.ndarray, up: np.ndarray) -> np.ndarray | None:
-    """Of the plane under N×3 points that is roughly level by the hint `up`, if RANSAC finds one."""
+def ground_normal(points: np.ndarray, up: np.ndarray | None) -> np.ndarray | None:
+    """Of the plane under N×3 points that is roughly level by the hint `up`, if there is one.
+
+    Without a hint it is under z, or else to one side and wider than a wall is high. Over z it could be a ceiling.
+    """
+    normal = _plane(points, np.eye(3)[2] if up is None else up, MAX_TILT, MIN_SHARE, 0)
+    for side in _SIDES if up is None else ():
+        normal = _plane(points, side, np.pi / 2 - MAX_TILT, *ROAD) if normal is None else normal
+    return normal
+
+
+def _plane(points: np.ndarray, up: np.ndarray, tilt: float, share: float, spread: float) -> np.ndarray | None:
+    """RANSAC."""
     if len(points) < 50:
         return None
     sample = points.take((_DRAWS * len(points)).astype(np.intp), 0)
@@ -41,11 +54,11 @@ def ground_normal(points: np.ndarray, up: np.ndarray) -> np.ndarray | None:
     inliers = np.abs(heights) < PLANE_TOLERANCE
     # Nothing lies far under the floor, which tells it from a table top. One beam's cone passes through the sensor.
     support = inliers.sum(1) - (heights < -2 * PLANE_TOLERANCE).sum(1) // 2 - (heights < -PIT).sum(1) // 2
-    support[(normals @ up < np.cos(MAX_TILT)) | (offsets > -2 * PLANE_TOLERANCE)] = 0
-    if support.max() < MIN_SHARE * len(sample):
+    support[(normals @ up < np.cos(tilt)) | (offsets > -2 * PLANE_TOLERANCE)] = 0
+    if support.max() < share * len(sample):
         return None
-    normal = cv2.PCACompute(sample[inliers[support.argmax()]].astype(np.float64), np.empty(0))[1][2]
-    return normal * np.sign(normal @ up)
+    _, axes, variances = cv2.PCACompute2(sample[inliers[support.argmax()]].astype(np.float64), np.empty(0))
+    return axes[2] * np.sign(axes[2] @ up) if variances[1, 0] >= spread**2 else None
 
 
 def heights(points: np.ndarray, ceiling: float) -> np.ndarray:

@@ -27,6 +27,7 @@ NOISE_FLOOR = 0.1  # of the variance that the noise model predicts
 PROBE = 0.4  # metres
 MIN_SUPPORT = 6  # samples
 VERTICAL = np.array([0, 0, 1, 1, 1, 0], bool)  # height, roll and pitch, which the ground fixes
+_APART = VERTICAL[:, None] == VERTICAL  # poor normals would mix height and pitch into an open direction
 _DRAWS = np.random.default_rng(0).random(1 << 16, np.float32)
 
 
@@ -92,13 +93,13 @@ class Registration:
         The Hessian alone cannot tell: in a corridor, the beams draw a pattern that travels with the sensor.
         So a direction only counts if a step along it puts surfaces where the next sweep saw nothing.
         """
-        strengths, axes = np.linalg.eigh(alignment.hessian / np.outer(self._scale, self._scale))
+        strengths, axes = np.linalg.eigh(alignment.hessian * _APART / np.outer(self._scale, self._scale))
         directions, vertical = axes / self._scale[:, None], (axes[VERTICAL] ** 2).sum(0) > 0.5
         fixed = strengths > MIN_SUPPORT / MAX_ROUGHNESS**2
         grounded = alignment.inliers[self._standing :].sum() >= MIN_SUPPORT
         settled = alignment.inliers & ~self._seen_through(alignment.motion)
         for k in np.flatnonzero(fixed & ~(vertical & grounded)):
-            probe = PROBE * directions[:, k] * (vertical[k] == VERTICAL)  # or a trace of pitch would lift the floor
+            probe = PROBE * directions[:, k]
             ahead, behind = (self._seen_through(steps.exp(side * probe) @ alignment.motion) for side in (-1, 1))
             hits = self._points[(ahead | behind) & settled, :2]
             # One person, merged with the wall that they walk along, must not be enough.

@@ -76,7 +76,7 @@ def prepare(
 ) -> Scan:
     """`points` is N×3, `up` a rough direction and `body_box` 2×3 corners to ignore, all in the LiDAR's frame."""
     check_point_count(len(points))
-    up = np.asarray((0, 0, 1) if up is None else up, float)
+    hinted, up = up is not None, np.asarray((0, 0, 1) if up is None else up, float)
     if not 0 < np.linalg.norm(up) < np.inf:
         raise SceneFlowError(f"{up} is not a direction; check the transform to the LiDAR's frame")
     up = up / np.linalg.norm(up)
@@ -86,7 +86,7 @@ def prepare(
     rows, returns = np.empty(len(points), np.intp), np.empty_like(points)
     count = _keep_returns(points, np.zeros((2, 3)) if body_box is None else np.array(body_box, float), rows, returns)
     rows, returns = rows[:count], returns[:count]
-    normal = ground.ground_normal(returns, up)
+    normal = ground.ground_normal(returns, up if hinted else None)
     level = ground.levelling(up if normal is None else normal)
     ceiling = -MIN_SENSOR_HEIGHT if normal is None else MAX_RANGE  # without a plane, only what is below can be ground
     returns = rigid.rotate(level, returns)

@@ -23,7 +23,7 @@ def rest_verdicts(context: Context) -> np.ndarray:
     supported = evidence.supported | (things.clusters.mean(evidence.supported) > 0.5).take(things.cluster_of)
     too_soon = context.moving_speed * (context.history + context.dt) < 0.9 * MARGIN[0]
     if too_soon or context.adrift:  # a walker would not show yet, or may be keeping pace in a bare corridor
-        doubted |= things.person_sized | (things.vehicle_sized & context.adrift)
+        doubted |= things.person_sized | (things.car_sized & context.adrift)
         supported[context.scan.figures.rows] = False
     static = supported & ~evidence.contradicted & ~doubted.take(things.cluster_of)
     return np.where(static, np.uint8(STATIC), np.uint8(UNKNOWN))

@@ -50,6 +50,7 @@ def test_odometry_fills_the_axis_of_a_corridor():
         assert result.ego.rejected_priors == ()
         assert abs(result.ego_error[0]) < 0.005 and result.ego.covariance[0, 0] < 0.01**2
         assert result.share(0, MOVING) > 0.8 and result.share(1, STATIC) > 0.9
+        assert result.false_points < 15, "the beams' lines across the ceiling keep pace with the robot"
 
 
 def test_the_end_of_a_corridor_fixes_its_axis():

@@ -6,6 +6,7 @@ from support.boxes import GROUND, World, car, spinning, street
 from sceneflow_perception import sweep
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import MOVING, UNKNOWN
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.neighbours import VERTICAL, Neighbours
 
 WORLD = World([car((12, 3), (-8, 0)), *street()], 5)
@@ -24,6 +25,12 @@ def test_reflections_do_not_sink_a_sloping_ground():
     heights = sweep.prepare(0, np.r_[points, [[9, 2, -5], [10, 2, -4], [10, 3, -6]]]).return_heights[:-3]
     assert np.mean(np.abs(heights[hits == GROUND]) < 0.2) > 0.99
     assert np.mean(heights[hits == 0] > 0.2) > 0.9
+
+
+@pytest.mark.parametrize("rotation", [(np.pi / 2, 0, 0), (0, -np.pi / 2, 0), (0, 0.8, 0)])
+def test_the_road_is_found_beside_a_lidar_that_lies_on_its_side(rotation):
+    turn = rigid.from_vectors(rotation, np.zeros(3))
+    assert sweep.prepare(0, rigid.rotate(turn, WORLD.see(0)[0])).up == pytest.approx(turn[:3, 2], abs=0.01)
 
 
 def test_missing_and_doubled_returns_change_nothing():
