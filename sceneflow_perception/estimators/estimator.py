@@ -17,7 +17,7 @@ from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
 from sceneflow_perception.estimators.keyframe import FIRST_CAMERA, Keyframe, sweep_interval
 from sceneflow_perception.estimators.priors import arbitrate, camera_priors, odometry_priors, proposed_displacement
-from sceneflow_perception.estimators.sharpening import sharpen
+from sceneflow_perception.estimators.sharpening import sharpen, sharpen_ego
 from sceneflow_perception.estimators.travel import NOT_DESKEWED, Travel, stands_still, sweep_motion
 from sceneflow_perception.estimators.validation import valid_box, valid_extrinsics, valid_frame, valid_mask
 from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
@@ -92,6 +92,9 @@ class Estimator:
         for pair in pairs:
             pair.propose()
         scene, fits = self.rigid_scene(reference, following, ego, pairs)
+        for pair, fit in zip(pairs, fits, strict=True):
+            if pair.keyframes[-2] is reference and ego.known:
+                ego = sharpen_ego(ego, fit, pair, sweep_interval(reference, following))
         self._remember(reference, following, ego, scene)
         camera = self.camera if self.options.coverage == "camera" else None
         flow = assemble(reference, following, ego, scene, camera)

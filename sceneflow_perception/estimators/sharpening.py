@@ -6,11 +6,12 @@ import numpy as np
 
 from sceneflow_perception import sweep
 from sceneflow_perception.estimators.cameras import ImagePair
+from sceneflow_perception.estimators.priors import conjugated, retimed
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.scene import SHARED
 
-GATE = 16.3  # χ² with three degrees of freedom, at 99.9 %
+GATE, EGO_GATE = 16.3, 22.5  # χ² with three and six degrees of freedom, at 99.9 %
 # What a camera's fit leaves out (1σ): m/s, a share of the speed for calibration and a rolling shutter, and a further
 # share for each second between the image and the sweep, in which a mover leaves its points' pixels.
 UNMODELLED = 0.05, 0.01, 0.5
@@ -82,3 +83,22 @@ def _without_slow(scene: sweep.RigidScene, moving_speed: float) -> sweep.RigidSc
             scene.labels[each.rows] = len(kept)
             kept.append(each)
     return replace(scene, objects=kept)
+
+
+def sharpen_ego(ego: sweep.EgoMotion, fit: SceneFlow, pair: ImagePair, dt: float) -> sweep.EgoMotion:
+    """A Kalman update of the motion over `dt` by a camera's fit, unless that camera has had its say as a prior."""
+    if fit.ego_covariance is None or pair.motion.covariance is not None or ego.open_directions:
+        return ego
+    motion, covariance = retimed(
+        *conjugated(rigid.invert(pair.extrinsics), fit.ego_motion, fit.ego_covariance), dt / pair.dt
+    )
+    measured, present = (np.append(each[:3, 3], rigid.rotation_vector(each)) for each in (motion, ego.motion))
+    calibration = UNMODELLED[1] * np.linalg.norm(measured.reshape(2, 3), axis=1).repeat(3)
+    combined, innovation = ego.covariance + covariance + np.diag(calibration**2), measured - present
+    if innovation @ np.linalg.solve(combined, innovation) > EGO_GATE:
+        return ego
+    gain = ego.covariance @ np.linalg.inv(combined)
+    updated = present + gain @ innovation
+    return replace(
+        ego, motion=rigid.from_vectors(updated[3:], updated[:3]), covariance=ego.covariance - gain @ ego.covariance
+    )
