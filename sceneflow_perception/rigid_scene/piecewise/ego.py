@@ -6,7 +6,15 @@ import numpy as np
 
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.imaging import at_pixels
-from sceneflow_perception.rigid_scene.piecewise.alignment import Groups, Prior, align, match_one, mean_costs, thin
+from sceneflow_perception.rigid_scene.piecewise.alignment import (
+    Groups,
+    Prior,
+    align,
+    match,
+    match_one,
+    mean_costs,
+    thin,
+)
 from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS, rigid_motions, spread_in_space
 
@@ -14,6 +22,7 @@ PROBE_TRANSLATION = 0.04  # of the median depth
 PROBE_ROTATION = 0.1  # radians
 MIN_COST_RISE = 0.06  # over either; where the cost is flatter, the scene does not fix the motion
 POOR_COST = 0.7
+PERSON_REACH = 1.0  # metres
 
 _WEAK = np.diag([1.0, 1.0, 1.0, 100.0, 100.0, 100.0])  # 1 m and 0.1 rad: it only keeps a blind direction in place
 _NEAR = 400 * _WEAK
@@ -48,10 +57,16 @@ def _is_determined(
     probes = np.tile(motion, (8, 1, 1))
     probes[1:7, :3, 3] += np.vstack([axes, -axes])
     probes[7] = motion @ _swing(points)
-    cost, *others = mean_costs(view, next_view, Groups.of([samples], len(probes)), probes)
-    if cost > POOR_COST:
-        others.append(match_one(view, _displaced(next_view), samples, motion).cost.mean())
-    return min(others) > cost + MIN_COST_RISE
+    costs = match(view, next_view, Groups.of([samples], len(probes)), probes).cost.reshape(len(probes), -1)
+    rises = costs[1:] - costs[0]
+    if costs[0].mean() > POOR_COST:
+        rises = np.vstack([rises, match_one(view, _displaced(next_view), samples, motion).cost - costs[0]])
+    # In a bare corridor one or two walkers are all there is to see, and they must not be enough.
+    reach = min(PERSON_REACH, np.median(points[:, 2]) / 4)
+    near = (np.square(points[:, None] - points).sum(2) < reach**2).astype(np.float32)
+    for _ in range(2):
+        rises = rises * (1 - near[np.einsum("ps,st->pt", rises, near).argmax(1)])
+    return bool(rises.mean(1).min() > MIN_COST_RISE)
 
 
 def borne_out(view: View, next_view: View, motion: np.ndarray) -> np.ndarray | None:
