@@ -69,9 +69,9 @@ def valid_mask(given: Any, camera: Camera) -> np.ndarray | None:
     if isinstance(given, str | Path):
         if given == "":
             return None
-        data = np.fromfile(path := Path(given).expanduser(), np.uint8)
-        if not len(data) or (given := cv2.imdecode(data, cv2.IMREAD_GRAYSCALE)) is None:
-            raise SceneFlowError(f"the body_mask {path} is not a readable image; save it as PNG")
+        path = Path(given).expanduser()
+        if not path.is_file() or (given := cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)) is None:
+            raise SceneFlowError(f"the body_mask {path} is not a readable image; give the path of a PNG file")
         given = given > 127
     if np.shape(given) != (camera.height, camera.width):
         raise SceneFlowError(
