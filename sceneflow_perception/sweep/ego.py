@@ -55,7 +55,8 @@ def _register(
         # A few vehicles may fill the view. It takes something else to overrule a prior.
         registration = Registration(scan, following, landmarks & ~_foremost_vehicles(scan))
         second = _fused(registration, registration.align(disputed[0]), expected, priors)
-        if len(second.rejected_priors) < len(ego.rejected_priors) and second.open_directions < 6:
+        as_good = second.fitness >= registration.align(ego.motion).fitness  # walls alone fit any speed along them
+        if as_good and len(second.rejected_priors) < len(ego.rejected_priors) and second.open_directions < 6:
             ego = second
     motion = following.level.T @ ego.motion @ scan.level
     jacobian = _to_vectors(motion) @ rigid.adjoint(following.level.T)
