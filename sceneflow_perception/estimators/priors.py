@@ -60,7 +60,7 @@ def arbitrate(
     """
     rejected = [pair for number, pair in enumerate(seen, len(odometry)) if number in ego.rejected_priors]
     priors = [*odometry, *seen.values()]
-    better = [seen[pair] for pair in rejected if pair.motion.decisive] if ego.known else priors
+    better = [seen[pair] for pair in seen if pair.motion.decisive] if ego.known else priors
     found = {
         FROZEN_LIDAR: ego.repeated and not seen,
         NO_EGO_MOTION: not (ego.known or ego.repeated or priors),

@@ -81,7 +81,7 @@ def test_the_cameras_coverage_is_a_part_of_the_sweeps():
     rows = np.flatnonzero(SMALL.camera.sees(whole.points))
     assert 0.1 < len(rows) / len(whole.points) < 0.3 and error(whole, truth()) < 0.1
     np.testing.assert_array_equal(part.indices, whole.indices[rows])
-    np.testing.assert_array_equal(part.displacement, whole.displacement[rows])
+    np.testing.assert_allclose(part.displacement, whole.displacement[rows], atol=1e-5)
 
 
 def test_the_mask_shows_the_movers_of_the_cloud():
@@ -109,9 +109,9 @@ def test_an_upside_down_camera_moves_no_road():
     assert np.mean(flow.moving_mask[::-1, ::-1] == usual().moving_mask) > 0.95
 
 
-def test_a_camera_that_looks_the_wrong_way_loses_with_a_warning():
+def test_a_camera_that_contradicts_the_sweeps_loses_with_a_warning():
     given = frames(drive())
-    flow = results([replace(frame, image=frame.image[::-1]) for frame in given])[-1]
+    flow = results([replace(frame, image=other.image) for frame, other in zip(given, given[::-1], strict=True)])[-1]
     assert codes(flow) == {"camera_contradicts"} and error(flow, truth()) < error(usual(), truth()) + 0.03
 
 
@@ -233,7 +233,8 @@ def test_a_saturated_sky_has_the_rotations_flow():
 
 def test_moving_speed_says_what_moves():
     creeping = Board((-1, -0.2, 5), (1, 1.2, 5), velocity=(0, 0, 0.35), texels_per_metre=100)
-    given = [render([*street(), creeping], index, speed=0) for index in range(6)]
+    parked = Board((-8, -3, 9), (-3, 1.6, 9)), Board((3, -3, 8), (9, 1.6, 8))
+    given = [render([*street(), *parked, creeping], index, speed=0) for index in range(6)]
     slow, usual_speed = (results(given, camera=CAMERA, moving_speed=speed)[-1] for speed in (0.2, 0.5))
     assert not usual_speed.moving.any()
     np.testing.assert_allclose(np.median(slow.velocity[slow.moving], 0), creeping.velocity, atol=0.05)

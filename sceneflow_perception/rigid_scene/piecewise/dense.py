@@ -26,6 +26,7 @@ MARGIN_UNMEASURED_GROUND = 0.2  # near ground stretches so much that even its tr
 MARGIN_INSIDE_OUTLINE, MARGIN_OUTSIDE_OUTLINE = -0.1, 0.15
 OVERHANG = 0.6  # metres that a mover may extend past its points
 AGREEMENT = 2.0  # pixels between two flows that count as the same
+LOST = 0.15  # of mean texture error, beyond that of another flow
 _WINDOW = 7  # cells over which errors are averaged
 
 
@@ -66,6 +67,8 @@ def better_flow(view: View, next_view: View, flow: np.ndarray, other: np.ndarray
     """Of two H×W×2 flows at the working resolution, the one that fits the images better in each cell."""
     flow = np.array(flow, order="C")
     error, other_error = together(lambda: _error(view, next_view, flow), lambda: _error(view, next_view, other))
+    if not error.mean() < other_error.mean() + LOST:  # then it fits in places only by chance
+        return other
     return cv2.copyTo(other, _at_pixels((other_error < error).view(np.uint8), flow.shape), flow)
 
 

@@ -75,10 +75,18 @@ def borne_out(view: View, next_view: View, motion: np.ndarray) -> np.ndarray | N
     for levels in (), (2, 2, 1, 1, 0):
         if levels:  # a small error of the extrinsics or the stamps is several pixels
             motion = align(view, images, Groups.of([samples]), motion[None], levels, Prior(motion, _NEAR))[0][0]
-        cost, by_chance = (match_one(view, each, samples, motion).cost.mean() for each in (images, _displaced(images)))
-        if cost < max(POOR_COST, by_chance - 2 * MIN_COST_RISE):
+        # The distance fits any motion, so it must also beat those that images out of their order would have.
+        tried = np.array([motion, np.eye(4), rigid.invert(motion), motion @ motion])
+        cost, *others = mean_costs(view, images, Groups.of([samples], len(tried)), tried)
+        if cost < min(others) + MIN_COST_RISE and (
+            cost < POOR_COST or _beats_chance(view, images, samples, motion, cost)
+        ):
             return motion
     return None
+
+
+def _beats_chance(view: View, next_view: View, samples: np.ndarray, motion: np.ndarray, cost: float) -> bool:
+    return bool(cost < match_one(view, _displaced(next_view), samples, motion).cost.mean() - 2 * MIN_COST_RISE)
 
 
 def fits_better(view: View, next_view: View, motion: np.ndarray, other: np.ndarray) -> bool:
