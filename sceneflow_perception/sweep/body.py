@@ -27,13 +27,14 @@ def within_reach(scan: Scan) -> np.ndarray:
 
 class Body:
     def __init__(self) -> None:
-        self._odometer = 0.0
+        self._odometer, self._learned = 0.0, False
         self._expiry = np.zeros(SIDE**3)  # for each voxel of the LiDAR's frame, the reading at which it is forgotten
 
     def holds(self, scan: Scan) -> np.ndarray:
         """V bool."""
-        held = scan.ranges < REACH
-        held[held] = self._credit(_cells(scan, held)) >= TRAVEL
+        held = scan.ranges < REACH * self._learned
+        if self._learned:
+            held[held] = self._credit(_cells(scan, held)) >= TRAVEL
         return held
 
     def recognise(self, scan: Scan, following: Scan, motion: np.ndarray) -> np.ndarray:
@@ -46,6 +47,7 @@ class Body:
         self._odometer += float(np.linalg.norm(motion[:3, 3]))
         cells = _cells(scan, rows)
         self._expiry[cells] = self._odometer + np.minimum(self._credit(cells) + carried[rows], 2 * TRAVEL) / FORGETTING
+        self._learned |= bool(len(cells))
 
     def _credit(self, cells: np.ndarray) -> np.ndarray:
         """The metres that these voxels rode along, less what has been forgotten since."""
@@ -65,5 +67,5 @@ def _carried(scan: Scan, following: Scan, motion: np.ndarray) -> np.ndarray:
 
 
 def _cells(scan: Scan, rows: np.ndarray) -> np.ndarray:
-    cells = ((rigid.rotate(scan.level.T, scan.points[rows]) + REACH) / VOXEL).astype(np.intp)
+    cells = ((rigid.rotate(scan.level.T, scan.points.compress(rows, 0)) + REACH) / VOXEL).astype(np.intp)
     return np.ravel_multi_index(tuple(cells.T), (SIDE,) * 3, mode="clip")

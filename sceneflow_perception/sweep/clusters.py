@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.sweep import voxels
 
 GAP = 0.2  # metres: points in touching voxels of this size belong together
@@ -58,9 +59,7 @@ class Grouping:
 
     def select(self, groups: np.ndarray) -> "Grouping":
         """The groups with these numbers."""
-        sizes = self.sizes[groups]
-        shifts = self.starts[groups] - (sizes.cumsum() - sizes)
-        return Grouping(self.rows[np.arange(sizes.sum()) + shifts.repeat(sizes)], sizes)
+        return self._spread(groups, self.sizes[groups])
 
     def keep(self, kept: np.ndarray) -> "Grouping":
         """With a bool for each of `rows`. Groups may be left empty."""
@@ -76,10 +75,20 @@ class Grouping:
 
     def thinned(self, limit: int | np.ndarray) -> "Grouping":
         """At most `limit` rows of each group, evenly spread."""
-        kept = Grouping(self.rows, np.minimum(self.sizes, limit))
-        ranks = np.arange(len(kept.owners)) - kept.starts[kept.owners]
-        steps = (self.sizes / np.maximum(kept.sizes, 1))[kept.owners]
-        return Grouping(self.rows[self.starts[kept.owners] + (ranks * steps).astype(np.intp)], kept.sizes)
+        return self._spread(np.arange(len(self)), np.minimum(self.sizes, limit))
+
+    def _spread(self, groups: np.ndarray, sizes: np.ndarray) -> "Grouping":
+        rows = np.empty(sizes.sum(), np.intp)
+        _pick(self.rows, self.starts[groups], self.sizes[groups], sizes, rows)
+        return Grouping(rows, sizes)
+
+
+@kernel
+def _pick(rows: np.ndarray, starts: np.ndarray, sizes: np.ndarray, counts: np.ndarray, picked: np.ndarray) -> None:
+    at = 0
+    for n in range(len(starts)):
+        for k in range(counts[n]):
+            picked[at], at = rows[starts[n] + int(k * (sizes[n] / counts[n]) + 1e-6)], at + 1
 
 
 def cluster(points: np.ndarray, rows: np.ndarray, fineness: float = 1.0, apart: np.ndarray | int = 0) -> Grouping:

@@ -34,7 +34,7 @@ def displaces(context: Context, groups: Grouping, velocities: np.ndarray) -> np.
     at_an_end &= ~(in_front & (share < FEW) & (length > CAR_LENGTH))
 
     points[:, :2] += velocities[groups.owners] * context.dt
-    advancing = members.mean(look(scan, points, search=False)[1]) > FEW
+    advancing = members.mean(look(scan, points, edges=False)[1]) > FEW
     # A walker's step is too short to show in one pair.
     person = (np.hypot(length, breadth) < PERSON_WIDTH) & (groups.reduce(np.maximum, scan.heights) < PERSON_HEIGHT)
     # Nor need a slow car's, but its end is a face across the motion, which a wall lacks.

@@ -14,7 +14,6 @@ from sceneflow_perception.sweep.memory import Memory
 from sceneflow_perception.sweep.registration import Alignment, Registration
 from sceneflow_perception.sweep.results import EgoMotion
 from sceneflow_perception.sweep.scan import Scan
-from sceneflow_perception.threads import together
 
 MIN_FITNESS = 0.25
 SURPRISE = 0.8  # of the last fitness; a lower one calls for a wider search
@@ -30,12 +29,6 @@ def ego_motion(
     dt = (following.stamp_ns - scan.stamp_ns) / 1e9
     if dt <= 0:
         raise SceneFlowError(f"a sweep is stamped {dt:g} s after the one before it; give sweeps in order of time")
-    return together(lambda: _register(scan, following, memory, dt, prediction, priors), lambda: following.things)[0]
-
-
-def _register(
-    scan: Scan, following: Scan, memory: Memory, dt: float, prediction: np.ndarray | None, priors: Sequence[Prior]
-) -> EgoMotion:
     if prediction is None or not np.isfinite(prediction).all():
         prediction = memory.predict(dt)
     expected = _levelled(expectation(prediction, memory, dt), scan, following)

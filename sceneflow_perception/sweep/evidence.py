@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.memory import OtherSweep
-from sceneflow_perception.sweep.range_image import BEYOND, ON_SURFACE
+from sceneflow_perception.sweep.neighbours import search
+from sceneflow_perception.sweep.range_image import BEYOND, ON_SURFACE, transformed
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.things import VEHICLE_HEIGHT
 from sceneflow_perception.threads import together
@@ -42,7 +44,7 @@ def weigh_rest(scan: Scan, views: list[OtherSweep]) -> Evidence:
 
 def _look_there(scan: Scan, views: list[OtherSweep]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """This sweep's points in the others."""
-    found, empty = zip(*(look(view.scan, scan.points, view.transform, search=False) for view in views), strict=True)
+    found, empty = zip(*(look(view.scan, scan.points, view.transform, edges=False) for view in views), strict=True)
     supported = np.any(found, 0)
     for view in views:
         rows = (~supported).nonzero()[0]
@@ -55,7 +57,7 @@ def _look_here(scan: Scan, views: list[OtherSweep]) -> tuple[np.ndarray, np.ndar
     disturbed = np.zeros(len(scan.points), bool)
     for view in views:
         back = rigid.invert(view.transform)
-        found, empty = look(scan, view.scan.points, back, search=False)
+        found, empty = look(scan, view.scan.points, back, edges=False)
         nearest = scan.neighbours.nearest(rigid.apply(back, view.scan.points.compress(empty, 0)), WAKE)
         disturbed[nearest[nearest >= 0]] = True
         if view is views[0]:
@@ -64,17 +66,34 @@ def _look_here(scan: Scan, views: list[OtherSweep]) -> tuple[np.ndarray, np.ndar
 
 
 def look(
-    scan: Scan, points: np.ndarray, motion: np.ndarray = IN_PLACE, search: bool = True
+    scan: Scan, points: np.ndarray, motion: np.ndarray = IN_PLACE, edges: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """For N×3 points, moved into the level frame of `scan`: (it has a return from there, it saw the place empty).
 
-    A place that is neither was hidden or out of view. Only with a `search` are returns at edges sure to be found.
+    A place that is neither was hidden or out of view. Returns at `edges` take a search to find.
     """
-    sights, ranges = scan.image.compare(points, motion, MARGIN)
-    found, beyond = sights == ON_SURFACE, sights == BEYOND
-    # Rays need not start at the origin, so a return from the place itself overrules them.
-    rows = (~found if search else beyond).nonzero()[0]
-    ranges = ranges.take(rows)
-    radii = np.where(beyond.take(rows), MARGIN[0] + MARGIN[1] * ranges, SPACING[0] + SPACING[1] * ranges)
-    found[rows] = scan.neighbours.covers(rigid.apply(motion, points.take(rows, 0)), radii)
-    return found, beyond & ~found
+    found, empty = np.empty((2, len(points)), bool)
+    _look(*scan.image.compare(points, motion, MARGIN), points, motion, scan.neighbours.index, edges, found, empty)
+    return found, empty
+
+
+@kernel
+def _look(
+    sights: np.ndarray,
+    ranges: np.ndarray,
+    points: np.ndarray,
+    motion: np.ndarray,
+    index: tuple,
+    edges: bool,
+    found: np.ndarray,
+    empty: np.ndarray,
+) -> None:
+    """Rays need not start at the origin, so a return from the place itself overrules them."""
+    for i in range(len(points)):
+        found[i], empty[i] = sights[i] == ON_SURFACE, sights[i] == BEYOND
+    for i in range(len(points)):
+        if empty[i] | (edges & ~found[i]):
+            least, growth = MARGIN if empty[i] else SPACING
+            place = transformed(motion, points[i, 0], points[i, 1], points[i, 2])
+            found[i] = search(index, place, least + growth * ranges[i], np.bool_(True)) >= 0  # type: ignore[arg-type]
+            empty[i] &= not found[i]

@@ -20,13 +20,13 @@ class Neighbours:
         self.points, self.index = points, (starts, entries, rows, np.float32(1 / cell))
         _sort(points, self.index, np.empty_like(rows))
 
-    def nearest(self, queries: np.ndarray, radius: float | np.ndarray, first: bool = False) -> np.ndarray:
-        """For each query, the row of the nearest point within a `radius` over 0, or of the `first` found, or -1."""
+    def nearest(self, queries: np.ndarray, radius: float, first: bool = False) -> np.ndarray:
+        """For each query, the row of the nearest point within the `radius`, or of the `first` found, or -1."""
         found = np.empty(len(queries), np.int32)
-        _nearest(self.index, queries, np.full(len(queries), radius, np.float32), first, found)
+        _nearest(self.index, queries, float(radius), first, found)
         return found
 
-    def covers(self, queries: np.ndarray, radius: float | np.ndarray) -> np.ndarray:
+    def covers(self, queries: np.ndarray, radius: float) -> np.ndarray:
         return self.nearest(queries, radius, first=True) >= 0
 
 
@@ -50,8 +50,13 @@ def _over_footprint(points: np.ndarray, queries: np.ndarray, scale: float, marks
 
 
 @helper
-def _in_cells(points: np.ndarray, i: int, scale: float) -> tuple:
-    return points[i, 0] * scale, points[i, 1] * scale, points[i, 2] * scale * np.float32(VERTICAL)
+def point(points: np.ndarray, i: int) -> tuple:
+    return np.float64(points[i, 0]), np.float64(points[i, 1]), np.float64(points[i, 2])
+
+
+@helper
+def _in_cells(place: tuple, scale: float) -> tuple:
+    return np.float32(place[0]) * scale, np.float32(place[1]) * scale, np.float32(place[2] * VERTICAL) * scale
 
 
 @helper
@@ -69,7 +74,7 @@ def _sort(points: np.ndarray, index: tuple, buckets: np.ndarray) -> None:
     """A counting sort by bucket."""
     starts, entries, rows, scale = index
     for i in range(len(points)):
-        x, y, z = _in_cells(points, i, scale)
+        x, y, z = _in_cells(point(points, i), scale)
         buckets[i] = _column(starts, floor(x), floor(y)) + _layer(z)
         starts[buckets[i]] += 1
     total = 0
@@ -79,7 +84,7 @@ def _sort(points: np.ndarray, index: tuple, buckets: np.ndarray) -> None:
     for i in range(len(points)):
         starts[buckets[i]] -= 1
         at = starts[buckets[i]]
-        entries[0, at], entries[1, at], entries[2, at] = _in_cells(points, i, scale)
+        entries[0, at], entries[1, at], entries[2, at] = _in_cells(point(points, i), scale)
         rows[at] = i
 
 
@@ -94,10 +99,10 @@ def _search(entries: np.ndarray, at: int, end: int, query: tuple, best: int) -> 
 
 
 @helper
-def search(index: tuple, queries: np.ndarray, i: int, radius: float, first: bool) -> int:
+def search(index: tuple, place: tuple, radius: float, first: bool) -> int:
     """`Neighbours.nearest` for one query."""
     starts, entries, rows, scale = index
-    x, y, z = query = _in_cells(queries, i, scale)
+    x, y, z = query = _in_cells(place, scale)
     home = _column(starts, floor(x), floor(y)) + _layer(z)
     none = np.int64(np.float32(radius * scale * radius * scale).view(np.int32)) << 32
     best = _search(entries, np.int64(starts[home]), np.int64(starts[home + 1]), query, none)  # type: ignore[arg-type]
@@ -112,16 +117,16 @@ def search(index: tuple, queries: np.ndarray, i: int, radius: float, first: bool
 
 
 @kernel
-def _nearest(index: tuple, queries: np.ndarray, radii: np.ndarray, first: bool, found: np.ndarray) -> None:
+def _nearest(index: tuple, queries: np.ndarray, radius: float, first: bool, found: np.ndarray) -> None:
     for i in range(len(queries)):
-        found[i] = search(index, queries, i, radii[i], first) if radii[i] > 0 else -1
+        found[i] = search(index, point(queries, i), radius, first)
 
 
 @helper
 def spread(index: tuple, points: np.ndarray, i: int, radius: float) -> tuple:
     """The covariance (xx, yy, zz, xy, xz, yz) of the points within the radius of one of them."""
     starts, entries, _, scale = index
-    (x, y, z), reach = _in_cells(points, i, scale), np.float32(radius * scale)
+    (x, y, z), reach = _in_cells(point(points, i), scale), np.float32(radius * scale)
     n = sx = sy = sz = xx = yy = zz = xy = xz = yz = np.float32(0)
     for u in range(floor(x - reach), floor(x + reach) + 1):
         for v in range(floor(y - reach), floor(y + reach) + 1):

@@ -127,9 +127,6 @@ def _render(pixels: np.ndarray, ranges: np.ndarray, flat: np.ndarray, speckle: n
     for i in range(len(pixels)):
         if speckle[i]:
             flat[pixels[i]] = np.inf
-    for i in range(len(pixels)):
-        if ranges[i] < flat[pixels[i]] and not speckle[i]:
-            flat[pixels[i]] = ranges[i]
 
 
 @helper

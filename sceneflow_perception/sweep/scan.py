@@ -54,7 +54,7 @@ class Scan:
 
     @cached_property
     def things(self) -> Things:
-        """Only needed once this is the reference sweep, so that it can be made beside the ego-motion."""
+        """Only needed once this is the reference sweep, so that it can be made on the side."""
         return find_things(self.points, self.heights)
 
     @cached_property
@@ -92,7 +92,7 @@ def prepare(
     returns = rigid.rotate(level, returns)
     image, heights = together(lambda: RangeImage(returns), lambda: ground.heights(returns, ceiling))
     heights[image.speckle] = -np.inf
-    above, voxel = (heights > GROUND_HEIGHT).nonzero()[0], np.full(len(points), IGNORED, np.int32)
+    above, voxel = (heights > GROUND_HEIGHT).nonzero()[0], np.full(len(points), IGNORED, np.intp)
 
     def standing() -> tuple[np.ndarray, np.ndarray, np.ndarray, Neighbours]:
         chosen = returns.take(above, 0)

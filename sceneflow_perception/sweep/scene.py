@@ -15,6 +15,7 @@ from sceneflow_perception.sweep.results import EgoMotion, RigidObject, RigidScen
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.suspects import find_suspects
 from sceneflow_perception.sweep.verdicts import mover_verdicts, rest_verdicts
+from sceneflow_perception.threads import together
 
 
 def rigid_scene(
@@ -35,11 +36,13 @@ def rigid_scene(
     context = Context(scan, ego, views, weigh_rest(scan, views), memory.tracks(scan), hints, moving_speed)
     body = memory.body.recognise(scan, following, ego.motion)
 
-    movers, members, likely = find_movers(context, find_suspects(context, ~body))
-    verdicts, found = rest_verdicts(context), mover_verdicts(movers, moving_speed)
-    verdicts[likely], verdicts[members.rows], verdicts[body] = UNKNOWN, found.take(members.owners), UNKNOWN
+    # The second core is idle here, and the next pair will need the next sweep's clusters.
+    found, _ = together(lambda: find_movers(context, find_suspects(context, ~body)), lambda: following.things)
+    movers, members, likely = found
+    verdicts, own = rest_verdicts(context), mover_verdicts(movers, moving_speed)
+    verdicts[likely], verdicts[members.rows], verdicts[body] = UNKNOWN, own.take(members.owners), UNKNOWN
     order = np.argsort(-members.sizes, kind="stable")
-    order = order[found[order] == MOVING]
+    order = order[own[order] == MOVING]
     movers = movers.select(order)
     labels = assembly.gather(context, movers, members.select(order), ~body)
     labels[(labels < 0) & (verdicts != STATIC)] = assembly.DOUBTFUL

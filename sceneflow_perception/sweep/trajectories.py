@@ -8,7 +8,7 @@ from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.memory import OtherSweep
-from sceneflow_perception.sweep.neighbours import search, spread
+from sceneflow_perception.sweep.neighbours import point, search, spread
 from sceneflow_perception.sweep.range_image import transformed
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.steps import solve
@@ -23,7 +23,7 @@ MIN_RISE = 0.15  # metres (1σ)
 SEARCH_RADIUS = 0.4  # metres
 INDEPENDENT = 16  # a group's samples err together, and count as at most this many in each sweep
 YAW_RATE = 0.3  # rad/s (1σ)
-ACCELERATION, GAIT = 1.5, 0.5  # m/s² (1σ) of a vehicle, and of a walker once their steps are averaged out
+ACCELERATION, GAIT = 1.5, 0.3  # m/s² (1σ) of a vehicle, and of a walker once their steps are averaged out
 RUNNING = 3.0  # m/s
 SPEED = 30.0  # m/s (1σ)
 SETTLED = 0.3  # standard deviations of a step
@@ -67,7 +67,7 @@ class Trajectories:
 
     def residuals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As the last step found them, len(views)×samples each: (the misfit from 0 to 1, seen through, hidden)."""
-        looks = [look(view.scan, moved, search=False) for view, moved in zip(self._views, self._moved, strict=True)]
+        looks = [look(view.scan, moved, edges=False) for view, moved in zip(self._views, self._moved, strict=True)]
         found, empty = np.array(looks).swapaxes(0, 1)
         hidden = (self._misfits > HIDDEN) & ~(found | empty)
         return np.where(hidden, np.float32(HIDDEN), self._misfits), empty, hidden
@@ -147,7 +147,7 @@ def _match(
         moved[i, 0], moved[i, 1], moved[i, 2] = transformed(t, x, y, points[i, 2])
     xx = xy = yy = xr = yr = rr = gx = gy = gr = 0.0  # for a shift along x and y and a rotation, at this time
     for i in range(start, start + size):
-        misfits[i], w, j = 1, shapes[i], search(index, moved, i, SEARCH_RADIUS, np.bool_(False)) if share else -1  # type: ignore[arg-type]
+        misfits[i], w, j = 1, shapes[i], search(index, point(moved, i), SEARCH_RADIUS, np.bool_(False)) if share else -1  # type: ignore[arg-type]
         if j < 0:
             continue
         a, b, c = moved[i, 0] - others[j, 0], moved[i, 1] - others[j, 1], moved[i, 2] - others[j, 2]

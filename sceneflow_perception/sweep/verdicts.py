@@ -42,7 +42,7 @@ def _could_slide(scan: Scan) -> np.ndarray:
         under = points - np.outer(scan.heights.take(sides.rows) - GROUND_HEIGHT, [0, 0, 1])
         probes = np.concatenate([points + step, points - step, under], dtype=np.float32)
         ahead, behind, beneath = (
-            sides.in_order.mean(each) for each in look(scan, probes, search=False)[1].reshape(3, -1)
+            sides.in_order.mean(each) for each in look(scan, probes, edges=False)[1].reshape(3, -1)
         )
         result[result] = (beneath > DOUBT) & (ahead + behind == 0)
     return result
