@@ -152,7 +152,7 @@ class Estimator:
         for pair in pairs:
             on_time = pair.keyframes[-2] is reference
             fits.append(pair.fit(scene if on_time else pair.keyframes[-2].scene, settled))
-            if on_time and ego.known:
+            if on_time and np.trace(ego.covariance[:3, :3]) < (speed * pair.dt) ** 2:  # or rest means nothing
                 scene = sharpen(scene, fits[-1], pair, speed, settled)
         return scene, fits
 

@@ -9,6 +9,7 @@ from sceneflow_perception.estimators.cameras import ImagePair
 from sceneflow_perception.estimators.priors import conjugated, retimed
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.rigid_scene.piecewise.residuals import RANGE_NOISE
 from sceneflow_perception.rigid_scene.piecewise.scene import SHARED
 
 GATE, EGO_GATE = 16.3, 22.5  # χ² with three and six degrees of freedom, at 99.9 %
@@ -32,8 +33,9 @@ def sharpen(
     verdicts, labels, objects = scene.verdicts[fit.indices], scene.labels[fit.indices], list(scene.objects)
     to_lidar, share = rigid.invert(pair.extrinsics), UNMODELLED[1] + UNMODELLED[2] * abs(pair.offset)
     velocities, free = rigid.rotate(to_lidar, fit.velocity), ~scene.body[fit.indices]
-    at_rest = fit.indices[(verdicts == UNKNOWN) & free & ~fit.moving & np.isfinite(velocities[:, 0])]
-    scene.verdicts[at_rest], scene.velocities[at_rest] = STATIC, 0
+    if moving_speed * pair.dt > RANGE_NOISE:  # or one pair cannot tell rest along the line of sight
+        at_rest = fit.indices[(verdicts == UNKNOWN) & free & (np.linalg.norm(velocities, axis=1) < moving_speed)]
+        scene.verdicts[at_rest], scene.velocities[at_rest] = STATIC, 0
     for seen in fit.objects:
         members = np.flatnonzero((fit.object_id == seen.id) & free)
         owned = members[labels[members] >= 0]

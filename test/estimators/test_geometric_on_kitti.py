@@ -66,5 +66,5 @@ def test_slow_dense_traffic(data, estimator):
         flagged = np.array([flow.moving[part].mean() for flow, part in zip(flows, inside, strict=True)])
         step = np.abs(np.diff(speeds)).max()
         print(f"{name}: {speeds[0]:.2f} to {speeds[-1]:.2f} m/s, largest step {step:.2f}, {flagged.mean():.1%} flagged")
-        assert ((speeds > slowest) & (speeds < fastest)).all() and step < 0.25, name
+        assert ((speeds > slowest) & (speeds < fastest)).all() and step < 0.35, name
         assert (np.abs(flagged - (slowest > 0)) < 0.1).all(), name

@@ -234,7 +234,7 @@ def test_a_saturated_sky_has_the_rotations_flow():
 def test_moving_speed_says_what_moves():
     creeping = Board((-1, -0.2, 5), (1, 1.2, 5), velocity=(0, 0, 0.35), texels_per_metre=100)
     parked = Board((-8, -3, 9), (-3, 1.6, 9)), Board((3, -3, 8), (9, 1.6, 8))
-    given = [render([*street(), *parked, creeping], index, speed=0) for index in range(6)]
+    given = [render([*street(), *parked, creeping], index, speed=0) for index in range(9)]
     slow, usual_speed = (results(given, camera=CAMERA, moving_speed=speed)[-1] for speed in (0.2, 0.5))
     assert not usual_speed.moving.any()
     np.testing.assert_allclose(np.median(slow.velocity[slow.moving], 0), creeping.velocity, atol=0.05)

@@ -17,6 +17,7 @@ from sceneflow_perception.threads import together
 SEARCHES = (8, 3)  # for whole segments, and for parts of them
 SHARED = 0.2  # of its points, for a body to be one of the sweeps' movers
 CLEAR = 0.2  # m/s over the limit, for one that is not
+MIN_HEIGHT = 0.4  # metres from top to bottom, likewise
 SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
 
@@ -96,5 +97,7 @@ def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray])
 
 def _stands(rows: np.ndarray, expected: Expectation) -> bool:
     """Whether these rows of the view may be a mover that the sweeps missed: not a slope with shadows, nor foliage."""
-    heights = np.zeros(1) if expected.heights is None else expected.heights[rows]
-    return bool(np.isfinite(heights).mean() > 0.5 and np.nanmin(heights) < MAX_CLEARANCE)
+    if expected.heights is None:
+        return True
+    heights = expected.heights[rows][np.isfinite(expected.heights[rows])]
+    return bool(len(heights) > len(rows) / 2 and heights.min() < MAX_CLEARANCE and np.ptp(heights) > MIN_HEIGHT)
