@@ -39,7 +39,11 @@ def best_candidates(context: Context, groups: Grouping) -> tuple[Grouping, np.nd
     costs += (costs + np.where(trials.small, TIE_SMALL, TIE)) * trials.speeds / MAX_SPEED
     best = np.lexsort((costs, owners))[np.searchsorted(owners, np.arange(len(groups)))]
     best = best[(costs[best] < MAX_COST) & (trials.speeds[best] > CRAWL * context.moving_speed)]
-    return groups.select(owners[best]), trials.states[best]
+    # A few samples of a long side say little of its speed, so the last result leads where they agree with it.
+    states, last = trials.states[best], velocities[owners[best], 0]
+    close = (np.hypot(*(states[:, :2] - last).T) < SAME / context.dt) & ~trials.small[best]
+    states[close, :2] = last[close]
+    return groups.select(owners[best]), states
 
 
 def _candidates(context: Context, groups: Grouping, samples: Grouping) -> np.ndarray:

@@ -65,7 +65,7 @@ class Grouping:
         """With a bool for each of `rows`. Groups may be left empty."""
         return Grouping(self.rows[kept], np.bincount(self.owners[kept], minlength=len(self)))
 
-    def sample(self, limit: int, preferred: np.ndarray) -> "Grouping":
+    def sample(self, limit: int | np.ndarray, preferred: np.ndarray) -> "Grouping":
         """About `limit` rows of each group, of which a third are preferred ones, however rare those are."""
         rare = (self.mean(preferred) < 1 / 3) & (self.sizes > 2 * limit)
         extra = self.keep(preferred.take(self.rows)).thinned(limit // 3 * rare)

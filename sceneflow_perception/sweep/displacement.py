@@ -45,9 +45,5 @@ def displaces(context: Context, groups: Grouping, velocities: np.ndarray) -> np.
     car &= members.mean(middle & (scan.heights.take(groups.rows) < PERSON_HEIGHT)) > FEW
     car &= np.hypot(*(velocities + context.views[0].transform[:2, 3] / context.dt).T) > np.hypot(*velocities.T) / 2
     short = np.hypot(*velocities.T) * context.dt < SHORT_STEP
-    return (
-        at_an_end
-        | advancing
-        | (car & (short | (length > PERSON_WIDTH) | (len(context.views) > 2)))
-        | (person & short & (breadth > SHOULDERS))
-    )
+    car &= short | (length > PERSON_WIDTH) | (len(context.views) > 2)  # or it may be a wall between two shadows
+    return at_an_end | advancing | car | (person & short & (breadth > SHOULDERS))

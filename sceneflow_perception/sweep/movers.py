@@ -10,7 +10,7 @@ from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.displacement import SHORT_STEP, displaces
 from sceneflow_perception.sweep.trajectories import Trajectories, surface_shapes
 
-SAMPLES = 64
+SAMPLES = 64, 192  # of a group; a long vehicle has few points that tell its speed
 MAX_MISFIT = 0.5
 CLOSER, KEEP_CLOSER = 0.7, 0.8  # of the misfit at rest
 PART_GAIN = 1.5  # a part of a cluster was picked for looking changed, and so has more to prove
@@ -51,7 +51,7 @@ def find_movers(context: Context, groups: Grouping) -> tuple[Movers, Grouping, n
     """(the motions that are proven, their rows, the rows of all that fit some motion better than rest)."""
     groups, states = best_candidates(context, groups)
     scan, views = context.scan, context.views
-    samples = groups.sample(SAMPLES, context.evidence.changed)
+    samples = groups.sample(np.clip(groups.sizes // 8, *SAMPLES), context.evidence.changed)
     shapes = surface_shapes(scan, samples.rows)
     moving, resting = (Trajectories(scan, samples, shapes, each, views) for each in (states, 0 * states))
     resting.in_reach = moving.in_reach
@@ -111,11 +111,14 @@ def _whole_or_parts(
     proven: np.ndarray, whole: np.ndarray, homes: np.ndarray, sizes: np.ndarray, cost: np.ndarray, moving: Trajectories
 ) -> np.ndarray:
     """Parts only stand in for their whole, unless most of it goes other ways and fits far better so."""
-    within = (homes[:, None] == homes) & (proven & whole)[:, None] & (proven & ~whole)
-    velocities = moving.states[:, 0] + 1j * moving.states[:, 1]
-    apart = np.abs(velocities[:, None] - velocities) > MANOEUVRE[0] / 2 + MANOEUVRE[1] * moving.speeds
-    split = (within & apart & (cost < cost[:, None] / 2)) @ sizes > 2 / 3 * sizes
-    return proven & ~split & ~within[~split].any(0)
+    wholes, parts = (proven & whole).nonzero()[0], (proven & ~whole).nonzero()[0]
+    within, velocities = homes[wholes, None] == homes[parts], moving.states[:, 0] + 1j * moving.states[:, 1]
+    apart = (
+        np.abs(velocities[wholes, None] - velocities[parts]) > MANOEUVRE[0] / 2 + MANOEUVRE[1] * moving.speeds[parts]
+    )
+    split = (within & apart & (cost[parts] < cost[wholes, None] / 2)) @ sizes[parts] > 2 / 3 * sizes[wholes]
+    proven[wholes[split]] = proven[parts[within[~split].any(0)]] = False
+    return proven
 
 
 def _compare(context: Context, moving: Trajectories, resting: Trajectories) -> tuple[np.ndarray, list, list]:

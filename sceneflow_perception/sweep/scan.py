@@ -108,11 +108,8 @@ def prepare(
         soles = ((heights > SOLE) & (heights <= GROUND_HEIGHT)).nonzero()[0]
         places = returns.take(soles, 0)
         places[:, 2] = 0
-        return (
-            rows.take(soles),
-            places,
-            fit_surfels(returns.take(floor[:: len(floor) // GROUND_SAMPLES + 1], 0), ground=True),
-        )
+        floor = returns.take(floor[:: len(floor) // GROUND_SAMPLES + 1], 0)
+        return rows.take(soles), places, fit_surfels(floor, ground=True)
 
     upright, low = together(standing, lying)
     (labels, centroids, tops, neighbours), (soles, places, floor) = upright, low

@@ -50,11 +50,7 @@ def rigid_scene(
 
 
 def _for_input(
-    context: Context,
-    movers: Movers,
-    labels: np.ndarray,
-    body: np.ndarray,
-    proposed: np.ndarray | None,
+    context: Context, movers: Movers, labels: np.ndarray, body: np.ndarray, proposed: np.ndarray | None
 ) -> RigidScene:
     """From voxels in the level frame to the input's rows in the LiDAR's."""
     scan, turn = context.scan, context.scan.level[:3, :3]

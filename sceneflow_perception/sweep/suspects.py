@@ -6,7 +6,7 @@ from sceneflow_perception.sweep.clusters import Grouping, cluster
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.neighbours import Neighbours, near_few
-from sceneflow_perception.sweep.things import PERSON_HEIGHT
+from sceneflow_perception.sweep.things import PERSON_HEIGHT, TORSO
 
 MIN_POINTS = 5
 CHANGED_SHARE, CHANGED_POINTS = 0.03, (2, 10)  # the share that must have changed, but within these counts
@@ -14,7 +14,7 @@ MAX_LENGTH = 30.0  # metres: a tram or a road train
 MIN_HEIGHT = 0.15  # metres from top to bottom. One beam's line slides along any surface as the sensor moves
 MAX_CLEARANCE = 2.0  # metres above the ground; what is higher is foliage, wires and eaves
 STRIDE_TIME = 0.25  # seconds in which a walker leaves most of the place where they stood
-TORSO, LIMB = 0.5, 0.2  # metres
+LIMB = 0.2  # metres
 MOST = 0.9  # of a cluster
 FINENESS = 1.5  # parts are split at gaps this many times narrower than clusters are
 
