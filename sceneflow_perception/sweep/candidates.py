@@ -17,6 +17,7 @@ LONG = 1.8  # metres (1σ)
 SAME = 0.15  # metres over the pair; closer candidates end in the same fit
 TIE, TIE_SMALL = 0.05, 0.6  # what a perfect fit costs at the greatest speed
 MAX_COST = 0.8
+FAINT = 4.0  # χ²
 CRAWL = 0.4  # of the moving speed; no finer fit would make a mover of something slower
 
 
@@ -39,6 +40,8 @@ def best_candidates(context: Context, groups: Grouping) -> tuple[Grouping, np.nd
     costs += (costs + np.where(trials.small, TIE_SMALL, TIE)) * trials.speeds / MAX_SPEED
     best = np.lexsort((costs, owners))[np.searchsorted(owners, np.arange(len(groups)))]
     best = best[(costs[best] < MAX_COST) & (trials.speeds[best] > CRAWL * context.moving_speed)]
+    if len(views) == len(context.views):  # the full fit has no longer baseline, and so can be no surer
+        best = best[trials.speeds[best] ** 2 > trials.covariances[best, :2, :2].diagonal(0, 1, 2).min(1) * FAINT]
     # A few samples of a long side say little of its speed, so the last result leads where they agree with it.
     states, last = trials.states[best], velocities[owners[best], 0]
     close = (np.hypot(*(states[:, :2] - last).T) < SAME / context.dt) & ~trials.small[best]

@@ -13,7 +13,7 @@ from sceneflow_perception.sweep.memory import Memory, OtherSweep
 from sceneflow_perception.sweep.movers import Movers, find_movers
 from sceneflow_perception.sweep.results import EgoMotion, RigidObject, RigidScene
 from sceneflow_perception.sweep.scan import Scan
-from sceneflow_perception.sweep.suspects import find_suspects
+from sceneflow_perception.sweep.suspects import STRIDE_TIME, find_suspects
 from sceneflow_perception.sweep.verdicts import mover_verdicts, rest_verdicts
 from sceneflow_perception.threads import together
 
@@ -37,7 +37,8 @@ def rigid_scene(
     body = memory.body.recognise(scan, following, ego.motion)
 
     # The second core is idle here, and the next pair will need the next sweep's clusters.
-    found, _ = together(lambda: find_movers(context, find_suspects(context, ~body)), lambda: following.things)
+    ahead = "figures" if context.history + dt < STRIDE_TIME or ego.open_directions else "things"
+    found, _ = together(lambda: find_movers(context, find_suspects(context, ~body)), lambda: getattr(following, ahead))
     movers, members, likely = found
     verdicts, own = rest_verdicts(context), mover_verdicts(movers, moving_speed)
     verdicts[likely], verdicts[members.rows], verdicts[body] = UNKNOWN, own.take(members.owners), UNKNOWN
