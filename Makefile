@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: config demo ros ros-check test lint gpu-check
+.PHONY: config demo ros ros-check test lint score gpu-check
 
 demo: .venv/installed
 	$(BIN)/sceneflow demo
@@ -17,6 +17,11 @@ ros-check:
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Scores labelled real drives, in a few minutes. SCORE takes the scorer's options. See docs/geometric.md.
+DRIVES ?= ../shared/drives
+score: .venv/installed-dev
+	$(BIN)/python $(DRIVES)/score.py kitti-town kitti-walkers argoverse-city lyft-surround pandaset-downtown $(SCORE)
 
 # The parameter files, from the settings' declarations.
 config:

@@ -79,9 +79,11 @@ class CameraScene(Scene):
         with timers.stage("optical flow"):
             seed = ego_motion.seed_flow
             flow = seed.result() if seed else np.full((*view.grey.shape, 2), np.nan, np.float32)
-        proposes = proposal.displacement is not None and NOT_FINITE not in proposal.problems
-        if proposes and seed:
-            flow = better_flow(view, next_view, resize_flow(proposal.optical_flow, view.camera), flow)
+        better = None
+        if seed and proposal.displacement is not None and NOT_FINITE not in proposal.problems:
+            proposed = resize_flow(proposal.optical_flow, view.camera)
+            better = better_flow(view, next_view, proposed, flow)
+        flow = flow if better is None else better
         problems = (*proposal.problems, *filter(None, [ego_motion.problem]))
         result = Proposal(flow, view.points, problems=problems).unrefined(window)
         result = replace(result, indices=view.indices, object_id=np.zeros(len(view.points), np.uint32))
@@ -89,15 +91,15 @@ class CameraScene(Scene):
             fill_sky(view, None, flow)
             return replace(result, optical_flow=resize_flow(flow, self.camera))
         bodies, covariance = find_bodies(view, next_view, flow, ego_motion.motion, expected, self.options.moving_speed)
-        if proposes and proposal.displacement is not None:
+        if better is not None and proposal.displacement is not None:
             follow_hints(bodies, view, proposal.optical_flow, proposal.displacement)
         in_image, result = together(
             lambda: dense_motion(view, next_view, bodies, flow),
             lambda: _at_points(result, view, bodies, measured=len(next_view.surface.points) >= MIN_POINTS),
         )
         dense, mask = in_image
-        if proposes:
-            adopt_outlines(bodies, view, resize_flow(proposal.optical_flow, view.camera), dense)
+        if better is not None:
+            adopt_outlines(bodies, view, proposed, dense)
         fill_sky(view, bodies.motions[0], dense, mask)
         if view.camera != self.camera:
             mask = cv2.resize(mask, (self.camera.width, self.camera.height), interpolation=cv2.INTER_NEAREST_EXACT)

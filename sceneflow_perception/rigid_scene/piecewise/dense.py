@@ -63,12 +63,15 @@ def dense_motion(view: View, next_view: View, bodies: Bodies, free_flow: np.ndar
     return flow, _at_pixels(mask, flow.shape)
 
 
-def better_flow(view: View, next_view: View, flow: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Of two H×W×2 flows at the working resolution, the one that fits the images better in each cell."""
+def better_flow(view: View, next_view: View, flow: np.ndarray, other: np.ndarray) -> np.ndarray | None:
+    """Of two H×W×2 flows at the working resolution, the one that fits the images better in each cell.
+
+    None if the first is far worse overall, as it then fits in places only by chance.
+    """
     flow = np.array(flow, order="C")
     error, other_error = together(lambda: _error(view, next_view, flow), lambda: _error(view, next_view, other))
-    if not error.mean() < other_error.mean() + LOST:  # then it fits in places only by chance
-        return other
+    if not error.mean() < other_error.mean() + LOST:
+        return None
     return cv2.copyTo(other, _at_pixels((other_error < error).view(np.uint8), flow.shape), flow)
 
 
