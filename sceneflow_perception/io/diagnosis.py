@@ -14,7 +14,7 @@ from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.rigid_scene.repeats import same_image
 from sceneflow_perception.stream.arrivals import BAD, IMAGELESS, LATE, LATE_SWEEPS
-from sceneflow_perception.stream.observation import Observation, View
+from sceneflow_perception.stream.observation import CameraView, Observation
 from sceneflow_perception.stream.pairing import Capture
 from sceneflow_perception.stream.settings import FIRST_CAMERA, role_of
 from sceneflow_perception.stream.synchroniser import Captures
@@ -127,7 +127,7 @@ class _Examination:
         return np.vstack(padded) if padded else None
 
 
-def _describe_camera(view: View) -> dict[str, str]:
+def _describe_camera(view: CameraView) -> dict[str, str]:
     camera, raw = view.rectifier.camera, view.rectifier.calibration.raw_matrix is not None
     facts = {
         "camera": f"{camera.width}x{camera.height}, fx {camera.fx:.1f}, fy {camera.fy:.1f},"

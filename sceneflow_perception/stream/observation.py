@@ -25,7 +25,7 @@ _MIN_SHARE_IN_VIEW = 0.002
 
 
 @dataclass
-class View:
+class CameraView:
     """One camera's rectified image."""
 
     stamp_ns: int
@@ -47,7 +47,7 @@ class View:
 @dataclass
 class Observation:
     stamp_ns: int
-    views: dict[str, View] = field(default_factory=dict)
+    views: dict[str, CameraView] = field(default_factory=dict)
     """By camera: the images that are of use."""
     sweep: DecodedCloud | None = None
     """If there is one of use."""
@@ -62,7 +62,7 @@ class Observation:
     """What the estimator made of it. The windows that hold it share that."""
 
     @property
-    def first(self) -> View | None:
+    def first(self) -> CameraView | None:
         return self.views.get(FIRST_CAMERA)
 
     @property
@@ -152,7 +152,7 @@ class Decoder:
             if len(points) and (view.share_in_view or 0) < _MIN_SHARE_IN_VIEW:
                 seen.problems.append(Problem("out_of_view", _explain_out_of_view(view, points), ERROR))
 
-    def _view(self, name: str, stamp: int, image: Message) -> View:
+    def _view(self, name: str, stamp: int, image: Message) -> CameraView:
         if (calibration := self._geometry.calibration(stamp, name)) is None:
             remedy = ", or set `calibration` to a file" * (name == FIRST_CAMERA)
             raise SceneFlowError(f"no usable CameraInfo has come; publish it{remedy}")
@@ -163,9 +163,9 @@ class Decoder:
         ):
             known = self._rectifiers[name] = Rectifier(calibration, width, height)
         camera_frame = calibration.frame or frame_name(image.header.frame_id)
-        return View(stamp, known(colors), significant_bits(colors), known, camera_frame)
+        return CameraView(stamp, known(colors), significant_bits(colors), known, camera_frame)
 
-    def _place(self, name: str, view: View, seen: Observation) -> np.ndarray:
+    def _place(self, name: str, view: CameraView, seen: Observation) -> np.ndarray:
         """Give a view its extrinsics. Returns a sample of the sweep in its frame."""
         assert seen.sweep is not None and seen.cloud_frame is not None
         extrinsics = self._geometry.lidar_to_camera(view.camera_frame, seen.cloud_frame, view.stamp_ns, name)
@@ -183,7 +183,7 @@ def _share_in_view(camera: Camera, points: np.ndarray) -> float:
     return float(camera.sees(points).mean()) if len(points) else 0.0
 
 
-def _explain_out_of_view(view: View, points: np.ndarray) -> str:
+def _explain_out_of_view(view: CameraView, points: np.ndarray) -> str:
     remedy = "check the transform and its direction (`sceneflow doctor` draws it)"
     if _share_in_view(view.rectifier.camera, rigid.apply(BODY_TO_OPTICAL, points)) >= _MIN_SHARE_IN_VIEW:
         remedy = (

@@ -20,7 +20,7 @@ from sceneflow_perception.problems import ERROR, WARN, Problem
 from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.clock_check import ClockCheck
 from sceneflow_perception.stream.input_check import clock_advice
-from sceneflow_perception.stream.observation import Decoder, Observation, View
+from sceneflow_perception.stream.observation import CameraView, Decoder, Observation
 from sceneflow_perception.stream.outputs import warm_up_encoding
 from sceneflow_perception.stream.result import Result, image_result
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
@@ -160,7 +160,7 @@ class Pipeline:
                 each.separate(Problem("wrong_clock", text, ERROR if flow_only else WARN), keep_image=flow_only)
 
 
-def _with_camera(result: Result, view: View) -> Result:
+def _with_camera(result: Result, view: CameraView) -> Result:
     rectifier = view.rectifier
     return replace(
         result,
