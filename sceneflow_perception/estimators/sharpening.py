@@ -27,13 +27,13 @@ def sharpen(
 ) -> sweep.RigidScene:
     """The scene, whose arrays it changes. The `fit` is the `pair`'s.
 
-    Until the scene is `settled` by memory, the camera may also find that what it called static moves.
+    Until the scene is `settled` by memory, the camera may also find rest, or that what was called static moves.
     """
     assert fit.indices is not None and fit.object_id is not None
     verdicts, labels, objects = scene.verdicts[fit.indices], scene.labels[fit.indices], list(scene.objects)
     to_lidar, share = rigid.invert(pair.extrinsics), UNMODELLED[1] + UNMODELLED[2] * abs(pair.offset)
     velocities, free = rigid.rotate(to_lidar, fit.velocity), ~scene.body[fit.indices]
-    if moving_speed * pair.dt > RANGE_NOISE:  # or one pair cannot tell rest along the line of sight
+    if not settled and moving_speed * pair.dt > RANGE_NOISE:  # or one pair cannot tell rest along the line of sight
         at_rest = fit.indices[(verdicts == UNKNOWN) & free & (np.linalg.norm(velocities, axis=1) < moving_speed)]
         scene.verdicts[at_rest], scene.velocities[at_rest] = STATIC, 0
     for seen in fit.objects:
@@ -47,7 +47,7 @@ def sharpen(
             label = int(np.bincount(labels[owned]).argmax())
             shared = owned[labels[owned] == label]
             innovation = (velocities[shared] - scene.velocities[fit.indices[shared]]).mean(0)
-            objects[label] = _updated(scene, objects[label], innovation, covariance)
+            objects[label] = _updated(scene, objects[label], innovation, covariance, moving_speed)
             if not fit.moving[members].any():
                 continue
             objects[label] = replace(objects[label], rows=np.append(objects[label].rows, rows))
@@ -59,32 +59,25 @@ def sharpen(
         else:
             continue
         scene.verdicts[rows], scene.labels[rows] = MOVING, label
-    return _without_slow(replace(scene, objects=objects), moving_speed)
+    return replace(scene, objects=objects)
 
 
 def _updated(
-    scene: sweep.RigidScene, known: sweep.RigidObject, innovation: np.ndarray, covariance: np.ndarray
+    scene: sweep.RigidScene,
+    known: sweep.RigidObject,
+    innovation: np.ndarray,
+    covariance: np.ndarray,
+    moving_speed: float,
 ) -> sweep.RigidObject:
-    """A Kalman update of an object's velocity, and of its points'."""
+    """A Kalman update of an object's velocity, and of its points'. The camera cannot change its verdict."""
     combined = known.velocity_covariance + covariance
-    if innovation @ np.linalg.solve(combined, innovation) > GATE:
-        return known
     gain = known.velocity_covariance @ np.linalg.inv(combined)
+    at_rest = np.linalg.norm(known.velocity + gain @ innovation) < moving_speed
+    if at_rest or innovation @ np.linalg.solve(combined, innovation) > GATE:
+        return known
     innovation, covariance = gain @ innovation, known.velocity_covariance - gain @ known.velocity_covariance
     scene.velocities[known.rows] += innovation.astype(np.float32)
     return replace(known, velocity=known.velocity + innovation, velocity_covariance=covariance)
-
-
-def _without_slow(scene: sweep.RigidScene, moving_speed: float) -> sweep.RigidScene:
-    """An object whose speed the camera has brought under the limit is static."""
-    kept: list[sweep.RigidObject] = []
-    for each in scene.objects:
-        if np.linalg.norm(each.velocity) < moving_speed:
-            scene.verdicts[each.rows], scene.velocities[each.rows], scene.labels[each.rows] = STATIC, 0, -1
-        else:
-            scene.labels[each.rows] = len(kept)
-            kept.append(each)
-    return replace(scene, objects=kept)
 
 
 def sharpen_ego(ego: sweep.EgoMotion, fit: SceneFlow, pair: ImagePair, dt: float) -> sweep.EgoMotion:
