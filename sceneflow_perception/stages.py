@@ -45,6 +45,8 @@ class Prediction:
     """Whether the sweeps fix theirs in every direction."""
     in_step: bool = True
     """Whether the images span the same time as the sweeps."""
+    repeated: bool = False
+    """Whether the second sweep is a copy of the first."""
     landmarks: Callable[[], np.ndarray] | None = None
     """Tells for each point of the reference sweep, whether it may be taken for the world."""
 

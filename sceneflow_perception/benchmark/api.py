@@ -15,9 +15,9 @@ from sceneflow_perception.benchmark.measurement import Measurement, peak_memory_
 from sceneflow_perception.benchmark.stopwatch import Stopwatch
 from sceneflow_perception.benchmark.subjects import Subject
 from sceneflow_perception.estimators.estimator import Estimator
-from sceneflow_perception.estimators.keyframe import FIRST_CAMERA
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.imaging import dense_flow, grey
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stages import CameraMotion, Exposure, FlowSource, Proposal, Window
 
 STEP, YARDSTICK = "step", "yardstick: DIS medium"

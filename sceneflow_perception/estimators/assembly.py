@@ -7,13 +7,14 @@ import numpy as np
 
 from sceneflow_perception import sweep
 from sceneflow_perception.estimators.cameras import ImagePair
-from sceneflow_perception.estimators.keyframe import FIRST_CAMERA, Keyframe, sweep_interval, triggered
+from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval, triggered
 from sceneflow_perception.estimators.priors import conjugated, retimed
 from sceneflow_perception.frames import MOVING, MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 
-ACCELERATION = np.repeat([1.5, 0.2], 3)  # m/s² and rad/s² (1σ)
+USUAL_ACCELERATION = np.repeat([1.5, 0.2], 3)  # m/s² and rad/s² (1σ)
 
 
 def assemble(
@@ -34,7 +35,7 @@ def assemble(
         )
         # The sweeps tell the velocity at their own time, and it may have changed by the frames' stamps.
         late = (reference.sweep_stamp_ns + following.sweep_stamp_ns - sum(stamps)) / 2e9
-        covariance = covariance + np.diag((ACCELERATION * late * dt) ** 2)
+        covariance = covariance + np.diag((USUAL_ACCELERATION * late * dt) ** 2)
         motion = following.extrinsics @ rigid.invert(extrinsics) @ motion  # a joint between the sensors may have moved
     rotation = extrinsics[:3, :3]
     objects = [

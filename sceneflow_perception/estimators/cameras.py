@@ -14,8 +14,9 @@ from sceneflow_perception.estimators.travel import Travel
 from sceneflow_perception.frames import UNKNOWN, CameraImage, Frame, ImageFlow, SceneFlow, odometry_motion
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.rigid_scene.camera_scene import CONTRADICTS_SWEEPS
+from sceneflow_perception.rigid_scene.camera_scene import CONTRADICTS_SWEEPS, FROZEN_IMAGE
 from sceneflow_perception.rigid_scene.image_body import ImageBody
+from sceneflow_perception.rigid_scene.repeats import FROZEN_LIDAR
 from sceneflow_perception.settings.options import Options
 from sceneflow_perception.settings.specs import EstimatorSpec
 from sceneflow_perception.stages import CameraMotion, Expectation, Exposure, FlowSource, Prediction, Proposal, Scene
@@ -83,9 +84,18 @@ class ImagePair:
         if twist is not None:
             prediction = replace(prediction, by_sweeps=_camera_motion(images, twist), certain=ego.certain)
         if earlier.scan is not None:
-            prediction = replace(prediction, landmarks=partial(sweep.landmarks, earlier.scan))
+            prediction = replace(
+                prediction, repeated=later.repeats(earlier), landmarks=partial(sweep.landmarks, earlier.scan)
+            )
         observed = stages.refine or stages.source.needs_ego_motion
         motion = stages.scene.ego_motion(exposures, prediction) if observed else CameraMotion()
+        # A driver that wakes up has all the hang's travel in one interval.
+        if motion.problem == FROZEN_IMAGE:
+            later.stale_images.add(stages.name)
+        elif stages.name in earlier.stale_images:
+            motion = CameraMotion(problem=FROZEN_IMAGE)
+        elif earlier.stale and not prediction.repeated:
+            motion = CameraMotion(None, motion.seed_flow, FROZEN_LIDAR)
         return cls(stages, keyframes, exposures, motion, prediction.in_step)
 
     @property
@@ -101,6 +111,11 @@ class ImagePair:
     def offset(self) -> float:
         """Seconds from the reference sweep to its image."""
         return (self.exposures[-2].frame.stamp_ns - self.keyframes[-2].sweep_stamp_ns) / 1e9
+
+    @property
+    def leads(self) -> bool:
+        """Whether the sweeps tell little beyond this camera's view, so that it found the ego-motion itself."""
+        return self.motion.covariance is not None
 
     def settle(self, ego: Travel, overruled: bool) -> None:
         """Without a motion of its own, the camera takes what the other sensors agreed on."""
@@ -124,7 +139,7 @@ class ImagePair:
             return self.stages.scene.fit(self.exposures, self.motion, self.proposal, Expectation(in_step=self.in_step))
         rows = self.exposures[-2].view.indices
         velocities = rigid.rotate(self.extrinsics, scene.velocities.take(rows, 0))
-        voxels, undecided = scan.voxel[rows], (scene.verdicts[rows] == UNKNOWN) | (not settled)
+        voxels, undecided = scan.voxel[rows], (scene.verdicts[rows] == UNKNOWN) | (self.leads and not settled)
         heights = np.append(scan.heights, [np.nan, np.nan]).take(np.where(undecided & ~scene.body[rows], voxels, -1))
         expected = Expectation(velocities, scene.labels[rows], heights, settled, self.in_step)
         flow = self.stages.scene.fit(self.exposures, self.motion, self.proposal, expected)

@@ -15,8 +15,14 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.assembly import assemble, with_images
 from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
-from sceneflow_perception.estimators.keyframe import FIRST_CAMERA, Keyframe, sweep_interval
-from sceneflow_perception.estimators.priors import arbitrate, camera_priors, odometry_priors, proposed_displacement
+from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
+from sceneflow_perception.estimators.priors import (
+    WRONG_ODOMETRY,
+    arbitrate,
+    camera_priors,
+    odometry_priors,
+    proposed_displacement,
+)
 from sceneflow_perception.estimators.sharpening import sharpen, sharpen_ego
 from sceneflow_perception.estimators.travel import NOT_DESKEWED, Travel, stands_still, sweep_motion
 from sceneflow_perception.estimators.validation import valid_box, valid_extrinsics, valid_frame, valid_mask
@@ -25,6 +31,7 @@ from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.settings.options import Options
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stages import FlowSource
 from sceneflow_perception.timeline import Timeline, check_interval, follows
 
@@ -41,6 +48,8 @@ class Estimator:
     """The newest that memory has seen."""
     _twist: np.ndarray | None
     """The LiDAR's latest velocity."""
+    _odometry_failed: bool
+    """Whether the sweeps contradicted it when they last fixed every direction."""
 
     def __init__(self, choice: EstimatorChoice, camera: Camera | None = None) -> None:
         # Freeing one large block makes glibc keep freed memory, instead of faulting in every frame's arrays afresh.
@@ -125,6 +134,12 @@ class Estimator:
         reference, following = window
         odometry = odometry_priors(reference, following)
         ego = sweep_motion(reference, following, self._memory, odometry)
+        doubts = []
+        if odometry and ego.open_directions == 0:
+            self._odometry_failed = 0 in ego.rejected_priors
+        elif odometry and self._odometry_failed:  # it counts again once the sweeps have borne it out
+            odometry, doubts = [], [WRONG_ODOMETRY]
+            ego = sweep_motion(reference, following, self._memory, odometry)
         held = [(stages, stages.keyframes(window)) for stages in self.cameras.values()]
         pairs = [
             ImagePair.observe(stages, keyframes, Travel.of(ego, *window)) for stages, keyframes in held if keyframes
@@ -132,10 +147,10 @@ class Estimator:
         seen = camera_priors(pairs, sweep_interval(reference, following))
         if seen:
             ego = sweep_motion(reference, following, self._memory, [*odometry, *seen.values()])
-        ego, overruled, problems = arbitrate(ego, odometry, seen)
+        ego, overruled, problems = arbitrate(ego, odometry, seen, reference.stale or following.repeats(reference))
         for pair in pairs:
             pair.settle(Travel.of(ego, *window), pair in overruled)
-        return ego, pairs, problems
+        return ego, pairs, doubts + problems
 
     def rigid_scene(
         self, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, pairs: Sequence[ImagePair]
@@ -145,7 +160,7 @@ class Estimator:
         speed, settled = self.options.moving_speed, self._memory.span(reference.scan) >= SETTLED
         with timers.stage("rigid scene"):
             scene = sweep.RigidScene.unknown(len(reference.scan.input))
-            if ego.known and not (ego.repeated or reference.repeated):
+            if ego.known and not (reference.stale or following.repeats(reference)):
                 hints = proposed_displacement(pairs, reference.scan, ego.motion, sweep_interval(reference, following))
                 scene = sweep.rigid_scene(reference.scan, following.scan, ego, self._memory, speed, hints)
         fits = []
@@ -238,13 +253,19 @@ class Estimator:
         self, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, scene: sweep.RigidScene
     ) -> None:
         assert reference.scan and following.scan
-        self._memory.add(reference.scan, following.scan, ego, scene)
+        following.stale = following.repeats(reference) and not (ego.known and stands_still(ego))
+        self._memory.add(
+            reference.scan,
+            following.scan,
+            sweep.EgoMotion.unknown() if reference.stale or following.stale else ego,
+            scene,
+        )
         reference.twist, reference.scene = Travel.of(ego, reference, following).twist, scene
-        following.repeated = ego.repeated and not (ego.known and stands_still(ego))
         self._present, self._twist = following, reference.twist
 
     def _forget(self) -> None:
         self._memory, self._present, self._twist = sweep.Memory(), None, None
+        self._odometry_failed = False
         for stages in self.cameras.values():
             stages.forget()
 

@@ -10,9 +10,9 @@ from sceneflow_perception.estimators.deskewing import deskewed
 from sceneflow_perception.frames import CameraImage, Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stages import Exposure
 
-FIRST_CAMERA = ""
 # Stamps of sensors that trigger each other differ steadily by about this much (KITTI's by 10 ms), so it is no motion.
 STAMP_TOLERANCE_NS = 15_000_000
 STEP_TOLERANCE_NS = 5_000_000  # intervals that differ by less count as the same
@@ -30,8 +30,10 @@ class Keyframe:
     """The sweep in the LiDAR's axes, deskewed to its own middle."""
     exposures: dict[str, Exposure] = field(default_factory=dict)
     """By camera."""
-    repeated: bool = False
+    stale: bool = False
     """Whether its sweep is a copy of the one before, and so older than its stamp."""
+    stale_images: set[str] = field(default_factory=set)
+    """Likewise, by camera."""
     twist: np.ndarray | None = None
     scene: sweep.RigidScene | None = None
     """These two are what was found with it as the reference, for a slow camera whose next image is yet to come."""
@@ -51,6 +53,12 @@ class Keyframe:
         """The middle of the sweep."""
         times = np.asarray(0.0 if self.frame.point_times is None else self.frame.point_times)
         return self.frame.stamp_ns + (round((float(times.min()) + float(times.max())) * 5e8) if times.size else 0)
+
+    def repeats(self, earlier: "Keyframe") -> bool:
+        """As from a hung driver. Holes count as equal, and most sweeps differ in their first points already."""
+        points, others = np.asarray(self.frame.points), np.asarray(earlier.frame.points)
+        same = len(points) and all(np.array_equal(points[:n], others[:n], equal_nan=True) for n in (100, None))
+        return bool(same) or self.sweep_stamp_ns <= earlier.sweep_stamp_ns
 
     def prepare(self, twist: np.ndarray | None, body_box: np.ndarray | None) -> None:
         """Make `scan`, deskewed with the LiDAR's `twist` if that is known."""

@@ -52,7 +52,7 @@ def camera_priors(pairs: Sequence[ImagePair], dt: float) -> dict[ImagePair, swee
 
 
 def arbitrate(
-    ego: sweep.EgoMotion, odometry: Sequence[sweep.Prior], seen: Mapping[ImagePair, sweep.Prior]
+    ego: sweep.EgoMotion, odometry: Sequence[sweep.Prior], seen: Mapping[ImagePair, sweep.Prior], hung: bool
 ) -> tuple[sweep.EgoMotion, list[ImagePair], list[Problem]]:
     """(the motion, the cameras that it overrules, problems), from what the sweeps made of these priors in this order.
 
@@ -62,8 +62,8 @@ def arbitrate(
     priors = [*odometry, *seen.values()]
     better = [seen[pair] for pair in seen if pair.motion.decisive] if ego.known else priors
     found = {
-        FROZEN_LIDAR: ego.repeated and not seen,
-        NO_EGO_MOTION: not (ego.known or ego.repeated or priors),
+        FROZEN_LIDAR: hung and not seen,
+        NO_EGO_MOTION: not (ego.known or hung or priors),
         WRONG_ODOMETRY: not better and odometry and 0 in ego.rejected_priors,
         OPEN_DIRECTION: not better and ego.known and ego.open_directions and len(ego.rejected_priors) == len(priors),
     }

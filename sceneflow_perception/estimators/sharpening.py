@@ -11,8 +11,9 @@ from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.residuals import RANGE_NOISE
 from sceneflow_perception.rigid_scene.piecewise.scene import SHARED
+from sceneflow_perception.sweep import fusion
 
-GATE, EGO_GATE = 16.3, 22.5  # χ² with three and six degrees of freedom, at 99.9 %
+GATE = 16.3  # χ² with three degrees of freedom, at 99.9 %
 # What a camera's fit leaves out (1σ): m/s, a share of the speed for calibration and a rolling shutter, and a further
 # share for each second between the image and the sweep, in which a mover leaves its points' pixels.
 UNMODELLED = 0.05, 0.01, 0.5
@@ -27,19 +28,23 @@ def sharpen(
 ) -> sweep.RigidScene:
     """The scene, whose arrays it changes. The `fit` is the `pair`'s.
 
-    Until the scene is `settled` by memory, the camera may also find rest, or that what was called static moves.
+    Until the scene is `settled` by memory, the camera may also find rest, and cast doubt on it.
     """
     assert fit.indices is not None and fit.object_id is not None
     verdicts, labels, objects = scene.verdicts[fit.indices], scene.labels[fit.indices], list(scene.objects)
     to_lidar, share = rigid.invert(pair.extrinsics), UNMODELLED[1] + UNMODELLED[2] * abs(pair.offset)
     velocities, free = rigid.rotate(to_lidar, fit.velocity), ~scene.body[fit.indices]
+    speeds = np.linalg.norm(velocities, axis=1)
     if not settled and moving_speed * pair.dt > RANGE_NOISE:  # or one pair cannot tell rest along the line of sight
-        at_rest = fit.indices[(verdicts == UNKNOWN) & free & (np.linalg.norm(velocities, axis=1) < moving_speed)]
+        at_rest = fit.indices[(verdicts == UNKNOWN) & free & (speeds < moving_speed)]
         scene.verdicts[at_rest], scene.velocities[at_rest] = STATIC, 0
+    if not settled:
+        doubted = fit.indices[(verdicts == STATIC) & (speeds > moving_speed)]
+        scene.verdicts[doubted], scene.velocities[doubted] = UNKNOWN, np.nan
     for seen in fit.objects:
         members = np.flatnonzero((fit.object_id == seen.id) & free)
         owned = members[labels[members] >= 0]
-        loose = members[(labels[members] < 0) & ((verdicts[members] == UNKNOWN) | (not settled))]
+        loose = members[(labels[members] < 0) & ((verdicts[members] == UNKNOWN) | (pair.leads and not settled))]
         rotation = to_lidar[:3, :3]
         sigma = UNMODELLED[0] + share * np.linalg.norm(seen.velocity)
         covariance, rows = rotation @ seen.velocity_covariance @ rotation.T + sigma**2 * np.eye(3), fit.indices[loose]
@@ -82,7 +87,7 @@ def _updated(
 
 def sharpen_ego(ego: sweep.EgoMotion, fit: SceneFlow, pair: ImagePair, dt: float) -> sweep.EgoMotion:
     """A Kalman update of the motion over `dt` by a camera's fit, unless that camera has had its say as a prior."""
-    if fit.ego_covariance is None or pair.motion.covariance is not None or ego.open_directions:
+    if fit.ego_covariance is None or pair.leads or ego.open_directions:
         return ego
     motion, covariance = retimed(
         *conjugated(rigid.invert(pair.extrinsics), fit.ego_motion, fit.ego_covariance), dt / pair.dt
@@ -90,7 +95,7 @@ def sharpen_ego(ego: sweep.EgoMotion, fit: SceneFlow, pair: ImagePair, dt: float
     measured, present = (np.append(each[:3, 3], rigid.rotation_vector(each)) for each in (motion, ego.motion))
     calibration = UNMODELLED[1] * np.linalg.norm(measured.reshape(2, 3), axis=1).repeat(3)
     combined, innovation = ego.covariance + covariance + np.diag(calibration**2), measured - present
-    if innovation @ np.linalg.solve(combined, innovation) > EGO_GATE:
+    if innovation @ np.linalg.solve(combined, innovation) > fusion.GATE:
         return ego
     gain = ego.covariance @ np.linalg.inv(combined)
     updated = present + gain @ innovation

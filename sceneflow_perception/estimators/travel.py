@@ -36,10 +36,9 @@ def sweep_motion(
     reference: Keyframe, following: Keyframe, memory: sweep.Memory, priors: Sequence[sweep.Prior]
 ) -> sweep.EgoMotion:
     assert reference.scan and following.scan
-    if sweep_interval(reference, following) <= 0:  # one sweep under two stamps, with the same point times
-        return sweep.EgoMotion.unknown(repeated=True)
-    ego = sweep.ego_motion(reference.scan, following.scan, memory, priors=priors)
-    return sweep.EgoMotion.unknown() if reference.repeated and not ego.repeated else ego
+    if following.repeats(reference) or reference.stale:
+        return sweep.EgoMotion.unknown()
+    return sweep.ego_motion(reference.scan, following.scan, memory, priors)
 
 
 def stands_still(ego: sweep.EgoMotion) -> bool:

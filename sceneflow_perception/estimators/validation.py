@@ -10,10 +10,9 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError, check_point_count
-from sceneflow_perception.estimators.keyframe import FIRST_CAMERA
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.settings.specs import EstimatorSpec
+from sceneflow_perception.settings.specs import FIRST_CAMERA, EstimatorSpec
 
 MAX_COORDINATE = 1e5  # metres; more is a driver's filler for "no return", and its square may overflow
 MAX_POINT_TIME = 2.0  # seconds from the stamp; more is another unit, or an absolute time
@@ -37,9 +36,14 @@ def valid_frame(frame: Frame, cameras: Mapping[str, Camera], spec: EstimatorSpec
         for name, each in frame.other_images.items()
     }
     extrinsics = None if frame.lidar_to_camera is None else valid_extrinsics(frame.lidar_to_camera)
-    times = _times(frame.point_times, len(points))
+    times = _times(frame.point_times, points)
     return replace(
-        valid, points=points, point_times=times, lidar_to_camera=extrinsics, up=frame.up, other_images=others
+        valid,
+        points=points,
+        point_times=times,
+        lidar_to_camera=extrinsics,
+        up=_direction(frame.up),
+        other_images=others,
     )
 
 
@@ -97,6 +101,12 @@ def _matrix(given: Any, what: str) -> np.ndarray | None:
     return None if given is None else np.array(given, np.float64)
 
 
+def _direction(given: np.ndarray | None) -> np.ndarray | None:
+    if given is not None and (np.shape(given) != (3,) or not 0 < np.linalg.norm(given) < np.inf):
+        raise SceneFlowError(f"up must be a direction of three numbers, got {given}")
+    return None if given is None else np.array(given, np.float64)
+
+
 def _points(given: np.ndarray) -> np.ndarray:
     if np.ndim(given) != 2 or np.shape(given)[1] not in (3, 4):
         raise SceneFlowError(f"expected points of shape (N, 3) or (N, 4), got {np.shape(given)}")
@@ -107,9 +117,14 @@ def _points(given: np.ndarray) -> np.ndarray:
     return points
 
 
-def _times(given: np.ndarray | float | None, count: int) -> np.ndarray | float | None:
+def _times(given: np.ndarray | float | None, points: np.ndarray) -> np.ndarray | float | None:
+    """A missing return needs no time."""
     if given is None:
         return None
-    if np.shape(given) not in ((), (count,)) or not (np.abs(given) <= MAX_POINT_TIME).all():
-        raise SceneFlowError(f"point_times must be one value or {count}, in seconds within 2 of the frame's stamp")
+    if np.shape(given) == (len(points),) and np.isnan(given).any():
+        given = np.where(np.isnan(given) & np.isnan(points[:, 0]), np.nan_to_num(np.fmin.reduce(given)), given)
+    if np.shape(given) not in ((), (len(points),)) or not (np.abs(given) <= MAX_POINT_TIME).all():
+        raise SceneFlowError(
+            f"point_times must be one value or {len(points)}, in seconds within 2 of the frame's stamp"
+        )
     return np.array(given, np.float32) if np.ndim(given) else float(given)

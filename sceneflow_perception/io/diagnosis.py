@@ -13,10 +13,11 @@ from sceneflow_perception.imaging import grey, is_blank
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.rigid_scene.repeats import same_image
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.arrivals import BAD, IMAGELESS, LATE, LATE_SWEEPS
 from sceneflow_perception.stream.observation import CameraView, Observation
 from sceneflow_perception.stream.pairing import Capture
-from sceneflow_perception.stream.settings import FIRST_CAMERA, role_of
+from sceneflow_perception.stream.settings import role_of
 from sceneflow_perception.stream.synchroniser import Captures
 
 _INSPECTIONS = 20  # windows that are decoded, spread over the recording

@@ -116,7 +116,8 @@ def _candidates(recording: Recording, role: str) -> list[str]:
 def _only(names: list[str], role: str) -> str:
     if len(names) > 1:
         flag = f"--{role.replace('_', '-')}"
-        raise SceneFlowError(f"several topics could be the {role} input; choose one with {flag}: {', '.join(names)}")
+        how = "one or, beside a LiDAR, several by repeating" if role == "image" else "one with"
+        raise SceneFlowError(f"several topics could be the {role} input; choose {how} {flag}: {', '.join(names)}")
     return names[0]
 
 

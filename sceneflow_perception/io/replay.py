@@ -16,11 +16,12 @@ from sceneflow_perception.io.discovery import find_topics, implied_settings, wit
 from sceneflow_perception.io.recording import Record, Recording
 from sceneflow_perception.io.survey import Survey
 from sceneflow_perception.problems import ERROR, Problem
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.input_check import InputCheck
 from sceneflow_perception.stream.messages import stamp_ns
 from sceneflow_perception.stream.pipeline import Pipeline
 from sceneflow_perception.stream.result import Result
-from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, role_of
+from sceneflow_perception.stream.settings import Settings, role_of
 from sceneflow_perception.stream.synchroniser import Captures
 from sceneflow_perception.timeline import MAX_DELAY_NS
 

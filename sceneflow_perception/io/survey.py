@@ -8,10 +8,11 @@ from itertools import islice, pairwise
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.problems import ERROR, WARN, Problem
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.input_check import clock_advice
 from sceneflow_perception.stream.messages import frame_name, stamp_ns
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, role_of
+from sceneflow_perception.stream.settings import Settings, role_of
 from sceneflow_perception.stream.synchroniser import ZERO_STAMPS, check_message
 from sceneflow_perception.timeline import MAX_DELAY_NS
 

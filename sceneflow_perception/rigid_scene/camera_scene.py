@@ -49,10 +49,9 @@ class CameraScene(Scene):
         view, next_view = _views(window, prediction.in_step)
         if view.blank or next_view.blank:
             return CameraMotion(problem=BLANK_IMAGE)
+        both_repeat = prediction.repeated and repeats.same_image(view.frame, next_view.frame)
         has_points = len(view.surface.points) >= MIN_POINTS
-        if has_points and (
-            repeats.both_are_frozen(view.frame, next_view.frame) or repeats.camera_is_frozen(view, window[-1].view)
-        ):
+        if has_points and (both_repeat or repeats.camera_is_frozen(view, window[-1].view)):
             return CameraMotion(problem=FROZEN_IMAGE)
         flow = start(lambda: _prepare_fit(view, next_view))
         if not has_points:
@@ -65,7 +64,7 @@ class CameraScene(Scene):
         if prediction.landmarks:
             usable = prediction.landmarks()[view.indices[view.surface.source]]
         motion = find_ego_motion(view, next_view, flow.result(), usable)
-        if repeats.lidar_is_frozen(view, next_view, motion):
+        if prediction.repeated and repeats.lidar_is_frozen(view, next_view, motion):
             return CameraMotion(None, flow, repeats.FROZEN_LIDAR)
         if motion is None:
             return CameraMotion(None, flow)

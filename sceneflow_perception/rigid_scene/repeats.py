@@ -23,16 +23,6 @@ def same_image(frame: Frame, next_frame: Frame) -> bool:
     return np.array_equal(frame.rgb, next_frame.rgb)
 
 
-def same_sweep(frame: Frame, next_frame: Frame) -> bool:
-    """Holes count as equal. Most sweeps differ in their size or their first point, which is quick to see."""
-    points, next_points = np.asarray(frame.points), np.asarray(next_frame.points)
-    return all(np.array_equal(points[:n], next_points[:n], equal_nan=True) for n in (100, None))
-
-
-def both_are_frozen(frame: Frame, next_frame: Frame) -> bool:
-    return same_sweep(frame, next_frame) and same_image(frame, next_frame)
-
-
 def camera_alone_is_frozen(frame: Frame, next_frame: Frame) -> bool:
     """Whether two images are identical or, although odometry shows travel, differ only as a re-encoded one does."""
     odometry = odometry_motion(frame, next_frame)
@@ -53,11 +43,11 @@ def camera_is_frozen(view: View, next_view: View) -> bool:
 
 
 def lidar_is_frozen(view: View, next_view: View, ego_motion: np.ndarray | None) -> bool:
-    """Whether the sweep is repeated exactly while the camera sees change that it contradicts.
+    """For a sweep that is repeated exactly: whether the camera sees change that it contradicts.
 
     A simulated LiDAR, which has no noise, also repeats itself when it stands still or travels along a wall.
     """
-    if not same_sweep(view.frame, next_view.frame) or is_repeat(view.grey, next_view.grey):
+    if is_repeat(view.grey, next_view.grey):
         return False
     return _misfit_share(view, next_view, np.eye(4) if ego_motion is None else ego_motion) > 0.1
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import message_filters
 
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.messages import Message, rclpy_messages, stamp_ns
 from sceneflow_perception.stream.pairing import Capture, Stamped, SweepPairer
-from sceneflow_perception.stream.settings import FIRST_CAMERA
 
 _QUEUE = 30
 _LAST_STAMP_NS = 2**31 * 1_000_000_000  # that a message can hold

@@ -6,6 +6,7 @@ from typing import Any
 
 Inputs = frozenset[str]
 
+FIRST_CAMERA = ""  # the name of the camera that needs none
 CAMERA = frozenset({"image", "camera_info"})
 LIDAR = frozenset({"points", "odom"})
 MODES: dict[str, Inputs] = {"camlidar": CAMERA | LIDAR, "mono": CAMERA | {"odom"}, "lidar": LIDAR}

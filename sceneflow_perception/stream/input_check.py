@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sceneflow_perception.problems import ERROR, WARN, Problem
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.arrivals import SILENCE, Arrivals
-from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, role_of, split_role
+from sceneflow_perception.stream.settings import Settings, role_of, split_role
 from sceneflow_perception.timeline import MAX_DELAY_NS, MAX_INTERVAL_NS
 
 DDS_PROFILE = Path(__file__).parents[1] / "ros" / "fastdds.xml"

@@ -1,5 +1,6 @@
 """Decoding a capture, and placing its sweep and its rectified images in one frame."""
 
+import posixpath
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,15 +11,17 @@ from sceneflow_perception.frames import CameraImage, Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import ERROR, Problem
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.clouds import DecodedCloud, decode_cloud
 from sceneflow_perception.stream.images import decode_colors, significant_bits, to_eight_bits
 from sceneflow_perception.stream.messages import Message, frame_name
 from sceneflow_perception.stream.pairing import Capture
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings
+from sceneflow_perception.stream.settings import Settings
 
 MAX_MEDIAN_RANGE = 300.0  # metres; no LiDAR sees most of its points further away
+FIXED_FRAMES = "odom", "map", "world"  # as in REP 105
 NO_SWEEP = Problem("no_sweep", "images have no LiDAR sweep, so there is optical flow only")
 _SAMPLE = 4000  # points that the checks look at
 _MIN_SHARE_IN_VIEW = 0.002
@@ -82,6 +85,8 @@ class Observation:
         if self.sweep is None:
             return frame.without_points()
         points = rigid.apply(extrinsics, self.sweep.points) if first else self.sweep.points
+        if first and posixpath.basename(self.cloud_frame or "") in FIXED_FRAMES:
+            return _seen_from_camera(replace(frame, points=points), extrinsics)
         return replace(frame, points=points, point_times=self.point_times, lidar_to_camera=extrinsics)
 
     def separate(self, problem: Problem, keep_image: bool) -> None:
@@ -90,6 +95,16 @@ class Observation:
         if keep_image:
             self.sweep = self.cloud_frame = self.pose = None
         self.views = {name: view for name, view in self.views.items() if keep_image and name == FIRST_CAMERA}
+
+
+def _seen_from_camera(frame: Frame, fixed_to_camera: np.ndarray) -> Frame:
+    """A cloud in a fixed frame does not say where its LiDAR is, so that is taken to be at the first camera."""
+    to_fixed = rigid.invert(fixed_to_camera) @ BODY_TO_OPTICAL
+    others = {
+        name: replace(each, lidar_to_camera=each.lidar_to_camera @ to_fixed)
+        for name, each in frame.other_images.items()
+    }
+    return replace(frame, lidar_to_camera=BODY_TO_OPTICAL, up=to_fixed[2, :3], other_images=others)
 
 
 class Decoder:

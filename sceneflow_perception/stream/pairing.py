@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.arrivals import LATE, LATE_SWEEPS, UNUSED
 from sceneflow_perception.stream.messages import Message
-from sceneflow_perception.stream.settings import FIRST_CAMERA
 from sceneflow_perception.timeline import MAX_DELAY_NS, MAX_INTERVAL_NS, MS, follows, is_rewind
 
 PATIENCE_NS = MAX_INTERVAL_NS  # a LiDAR that is silent for longer is quiet; a shorter gap is bridged

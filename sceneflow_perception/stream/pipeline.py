@@ -17,6 +17,7 @@ from sceneflow_perception.estimators.keyframe import Keyframe, triggered
 from sceneflow_perception.frames import UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.problems import ERROR, WARN, Problem
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.clock_check import ClockCheck
 from sceneflow_perception.stream.input_check import clock_advice
@@ -24,7 +25,7 @@ from sceneflow_perception.stream.observation import CameraView, Decoder, Observa
 from sceneflow_perception.stream.outputs import warm_up_encoding
 from sceneflow_perception.stream.result import Result, image_result
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings
+from sceneflow_perception.stream.settings import Settings
 from sceneflow_perception.stream.synchroniser import Captures, Synchroniser
 
 NEW_CAMERA = Problem("new_camera", "the calibration or resolution changed; starting afresh")

@@ -9,10 +9,11 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.calibration import Calibration, from_camera_info, is_rectified
 from sceneflow_perception.stream.calibration_files import MAX_SENSOR_DISTANCE, parse_lidar_to_camera, read_calibration
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
-from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, split_role
+from sceneflow_perception.stream.settings import Settings, split_role
 from sceneflow_perception.stream.transforms import PoseHistory, TransformTree
 
 _LEVEL_FRAMES = ("base_link", "base_footprint")

@@ -10,11 +10,11 @@ from sceneflow_perception.drawing import FULL_COLOR_SHARE
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.settings.options import Options
 from sceneflow_perception.settings.parameters import Parameter, declared, setting, suggestion
-from sceneflow_perception.settings.specs import MODES, SPECS, Inputs, specs_of
+from sceneflow_perception.settings.specs import FIRST_CAMERA, MODES, SPECS, Inputs, specs_of
 
 AnySettings = TypeVar("AnySettings", bound="Settings")
 
-FIRST_CAMERA = ""
+
 _BOTH = "image points"
 _GENERIC_PART = re.compile(
     r"cameras?|sensing|sensors?|color|rgb|compressed|image(_raw|_mono|_color|_rect|_rect_color)?"

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.arrivals import IMAGELESS, LATE, UNUSED, Arrivals
 from sceneflow_perception.stream.clock_check import ConcurrentSweeps
 from sceneflow_perception.stream.clouds import TIME_FIELDS, decode_cloud, facing_time, read_fields
@@ -14,7 +15,7 @@ from sceneflow_perception.stream.images import check_image
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
 from sceneflow_perception.stream.pairing import Capture, SweepPairer
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.stream.settings import FIRST_CAMERA, Settings, split_role
+from sceneflow_perception.stream.settings import Settings, split_role
 from sceneflow_perception.timeline import Timeline
 
 Captures = tuple[Capture, ...]

@@ -20,18 +20,12 @@ SURPRISE = 0.8  # of the last fitness; a lower one calls for a wider search
 TRAFFIC = 8  # clusters; any more that agree with each other are parked
 
 
-def ego_motion(
-    scan: Scan, following: Scan, memory: Memory, prediction: np.ndarray | None = None, priors: Sequence[Prior] = ()
-) -> EgoMotion:
-    """Register the sweeps. `priors` fill the directions that they leave open, or else `prediction`, or else memory."""
-    if len(scan.input) and np.array_equal(scan.input.view(np.uint32), following.input.view(np.uint32)):
-        return EgoMotion.unknown(repeated=True)
+def ego_motion(scan: Scan, following: Scan, memory: Memory, priors: Sequence[Prior] = ()) -> EgoMotion:
+    """Register the sweeps. `priors` fill the directions that they leave open, or else the last motion does."""
     dt = (following.stamp_ns - scan.stamp_ns) / 1e9
     if dt <= 0:
         raise SceneFlowError(f"a sweep is stamped {dt:g} s after the one before it; give sweeps in order of time")
-    if prediction is None or not np.isfinite(prediction).all():
-        prediction = memory.predict(dt)
-    expected = _levelled(expectation(prediction, memory, dt), scan, following)
+    expected = _levelled(expectation(memory, dt), scan, following)
     priors = [_levelled(prior, scan, following) for prior in priors]
     guesses = [motion for motion, covariance in priors if np.isfinite(motion.sum() + covariance.sum())]
 

@@ -19,14 +19,14 @@ CORRELATION = 2.0  # the sectors of a sweep err together, and so count for this 
 SKEW = 0.002  # radians (1σ) by which an open direction is itself unsure
 
 
-def expectation(prediction: np.ndarray | None, memory: Memory, dt: float) -> Prior:
-    """The prediction is as unsure as the last result, and more so by any acceleration since."""
-    if prediction is None or memory.ego is None:
-        return np.eye(4) if prediction is None else prediction, np.diag((SPEED * dt) ** 2)
+def expectation(memory: Memory, dt: float) -> Prior:
+    """The last ego-motion, kept up. It is as unsure as the last result, and more so by any acceleration since."""
+    if memory.ego is None:
+        return np.eye(4), np.diag((SPEED * dt) ** 2)
     variances, axes = np.linalg.eigh(memory.ego.covariance)
     sigmas = np.minimum(np.sqrt(np.abs(variances)) / memory.dt, SPEED.max()) * dt
     root = (axes * sigmas) @ axes.T + np.diag(ACCELERATION * dt**2)
-    return prediction, root @ root
+    return steps.exp(steps.log(memory.ego.motion) * (dt / memory.dt)), root @ root
 
 
 def fuse(

@@ -15,7 +15,7 @@ MAX_SLOPE = 0.1  # against the fitted plane
 SIDE = 206  # cells of the height map
 SHADOW = 8  # cells: how far the ground is carried on under things
 PIT = 0.3  # metres under most of the cells around: a reflection in a wet road or a car's door
-_SIDES = np.array([[1.0, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
+_SIDES = np.array([[1.0, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0], [0, 0, -1]])
 _DRAWS = np.random.default_rng(0).random(500)
 _RANKS = (_DRAWS[:384].reshape(3, -1) * np.geomspace(20, 300, 128)).astype(np.intp)  # of each trial plane's points
 
@@ -31,7 +31,7 @@ def levelling(up: np.ndarray) -> np.ndarray:
 def ground_normal(points: np.ndarray, up: np.ndarray | None) -> np.ndarray | None:
     """Of the plane under N×3 points that is roughly level by the hint `up`, if there is one.
 
-    Without a hint it is under z, or else to one side and wider than a wall is high. Over z it could be a ceiling.
+    Without a hint it is under z, or else anywhere and wider than a wall is high or a corridor's ceiling is wide.
     """
     normal = _plane(points, np.eye(3)[2] if up is None else up, MAX_TILT, MIN_SHARE, 0)
     for side in _SIDES if up is None else ():

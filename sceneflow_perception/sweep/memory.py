@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.sweep import steps
 from sceneflow_perception.sweep.body import Body
 from sceneflow_perception.sweep.neighbours import near_few
 from sceneflow_perception.sweep.results import EgoMotion, RigidScene
 from sceneflow_perception.sweep.scan import Scan
 
 LAGS = 0.1, 0.3, 0.9  # seconds back to the sweeps that a scan is compared with
+MIN_SPACING = 0.04  # seconds between the sweeps that are kept
 SPAN = 1.15  # seconds
 TRACK_RADIUS = 0.3  # metres from where a mover was expected
 TRACK_SAMPLES = 3000
@@ -57,22 +57,18 @@ class Memory:
         self._present: Scan | None = None
 
     def add(self, scan: Scan, following: Scan, ego: EgoMotion, scene: RigidScene) -> None:
-        """Move on, so that `following` is the present. After a repeated sweep, the present is still `scan`."""
-        if ego.repeated:
-            return
+        """Move on, so that `following` is the present."""
         if not ego.known:
             self.ego, self._past, self._present = None, [], None
             return
         self.ego, self.dt = ego, (following.stamp_ns - scan.stamp_ns) / 1e9
         back = scan.level @ rigid.invert(ego.motion) @ following.level.T
         past = [OtherSweep(scan, np.eye(4), 0.0), *(self._past if scan is self._present else ())]
+        if len(past) > 2 and past[1].time - past[2].time < MIN_SPACING:
+            del past[1]
         self._past = [OtherSweep(v.scan, v.transform @ back, v.time - self.dt) for v in past if self.dt - v.time < SPAN]
         self._present, self._tracks = following, _carry_on(scan, following, ego, scene, self.dt)
         self.body.learn(scan, following, ego.motion)
-
-    def predict(self, dt: float) -> np.ndarray | None:
-        """The last ego-motion, kept up for `dt` seconds."""
-        return None if self.ego is None else steps.exp(steps.log(self.ego.motion) * (dt / self.dt))
 
     def views(self, scan: Scan) -> list[OtherSweep]:
         """The past sweeps to compare `scan` with, the latest first."""

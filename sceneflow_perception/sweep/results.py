@@ -19,12 +19,10 @@ class EgoMotion:
     """The positions in `priors` of those that contradict the sweeps."""
     fitness: float = 0.0
     """The share of the landmarks that were found again."""
-    repeated: bool = False
-    """The next sweep is a copy of this one, as from a hung driver."""
 
     @classmethod
-    def unknown(cls, repeated: bool = False) -> "EgoMotion":
-        return cls(np.full((4, 4), np.nan), np.full((6, 6), np.nan), 6, repeated=repeated)
+    def unknown(cls) -> "EgoMotion":
+        return cls(np.full((4, 4), np.nan), np.full((6, 6), np.nan), 6)
 
     @property
     def known(self) -> bool:

@@ -98,14 +98,15 @@ def test_without_images_the_lidar_goes_on(image):
     assert flow.optical_flow is None if image is None else np.isnan(flow.optical_flow).all()
 
 
-def test_an_upside_down_camera_moves_no_road():
+@pytest.mark.parametrize("told", [True, False])
+def test_an_upside_down_camera_moves_no_road(told):
     half_turn, camera = np.diag([-1.0, -1, 1, 1]), SMALL.camera
     camera = replace(camera, cx=camera.width - 1 - camera.cx, cy=camera.height - 1 - camera.cy)
     turned = [
         sf.Frame(each.stamp_ns, each.image[::-1, ::-1], rigid.apply(half_turn, each.points)) for each in frames(drive())
     ]
-    flow = results(turned, camera=camera, lidar_to_camera=half_turn @ SMALL.lidar_to("front"))[-1]
-    assert np.mean(flow.moving == usual().moving) > 0.995
+    flow = results(turned, camera=camera, lidar_to_camera=half_turn @ SMALL.lidar_to("front") if told else None)[-1]
+    assert np.mean(flow.moving == usual().moving) > 0.99
     assert np.mean(flow.moving_mask[::-1, ::-1] == usual().moving_mask) > 0.95
 
 
@@ -119,6 +120,27 @@ def test_wrong_odometry_loses_with_a_warning():
     flow = results([replace(frame, pose=np.eye(4)) for frame in frames(drive())])[-1]
     assert codes(flow) == {"wrong_odometry"}
     np.testing.assert_allclose(flow.ego_motion, truth().ego_motion, atol=0.01)
+
+
+def test_odometry_that_failed_does_not_stand_in_for_an_empty_sweep():
+    given = [replace(frame, pose=np.eye(4)) for frame in frames(drive(), "lidar")]
+    given[-1] = given[-1].without_points()
+    flow = results(given, "geometric-lidar", None)[-1]
+    assert np.isnan(flow.ego_motion).all() and "wrong_odometry" in codes(flow)
+
+
+@pytest.mark.parametrize("sweep_time", [0, 0.1])
+@pytest.mark.parametrize("both", [False, True])
+def test_a_hang_gives_no_wrong_speed_while_it_lasts_or_when_it_ends(sweep_time, both):
+    given = [*frames(drive(sweep_time=sweep_time, sweep_start=-sweep_time / 2))]
+    hung = {"points": given[1].points, "point_times": given[1].point_times} | (
+        {"image": given[1].image} if both else {}
+    )
+    given[2:4] = (replace(frame, **hung) for frame in given[2:4])
+    first, *during, last = results(given)
+    assert all(np.isnan(flow.ego_motion).all() and "frozen_lidar" in codes(flow) for flow in during)
+    for flow in (first, last):
+        assert flow.ego_motion[2, 3] == pytest.approx(truth().ego_motion[2, 3], abs=0.02)
 
 
 def test_a_further_camera_gets_its_own_flow_and_costs_no_accuracy():
@@ -262,3 +284,11 @@ def test_a_window_on_its_own_neither_uses_nor_leaves_a_memory():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(sf.SceneFlowError, match=message):
         sf.create_estimator("geometric", SMALL.camera, **options)
+
+
+def test_a_bad_up_is_refused_and_loses_nothing():
+    estimator, (first, second) = sf.create_estimator("geometric-lidar"), frames(drive(), "lidar")[:2]
+    estimator.step(first)
+    with pytest.raises(sf.SceneFlowError, match="direction"):
+        estimator.step(replace(second, up=np.zeros(3)))
+    assert estimator.step(second).problems == ()

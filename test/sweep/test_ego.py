@@ -22,10 +22,10 @@ def test_the_first_pair_needs_no_prediction(speed, yaw_rate, dt):
     assert np.abs(result.ego_error[3:]).max() < 0.001
 
 
-def test_a_wrong_prediction_is_overruled():
+def test_a_wrong_prior_is_overruled():
     world = World(street(), 20)
     scans = [sweep.prepare(i * 10**8, world.see(i / 10)[0]) for i in range(2)]
-    ego = sweep.ego_motion(*scans, sweep.Memory(), prediction=np.eye(4))
+    ego = sweep.ego_motion(*scans, sweep.Memory(), [(np.eye(4), 1e-4 * np.eye(6))])
     assert ego.motion[0, 3] == pytest.approx(-2, abs=0.01)
 
 
@@ -91,14 +91,6 @@ def test_the_covariance_matches_the_errors():
     chi_squared = np.array([result.chi_squared for world in worlds for result in world.run(np.arange(7) / 10)])
     assert np.mean(chi_squared < 12.6) >= 0.9
     assert chi_squared.mean() > 1.5
-
-
-def test_a_repeated_sweep_is_no_standstill():
-    points = np.r_[World(street()).see(0)[0], [[np.nan] * 3]]
-    scans, memory = [sweep.prepare(i * 10**8, points) for i in range(2)], sweep.Memory()
-    ego = sweep.ego_motion(*scans, memory)
-    assert ego.repeated and not ego.known
-    assert (sweep.rigid_scene(*scans, ego, memory).verdicts == UNKNOWN).all()
 
 
 def test_sweeps_of_different_places_give_no_motion():
