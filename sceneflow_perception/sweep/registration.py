@@ -12,7 +12,7 @@ from sceneflow_perception.sweep.range_image import BEYOND
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.steps import solve
 from sceneflow_perception.sweep.surfels import Surfels
-from sceneflow_perception.sweep.things import PERSON_WIDTH
+from sceneflow_perception.sweep.things import PERSON_HEIGHT
 
 SAMPLES, PER_SURFEL = 1200, 6  # at most
 RANGE_NOISE = 0.02  # metres
@@ -26,6 +26,7 @@ SECTORS = 48
 NOISE_FLOOR = 0.1  # of the variance that the noise model predicts
 PROBE = 0.4  # metres
 MIN_SUPPORT = 6  # samples
+WALKER_RADIUS, CROWD = 0.45, 150  # metres; more samples than two walkers have
 VERTICAL = np.array([0, 0, 1, 1, 1, 0], bool)  # height, roll and pitch, which the ground fixes
 _APART = VERTICAL[:, None] == VERTICAL  # poor normals would mix height and pitch into an open direction
 _DRAWS = np.random.default_rng(0).random(1 << 16, np.float32)
@@ -61,7 +62,7 @@ class Registration:
         squares = self._points.T**2
         self._variances = RANGE_NOISE**2 + roughness**2 + ANGLE_NOISE**2 * squares.sum(0)
         self._scale = np.append([1, 1, 1], np.sqrt(1e-2 + (squares.sum() - squares.sum(1)) / max(len(roughness), 1)))
-        self._following = following
+        self._following, self._overhead = following, scan.heights[rows] > PERSON_HEIGHT
         self._ground = Neighbours(following.ground.centres[following.ground.valid], GROUND_RADIUS)
         self._targets = np.concatenate([following.points, self._ground.points, np.zeros((1, 3), np.float32)])
 
@@ -101,10 +102,9 @@ class Registration:
         for k in np.flatnonzero(fixed & ~(vertical & grounded)):
             probe = PROBE * directions[:, k]
             ahead, behind = (self._seen_through(steps.exp(side * probe) @ alignment.motion) for side in (-1, 1))
-            hits = self._points[(ahead | behind) & settled, :2]
-            # One person, merged with the wall that they walk along, must not be enough.
-            middle = np.sort(hits, 0)[len(hits) // 2 :][:1]
-            fixed[k] = (np.hypot(*(hits - middle).T) > PERSON_WIDTH / 3).sum() >= MIN_SUPPORT
+            hits = (ahead | behind) & settled
+            tall = (hits[: self._standing] & self._overhead).sum() >= MIN_SUPPORT / 2
+            fixed[k] = _more_than(1 if tall else 2, self._points[hits, :2])
         return directions[:, fixed]
 
     def _seen_through(self, motion: np.ndarray) -> np.ndarray:
@@ -160,3 +160,12 @@ def _sample(surfels: Surfels, usable: np.ndarray) -> np.ndarray:
     draws = _DRAWS.take(rows, mode="wrap") * (sizes * shares).astype(np.float32).take(labels)
     quota = np.partition(draws, SAMPLES)[SAMPLES] if len(rows) > SAMPLES else np.inf
     return rows[draws < min(quota, PER_SURFEL)]
+
+
+def _more_than(walkers: int, hits: np.ndarray) -> bool:
+    """Whether N×2 places are more than so many people who merge with the wall that they walk along."""
+    places = hits[:CROWD, 0] + 1j * hits[:CROWD, 1]
+    for _ in range(walkers):
+        near = np.abs(places[:, None] - places) < WALKER_RADIUS
+        places = places[~near[near.sum(1).argmax()]] if len(places) else places
+    return len(hits) > CROWD or len(places) >= MIN_SUPPORT
