@@ -89,6 +89,8 @@ class Proposal:
     displacement: np.ndarray | None = None
     depth: np.ndarray | None = None
     scale_source: str = SceneFlow.scale_source
+    rough: bool = False
+    """Whether rigid fits give movers sharper outlines than `optical_flow` does."""
     problems: tuple[Problem, ...] = ()
 
     def unrefined(self, window: Window) -> SceneFlow:

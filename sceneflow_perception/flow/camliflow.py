@@ -77,7 +77,7 @@ class CamLiFlowSource(FlowSource):
         if not (np.isfinite(flow).all() and np.isfinite(displacement).all()):
             flow, displacement = _finite_or_nan(flow), _finite_or_nan(displacement)
             return Proposal(flow, first.in_view, displacement, problems=(NOT_FINITE, *problems))
-        return Proposal(flow, first.in_view, displacement, problems=problems)
+        return Proposal(flow, first.in_view, displacement, rough=self.needs_ego_motion, problems=problems)
 
     def _encode(
         self, runner: Runner[CamLiFlow], image: np.ndarray, in_view: np.ndarray, points: np.ndarray

@@ -97,7 +97,7 @@ class CameraScene(Scene):
             lambda: _at_points(result, view, bodies, measured=len(next_view.surface.points) >= MIN_POINTS),
         )
         dense, mask = in_image
-        if better is not None:
+        if better is not None and not proposal.rough:
             adopt_outlines(bodies, view, proposed, dense)
         fill_sky(view, bodies.motions[0], dense, mask)
         if view.camera != self.camera:

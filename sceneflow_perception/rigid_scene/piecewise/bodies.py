@@ -7,13 +7,14 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.ground import level_axes
 from sceneflow_perception.rigid_scene.piecewise.alignment import Groups, match, match_one, thin
 from sceneflow_perception.rigid_scene.piecewise.layout import Layout
-from sceneflow_perception.rigid_scene.piecewise.residuals import HIDDEN, UNMEASURED, Match
+from sceneflow_perception.rigid_scene.piecewise.residuals import HIDDEN, OUT_OF_VIEW, UNMEASURED, Match
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
 BODY_REACH = 1.5  # metres around a mover within which a loose part may belong to it
 FOOT_REACH = 0.2  # metres beside a mover within which low points are its wheels or feet
 FOOT_DROP = 0.8  # metres below it, likewise
 CHANCE = 1.5  # the cost by which one point can fit a wrong motion better than the right one
+FOLLOWED_COST = 0.2  # of a point that the sweeps followed out of the image
 REST_COST = 0.5
 GROUND_COST = 0.45  # about what static ground scores, with its weak texture
 
@@ -51,9 +52,13 @@ class Bodies:
     def offer(self, members: np.ndarray, motion: np.ndarray, confirmed: bool) -> None:
         """Add a body that the sweeps found, if it fits better than rest or, once `confirmed`, not clearly worse."""
         sample = thin(members, 200)
-        loss = np.mean(match_one(self._view, self._next_view, sample, motion).cost - self.match.cost[sample])
-        if loss < (1 if confirmed else -1) * CHANCE / np.sqrt(len(members)):
+        moved = match_one(self._view, self._next_view, sample, motion)
+        leaves = np.mean(moved.landing == OUT_OF_VIEW) > 0.5  # then only the sweeps can follow it
+        if leaves or np.mean(moved.cost - self.match.cost[sample]) < (1 if confirmed else -1) * CHANCE / np.sqrt(
+            len(members)
+        ):
             self.add(members, motion)
+            self.match.cost[members[self.match.landing[members] == OUT_OF_VIEW]] = FOLLOWED_COST
 
     def assign(self, members: np.ndarray, body: int) -> None:
         self.labels[members] = body

@@ -15,7 +15,7 @@ from sceneflow_perception.rigid_scene.piecewise.view import View
 
 REACH = 1.0  # metres from a mover's points
 MIN_SHARE = 0.3  # of the way from standing still to the mover's motion
-AGREEMENT = 0.1  # of that way, by which a network that is right may miss
+AGREEMENT = 0.2  # of that way, by which a network that is right may miss
 
 
 def follow_hints(bodies: Bodies, view: View, optical_flow: np.ndarray, displacement: np.ndarray) -> None:

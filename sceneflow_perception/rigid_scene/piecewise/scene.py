@@ -17,7 +17,7 @@ from sceneflow_perception.threads import together
 SEARCHES = (8, 3)  # for whole segments, and for parts of them
 SHARED = 0.2  # of its points, for a body to be one of the sweeps' movers
 CLEAR = 0.2  # m/s over the limit, for one that is not
-MIN_HEIGHT = 0.4  # metres from top to bottom, likewise
+MIN_HEIGHT = 0.6  # metres to its top, likewise
 SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
 
@@ -91,8 +91,9 @@ def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray])
         parts, motions = list(movers.values()), np.array([bodies.motions[body] for body in movers])
         motions = fit.polish(parts, motions)
         bodies.covariances = dict(zip(movers, fit.covariances(parts, motions), strict=True))
-        for body, motion in zip(movers, motions, strict=True):
-            bodies.motions[body] = motion
+        for (body, members), motion in zip(movers.items(), motions, strict=True):
+            if np.mean(bodies.match.landing[members] == OUT_OF_VIEW) < 0.8:  # or the prior alone would stop it
+                bodies.motions[body] = motion
 
 
 def _stands(rows: np.ndarray, expected: Expectation) -> bool:
@@ -100,4 +101,4 @@ def _stands(rows: np.ndarray, expected: Expectation) -> bool:
     if expected.heights is None:
         return True
     heights = expected.heights[rows][np.isfinite(expected.heights[rows])]
-    return bool(len(heights) > len(rows) / 2 and heights.min() < MAX_CLEARANCE and np.ptp(heights) > MIN_HEIGHT)
+    return bool(len(heights) > len(rows) / 2 and heights.min() < MAX_CLEARANCE and heights.max() > MIN_HEIGHT)
