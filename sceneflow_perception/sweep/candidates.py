@@ -42,11 +42,7 @@ def best_candidates(context: Context, groups: Grouping) -> tuple[Grouping, np.nd
     best = best[(costs[best] < MAX_COST) & (trials.speeds[best] > CRAWL * context.moving_speed)]
     if len(views) == len(context.views):  # the full fit has no longer baseline, and so can be no surer
         best = best[trials.speeds[best] ** 2 > trials.covariances[best, :2, :2].diagonal(0, 1, 2).min(1) * FAINT]
-    # A few samples of a long side say little of its speed, so the last result leads where they agree with it.
-    states, last = trials.states[best], velocities[owners[best], 0]
-    close = (np.hypot(*(states[:, :2] - last).T) < SAME / context.dt) & ~trials.small[best]
-    states[close, :2] = last[close]
-    return groups.select(owners[best]), states
+    return groups.select(owners[best]), trials.states[best]
 
 
 def _candidates(context: Context, groups: Grouping, samples: Grouping) -> np.ndarray:
