@@ -167,7 +167,7 @@ def _exposure(stages: CameraStages, keyframe: Keyframe, twist: np.ndarray | None
     image, points = keyframe.images[stages.name], None
     if keyframe.frame.points is not None:
         points = keyframe.points_at(image.stamp_ns, image.lidar_to_camera, twist)
-    up = None if keyframe.scan is None else image.lidar_to_camera[:3, :3] @ keyframe.scan.level[2, :3]
+    up = None if keyframe.scan is None else image.lidar_to_camera[:3, :3] @ keyframe.scan.up
     exposure = Exposure(Frame(image.stamp_ns, image.image, points, keyframe.frame.pose, up=up), moved=twist is not None)
     if stages.refine or stages.source.needs_ego_motion:
         exposure.view = stages.scene.observe(exposure.frame, stages.body.mask)

@@ -15,7 +15,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.assembly import assemble, with_images
 from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
-from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
+from sceneflow_perception.estimators.keyframe import Keyframe, lidar_hung, sweep_interval
 from sceneflow_perception.estimators.priors import (
     WRONG_ODOMETRY,
     arbitrate,
@@ -147,7 +147,7 @@ class Estimator:
         seen = camera_priors(pairs, sweep_interval(reference, following))
         if seen:
             ego = sweep_motion(reference, following, self._memory, [*odometry, *seen.values()])
-        ego, overruled, problems = arbitrate(ego, odometry, seen, reference.stale or following.repeats(reference))
+        ego, overruled, problems = arbitrate(ego, odometry, seen, lidar_hung(reference, following))
         for pair in pairs:
             pair.settle(Travel.of(ego, *window), pair in overruled)
         return ego, pairs, doubts + problems
@@ -160,7 +160,7 @@ class Estimator:
         speed, settled = self.options.moving_speed, self._memory.span(reference.scan) >= SETTLED
         with timers.stage("rigid scene"):
             scene = sweep.RigidScene.unknown(len(reference.scan.input))
-            if ego.known and not (reference.stale or following.repeats(reference)):
+            if ego.known and not lidar_hung(reference, following):
                 hints = proposed_displacement(pairs, reference.scan, ego.motion, sweep_interval(reference, following))
                 scene = sweep.rigid_scene(reference.scan, following.scan, ego, self._memory, speed, hints)
         fits = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class Keyframe:
     def is_skewed(self) -> bool:
         return np.size(np.asarray(self.frame.point_times)) > 1
 
-    @property
+    @cached_property
     def sweep_stamp_ns(self) -> int:
         """The middle of the sweep."""
         times = np.asarray(0.0 if self.frame.point_times is None else self.frame.point_times)
@@ -86,6 +87,11 @@ class Keyframe:
 
 def sweep_interval(reference: Keyframe, following: Keyframe) -> float:
     return (following.sweep_stamp_ns - reference.sweep_stamp_ns) / 1e9
+
+
+def lidar_hung(reference: Keyframe, following: Keyframe) -> bool:
+    """Whether either sweep is older than its stamp."""
+    return reference.stale or following.repeats(reference)
 
 
 def in_step(earlier: Keyframe, later: Keyframe, stamps_ns: tuple[int, int]) -> bool:

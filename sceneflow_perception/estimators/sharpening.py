@@ -11,7 +11,7 @@ from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.residuals import RANGE_NOISE
 from sceneflow_perception.rigid_scene.piecewise.scene import SHARED
-from sceneflow_perception.sweep import fusion
+from sceneflow_perception.sweep import fusion, steps
 
 GATE = 16.3  # χ² with three degrees of freedom, at 99.9 %
 # What a camera's fit leaves out (1σ): m/s, a share of the speed for calibration and a rolling shutter, and a further
@@ -92,13 +92,12 @@ def sharpen_ego(ego: sweep.EgoMotion, fit: SceneFlow, pair: ImagePair, dt: float
     motion, covariance = retimed(
         *conjugated(rigid.invert(pair.extrinsics), fit.ego_motion, fit.ego_covariance), dt / pair.dt
     )
-    measured, present = (np.append(each[:3, 3], rigid.rotation_vector(each)) for each in (motion, ego.motion))
+    measured, present = steps.log(motion), steps.log(ego.motion)
     calibration = UNMODELLED[1] * np.linalg.norm(measured.reshape(2, 3), axis=1).repeat(3)
     combined, innovation = ego.covariance + covariance + np.diag(calibration**2), measured - present
     if innovation @ np.linalg.solve(combined, innovation) > fusion.GATE:
         return ego
     gain = ego.covariance @ np.linalg.inv(combined)
-    updated = present + gain @ innovation
     return replace(
-        ego, motion=rigid.from_vectors(updated[3:], updated[:3]), covariance=ego.covariance - gain @ ego.covariance
+        ego, motion=steps.exp(present + gain @ innovation), covariance=ego.covariance - gain @ ego.covariance
     )

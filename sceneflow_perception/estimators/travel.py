@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sceneflow_perception import sweep, timers
-from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
+from sceneflow_perception.estimators.keyframe import Keyframe, lidar_hung, sweep_interval
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.problems import Problem
 
@@ -36,7 +36,7 @@ def sweep_motion(
     reference: Keyframe, following: Keyframe, memory: sweep.Memory, priors: Sequence[sweep.Prior]
 ) -> sweep.EgoMotion:
     assert reference.scan and following.scan
-    if following.repeats(reference) or reference.stale:
+    if lidar_hung(reference, following):
         return sweep.EgoMotion.unknown()
     return sweep.ego_motion(reference.scan, following.scan, memory, priors)
 
