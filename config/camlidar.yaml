@@ -19,6 +19,10 @@
     coverage: "sweep"
     # Metres a second over the ground, from which a thing counts as moving.
     moving_speed: 0.5
+    # Metres around the sensor that an object must not enter, for its time to collision.
+    robot_radius: 0.5
+    # Correct small errors in the cameras' rotation and clock while running. TF is never changed.
+    auto_calibrate: true
     # The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.
     body_box: ""
     # An image that is white where the first camera sees the robot's own body.
@@ -39,6 +43,8 @@
     max_delay: 0.25
     # Move each sweep to its result's stamp, point by point if they carry times.
     deskew: true
+    # The TF frame of the objects, such as odom or base_link; by default the cloud's.
+    target_frame: ""
     # The flow that gets full colour, as a share of the image's width.
     color_scale: 0.04
     # How images and sweeps are paired: by nearest stamp, or by message_filters' approximate or exact policy.

@@ -5,10 +5,14 @@
     estimator: "auto"
     # Metres a second over the ground, from which a thing counts as moving.
     moving_speed: 0.5
+    # Metres around the sensor that an object must not enter, for its time to collision.
+    robot_radius: 0.5
     # The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.
     body_box: ""
     # Move each sweep to its result's stamp, point by point if they carry times.
     deskew: true
+    # The TF frame of the objects, such as odom or base_link; by default the cloud's.
+    target_frame: ""
     # A bag or KITTI folder that will be played. It supplies the inputs' topics, static transforms and settings.
     recording: ""
     # Configure and activate at once; false leaves both to a lifecycle manager.

@@ -21,10 +21,14 @@
     iterations: 0
     # Average raft-msf with a second pass on the mirrored images.
     mirror: false
+    # Metres around the sensor that an object must not enter, for its time to collision.
+    robot_radius: 0.5
     # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
     calibration: ""
     # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
     rectify: "auto"
+    # The TF frame of the objects, such as odom or base_link; by default the cloud's.
+    target_frame: ""
     # The flow that gets full colour, as a share of the image's width.
     color_scale: 0.04
     # A bag or KITTI folder that will be played. It supplies the inputs' topics, static transforms and settings.

@@ -62,16 +62,41 @@ def odometry_motion(reference: Frame, following: Frame) -> np.ndarray | None:
 
 @dataclass(frozen=True, eq=False)
 class MovingObject:
-    """Points that move as one rigid body, in the axes of their `SceneFlow`."""
+    """A thing that moves, or lately did, as a box in the axes of its `SceneFlow`."""
 
     id: int
-    """What its points have in `SceneFlow.object_id`. It holds within one result."""
+    """What its points have in `SceneFlow.object_id`. It lasts as long as the track."""
     centre: np.ndarray
-    """Metres."""
+    """Of the box, in metres."""
     velocity: np.ndarray
-    """Of the centre, in m/s with ego-motion removed."""
+    """In m/s with ego-motion removed."""
     velocity_covariance: np.ndarray
     """3×3."""
+    size: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    """The length, width and height in metres of what has been seen of it."""
+    rotation: np.ndarray = field(default_factory=lambda: np.eye(3))
+    """3×3 whose columns are the box's axes: ahead, left and up."""
+    age: float = 0.0
+    """Seconds since it was first seen to move."""
+    time_to_collision: float = np.inf
+    """Seconds until the box comes within `robot_radius` of the sensor, if both keep their velocities."""
+
+    @property
+    def yaw(self) -> float:
+        """Radians anticlockwise, seen from above, from the frame's x axis or, in an optical frame, from its z axis."""
+        forward = 0 if np.argmax(np.abs(self.rotation[:, 2])) == 2 else 2
+        return float(np.arctan2(-self.rotation[forward, 1], self.rotation[forward, 0]))
+
+    def transformed(self, transform: np.ndarray) -> "MovingObject":
+        """In another frame, given the 4×4 to it."""
+        rotation = transform[:3, :3]
+        return replace(
+            self,
+            centre=rotation @ self.centre + transform[:3, 3],
+            velocity=rotation @ self.velocity,
+            velocity_covariance=rotation @ self.velocity_covariance @ rotation.T,
+            rotation=rotation @ self.rotation,
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -122,10 +122,11 @@ class FlowSource:
 
 
 class Scene(ABC):
-    """It keeps nothing from one window to the next."""
-
     def __init__(self, camera: Camera, options: Options) -> None:
         self.camera, self.options = camera, options
+
+    def forget(self) -> None:  # noqa: B027
+        """Drop what is remembered of earlier windows, if anything."""
 
     def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> Any:
         """The work on one frame. `hidden` is H×W bool: the pixels that do not show the world."""

@@ -10,8 +10,8 @@ import sceneflow_perception
 ROOT = Path(sceneflow_perception.__file__).parent
 LAYERS = ["errors", "interrupts", "writing", "spinning", "threads", "timers", "isolation", "compiling", "problems"]
 LAYERS += ["timeline", "geometry", "imaging", "frames", "drawing", "ops", "networks", "settings", "stages"]
-LAYERS += ["sweep", "rigid_scene", "monocular", "flow", "estimators", "stream", "io", "simulation", "evaluation"]
-LAYERS += ["ros", "benchmark", "cli"]
+LAYERS += ["sweep", "rigid_scene", "monocular", "flow", "calibration", "tracking", "estimators"]
+LAYERS += ["stream", "io", "simulation", "evaluation", "ros", "benchmark", "cli"]
 
 
 def imports():

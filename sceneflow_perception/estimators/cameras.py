@@ -57,6 +57,7 @@ class CameraStages:
     def forget(self) -> None:
         self._latest = None
         self.body.forget()
+        self.scene.forget()
 
 
 @dataclass(eq=False)

@@ -39,6 +39,12 @@ class Options:
     moving_speed: float = setting(
         MOVING_SPEED, "Metres a second over the ground, from which a thing counts as moving.", limits=(0.2, 100)
     )
+    robot_radius: float = setting(
+        0.5, "Metres around the sensor that an object must not enter, for its time to collision.", limits=(0, 100)
+    )
+    auto_calibrate: bool = setting(
+        True, "Correct small errors in the cameras' rotation and clock while running. TF is never changed."
+    )
     body_box: Any = setting(  # noqa: RUF009
         "", "The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.", array=True
     )

@@ -48,8 +48,9 @@ class EstimatorSpec:
         return "image" in self.inputs
 
 
-_SWEEP_OPTIONS = ("moving_speed", "body_box")
-_CAMERA_OPTIONS = (*_SWEEP_OPTIONS, "quality", "coverage", "lidar_to_camera", "body_mask")
+_SWEEP_OPTIONS = ("moving_speed", "robot_radius", "body_box")
+_CAMERA_OPTIONS = (*_SWEEP_OPTIONS, "quality", "coverage", "lidar_to_camera", "auto_calibrate", "body_mask")
+_MONO_OPTIONS = ("camera_height", "stride", "quality", "robot_radius")
 _CAMERA_SCENE = "rigid_scene.camera_scene:CameraScene"
 _CAMLIFLOW = EstimatorSpec(
     "camliflow",
@@ -70,7 +71,7 @@ SPECS = {  # of each mode, `auto` prefers the first
             "mono",
             source="flow.raft_msf:RaftMsfSource",
             scene="monocular.depth_scene:DepthScene",
-            options=("refine", "iterations", "mirror", "camera_height", "stride", "size", "quality", "gpu_path"),
+            options=("refine", "iterations", "mirror", "size", "gpu_path", *_MONO_OPTIONS),
             window_size=3,
             network="raft-msf",
             protocol={"mirror": True},
@@ -80,7 +81,7 @@ SPECS = {  # of each mode, `auto` prefers the first
             "mono",
             source="flow.dis:DisSource",
             scene="monocular.triangulated_scene:TriangulatedScene",
-            options=("camera_height", "stride", "quality"),
+            options=_MONO_OPTIONS,
             protocol={"camera_height": 1.65},
         ),
         replace(_CAMLIFLOW, name="camliflow-s", shipped=True, config={"rigid_prior": True}, trained_on_kitti=False),

@@ -54,6 +54,8 @@ class Observation:
     """By camera: the images that are of use."""
     sweep: DecodedCloud | None = None
     """If there is one of use."""
+    cloud: Message = None
+    """The PointCloud2 that it came in."""
     cloud_frame: str | None = None
     """The sweep's, or for one camera alone the camera's."""
     point_times: np.ndarray | float | None = None
@@ -93,7 +95,7 @@ class Observation:
         """The images and the sweep do not go together, so one or the other goes on alone."""
         self.problems.append(problem)
         if keep_image:
-            self.sweep = self.cloud_frame = self.pose = None
+            self.sweep = self.cloud = self.cloud_frame = self.pose = None
         self.views = {name: view for name, view in self.views.items() if keep_image and name == FIRST_CAMERA}
 
 
@@ -137,7 +139,7 @@ class Decoder:
         if len(sweep.points) and (typical := np.median(np.abs(_sample(sweep.points)).max(1))) > MAX_MEDIAN_RANGE:
             cause = f"half of the cloud's points are over {typical:.0f} m away: millimetres in place of metres?"
             return Problem("cloud_units", f"{cause} Publish metres, in the LiDAR's own frame", ERROR)
-        seen.sweep, seen.cloud_frame = sweep, frame_name(capture.cloud.header.frame_id)
+        seen.sweep, seen.cloud, seen.cloud_frame = sweep, capture.cloud, frame_name(capture.cloud.header.frame_id)
         if self._settings.deskew:
             seen.point_times = gap if sweep.times is None else sweep.times + np.float32(gap)
         seen.pose = self._geometry.lidar_pose(seen.cloud_frame, seen.stamp_ns)

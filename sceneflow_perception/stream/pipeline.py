@@ -21,6 +21,7 @@ from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.clock_check import ClockCheck
 from sceneflow_perception.stream.input_check import clock_advice
+from sceneflow_perception.stream.messages import frame_name
 from sceneflow_perception.stream.observation import CameraView, Decoder, Observation
 from sceneflow_perception.stream.outputs import warm_up_encoding
 from sceneflow_perception.stream.result import Result, image_result
@@ -127,12 +128,23 @@ class Pipeline:
             next_image=keyframes[-1].frame.image,
             next_points=_next_points(*keyframes[-2:]),
             up=reference.up,
+            cloud=reference.cloud,
             companions=tuple(_with_camera(image_result(each), following.views[each.name]) for each in flow.image_flows),
             problems=(*problems, *flow.problems),
         )
+        result = self._with_objects_frame(result)
         if np.isfinite(flow.ego_motion).all():
             self._twist = result.twist
         return Outcome(_with_camera(result, reference.first) if reference.first else result, result.problems)
+
+    def _with_objects_frame(self, result: Result) -> Result:
+        source, target = result.cloud_frame, frame_name(self.settings.target_frame)
+        if source is None or not target:
+            return replace(result, objects_frame=source)
+        if (transform := self.geometry.transform(target, source, result.flow.stamp_ns)) is None:
+            text = f"no objects are published: TF has no path from {source!r} to the `target_frame` {target!r}"
+            return replace(result, problems=(*result.problems, Problem("no_target_frame", text, ERROR)))
+        return replace(result, objects_frame=target, cloud_to_objects=transform)
 
     def _keyframe(self, seen: Observation) -> Keyframe:
         """The estimator's memory goes on only if the next window opens with the same object."""

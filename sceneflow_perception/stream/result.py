@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sceneflow_perception.frames import ImageFlow, SceneFlow
+from sceneflow_perception.frames import ImageFlow, MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.problems import Problem
+from sceneflow_perception.stream.messages import Message
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,12 @@ class Result:
     """A rough direction in `cloud_frame`, where TF tells it."""
     share_in_view: float | None = None
     """Of the sweep's points."""
+    cloud: Message = None
+    """The input PointCloud2, whose rows `flow.indices` count."""
+    objects_frame: str | None = None
+    """The TF frame that the objects are published in. None if TF does not lead there."""
+    cloud_to_objects: np.ndarray = field(default_factory=lambda: np.eye(4))
+    """4×4 from `cloud_frame` to `objects_frame`."""
     camera_name: str = ""
     """What a further camera's topics are published under; empty for the first camera."""
     companions: tuple["Result", ...] = ()
@@ -44,6 +51,11 @@ class Result:
     def forward(self) -> np.ndarray | None:
         """Where the camera looks, in `cloud_frame`."""
         return self.camera_to_cloud[:3, 2] if self.camera and self.cloud_frame else None
+
+    @property
+    def objects(self) -> list[MovingObject]:
+        """In `objects_frame`."""
+        return [each.transformed(self.cloud_to_objects @ self.camera_to_cloud) for each in self.flow.objects]
 
     @property
     def twist(self) -> np.ndarray:

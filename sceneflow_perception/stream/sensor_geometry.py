@@ -126,6 +126,15 @@ class SensorGeometry:
             pose = self._odometry.measured_at(stamp)
         return None if pose is None else pose @ extrinsics
 
+    def transform(self, target: str, source: str, stamp: int) -> np.ndarray | None:
+        """The 4×4 from `source` to `target`: by TF, or through the odometry topic where that names `target`."""
+        with self._lock:
+            fixed, body = self._odometry_frames or (None, "")
+            if (found := self._tree.lookup(target, source, stamp)) is not None or fixed != target:
+                return found
+            pose, extrinsics = self._odometry.measured_at(stamp), self._tree.lookup(body, source, stamp)
+        return None if pose is None or extrinsics is None else pose @ extrinsics
+
     def camera_pose(self, camera_frame: str, stamp: int) -> tuple[np.ndarray | None, str | None]:
         """The 4×4 from the camera's frame to the odometry's fixed frame, if known, and a warning, if one is due."""
         with self._lock:

@@ -71,6 +71,7 @@ class Settings(Options):
     deskew: bool = setting(
         True, "Move each sweep to its result's stamp, point by point if they carry times.", needs="points"
     )
+    target_frame: str = setting("", "The TF frame of the objects, such as odom or base_link; by default the cloud's.")
     color_scale: float = setting(
         FULL_COLOR_SHARE,
         "The flow that gets full colour, as a share of the image's width.",

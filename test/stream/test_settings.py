@@ -28,7 +28,14 @@ def test_a_mistake_is_named(values, cause):
 
 
 def test_a_lidar_has_only_the_settings_that_affect_it():
-    assert {each.name for each in Settings.parameters("lidar")} == {"estimator", "moving_speed", "body_box", "deskew"}
+    assert {each.name for each in Settings.parameters("lidar")} == {
+        "estimator",
+        "moving_speed",
+        "robot_radius",
+        "body_box",
+        "deskew",
+        "target_frame",
+    }
 
 
 def test_the_estimator_gets_the_whole_sweep_and_not_the_extrinsics_text():
