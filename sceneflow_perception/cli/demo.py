@@ -15,9 +15,8 @@ from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOT
 from sceneflow_perception.evaluation.truth import find_truth
 from sceneflow_perception.io import Recording, open_recording
 from sceneflow_perception.io.replay import Replay
-from sceneflow_perception.io.results import cloud_to_camera, static_transforms
+from sceneflow_perception.io.results import decode_placed, static_transforms
 from sceneflow_perception.settings.specs import classical
-from sceneflow_perception.stream.decoding import decode_result
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 
@@ -72,10 +71,7 @@ def _live(recording: Recording, mode: str) -> Timed:
     from sceneflow_perception.ros.live_run import run_live  # imports rclpy
 
     tree, published = static_transforms(recording), run_live(recording.path, mode, {"estimator": classical(mode).name})
-    return [
-        (decode_result(each.messages, cloud_to_camera(each.messages, tree)), each.latency_s)
-        for each in published.results
-    ]
+    return [(decode_placed(each.messages, tree), each.latency_s) for each in published.results]
 
 
 def _offline(recording: Recording, mode: str) -> Timed:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.recording import Recording
-from sceneflow_perception.stream.decoding import decode_result
+from sceneflow_perception.stream.decoding import OF_SWEEP, READABLE, decode_result
 from sceneflow_perception.stream.messages import frame_name, stamp_ns
 from sceneflow_perception.stream.outputs import output_types
 from sceneflow_perception.stream.result import Result
@@ -15,8 +15,6 @@ from sceneflow_perception.timeline import MAX_DELAY_NS
 
 TRUTH_NAMESPACE = "/ground_truth"
 
-_OUTPUTS = tuple(name for name in output_types("mono") if name != "optical_flow_color")
-_OF_SWEEP = {"scene_flow", "ego_motion", "interval"}
 _OPEN_INTERVALS = 4  # in a live recording, one result's messages may arrive among the next one's
 
 
@@ -48,7 +46,7 @@ def choose_namespace(recording: Recording, chosen: str | None = None) -> str | N
     return nodes[0] if nodes else None
 
 
-def read_results(recording: Recording, namespace: str, outputs: Collection[str] = _OUTPUTS) -> Iterator[Result]:
+def read_results(recording: Recording, namespace: str, outputs: Collection[str] = READABLE) -> Iterator[Result]:
     """One node's results, in order and in constant memory. What was not recorded, or not asked for, is unknown.
 
     A slow camera's flow is a companion of the result with its stamp. Further cameras are not read.
@@ -62,12 +60,16 @@ def read_results(recording: Recording, namespace: str, outputs: Collection[str] 
         if _missing(set(messages)):
             recording.note(f"{namespace} has results without their camera_info or interval; skipping them")
         elif "interval" in messages or messages["scene_flow"].width:
-            yield decode_result(messages, cloud_to_camera(messages, tree))
+            result = decode_placed(messages, tree)
+            if "objects" in messages and result.objects_frame is None:
+                frame = messages["objects"].header.frame_id
+                recording.note(f"TF does not lead from the cloud to {frame!r}, so objects are left out; record /tf too")
+            yield result
 
 
 def _missing(outputs: set[str]) -> set[str]:
     """What it takes to read them. A cloud's points tell their own interval."""
-    if outputs - _OF_SWEEP:
+    if outputs - OF_SWEEP:
         return {"camera_info", "interval"} - outputs
     return set() if "scene_flow" in outputs else {"interval"} - outputs
 
@@ -100,8 +102,13 @@ def _by_stamp(recording: Recording, names: dict[str, str], tree: TransformTree) 
     yield from waiting.values()
 
 
-def cloud_to_camera(messages: dict[str, Any], tree: TransformTree) -> Any:
-    info, placed = messages.get("camera_info"), messages.get("scene_flow", messages.get("ego_motion"))
-    if info is None or placed is None:
-        return None
-    return tree.lookup(frame_name(info.header.frame_id), frame_name(placed.header.frame_id), stamp_ns(info))
+def decode_placed(messages: dict[str, Any], tree: TransformTree) -> Result:
+    """`decode_result`, with the transforms that TF has."""
+    placed = messages.get("scene_flow", messages.get("ego_motion"))
+
+    def cloud_to(target: Any) -> Any:
+        if target is None or placed is None:
+            return None
+        return tree.lookup(frame_name(target.header.frame_id), frame_name(placed.header.frame_id), stamp_ns(target))
+
+    return decode_result(messages, cloud_to(messages.get("camera_info")), cloud_to(messages.get("objects")))

@@ -6,25 +6,40 @@ from dataclasses import replace
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.frames import MOVING, UNKNOWN, ImageFlow, SceneFlow
+from sceneflow_perception.frames import MOVING, UNKNOWN, ImageFlow, MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
 from sceneflow_perception.stream.clouds import read_fields
 from sceneflow_perception.stream.images import decode_image, read_pixels
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns, time_ns, xyz
+from sceneflow_perception.stream.objects import OBJECT_TYPE, objects_from_rows
 from sceneflow_perception.stream.outputs import POINT_TYPE
 from sceneflow_perception.stream.result import Result, image_result
+
+OF_SWEEP = frozenset({"scene_flow", "objects", "ego_motion", "interval"})
+"""The outputs that are read without a camera's."""
+READABLE = OF_SWEEP | {"camera_info", "optical_flow", "moving_mask", "image_rect", "depth"}
+"""The other outputs only repeat what these hold."""
 
 
 def decode_scene_flow(cloud: Message) -> np.ndarray:
     """`~/scene_flow` as a structured array of POINT_TYPE, in the cloud's own frame."""
-    columns, names = read_fields(cloud), POINT_TYPE.names or ()
-    if missing := [name for name in names if name not in columns]:
-        raise SceneFlowError(f"not a scene-flow cloud: it lacks the fields {', '.join(missing)}")
-    points = np.zeros(columns["x"].size, POINT_TYPE)
-    for name in names:
-        points[name] = columns[name].ravel()
-    return points
+    return _rows(cloud, POINT_TYPE, "a scene-flow cloud", optional="id")  # older bags have no ids
+
+
+def decode_objects(cloud: Message) -> list[MovingObject]:
+    """`~/objects`, in the message's own frame."""
+    return objects_from_rows(_rows(cloud, OBJECT_TYPE, "a list of objects"))
+
+
+def _rows(cloud: Message, kind: np.dtype, what: str, optional: str = "") -> np.ndarray:
+    columns, names = read_fields(cloud), kind.names or ()
+    if missing := [name for name in names if name not in columns and name != optional]:
+        raise SceneFlowError(f"not {what}: it lacks the fields {', '.join(missing)}")
+    rows = np.zeros(columns["x"].size, kind)
+    for name in columns.keys() & names:
+        rows[name] = columns[name].ravel()
+    return rows
 
 
 def vectors(points: np.ndarray, prefix: str = "") -> np.ndarray:
@@ -41,15 +56,35 @@ def decode_twist(message: Message) -> np.ndarray:
     return np.concatenate([xyz(message.twist.twist.linear), xyz(message.twist.twist.angular)])
 
 
-def decode_result(messages: Mapping[str, Message], cloud_to_camera: np.ndarray | None = None) -> Result:
+def decode_result(
+    messages: Mapping[str, Message],
+    cloud_to_camera: np.ndarray | None = None,
+    cloud_to_objects: np.ndarray | None = None,
+) -> Result:
     """The result whose messages, by output name, share one stamp. What is absent comes back as unknown.
 
     Images need `camera_info` and `interval`; a cloud tells its own interval. If the two differ, the camera was slower
     than the LiDAR, and its flow is the result's companion. `cloud_to_camera` is the 4×4 from the cloud's frame to
-    CameraInfo's, as TF gives it; it is needed where the two differ.
+    CameraInfo's, as TF gives it; it is needed where the two differ. Likewise `cloud_to_objects` leads to the
+    frame of `objects`. Where the objects are absent or cannot be placed, `objects_frame` is None.
     """
+    result = _without_objects({name: each for name, each in messages.items() if name in READABLE}, cloud_to_camera)
+    if "objects" not in messages:
+        return result
+    frame = frame_name(messages["objects"].header.frame_id)
+    if cloud_to_objects is None and result.cloud_frame != frame:
+        return result
+    cloud_to_objects = np.eye(4) if cloud_to_objects is None else cloud_to_objects
+    to_flow = rigid.invert(cloud_to_objects @ result.camera_to_cloud)
+    flow = replace(
+        result.flow, objects=tuple(each.transformed(to_flow) for each in decode_objects(messages["objects"]))
+    )
+    return replace(result, flow=flow, objects_frame=frame, cloud_to_objects=cloud_to_objects)
+
+
+def _without_objects(messages: Mapping[str, Message], cloud_to_camera: np.ndarray | None) -> Result:
     points = decode_scene_flow(messages["scene_flow"]) if "scene_flow" in messages else np.zeros(0, POINT_TYPE)
-    pictured = bool(messages.keys() - {"scene_flow", "ego_motion", "interval"})
+    pictured = bool(messages.keys() - OF_SWEEP)
     needed = {"camera_info", "interval"} if pictured else set() if len(points) else {"interval"}
     if missing := needed - messages.keys():
         raise SceneFlowError(f"a result cannot be read without its {' and '.join(sorted(missing))}; record that topic")
@@ -77,6 +112,7 @@ def decode_result(messages: Mapping[str, Message], cloud_to_camera: np.ndarray |
         ego_covariance=covariance,
         depth=_plane(messages, "depth", "f4"),
         scale_source="not recorded",
+        object_id=np.ascontiguousarray(points["id"]),
     )
     if images is None:
         return Result(flow, None, None, None, cloud_frame)

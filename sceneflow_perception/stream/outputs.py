@@ -13,18 +13,19 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import MIN_DEPTH
 from sceneflow_perception.settings.specs import MODES
 from sceneflow_perception.stream.messages import Message, Messages
+from sceneflow_perception.stream.objects import object_rows
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 
 _FLOAT_FIELDS = ("x", "y", "z", "dx", "dy", "dz", "vx", "vy", "vz", "speed", "dt", "rgb")
-# Padded to a multiple of four bytes, so that every point's floats are aligned.
-POINT_TYPE = np.dtype({"names": [*_FLOAT_FIELDS, "moving"], "formats": ["<f4"] * 12 + ["u1"], "itemsize": 52})
+POINT_TYPE = np.dtype([*((name, "<f4") for name in _FLOAT_FIELDS), ("moving", "u1"), ("id", "<u4")], align=True)
 UNKNOWN_VARIANCE = 1e6  # a filter that is given zeros would trust the twist without limit
 NEUTRAL_COLOR = 0x808080  # of points that the first camera does not show
 
 _IMAGE = "sensor_msgs/msg/Image"
 _TYPES = {  # in the order of publishing: what a robot acts on does not wait for the large images
     "ego_motion": "geometry_msgs/msg/TwistWithCovarianceStamped",
+    "objects": "sensor_msgs/msg/PointCloud2",
     "scene_flow": "sensor_msgs/msg/PointCloud2",
     "moving_mask": _IMAGE,
     "interval": "sensor_msgs/msg/TimeReference",
@@ -34,7 +35,7 @@ _TYPES = {  # in the order of publishing: what a robot acts on does not wait for
     "image_rect": _IMAGE,
     "optical_flow_color": _IMAGE,
 }
-_OF_CLOUD = ("ego_motion", "scene_flow")
+_OF_CLOUD = ("ego_motion", "objects", "scene_flow")
 _OF_CAMERA = tuple(name for name in _TYPES if name not in _OF_CLOUD)
 
 
@@ -66,6 +67,9 @@ def encode(name: str, result: Result, messages: Messages, color_scale: float = S
     """The message of one output, or None where the result has nothing to say. Companions are results of their own."""
     if not _has(name, result):
         return None
+    if name == "objects":
+        header = messages.header(result.flow.stamp_ns, result.objects_frame or "")
+        return messages.cloud(header, object_rows(result.objects))
     if name in _OF_CLOUD:
         return (_scene_flow if name == "scene_flow" else _ego_motion)(result, messages)
     flow, rectification, camera = result.flow, result.rectification, result.camera
@@ -94,6 +98,7 @@ def _has(name: str, result: Result) -> bool:
     flow, placed = result.flow, result.cloud_frame is not None
     return {
         "scene_flow": placed,
+        "objects": result.objects_frame is not None,
         "ego_motion": placed and bool(np.isfinite(flow.ego_motion).all()),
         "interval": flow.optical_flow is not None or (placed and result.image is None),
         "depth": flow.depth is not None,
@@ -111,6 +116,7 @@ def scene_flow_points(result: Result) -> np.ndarray:
     motions = to_cloud, to_cloud @ rigid.invert(flow.ego_motion)
     moving = np.require(flow.moving, bool, ["C", "W"])
     _fill(words, words.view(np.uint32), points, displacement, moving, *motions, float(flow.dt), image, intrinsics)
+    words.view(np.uint32)[:, 13] = 0 if flow.object_id is None else flow.object_id
     return words.reshape(-1).view(POINT_TYPE)
 
 
@@ -132,7 +138,7 @@ def _fill(
     image: np.ndarray,
     intrinsics: np.ndarray,
 ) -> None:
-    """One pass in place of NumPy's twenty. `floats` and `words` are the same N×13 memory; `rgb` is PCL's 0x00RRGGBB."""
+    """One pass in place of NumPy's twenty. `floats` and `words` are the same N×14 memory; `rgb` is PCL's 0x00RRGGBB."""
     for row in range(len(points)):
         x, y, z = np.float64(points[row, 0]), np.float64(points[row, 1]), np.float64(points[row, 2])
         dx, dy, dz = displacement[row, 0], displacement[row, 1], displacement[row, 2]

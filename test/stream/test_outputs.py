@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from support.streams import CAMERA, LIDAR_TO_CAMERA, MS, START, build, frames
 
-from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.frames import MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.bag import TYPESTORE
+from sceneflow_perception.stream.clouds import read_fields
 from sceneflow_perception.stream.decoding import decode_result, decode_scene_flow, decode_twist, vectors
 from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns, time_ns
 from sceneflow_perception.stream.outputs import NEUTRAL_COLOR, UNKNOWN_VARIANCE, encode, output_types, outputs_of
@@ -17,6 +18,11 @@ RECTIFICATION = rigid.from_vectors([0.01, 0.02, 0], [-0.5, 0, 0])
 TO_CAMERA = RECTIFICATION @ LIDAR_TO_CAMERA
 IN_LIDAR = np.array([[10, 1, 0], [12, -2, 0.5], [8, 0, -1]], np.float32)  # parked, crossing at 3 m/s, unknown
 VELOCITIES = np.array([[0, 0, 0], [0, 3, 0], [np.nan] * 3], np.float32)
+LEFTWARD = rigid.from_vectors([0, 0, np.pi / 2], [0, 0, 0])[:3, :3]
+WALKER = MovingObject(
+    7, IN_LIDAR[1], VELOCITIES[1], np.diag([0.01, 0.04, 0.0025]), np.array([0.8, 0.5, 1.7]), LEFTWARD, 2.0, 4.0
+)
+TO_ODOM = rigid.from_vectors([0, 0, np.pi / 2], [100, 0, 2])
 
 
 @pytest.fixture
@@ -35,8 +41,11 @@ def result():
         ego_motion=ego_motion,
         ego_covariance=np.diag([1e-6, 1e-6, 1e-4, 0, 0, 0]),
         depth=random[..., 1],
+        object_id=np.array([0, 7, 0], np.uint32),
+        objects=(WALKER.transformed(TO_CAMERA),),
     )
-    return Result(flow, frames(1)[0].image, CAMERA, "camera", "lidar", rigid.invert(TO_CAMERA), RECTIFICATION)
+    placed = Result(flow, frames(1)[0].image, CAMERA, "camera", "lidar", rigid.invert(TO_CAMERA), RECTIFICATION)
+    return replace(placed, objects_frame="lidar")
 
 
 def encoded(result, messages=build):
@@ -47,13 +56,34 @@ def test_the_cloud_is_in_the_lidars_frame_with_its_vectors_turned(result):
     message = encode("scene_flow", result, build)
     points = decode_scene_flow(message)
     assert message.header.frame_id == "lidar"
-    assert " ".join(field.name for field in message.fields) == "x y z dx dy dz vx vy vz speed dt rgb moving"
+    assert " ".join(field.name for field in message.fields) == "x y z dx dy dz vx vy vz speed dt rgb moving id"
     np.testing.assert_allclose([vectors(points), vectors(points, "v")], [IN_LIDAR, VELOCITIES], atol=1e-4)
     np.testing.assert_allclose([points["speed"], points["dt"]], [[0, 3, np.nan], [0.1] * 3], atol=1e-4)
     assert points["dx"][0] == pytest.approx(-1, abs=0.05)
     assert points["moving"].tolist() == [0, 1, 255]
     column, row = np.rint(CAMERA.project(result.flow.points[0])).astype(int)
     assert points["rgb"][:1].tobytes() == bytes([*result.image[row, column, ::-1], 0])
+
+
+def test_objects_are_published_in_the_target_frame_and_read_back_among_the_points(result):
+    messages = encoded(replace(result, objects_frame="odom", cloud_to_objects=TO_ODOM))
+    row = {name: values.item() for name, values in read_fields(messages["objects"]).items()}
+    expected = {"x": 102, "y": 12, "z": 2.5, "length": 0.8, "width": 0.5, "height": 1.7, "vx": -3, "vy": 0, "vz": 0}
+    expected |= {"var_vx": 0.04, "var_vy": 0.01, "cov_vxy": 0, "age": 2, "time_to_collision": 4, "id": 7}
+    assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+    assert (messages["objects"].header.frame_id, abs(row["yaw"])) == ("odom", pytest.approx(np.pi))
+    (read,) = decode_result(messages, LIDAR_TO_CAMERA, TO_ODOM).flow.objects
+    for field in fields(MovingObject):
+        np.testing.assert_allclose(getattr(read, field.name), getattr(result.flow.objects[0], field.name), atol=1e-5)
+    assert decode_result(messages, LIDAR_TO_CAMERA).objects_frame is None
+    assert encode("objects", replace(result, objects_frame=None), build) is None
+
+
+def test_a_cloud_that_was_stored_without_ids_is_read(result):
+    message = encode("scene_flow", result, build)
+    message.fields = message.fields[:-1]
+    decoded = decode_result({"scene_flow": message})
+    assert (decoded.flow.object_id.tolist(), decoded.objects_frame) == ([0, 0, 0], None)
 
 
 def test_the_twist_is_the_lidars_own_with_its_covariance(result):
@@ -80,7 +110,7 @@ def test_a_result_survives_its_messages(result):
     decoded = decode_result(messages, LIDAR_TO_CAMERA)
     assert (decoded.camera, decoded.camera_frame, decoded.cloud_frame) == (CAMERA, "camera", "lidar")
     np.testing.assert_array_equal(decoded.image, result.image)
-    unpublished = {"scale_source", "problems", "objects", "object_id", "indices", "image_flows"}
+    unpublished = {"scale_source", "problems", "objects", "indices", "image_flows"}
     for name in {field.name for field in fields(SceneFlow)} - unpublished:
         np.testing.assert_allclose(getattr(decoded.flow, name), getattr(result.flow, name), atol=1e-5, err_msg=name)
 
@@ -94,7 +124,7 @@ def test_points_that_the_image_does_not_show_are_grey(result):
 def test_a_result_without_an_image_survives_its_messages(result):
     bare = replace(result, image=None, flow=replace(result.flow, optical_flow=None, moving_mask=None, depth=None))
     messages = {name: message() for name, message in outputs_of(bare, build)}
-    assert list(messages) == list(output_types("lidar")) == ["ego_motion", "scene_flow", "interval"]
+    assert list(messages) == list(output_types("lidar")) == ["ego_motion", "objects", "scene_flow", "interval"]
     decoded = decode_result(messages)
     assert (decoded.camera, decoded.image, decoded.flow.optical_flow, decoded.flow.dt) == (None, None, None, 0.1)
     np.testing.assert_allclose([decoded.flow.points, decoded.flow.velocity], [IN_LIDAR, VELOCITIES], atol=1e-3)

@@ -1,0 +1,45 @@
+"""Tracked objects as the rows of `~/objects`, and back."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sceneflow_perception.frames import MovingObject
+
+_CENTRE, _SIZE, _VELOCITY = ["x", "y", "z"], ["length", "width", "height"], ["vx", "vy", "vz"]
+_QUATERNION = ["qx", "qy", "qz", "qw"]
+_COVARIANCE = [["var_vx", "cov_vxy", "cov_vxz"], ["cov_vxy", "var_vy", "cov_vyz"], ["cov_vxz", "cov_vyz", "var_vz"]]
+_FIELDS = [*_CENTRE, *_SIZE, "yaw", *_VELOCITY, "var_vx", "var_vy", "cov_vxy", "age", "time_to_collision", "id"]
+_FIELDS += ["var_vz", "cov_vxz", "cov_vyz", *_QUATERNION]  # for frames whose z is not up, such as a camera's
+OBJECT_TYPE = np.dtype([(name, "<u4" if name == "id" else "<f4") for name in _FIELDS])
+
+
+def object_rows(objects: Iterable[MovingObject]) -> np.ndarray:
+    """A structured array of OBJECT_TYPE."""
+    rows = []
+    for each in objects:
+        vectors = each.centre, each.size, each.velocity, Rotation.from_matrix(each.rotation).as_quat()
+        names = _CENTRE, _SIZE, _VELOCITY, _QUATERNION, *_COVARIANCE
+        values = dict(zip(np.concatenate(names), np.concatenate([*vectors, *each.velocity_covariance]), strict=True))
+        rows.append(tuple(values[name] if name in values else getattr(each, name) for name in _FIELDS))
+    return np.array(rows, OBJECT_TYPE)
+
+
+def objects_from_rows(rows: np.ndarray) -> list[MovingObject]:
+    def vector(row: np.void, names: list[str]) -> np.ndarray:
+        return np.array([row[name] for name in names], np.float64)
+
+    return [
+        MovingObject(
+            id=int(row["id"]),
+            centre=vector(row, _CENTRE),
+            velocity=vector(row, _VELOCITY),
+            velocity_covariance=np.stack([vector(row, names) for names in _COVARIANCE]),
+            size=vector(row, _SIZE),
+            rotation=Rotation.from_quat(vector(row, _QUATERNION)).as_matrix(),
+            age=float(row["age"]),
+            time_to_collision=float(row["time_to_collision"]),
+        )
+        for row in rows
+    ]
