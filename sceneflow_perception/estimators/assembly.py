@@ -18,15 +18,21 @@ USUAL_ACCELERATION = np.repeat([1.5, 0.2], 3)  # m/s² and rad/s² (1σ)
 
 
 def assemble(
-    reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, scene: sweep.RigidScene, camera: Camera | None
+    reference: Keyframe,
+    following: Keyframe,
+    ego: sweep.EgoMotion,
+    scene: sweep.RigidScene,
+    tracked: tuple[np.ndarray, list[MovingObject]],
+    camera: Camera | None,
 ) -> SceneFlow:
     """The result without its images: for every return or, given a camera, for those in its view."""
     stamps = reference.frame.stamp_ns, following.frame.stamp_ns
     dt, extrinsics = (stamps[1] - stamps[0]) / 1e9, reference.extrinsics
-    points = reference.points_at(
-        stamps[0], extrinsics, None if triggered(reference, following, stamps) else reference.twist
-    )
+    twist = None if triggered(reference, following, stamps) else reference.twist
+    points, placed = reference.points_at(stamps[0], extrinsics, twist), extrinsics
     assert reference.scan is not None
+    if twist is not None:
+        placed = extrinsics @ rigid.invert(rigid.from_twist(twist, (stamps[0] - reference.scan.stamp_ns) / 1e9))
     rows = reference.scan.returns if camera is None else np.flatnonzero(camera.sees(points))
     motion, covariance = ego.motion, None
     if ego.known:
@@ -37,17 +43,13 @@ def assemble(
         late = (reference.sweep_stamp_ns + following.sweep_stamp_ns - sum(stamps)) / 2e9
         covariance = covariance + np.diag((USUAL_ACCELERATION * late * dt) ** 2)
         motion = following.extrinsics @ rigid.invert(extrinsics) @ motion  # a joint between the sensors may have moved
-    rotation = extrinsics[:3, :3]
-    objects = [
-        MovingObject(
-            label + 1,
-            points.take(each.rows, 0).mean(0, np.float64),
-            rotation @ each.velocity,
-            rotation @ each.velocity_covariance @ rotation.T,
-        )
-        for label, each in enumerate(scene.objects)
-    ]
-    points, object_id = points.take(rows, 0), (scene.labels.take(rows) + 1).astype(np.uint32)
+    object_id, objects = tracked[0].take(rows), tracked[1]
+    if camera is not None:
+        shown = set(np.unique(object_id).tolist())
+        objects = [
+            each for each in objects if each.id in shown or camera.sees(rigid.apply(placed, each.centre[None]))[0]
+        ]
+    points = points.take(rows, 0)
     ends = rigid.apply(motion, points + rigid.rotate(extrinsics * dt, scene.velocities.take(rows, 0)))
     return SceneFlow(
         stamp_ns=stamps[0],
@@ -61,7 +63,7 @@ def assemble(
         ego_covariance=covariance,
         indices=rows,
         object_id=object_id,
-        objects=tuple(each for each in objects if camera is None or each.id in object_id),
+        objects=tuple(each.transformed(placed) for each in objects),
     )
 
 

@@ -15,6 +15,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.assembly import assemble, with_images
 from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
+from sceneflow_perception.estimators.detecting import sweep_detections, with_tracks
 from sceneflow_perception.estimators.keyframe import Keyframe, lidar_hung, sweep_interval
 from sceneflow_perception.estimators.priors import (
     WRONG_ODOMETRY,
@@ -34,6 +35,7 @@ from sceneflow_perception.settings.options import Options
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stages import FlowSource
 from sceneflow_perception.timeline import Timeline, check_interval, follows
+from sceneflow_perception.tracking import Tracker, warm_up_tracking
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +65,7 @@ class Estimator:
         """Whether the sweeps are the spine. If not, there is a result only for images."""
         self._timeline = Timeline[Keyframe](self.spec.window_size, thin=not self.spec.uses_points)
         self.cameras: dict[str, CameraStages] = {}
-        self._forget()
+        self._start_afresh()
         if camera is not None and self.spec.uses_images:
             self.set_camera(camera)
 
@@ -82,16 +84,17 @@ class Estimator:
         for earlier, later in pairwise(frames):
             check_interval(int(earlier.stamp_ns), int(later.stamp_ns))
         keyframes = [self.keyframe(frame) for frame in frames]
-        self._forget()
+        self._start_afresh()
         try:
             return self.register(keyframes)
         finally:
-            self._forget()
+            self._start_afresh()
 
     def register(self, window: Sequence[Keyframe]) -> SceneFlow:
         """The method: the sweep is the spine, cameras and networks sharpen it, and time confirms it."""
         if not self.spec.uses_points:
-            return self._by_camera(window, Travel())
+            flow = self._by_camera(window, Travel())
+            return with_tracks(flow, self._tracker) if self.options.refine else flow
         reference, following = window
         self._recall(reference)
         problems = self.deskew(window)
@@ -105,8 +108,10 @@ class Estimator:
             if pair.keyframes[-2] is reference and ego.known:
                 ego = sharpen_ego(ego, fit, pair, sweep_interval(reference, following))
         self._remember(reference, following, ego, scene)
+        with timers.stage("tracking"):
+            tracked = self._tracker.update(sweep_detections(reference, following, ego, scene))
         camera = self.camera if self.options.coverage == "camera" else None
-        flow = assemble(reference, following, ego, scene, camera)
+        flow = assemble(reference, following, ego, scene, tracked, camera)
         return with_images(flow, reference, pairs, fits).with_problems(*doubts, *problems)
 
     @timers.stage("observing")
@@ -191,7 +196,7 @@ class Estimator:
     def reset(self) -> None:
         """Forget the frames seen so far."""
         self._timeline.clear()
-        self._forget()
+        self._start_afresh()
 
     def warm_up(self) -> None:
         """Compile the kernels and start the device on a small generated scene, before a camera is set."""
@@ -202,6 +207,7 @@ class Estimator:
         trial._timeline = Timeline(self.spec.window_size, thin=False)
         if self.spec.uses_images:
             trial.set_camera(WARM_UP_CAMERA)
+        warm_up_tracking()
         trial.estimate(frames[: self.spec.window_size])
         if self.uses_sweeps:  # memory has kernels of its own, for which no network need run
             for stages in trial.cameras.values():
@@ -263,7 +269,12 @@ class Estimator:
         reference.twist, reference.scene = Travel.of(ego, reference, following).twist, scene
         self._present, self._twist = following, reference.twist
 
+    def _start_afresh(self) -> None:
+        self._tracker = Tracker(self.options.robot_radius, self.options.moving_speed)
+        self._forget()
+
     def _forget(self) -> None:
+        """All but the tracks, which outlast a short gap."""
         self._memory, self._present, self._twist = sweep.Memory(), None, None
         self._odometry_failed = False
         for stages in self.cameras.values():

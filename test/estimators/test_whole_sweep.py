@@ -73,7 +73,9 @@ def test_the_lidar_alone_finds_the_movers_behind_too():
     np.testing.assert_allclose(flow.ego_motion, expected.ego_motion, atol=0.01)
     assert error(flow, expected) < 0.1 and error(flow, expected, flow.points[:, 0] < 0) < 0.15
     assert flow.moving[~expected.moving[flow.indices]].mean() < 0.005
-    assert {each.id for each in flow.objects} == {*flow.object_id[flow.moving]}
+    assert {each.id for each in flow.objects} >= {*flow.object_id} - {0} and (
+        flow.object_id[flow.moving] > 0
+    ).mean() > 0.98
 
 
 def test_the_cameras_coverage_is_a_part_of_the_sweeps():

@@ -1,0 +1,45 @@
+"""What the tracker is given, by the sweeps or by one camera."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sceneflow_perception import sweep
+from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
+from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
+from sceneflow_perception.sweep.ground import levelling
+from sceneflow_perception.tracking import Detections, Tracker
+
+MONOCULAR_RANGE_ERROR = 0.06  # 1σ
+
+
+def sweep_detections(
+    reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, scene: sweep.RigidScene
+) -> Detections:
+    scan = reference.scan
+    assert scan is not None
+    velocities = np.reshape([each.velocity for each in scene.objects], (-1, 3))
+    covariances = np.reshape([each.velocity_covariance for each in scene.objects], (-1, 3, 3))
+    by_point = scan.input, scene.verdicts, scene.labels
+    dt = sweep_interval(reference, following)
+    return Detections(scan.stamp_ns, *by_point, velocities, covariances, scan.level, ego.motion, dt)
+
+
+def with_tracks(flow: SceneFlow, tracker: Tracker) -> SceneFlow:
+    """A monocular result, whose ids hold for it alone, with objects that last."""
+    points, movers = np.ascontiguousarray(flow.points, np.float32), flow.objects
+    label_of = np.full(max((each.id for each in movers), default=0) + 1, -1, np.int32)
+    label_of[[each.id for each in movers]] = np.arange(len(movers))
+    labels = np.full(len(points), -1, np.int32) if flow.object_id is None else label_of.take(flow.object_id)
+    labels[~np.isfinite(points[:, 2])] = -1
+    verdicts = np.where(np.isfinite(flow.displacement[:, 0]), np.where(flow.moving, MOVING, STATIC), UNKNOWN)
+    level = tracker.level
+    if movers:
+        level = levelling(BODY_TO_OPTICAL[:3, :3].T @ movers[0].rotation[:, 2]) @ rigid.invert(BODY_TO_OPTICAL)
+    velocities = np.reshape([each.velocity for each in movers], (-1, 3))
+    covariances = np.reshape([each.velocity_covariance for each in movers], (-1, 3, 3))
+    motions = velocities, covariances, level, flow.ego_motion, flow.dt
+    ids, objects = tracker.update(Detections(flow.stamp_ns, points, verdicts, labels, *motions, MONOCULAR_RANGE_ERROR))
+    return replace(flow, object_id=ids, objects=tuple(objects))
