@@ -31,6 +31,8 @@
     lidar_to_camera: ""
     # The image topics of further cameras, separated by spaces. Each has its camera_info beside it, and is in TF.
     other_images: ""
+    # The cloud topics of further LiDARs, separated by spaces. TF places their points in the first one's sweeps.
+    other_points: ""
     # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
     calibration: ""
     # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
@@ -39,7 +41,7 @@
     time_offset: 0.0
     # Most seconds between the first camera's image and its sweep, or the time at which the LiDAR faced its way.
     max_stamp_gap: 0.06
-    # Seconds that one sensor's messages may lag the other's. Beyond it, sweeps must be seen to fit their images.
+    # Seconds that one sensor's messages may lag the other's without a warning about their clocks.
     max_delay: 0.25
     # Move each sweep to its result's stamp, point by point if they carry times.
     deskew: true

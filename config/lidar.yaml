@@ -9,6 +9,8 @@
     robot_radius: 0.5
     # The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.
     body_box: ""
+    # The cloud topics of further LiDARs, separated by spaces. TF places their points in the first one's sweeps.
+    other_points: ""
     # Move each sweep to its result's stamp, point by point if they carry times.
     deskew: true
     # The TF frame of the objects, such as odom or base_link; by default the cloud's.

@@ -44,7 +44,12 @@ def find_topics(
     if "image" in settings.inputs - topics.keys():
         topics["image"] = _find_image(recording, calibrated=bool(settings.calibration))
     if "camera_info" in settings.inputs - topics.keys() and not settings.calibration:
-        topics["camera_info"] = _find_camera_info(recording, topics["image"])
+        try:
+            topics["camera_info"] = _find_camera_info(recording, topics["image"])
+        except SceneFlowError as error:
+            if settings.needs_images or _candidates(recording, "camera_info"):
+                raise
+            recording.note(str(error))
     for camera, name in settings.other_cameras.items():
         if (image := _existing(recording, "image", name)) in topics.values():
             raise SceneFlowError(f"{image} is given twice; name each camera once")

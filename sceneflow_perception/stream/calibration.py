@@ -1,6 +1,7 @@
 """A camera's calibration, from CameraInfo, and the rectification that it describes."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import cv2
@@ -33,6 +34,8 @@ class Calibration:
     """3×3 K of the images, if they are not rectified yet."""
     distortion: tuple[float, ...] = ()
     fisheye: bool = False
+    projection: Callable[[np.ndarray], np.ndarray] | None = None
+    """For a lens model that OpenCV lacks: from ...×3 unit rays to the ...×2 that `raw_matrix` takes to pixels."""
 
     def resembles(self, other: "Calibration") -> bool:
         """Equal but for the breathing of a lens with autofocus, which is not worth starting afresh."""
@@ -140,7 +143,13 @@ class Rectifier:
         if calibration.raw_matrix is not None:
             build = cv2.fisheye.initUndistortRectifyMap if calibration.fisheye else cv2.initUndistortRectifyMap
             lens = calibration.raw_matrix, np.array(calibration.distortion), calibration.rectification[:3, :3].copy()
-            columns, rows = self._maps = build(*lens, calibration.matrix, (width, height), cv2.CV_32FC1)
+            if calibration.projection:
+                rays = self.camera.lift(self.camera.pixel_grid(), np.ones((height, width), np.float32))
+                plane = calibration.projection(rays / np.linalg.norm(rays, axis=-1, keepdims=True))
+                columns, rows = cv2.split(cv2.transform(plane.astype(np.float32), calibration.raw_matrix[:2]))
+            else:
+                columns, rows = build(*lens, calibration.matrix, (width, height), cv2.CV_32FC1)
+            self._maps = columns, rows
             blind = ~self.camera.contains(np.stack([columns, rows], -1))
             self.blind = blind if blind.any() else None
 

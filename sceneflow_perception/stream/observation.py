@@ -85,7 +85,8 @@ class Observation:
         pose = None if self.pose is None else self.pose @ rigid.invert(extrinsics)
         frame = Frame(self.stamp_ns, first.image() if first else None, pose=pose, up=self.up, other_images=others)
         if self.sweep is None:
-            return frame.without_points()
+            up = None if self.up is None or self.cloud_frame is None else extrinsics[:3, :3] @ self.up
+            return replace(frame.without_points(), up=up)
         points = rigid.apply(extrinsics, self.sweep.points) if first else self.sweep.points
         if first and posixpath.basename(self.cloud_frame or "") in FIXED_FRAMES:
             return _seen_from_camera(replace(frame, points=points), extrinsics)
@@ -159,6 +160,7 @@ class Decoder:
         if "points" not in self._settings.inputs:
             seen.cloud_frame, view.cloud_to_camera = view.camera_frame, view.rectifier.calibration.rectification
             seen.pose, warning = self._geometry.camera_pose(view.camera_frame, seen.stamp_ns)
+            seen.up = self._geometry.up(view.camera_frame, seen.stamp_ns)
             seen.problems += [Problem("odometry", warning)] if warning else []
         elif seen.sweep is not None:
             try:

@@ -39,10 +39,6 @@ class Capture:
     """The sweep's stamp, with `time_offset`, less `stamp_ns`."""
     other_images: Mapping[str, Stamped] = field(default_factory=dict)
     """By camera."""
-    clock_offset: float = 0.0
-    """Seconds that LiDAR stamps are ahead of those of images that arrive with them, if that is over `max_delay`."""
-    concurrent_cloud: Message | None = None
-    """In that case, the sweep that arrived with the image."""
     arrived: float = field(default_factory=time.monotonic)
     """When the sweep came, or else the image, for measuring latency."""
     observation: Any = None

@@ -16,11 +16,9 @@ from sceneflow_perception.estimators.estimator import Estimator
 from sceneflow_perception.estimators.keyframe import Keyframe, triggered
 from sceneflow_perception.frames import UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.problems import ERROR, WARN, Problem
+from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.calibration import Rectifier
-from sceneflow_perception.stream.clock_check import ClockCheck
-from sceneflow_perception.stream.input_check import clock_advice
 from sceneflow_perception.stream.messages import frame_name
 from sceneflow_perception.stream.observation import CameraView, Decoder, Observation
 from sceneflow_perception.stream.outputs import warm_up_encoding
@@ -77,8 +75,6 @@ class Pipeline:
         """Forget the stream, but neither the network nor the sensors' geometry."""
         self.estimator.reset()
         self.synchroniser = Synchroniser(self.settings, self.geometry, self.choice.spec.window_size, self._clock)
-        self._clock_check = ClockCheck()
-        self._twist: np.ndarray | None = None
 
     def process(self, window: Captures) -> Outcome:
         """Call it from one thread, with any of the synchroniser's windows, in order."""
@@ -97,7 +93,6 @@ class Pipeline:
 
     def _process(self, window: Captures) -> Outcome:
         seen = [self.decoder.decode(capture) for capture in window]
-        self._check_clock(window, seen)
         reference, following = seen[-2:]
         problems = list({problem.code: problem for each in seen for problem in each.problems}.values())
         rectifiers = [each.first.rectifier for each in seen if each.first]
@@ -133,8 +128,6 @@ class Pipeline:
             problems=(*problems, *flow.problems),
         )
         result = self._with_objects_frame(result)
-        if np.isfinite(flow.ego_motion).all():
-            self._twist = result.twist
         return Outcome(_with_camera(result, reference.first) if reference.first else result, result.problems)
 
     def _with_objects_frame(self, result: Result) -> Result:
@@ -156,21 +149,6 @@ class Pipeline:
                     self._rectifiers[name] = view.rectifier
             seen.keyframe = self.estimator.keyframe(seen.frame())
         return seen.keyframe
-
-    def _check_clock(self, window: Captures, seen: list[Observation]) -> None:
-        """Each capture is judged once, before the estimator sees it."""
-        if not (offset := max((capture.clock_offset for capture in window), key=abs)):
-            return
-        pairs = zip(window, seen, strict=True)
-        new = [(capture, each) for capture, each in pairs if each.keyframe is None and each.first and each.sweep]
-        for capture, each in new:
-            self._clock_check.add(capture, each, self._twist)
-        if self._clock_check.contradicts_stamps:
-            flow_only = self.settings.needs_images
-            effect = "there is optical flow only" if flow_only else "the LiDAR goes on alone"
-            text = f"sweeps do not fit the images of their stamps, so {effect}: {clock_advice(offset, self.settings)}"
-            for _, each in new:
-                each.separate(Problem("wrong_clock", text, ERROR if flow_only else WARN), keep_image=flow_only)
 
 
 def _with_camera(result: Result, view: CameraView) -> Result:

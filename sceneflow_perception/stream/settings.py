@@ -16,6 +16,7 @@ AnySettings = TypeVar("AnySettings", bound="Settings")
 
 
 _BOTH = "image points"
+_TOPIC = re.compile(r"[^\s,;\[\]'\"]+")
 _GENERIC_PART = re.compile(
     r"cameras?|sensing|sensors?|color|rgb|compressed|image(_raw|_mono|_color|_rect|_rect_color)?"
 )
@@ -38,6 +39,11 @@ class Settings(Options):
         "",
         "The image topics of further cameras, separated by spaces. Each has its camera_info beside it, and is in TF.",
         needs=_BOTH,
+    )
+    other_points: str = setting(
+        "",
+        "The cloud topics of further LiDARs, separated by spaces. TF places their points in the first one's sweeps.",
+        needs="points",
     )
     calibration: str = setting(
         "",
@@ -64,7 +70,7 @@ class Settings(Options):
     )
     max_delay: float = setting(
         0.25,
-        "Seconds that one sensor's messages may lag the other's. Beyond it, sweeps must be seen to fit their images.",
+        "Seconds that one sensor's messages may lag the other's without a warning about their clocks.",
         limits=(0.25, 2),
         needs=_BOTH,
     )
@@ -101,7 +107,7 @@ class Settings(Options):
     def other_cameras(self) -> dict[str, str]:
         """The further cameras' image topics, by the names under which their outputs are published."""
         cameras: dict[str, str] = {}
-        for topic in dict.fromkeys(re.findall(r"[^\s,;\[\]'\"]+", self.other_images)):
+        for topic in dict.fromkeys(_TOPIC.findall(self.other_images)):
             parts = [part for part in topic.split("/") if not _GENERIC_PART.fullmatch(part)]
             name = "_".join(re.findall("[A-Za-z0-9]+", "_".join(parts)))
             name = name if name[:1].isalpha() else f"camera{name}"
@@ -123,6 +129,11 @@ class Settings(Options):
             for name, image in self.other_cameras.items()
             for kind, topic in (("image", image), ("camera_info", info_beside(image)))
         }
+
+    @property
+    def lidar_topics(self) -> dict[str, str]:
+        """The further LiDARs' inputs by role."""
+        return further_lidars(_TOPIC.findall(self.other_points))
 
     @property
     def estimator_arguments(self) -> dict[str, Any]:
@@ -161,8 +172,13 @@ def role_of(kind: str, camera: str) -> str:
     return kind if camera == FIRST_CAMERA else f"{kind}/{camera}"
 
 
+def further_lidars(topics: Sequence[str]) -> dict[str, str]:
+    """By role: points/2, points/3 and so on."""
+    return {role_of("points", str(number)): topic for number, topic in enumerate(dict.fromkeys(topics), 2)}
+
+
 def split_role(role: str) -> tuple[str, str]:
-    """The kind of input, and its camera's name."""
+    """The kind of input, and its sensor's name, which is empty for the first."""
     kind, _, camera = role.partition("/")
     return kind, camera
 

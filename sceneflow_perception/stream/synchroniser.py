@@ -4,12 +4,9 @@ import statistics
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.arrivals import IMAGELESS, LATE, UNUSED, Arrivals
-from sceneflow_perception.stream.clock_check import ConcurrentSweeps
 from sceneflow_perception.stream.clouds import TIME_FIELDS, decode_cloud, facing_time, read_fields
 from sceneflow_perception.stream.images import check_image
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
@@ -43,7 +40,8 @@ class Synchroniser:
         self._settings, self._geometry = settings, geometry
         self._timeline = Timeline[Capture](window_size, thin="points" not in settings.inputs)
         self._zero_stamped: set[str] = set()
-        self._concurrent = ConcurrentSweeps()
+        self.measured_offsets_ns: dict[str, int] = {}
+        """By camera: what the LiDAR's stamps were found to lack. It only steers the choice of images."""
         self._image_frames: dict[str, str] = {}
         self._facing_ns: defaultdict[str, deque[int]] = defaultdict(lambda: deque(maxlen=9))
         self.hold(0, 0)
@@ -73,10 +71,7 @@ class Synchroniser:
             return []
         if kind == "image":
             self._image_frames[camera] = message.header.frame_id
-            if camera == FIRST_CAMERA:
-                self._concurrent.add_image(stamp)
             return self._windows(self.pairer.add_image(stamp, message, camera))
-        self._concurrent.add_cloud(stamp, message)
         self._measure_facing(stamp, message)
         return self._windows(self.pairer.add_cloud(stamp, message))
 
@@ -96,7 +91,8 @@ class Synchroniser:
         return stamp + round(self._settings.time_offset * 1e9) * (role == "points")
 
     def _facing(self, camera: str) -> int | None:
-        return statistics.median_low(times) if (times := self._facing_ns[camera]) else None
+        times, offset = self._facing_ns[camera], self.measured_offsets_ns.get(camera, 0)
+        return statistics.median_low(times) + offset if times else offset or None
 
     def _measure_facing(self, stamp: int, cloud: Message) -> None:
         timed = any(field.name.lower() in TIME_FIELDS for field in cloud.fields)
@@ -120,9 +116,6 @@ class Synchroniser:
                     continue
             elif capture.cloud is not None:
                 self.arrivals.paired(capture.gap_ns)
-                concurrent = self._concurrent.take(capture.stamp_ns)
-                if abs(offset := self.arrivals.clock_offset) > self._settings.max_delay:
-                    capture = replace(capture, clock_offset=offset, concurrent_cloud=concurrent)
             self.arrivals.others_paired_at |= dict.fromkeys(capture.other_images, self.arrivals.clock())
             repeated = capture.stamp_ns == self._timeline.last_stamp_ns
             if window := self._timeline.push(capture.stamp_ns, capture):

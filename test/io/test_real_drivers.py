@@ -58,38 +58,7 @@ def test_png_images(tmp_path):
     assert_same_results(list(results.values()), results_of(drive(2)), metres=0)
 
 
-@pytest.mark.parametrize("frames_late", [-4, 4])
-def test_a_clock_that_is_a_little_off_leaves_the_lidar_alone(tmp_path, frames_late):
-    results, notes = replayed(write_late_sweeps(tmp_path / "bag", frames_late, honest=False))
-    swept = [each for each in results.values() if each.cloud_frame]
-    assert len(swept) >= 7 and all(each.flow.optical_flow is None for each in swept)
-    assert [each.twist[0] for each in swept[:7]] == pytest.approx([SPEED] * 7, rel=0.03)
-    assert "sweeps do not fit the images of their stamps, so the LiDAR goes on alone: the LiDAR's" in notes
-    assert f"`time_offset` to about {frames_late / 10:.2f}" in notes
-
-
-@pytest.mark.parametrize("frames_late", [-4, 4])
-def test_such_a_clock_gives_no_scene_flow_in_the_cameras_view(tmp_path, frames_late):
-    results, notes = replayed(write_late_sweeps(tmp_path / "bag", frames_late, honest=False), coverage="camera")
-    assert results and not any(len(each.flow.points) or each.cloud_frame for each in results.values())
-    assert "sweeps do not fit the images of their stamps, so there is optical flow only: the LiDAR's" in notes
-    assert f"`time_offset` to about {frames_late / 10:.2f}" in notes
-
-
-def test_it_is_found_in_a_bag_without_times_of_recording(tmp_path):
-    messages = EXTRINSICS + [entry[1:] for entry in drivers.with_late_sweeps(8, -4, honest=False)]
-    results, notes = replayed(write_bag(tmp_path / "bag", messages))
-    assert results and not any(each.cloud_frame and each.image is not None for each in results.values())
-    assert "sweeps do not fit" in notes
-
-
 @pytest.mark.parametrize("frames_late", [-4, 12])
 def test_a_delay_as_long_loses_nothing(tmp_path, frames_late):
     results, _ = replayed(write_late_sweeps(tmp_path / "bag", frames_late, honest=True, count=14), limit=3)
     assert_same_results(list(results.values()), results_of(drive(4)), metres=0)
-
-
-def test_max_delay_takes_the_stamps_on_trust(tmp_path):
-    results, notes = replayed(write_late_sweeps(tmp_path / "bag", 4, honest=False), limit=5, max_delay=0.6)
-    assert "stamps" not in notes and results[START].flow.optical_flow is not None
-    assert results[START].flow.ego_motion[2, 3] == pytest.approx(-SPEED / 10, rel=0.3)

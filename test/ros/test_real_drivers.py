@@ -60,10 +60,6 @@ def test_one_node_among_many_drivers(robot):
     robot.connect(drivers.clean(1))
     send_ordinary_and_faulty_frames(robot)
 
-    span = send_late_sweeps(robot, honest=False, shift=1_000_000 * MS)
-    robot.wait(lambda: said(robot, "sweeps do not fit the images"), "to see that the clock is wrong")
-    robot.wait(lambda: heard(robot, "scene_flow", *span), "to go on with the LiDAR")
-    assert not heard(robot, "optical_flow", *span)
     span = send_late_sweeps(robot, honest=True, shift=2_000_000 * MS)
     robot.wait(lambda: heard(robot, "optical_flow", *span), "to work with a slow driver")
 

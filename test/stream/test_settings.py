@@ -33,6 +33,7 @@ def test_a_lidar_has_only_the_settings_that_affect_it():
         "moving_speed",
         "robot_radius",
         "body_box",
+        "other_points",
         "deskew",
         "target_frame",
     }
