@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import logging
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,10 +14,10 @@ from sceneflow_perception.spinning import limit_spinning
 
 COMMANDS = {
     "demo": "simulate a drive, play it to the live node and score the result",
-    "run": "estimate scene flow on a bag or KITTI folder",
+    "run": "estimate scene flow on a bag, a KITTI folder, a video or images",
     "node": "start a live ROS 2 node",
-    "play": "publish a bag or KITTI folder",
-    "convert": "turn a KITTI folder into a bag",
+    "play": "publish a recording",
+    "convert": "turn a recording into a bag",
     "simulate": "write a generated drive with exact ground truth",
     "view": "look at a result in 3D",
     "doctor": "explain a recording's problems",
@@ -49,6 +50,7 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # else "-1,0,2" and "-1e-3" count as unknown flags
         self.register("action", None, _Once)
         self.register("action", argparse.BooleanOptionalAction, _SwitchOnce)  # type: ignore[arg-type]
 

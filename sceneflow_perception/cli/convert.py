@@ -1,4 +1,4 @@
-"""`sceneflow convert`: a KITTI folder or another bag to a rosbag2 MCAP."""
+"""`sceneflow convert`: any recording to a rosbag2 MCAP."""
 
 import argparse
 from collections import Counter
@@ -6,25 +6,26 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from sceneflow_perception.cli.inputs import INPUT_HELP, add_footage_options, open_input
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.interrupts import deferred, until_interrupted
-from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.bag import TYPESTORE
 from sceneflow_perception.io.bag_writer import BagWriter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="INPUT", help="a KITTI raw or tracking folder, or a bag")
+    parser.add_argument("input", type=Path, metavar="INPUT", help=INPUT_HELP)
     output = parser.add_mutually_exclusive_group(required=True)
     output.add_argument("bag", type=Path, nargs="?", metavar="BAG", help="a rosbag2 folder, or a bare .mcap file")
     output.add_argument("--out", type=Path, metavar="BAG", help="the same, as in the other commands")
     parser.add_argument("--force", action="store_true", help="replace an earlier output of sceneflow")
+    add_footage_options(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
     path = arguments.out or arguments.bag
     written: Counter[str] = Counter()
-    with open_recording(arguments.input) as recording:
+    with open_input(arguments) as recording:
         kept = [topic for topic in recording.topics.values() if topic.type in TYPESTORE.types and topic.count]
         if not kept:
             raise SceneFlowError(f"{recording.path} has no topic of a standard ROS type; there is nothing to convert")

@@ -1,4 +1,4 @@
-"""`sceneflow play`: publish a bag or KITTI folder."""
+"""`sceneflow play`: publish a recording."""
 
 import argparse
 import json
@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
+from sceneflow_perception.cli.inputs import INPUT_HELP, add_footage_options, open_input
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.io import Recording, open_recording
+from sceneflow_perception.io import Recording
 from sceneflow_perception.io.discovery import implied_mode
+from sceneflow_perception.io.footage.recording import IMAGE_TOPIC, Footage
+from sceneflow_perception.io.recording import CAMERA_INFO_TOPIC
 from sceneflow_perception.ros.entry_points import require_ros, until_stopped
 
 if TYPE_CHECKING:
@@ -22,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="INPUT", help="a ROS 2 or ROS 1 bag, or a KITTI folder")
+    parser.add_argument("input", type=Path, metavar="INPUT", help=INPUT_HELP)
     parser.add_argument("--rate", type=float, default=1.0, help="speed, as a multiple of real time (default: 1)")
     parser.add_argument("--loop", action="store_true", help="start again at the end, until Ctrl-C")
     parser.add_argument("--clock", action="store_true", help="publish /clock, for nodes with use_sim_time")
@@ -35,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="wait until an image or cloud topic has this many; 0 starts at once (default: 1)",
     )
+    add_footage_options(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -49,7 +53,7 @@ def _play(arguments: argparse.Namespace) -> None:
     from sceneflow_perception.ros.player import Player  # needs ROS, which --help does without
     from sceneflow_perception.ros.session import open_node
 
-    with open_recording(arguments.input) as recording, open_node("sceneflow_play") as node:
+    with open_input(arguments) as recording, open_node("sceneflow_play") as node:
         player = Player(node, recording, arguments.topics, clock=arguments.clock)
         _introduce(player, recording, waiting=arguments.subscribers > 0)
         player.wait_for_subscribers(arguments.subscribers)
@@ -71,6 +75,9 @@ def _introduce(player: "Player", recording: Recording, *, waiting: bool) -> None
     # ROS reads the value as YAML, of which JSON's quoted strings are a part.
     parameter = shlex.quote(f"recording:={path if shlex.quote(path) == path else json.dumps(path, ensure_ascii=False)}")
     log.info("To start a node with this recording's topics and transforms:")
-    log.info("  sceneflow node %s --ros-args -p %s", implied_mode(recording) or "camlidar", parameter)
+    if isinstance(recording, Footage):  # a node could not open it without our flags
+        log.info("  sceneflow node mono --ros-args -r image:=%s -r camera_info:=%s", IMAGE_TOPIC, CAMERA_INFO_TOPIC)
+    else:
+        log.info("  sceneflow node %s --ros-args -p %s", implied_mode(recording) or "camlidar", parameter)
     if waiting:
         log.info("Waiting for a subscriber (--subscribers 0 starts at once)")

@@ -3,31 +3,42 @@
 import argparse
 from collections.abc import Collection
 
-from sceneflow_perception.cli.setting_options import add_setting_options, flag, given_settings
+from sceneflow_perception.cli.inputs import add_footage_options
+from sceneflow_perception.cli.setting_options import REPEATABLE, add_setting_options, flag, given_settings
+from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.discovery import ROLE_TYPES, implied_mode
+from sceneflow_perception.io.footage.recording import Footage
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.settings.specs import MODES, SPECS
 from sceneflow_perception.stream.settings import Settings
 
 
 def add_replay_options(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
-    """`--mode`, a flag for each input topic, and one for each setting or for `only` some."""
+    """`--mode`, a flag for each input topic, those for videos, and one for each setting or for `only` some."""
     parser.add_argument("--mode", choices=MODES, help="the sensors to use (default: those that the recording has)")
     topics = parser.add_argument_group("topics", "Needed only where the recording has several candidates.")
     for role in ROLE_TYPES:
-        if role == "image":
-            topics.add_argument(flag(role), metavar="TOPIC", action="append", help="repeat it for further cameras")
+        if role in REPEATABLE:
+            text = f"repeat it for further {'cameras' if role == 'image' else 'LiDARs'}"
+            topics.add_argument(flag(role), metavar="TOPIC", action="append", help=text)
         else:
             topics.add_argument(flag(role), metavar="TOPIC")
+    add_footage_options(parser, with_settings=True)
     add_setting_options(parser, only)
-    parser.set_defaults(other_images=None)
+    parser.set_defaults(**dict.fromkeys(REPEATABLE.values()))
 
 
 def settings_from(arguments: argparse.Namespace, recording: Recording | None = None) -> Settings:
     """Where no flag tells the mode, a recording with one kind of sensor does."""
     given, mode = given_settings(arguments), arguments.mode or ""
-    if others := (arguments.image or [])[1:]:
-        given["other_images"] = " ".join(others)
+    for role, name in REPEATABLE.items():
+        if others := (getattr(arguments, role) or [])[1:]:
+            given[name] = " ".join(others)
+    if isinstance(recording, Footage):  # its lens has rectified the frames, and is in its CameraInfo
+        given = {name: value for name, value in given.items() if name not in ("calibration", "rectify")}
+        spec = SPECS.get(given.get("estimator", ""))
+        if "points" in MODES[mode := mode or (spec.mode if spec else "mono")]:
+            raise SceneFlowError(f"{recording.path} has no LiDAR, which {mode} mode needs; use mono mode")
     if recording and not mode and given.get("estimator") not in SPECS:
         mode = implied_mode(recording)
         if mode and any(name for role, name in topics_from(arguments).items() if role not in MODES[mode]):
@@ -36,4 +47,5 @@ def settings_from(arguments: argparse.Namespace, recording: Recording | None = N
 
 
 def topics_from(arguments: argparse.Namespace) -> dict[str, str | None]:
-    return {role: getattr(arguments, role) for role in ROLE_TYPES} | {"image": (arguments.image or [None])[0]}
+    topics = {role: getattr(arguments, role) for role in ROLE_TYPES}
+    return topics | {role: (topics[role] or [None])[0] for role in REPEATABLE}

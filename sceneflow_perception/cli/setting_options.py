@@ -7,11 +7,13 @@ from typing import Any
 from sceneflow_perception.settings.specs import MODES
 from sceneflow_perception.stream.settings import Settings
 
+REPEATABLE = {"image": "other_images", "points": "other_points"}  # a flag's further values go to these settings
+
 
 def add_setting_options(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
     settings = parser.add_argument_group("settings", "The same as the nodes' parameters.")
     for parameter in Settings.parameters():
-        if parameter.name == "other_images" or (only is not None and parameter.name not in only):  # --image repeats
+        if parameter.name in REPEATABLE.values() or (only is not None and parameter.name not in only):
             continue
         modes = [mode for mode in MODES if any(each.name == parameter.name for each in Settings.parameters(mode))]
         remarks = [f"{' and '.join(modes)} only"] if len(modes) < len(MODES) else []

@@ -66,7 +66,8 @@ def read_kitti_calibration(path: str | Path, camera: int = 2) -> KittiCalibratio
 def calibration_files(path: Path) -> dict[str, Path]:
     """Where the files of one calibration are looked for, by their role."""
     if path.is_dir():
-        return {role: path / f"{role}.txt" for role in _SPLIT_FILES}
+        roles = ["calib"] if (path / "calib.txt").is_file() else _SPLIT_FILES  # odometry, or raw
+        return {role: path / f"{role}.txt" for role in roles}
     if path.stem in _SPLIT_FILES:  # raw: side by side
         return {role: path.with_stem(role) for role in _SPLIT_FILES}
     if path.parent.name in _SPLIT_FILES:  # scene flow: a folder each

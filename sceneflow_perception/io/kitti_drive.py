@@ -1,4 +1,4 @@
-"""The files of one KITTI raw drive or tracking sequence."""
+"""The files of one KITTI raw drive, or of a tracking or odometry sequence."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,8 +8,10 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError, check_point_count
 from sceneflow_perception.geometry.kitti_calibration import calibration_files
+from sceneflow_perception.io.recording import FIRST_STAMP_NS
 
 CAMERA_HEIGHT = 1.65  # metres above the road
+_ODOMETRY_FOLDERS = "image_2", "image_0", "velodyne"
 _SEARCH_DEPTH = 3  # folders between what the user names and a drive
 _OXTS_COLUMNS = 30
 
@@ -23,7 +25,7 @@ class KittiDrive:
     images: Path
     sweeps: Path
     calibration: Path
-    oxts: Path
+    oxts: Path | None
     """A folder with a file a frame, or one file with a line a frame."""
     camera: int = 2
     labels: Path | None = None
@@ -38,6 +40,8 @@ class KittiDrive:
 
     def read_oxts(self) -> dict[int, np.ndarray]:
         """The GPS and IMU readings by frame number."""
+        if self.oxts is None:
+            return {}
         if self.oxts.is_file():
             lines = {number: (self.oxts, line) for number, line in enumerate(read_lines(self.oxts))}
         else:
@@ -49,7 +53,8 @@ class KittiDrive:
         file = self.timestamps.get(sensor)
         if file is None or not file.is_file():
             return {}
-        return {number: _nanoseconds(file, line) for number, line in enumerate(read_lines(file)) if line}
+        parse = _since_start if file.name == "times.txt" else _nanoseconds
+        return {number: parse(file, line) for number, line in enumerate(read_lines(file)) if line}
 
 
 def find_drives(path: Path, depth: int = _SEARCH_DEPTH) -> list[KittiDrive]:
@@ -62,6 +67,14 @@ def find_drives(path: Path, depth: int = _SEARCH_DEPTH) -> list[KittiDrive]:
             return [_raw_drive(here, camera)]
     if (here / "velodyne_points" / "data").is_dir():
         return [_raw_drive(here, 2)]
+    if _is_odometry_sequence(here):
+        return [_odometry_sequence(here, 0 if (here / "image_0").is_dir() and not (here / "image_2").is_dir() else 2)]
+    if re.fullmatch("image_[0-3]|velodyne", here.name) and _is_odometry_sequence(here.parent):
+        return (
+            find_drives(here.parent)
+            if here.name == "velodyne"
+            else [_odometry_sequence(here.parent, int(here.name[-1]))]
+        )
     found = [*here.glob("image_02/[0-9]*")] or here.glob("velodyne/[0-9]*")
     if sequences := sorted(folder.name for folder in found if folder.is_dir()):
         return [_tracking_sequence(here, name) for name in sequences]
@@ -88,6 +101,18 @@ def _tracking_sequence(root: Path, name: str) -> KittiDrive:
     return KittiDrive(path, images, sweeps, calibration, oxts, labels=labels if labels.is_file() else None)
 
 
+def _is_odometry_sequence(root: Path) -> bool:
+    """KITTI's object set has the same folders, but its frames are no sequence."""
+    described = root.parent.name == "sequences" or (root / "calib.txt").is_file() or (root / "times.txt").is_file()
+    return described and any((root / name).is_dir() for name in _ODOMETRY_FOLDERS)
+
+
+def _odometry_sequence(root: Path, camera: int) -> KittiDrive:
+    """Its poses are the benchmark's ground truth, and so no input."""
+    images, timestamps = root / f"image_{camera}", {"image": root / "times.txt"}
+    return KittiDrive(root, images, root / "velodyne", root / "calib.txt", None, camera, timestamps=timestamps)
+
+
 def numbered_files(folder: Path, *suffixes: str) -> dict[int, Path]:
     """A folder's frames by number, in order."""
     files = [file for file in folder.glob("*") if file.stem.isdecimal() and file.suffix.lower() in suffixes]
@@ -112,6 +137,15 @@ def _oxts_reading(file: Path, line: str) -> np.ndarray:
         return np.asarray_chkfinite(line.split(), np.float64).reshape(_OXTS_COLUMNS)
     except ValueError:
         raise SceneFlowError(f"{file}: expected {_OXTS_COLUMNS} numbers a line, got {line[:60]!r}") from None
+
+
+def _since_start(file: Path, line: str) -> int:
+    try:
+        if 0 <= (seconds := float(line)) < 2**31 - 1:  # what a stamp holds
+            return FIRST_STAMP_NS + round(seconds * 1e9)
+    except ValueError:
+        pass
+    raise SceneFlowError(f"{file}: expected seconds such as 1.036e-01, one number a line, got {line[:60]!r}")
 
 
 def _nanoseconds(file: Path, line: str) -> int:

@@ -13,14 +13,20 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
 from sceneflow_perception.io.flow_files import read_image
 from sceneflow_perception.io.kitti_drive import CAMERA_HEIGHT, KittiDrive, numbered_files, read_sweep
-from sceneflow_perception.io.recording import Record, Recording, Topic
+from sceneflow_perception.io.recording import (
+    CAMERA_FRAME,
+    CAMERA_INFO_TOPIC,
+    FIRST_STAMP_NS,
+    Record,
+    Recording,
+    Topic,
+)
 from sceneflow_perception.stream.messages import rosbags_messages
 
-IMAGE_TOPIC, CAMERA_INFO_TOPIC, POINTS_TOPIC = "/camera/image_rect", "/camera/camera_info", "/velodyne_points"
-CAMERA_FRAME, LIDAR_FRAME, BODY_FRAME, FIXED_FRAME = "camera_optical", "velodyne", "base_link", "odom"
+IMAGE_TOPIC, POINTS_TOPIC = "/camera/image_rect", "/velodyne_points"
+LIDAR_FRAME, BODY_FRAME, FIXED_FRAME = "velodyne", "base_link", "odom"
 
 _PERIOD_NS = 100_000_000
-_FIRST_STAMP_NS = 1_000_000_000  # to ROS, a stamp of zero means "the latest"
 _USUAL_SIZE = 1242, 375  # labels cover the camera's view, also where its images are absent
 _EARTH_RADIUS = 6378137.0
 _TWIST_COLUMNS = [8, 9, 10, 20, 21, 22]  # velocity and turn rate about forward, left and up
@@ -82,7 +88,7 @@ class KittiRecording(Recording):
                 return {number: stamps[number] for number in numbers if number in stamps}
         if numbers:
             self.note(f"{self.path} has no timestamps; assuming 10 Hz")
-        return {number: _FIRST_STAMP_NS + number * _PERIOD_NS for number in numbers}
+        return {number: FIRST_STAMP_NS + number * _PERIOD_NS for number in numbers}
 
     def _add_topics(self) -> None:
         """In the order in which messages of one stamp are given: calibration before what needs it."""
@@ -91,6 +97,8 @@ class KittiRecording(Recording):
         if links := self._static_links():
             start = min([*self.image_stamps.values(), *sweep_stamps.values(), *oxts_stamps.values()], default=0)
             self._add("/tf_static", "tf2_msgs/msg/TFMessage", {0: start}, lambda _, t: self._transforms(t, links))
+        elif sweep_stamps and self.image_stamps:
+            self.note(f"{self.drive.calibration} does not place the LiDAR; unpack KITTI's calibration archive over it")
         if len(links) == 2:
             self._add("/tf", "tf2_msgs/msg/TFMessage", oxts_stamps, self._moving_link)
             self._add("/odom", "nav_msgs/msg/Odometry", oxts_stamps, self._odometry)

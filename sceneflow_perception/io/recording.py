@@ -11,6 +11,9 @@ from sceneflow_perception.writing.output import Input
 
 logger = logging.getLogger(__name__)
 
+FIRST_STAMP_NS = 1_000_000_000  # of files that have no clock; to ROS, a stamp of zero means "the latest"
+CAMERA_INFO_TOPIC, CAMERA_FRAME = "/camera/camera_info", "camera_optical"
+
 
 class Topic(NamedTuple):
     name: str

@@ -9,7 +9,7 @@ from sceneflow_perception.cli import main
 @pytest.mark.parametrize(
     "command",
     [
-        "run in --points /a --points /b",
+        "run in --odom /a --odom /b",
         "run in --estimator geometric --estimator=camliflow-s",
         "run in --refine --no-refine",
         "eval kitti root --scenes 1 --scenes 2",
