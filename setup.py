@@ -5,6 +5,10 @@ from setuptools import find_packages, setup
 NAME = "sceneflow_perception"
 NODES = ["camlidar_flow", "lidar_flow", "mono_flow", "flow_visualizer"]
 ROS_MESSAGES = ["diagnostic", "geometry", "nav", "sensor", "visualization"]
+DECODERS = {
+    "velodyne": ["velodyne-decoder>=3.1,<4"],
+    "foxglove": ["foxglove-schemas-protobuf>=0.3", "protobuf>=5.29.6"],
+}
 
 setup(
     name=NAME,
@@ -57,9 +61,11 @@ setup(
             "torch>=2.6",
             "transformers>=4.45",
         ],
+        **DECODERS,
         "view": ["open3d>=0.18"],
         "dev": [
             *("hypothesis", "mypy~=2.5.0", "pytest", "pytest-xdist", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"),
+            *(name for names in DECODERS.values() for name in names),
             "triton>=3.2; sys_platform == 'linux' and platform_machine == 'x86_64'",  # torch for CUDA brings its own
         ],
     },

@@ -21,8 +21,12 @@
     iterations: 0
     # Average raft-msf with a second pass on the mirrored images.
     mirror: false
+    # Metres a second over the ground, from which a thing counts as moving.
+    moving_speed: 0.5
     # Metres around the sensor that an object must not enter, for its time to collision.
     robot_radius: 0.5
+    # An image that is white where the first camera sees the robot's own body.
+    body_mask: ""
     # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
     calibration: ""
     # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.

@@ -38,7 +38,7 @@ class Frame:
     lidar_to_camera: np.ndarray | None = None
     """4×4, in place of the estimator's option, for sensors that move against each other."""
     up: np.ndarray | None = None
-    """A rough direction in the LiDAR's frame; its z by default."""
+    """A rough direction in the LiDAR's frame, whose z is the default, or for one camera alone in its optical frame."""
     other_images: Mapping[str, CameraImage] = field(default_factory=dict)
     """By the names that `Estimator.set_camera` was given."""
 
