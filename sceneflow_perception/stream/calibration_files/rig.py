@@ -1,18 +1,14 @@
 """What a calibration file says about cameras and a LiDAR, whichever tool wrote it."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.geometry import rigid
-from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.calibration import Calibration
-from sceneflow_perception.stream.transforms import TransformTree
 
 _TRANSPORT = re.compile(r"/(compressed|ffmpeg|foxglove|h26[45])$")
 _VARIANT = re.compile(r"/image(_raw|_mono|_color|_rect)*$")
@@ -63,33 +59,9 @@ class Rig:
             f" name it, as in {self.path}:{next(iter(self.cameras))}"
         )
 
-    def cameras_of(self, topics: Mapping[str, str]) -> dict[str, RigCamera]:
-        """Those that the file describes, from the cameras' image topics by name."""
-        return {name: camera for name, topic in topics.items() if (camera := self.camera(topic, name))}
-
-    def lookup(self, target: str, source: str, tree: TransformTree, stamp: int) -> np.ndarray | None:
-        """The 4×4 from `source` to `target` by the file's links. TF joins the frames that are not among them."""
-        target_root, from_target = self._pose(target, tree, stamp)
-        source_root, from_source = self._pose(source, tree, stamp)
-        between = tree.lookup(target_root, source_root, stamp)
-        return None if between is None else rigid.invert(from_target) @ between @ from_source
-
     @property
     def frames(self) -> set[str]:
         return {*self.links, *(parent for parent, _ in self.links.values())}
-
-    def _pose(self, frame: str, tree: TransformTree, stamp: int) -> tuple[str, np.ndarray]:
-        """The root of the links that hold a frame, or else the frame itself, and the 4×4 to it."""
-        candidates = [(each, tree.lookup(each, frame, stamp)) for each in tree.ancestors(frame)]
-        # Autoware's files place the sensors' housings, and leave the last link to its URDF.
-        candidates += [(frame.replace("_optical_link", "_link"), BODY_TO_OPTICAL.T), (f"{frame}_base_link", np.eye(4))]
-        placed = ((each, pose) for each, pose in candidates if each in self.frames and pose is not None)
-        frame, pose = next(placed, (frame, np.eye(4)))
-        for _ in self.links:  # at most once through each, should they form a loop
-            if frame in self.links:
-                frame, step = self.links[frame]
-                pose = step @ pose
-        return frame, pose
 
 
 def _source(topic: str) -> str:
