@@ -46,8 +46,8 @@ class GivenCalibration:
             return self._along_chain(camera) if found is None else found
         if (frames := self._rig.frames) and (found is None or not frames & {target, source}):
             raise SceneFlowError(
-                f"{self._rig.path} does not join the LiDAR's frame {lidar_frame!r} to the camera's {camera_frame!r}, even"
-                f" with TF (it has {', '.join(sorted(frames)[:40])}); add the missing links to it"
+                f"{self._rig.path} does not join the LiDAR's frame {lidar_frame!r} to the camera's {camera_frame!r},"
+                f" even with TF (it has {', '.join(sorted(frames)[:40])}); add the missing links to it"
             )
         self._first = found
         return found
