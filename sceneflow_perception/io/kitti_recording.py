@@ -53,6 +53,7 @@ class KittiRecording(Recording):
         self._sources: dict[str, tuple[dict[int, int], Builder]] = {}
         self.image_stamps = self._stamps("image", self._images)
         """Nanoseconds by frame number."""
+        self.sweep_stamps = self._stamps("sweep", self.sweep_files)
         self._add_topics()
 
     def messages(self, topics: Collection[str] | None = None) -> Iterator[Record]:
@@ -92,8 +93,7 @@ class KittiRecording(Recording):
 
     def _add_topics(self) -> None:
         """In the order in which messages of one stamp are given: calibration before what needs it."""
-        sweep_stamps = self._stamps("sweep", self.sweep_files)
-        oxts_stamps = self._stamps("oxts", self._oxts)
+        sweep_stamps, oxts_stamps = self.sweep_stamps, self._stamps("oxts", self._oxts)
         if links := self._static_links():
             start = min([*self.image_stamps.values(), *sweep_stamps.values(), *oxts_stamps.values()], default=0)
             self._add("/tf_static", "tf2_msgs/msg/TFMessage", {0: start}, lambda _, t: self._transforms(t, links))

@@ -24,6 +24,14 @@ def test_a_repeated_flag_is_refused(command, capsys):
 
 
 @pytest.mark.parametrize(
+    "flag", ["--body-box=-1,-.5,-2,1,0.5,0", "--lidar-to-camera=-.1,0,0,0,0,0,1", "--time-offset=-1e-2"]
+)
+def test_a_value_may_start_with_a_minus_sign(flag, capsys):
+    assert main(["run", "absent", *flag.split("="), "--out", "out"]) == 1
+    assert "absent does not exist" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     ("library", "entry", "words"),
     [
         ("numpy", "cli:main", "run in --out out"),

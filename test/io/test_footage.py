@@ -166,6 +166,26 @@ def test_a_video_that_is_cut_short_gives_its_start(tmp_path):
     assert "cut short" in notes[0]
 
 
+def test_damage_costs_the_frames_up_to_the_next_key_frame(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 25, (20, 96, 160, 3), np.uint8)
+    video = write_video(tmp_path / "a.mp4", np.maximum(numbered(20), noise), g="10", bf="0", sc_threshold="0")
+    with av.open(str(video)) as container:
+        packet, data = list(container.demux())[4], bytearray(video.read_bytes())
+        data[packet.pos + 20 : packet.pos + packet.size] = bytes(packet.size - 20)
+    video.write_bytes(data)
+    times, pictures, _, notes = read(video)
+    assert [time // 100 for time in times] == numbers(pictures) == [0, 1, 2, 3, *range(10, 20)]
+    assert "damaged" in notes[0]
+
+
+def test_joined_clips_need_their_rate(tmp_path):
+    video = write_video(tmp_path / "a.ts", numbered(4))
+    video.write_bytes(video.read_bytes() * 2)
+    with pytest.raises(SceneFlowError, match=r"jump back.*--fps"):
+        read(video)
+    assert numbers(read(video, fps=10)[1]) == [0, 1, 2, 3] * 2
+
+
 @pytest.mark.parametrize(
     ("names", "fps", "times"),
     [

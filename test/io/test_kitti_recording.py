@@ -135,3 +135,38 @@ def test_a_download_of_the_sweeps_alone_runs_in_lidar_mode(data, tmp_path, capsy
     shutil.copytree(data / f"kitti_{layout}", tmp_path / "kitti", ignore=left_out)
     assert main(["run", str(tmp_path / "kitti"), "--report", str(tmp_path / "report.html")]) == 0
     assert "2 results from geometric-lidar" in capsys.readouterr().out
+
+
+@pytest.fixture
+def sequence(data, tmp_path):
+    """Three real frames, laid out as KITTI's odometry archives unpack."""
+    source, folder = data / "kitti_tracking/training", tmp_path / "dataset/sequences/00"
+    for old, new in (("image_02", "image_2"), ("image_02", "image_0"), ("velodyne", "velodyne")):
+        (folder / new).mkdir(parents=True)
+        for file in sorted((source / old / "0001").iterdir())[:3]:
+            (folder / new / file.name).symlink_to(file)
+    to_camera = read_kitti_calibration(source / "calib/0001.txt").lidar_to_reference[:3]
+    lines = [*(source / "calib/0001.txt").read_text().splitlines()[:4], f"Tr: {' '.join(map(str, to_camera.flat))}"]
+    (folder / "calib.txt").write_text("\n".join(lines))
+    (folder / "times.txt").write_text("0.000000e+00\n1.036224e-01\n2.072446e-01\n")
+    return folder
+
+
+@pytest.mark.parametrize(("name", "camera"), [(".", 2), ("../../..", 2), ("velodyne", 2), ("image_0", 0)])
+def test_an_odometry_sequence(data, sequence, name, camera):
+    expected = read_kitti_calibration(data / "kitti_tracking/training/calib/0001.txt", camera)
+    with open_recording(sequence / name) as recording:
+        for topic in ("/camera/image_rect", "/velodyne_points"):
+            assert stamps(recording, topic) == [1_000_000_000, 1_103_622_400, 1_207_244_600]
+        translation = xyz(recording.first("/tf_static").transforms[0].transform.translation)
+        np.testing.assert_allclose(translation, np.linalg.inv(expected.lidar_to_camera)[:3, 3], atol=1e-6)
+        assert (recording.notes, recording.metadata) == ([], {"camera_height": "1.65"})
+
+
+def test_an_odometry_sequence_s_faults_are_named(sequence):
+    (sequence / "calib.txt").write_text((sequence / "calib.txt").read_text().partition("Tr")[0])
+    with open_recording(sequence) as recording:
+        assert "does not place the LiDAR" in recording.notes[0]
+    (sequence / "times.txt").write_text("0,0\n")
+    with pytest.raises(SceneFlowError, match=r"times\.txt: expected seconds"):
+        open_recording(sequence)

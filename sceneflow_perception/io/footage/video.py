@@ -2,9 +2,9 @@
 
 import bisect
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from av.video.reformatter import VideoReformatter
 from sceneflow_perception.errors import SceneFlowError, check_image_size
 from sceneflow_perception.io.footage.source import Note, Orientation, Size
 from sceneflow_perception.io.recording import FIRST_STAMP_NS
-from sceneflow_perception.timeline import is_rewind
 
 _NO_TIMESTAMPS, _COVER_ART, _PQ = (
     0x80,
@@ -29,7 +28,7 @@ class Video:
     def __init__(self, path: Path, fps: float | None, note: Note) -> None:
         self._path, self._note = path, note
         with self._open() as (container, stream):
-            if (first := next(self._decoded(container, stream), None)) is None:
+            if (first := next(filter(None, self._decoded(container, stream)), None)) is None:
                 raise SceneFlowError(f"{path} has no frame that can be decoded; copy it again, or convert it to H.264")
             self.size: Size = first.width, first.height
             self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
@@ -46,13 +45,13 @@ class Video:
         due = 0  # in `indices`. A later frame stands in for one that is lost, or that was a field.
         with self._open() as (container, stream):
             for count, frame in enumerate(self._decoded(container, stream, needed)):
+                if frame is None:
+                    continue
                 index = count if times is None or frame.pts is None else bisect.bisect_left(times, frame.pts)
                 if due == len(indices) or not indices[due] <= index < len(self.times_ns):
                     continue
                 if abs(frame.width / frame.height * self.size[1] / self.size[0] - 1) > 0.02:
                     self._note(f"{self._path} changes its shape to {frame.width}x{frame.height}; skipping those frames")
-                elif frame.is_corrupt:
-                    self._note_damage()
                 else:
                     due = bisect.bisect_right(indices, index)
                     yield self.times_ns[index], self._pixels(frame, size, reformatter)
@@ -84,16 +83,19 @@ class Video:
             self._note_damage()
 
     def _decoded(self, container: Any, stream: Any, needed: set[int] | None = None) -> Iterator[Any]:
-        """With `needed` presentation times, other frames are decoded only if some refer to them."""
-        for packet in self._packets(container, stream):
-            if needed is not None:
+        """None for a damaged frame. Given `needed` times, others are decoded only if some frame refers to them."""
+        smeared = False  # damage spreads to every frame up to the next key frame, and would pass for motion
+        for packet in chain(self._packets(container, stream), [None]):
+            if packet is not None and needed is not None:
                 stream.codec_context.skip_frame = "DEFAULT" if packet.pts in needed else "NONREF"
             try:
-                yield from stream.decode(packet)
+                frames = stream.decode(packet)
             except av.FFmpegError:
-                self._note_damage()
-        with suppress(av.FFmpegError):
-            yield from stream.decode(None)
+                frames = [None]
+            for frame in frames:
+                if smeared := frame is None or frame.is_corrupt or (smeared and not frame.key_frame):
+                    self._note_damage()
+                yield None if smeared else frame
 
     def _index(self, fps: float | None) -> list[int]:
         """The frames' times, from the packets alone."""
@@ -106,7 +108,7 @@ class Video:
             stated_ns = stream.duration * unit if stream.duration else (container.duration or 0) * 1000 - 10**9
         times = [pts if presented else dts for pts, dts in packets]
         timed = timed and None not in times
-        if rewinds := timed and any(is_rewind(earlier * unit, later * unit) for earlier, later in pairwise(times)):
+        if rewinds := any(later < earlier for earlier, later in pairwise(dts for _, dts in packets if dts is not None)):
             timed = presented = False
         if presented:
             times = self._presentation_times = sorted(set(times))
