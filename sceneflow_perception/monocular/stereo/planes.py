@@ -1,0 +1,170 @@
+"""A slanted plane for each superpixel (Yamaguchi et al., 2013), found as in PatchMatch stereo (Bleyer et al., 2011).
+
+Planes spread from where the images match to where they are plain, hidden or out of view. Units are those of `views`.
+Costs are in differences of texture, summed over pixels.
+"""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.compiling import helper, kernel
+from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.monocular.stereo.superpixels import SIDE, Superpixels
+from sceneflow_perception.monocular.stereo.views import HIDDEN_WEIGHT, MAX_DIFFERENCE, PosedImage
+
+Plane = tuple[np.float32, np.float32, np.float32]
+
+PASSES = 3
+PERTURBATIONS = 4
+PERTURBATION = 0.05  # of the inverse depth
+OUT_OF_VIEW = 0.5  # a little less than unrelated textures cost, or what leaves the view would find a false match
+GAP, KINK = 0.7, 0.3  # for each pixel of a border at which two planes do not meet; are not the same
+SAME_DEPTH = 0.05  # share of the inverse depth
+UNDERGROUND, UNDERGROUND_DEPTH = 0.1, 0.1  # for each pixel; the share of the camera's height that costs it in full
+SLANT, STEEP = 0.02, 5.0  # for each pixel; the tangent of the slant that costs half of it
+INHERITED = 0.8  # share of a neighbour's confidence
+
+
+def fit_surfaces(
+    camera: Camera,
+    regions: Superpixels,
+    others: Sequence[PosedImage],
+    candidates: np.ndarray,
+    confidence: np.ndarray,
+    ground: np.ndarray,
+    far: float,
+) -> np.ndarray:
+    """N×3 planes, from K×N×3 `candidates` of which the first are borne out with an H×W `confidence` of 0 to 1.
+
+    `ground` is a plane. Inverse depths below `far` differ little.
+    """
+    # Twice the size makes the nearest pixel good enough.
+    textures = np.stack([cv2.resize(view.texture, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC) for view in others])
+    doubling = np.array([[2, 0, 1], [0, 2, 1], [0, 0, 1]])
+    projections = np.array([doubling @ view.projection(camera) for view in others], np.float32)
+    order = np.argsort(-regions.at_centres(cv2.blur(confidence, (4 * SIDE, 4 * SIDE))), kind="stable")
+    trust = np.minimum(2 * regions.at_centres(cv2.blur(confidence, (SIDE, SIDE))) + 0.02, 1).astype(np.float32)
+    candidates = np.concatenate([candidates, np.broadcast_to(ground, candidates[:1].shape)], dtype=np.float32)
+    planes, costs, noise = candidates[0].copy(), np.full(len(order), np.nan, np.float32), np.random.default_rng(0)
+    for _ in range(PASSES):
+        steps = noise.standard_normal((len(order), PERTURBATIONS, 3), np.float32)
+        steps[:, ::2, :2] = steps[:, 1::2, 2] = 0  # in turn the depth and the slant
+        steps *= PERTURBATION * np.outer(0.5 ** (np.arange(PERTURBATIONS) // 2), [1 / SIDE, 1 / SIDE, 1])
+        _improve(regions, order, candidates, steps, textures, projections, camera.fx, far, trust, planes, costs)
+    return planes
+
+
+@kernel
+def _improve(
+    regions: Superpixels,
+    order: np.ndarray,
+    candidates: np.ndarray,
+    steps: np.ndarray,
+    textures: np.ndarray,
+    projections: np.ndarray,
+    focal: float,
+    far: float,
+    trust: np.ndarray,
+    planes: np.ndarray,
+    costs: np.ndarray,
+) -> None:
+    """One pass, in which each region tries its candidates, its neighbours' planes, and small changes to the best."""
+    ground = _plane(candidates[-1, 0])
+    for region in order:
+        x, y = regions.centres[region]
+        neighbours = regions.neighbours[regions.first_neighbour[region] : regions.first_neighbour[region + 1]]
+        best, least = _plane(planes[region]), np.inf
+        for trial in range(-1, len(candidates) + len(neighbours) + PERTURBATIONS):
+            if trial < 0:
+                plane = best
+            elif trial < len(candidates):
+                plane = _plane(candidates[trial, region])
+            elif trial < len(candidates) + len(neighbours):
+                plane = _plane(planes[neighbours[trial - len(candidates)]])
+            else:
+                across, down, level = steps[region, trial - len(candidates) - len(neighbours)]
+                size = np.float32(_at(best, x, y) + far)
+                level -= across * x + down * y
+                plane = best[0] + size * across, best[1] + size * down, best[2] + size * level
+            if trial >= 0 and plane == best:
+                continue
+            prior = _prior(regions, region, plane, planes, trust, ground, focal, far)
+            if prior >= least:
+                continue
+            known = trial < 0 and not np.isnan(costs[region])
+            cost = costs[region] if known else _mismatch(regions, region, plane, textures, projections)
+            if prior + cost < least:
+                best, least, costs[region] = plane, prior + cost, cost
+        planes[region, 0], planes[region, 1], planes[region, 2] = best
+        for neighbour in neighbours:
+            trust[region] = max(trust[region], INHERITED * trust[neighbour])
+
+
+@helper
+def _plane(values: np.ndarray) -> Plane:
+    return values[0], values[1], values[2]
+
+
+@helper
+def _at(plane: Plane, x: np.float32, y: np.float32) -> np.float32:
+    return plane[0] * x + plane[1] * y + plane[2]
+
+
+@helper
+def _prior(
+    regions: Superpixels,
+    region: int,
+    plane: Plane,
+    planes: np.ndarray,
+    trust: np.ndarray,
+    ground: Plane,
+    focal: float,
+    far: float,
+) -> float:
+    """Surfaces mostly continue, lie above the ground, and are not seen edge on."""
+    x, y = regions.centres[region]
+    own, floor = _at(plane, x, y), _at(ground, x, y)
+    if own < 0:
+        return np.inf
+    cost = UNDERGROUND * min((1 - own / floor) / UNDERGROUND_DEPTH, 1) if floor > own else 0.0
+    if plane != ground:
+        slant = np.sqrt(plane[0] ** 2 + plane[1] ** 2) * focal / (own + far)
+        cost += SLANT * slant / (slant + STEEP)
+    cost *= 2 * (regions.first_sample[region + 1] - regions.first_sample[region])
+    for link in range(regions.first_neighbour[region], regions.first_neighbour[region + 1]):
+        neighbour = regions.neighbours[link]
+        other, (u, v) = _plane(planes[neighbour]), regions.centres[neighbour]
+        here, there = own - _at(other, x, y), _at(plane, u, v) - _at(other, u, v)
+        same = SAME_DEPTH * ((own + max(_at(other, u, v), 0)) / 2 + far)
+        gap = abs(here + there) / 2
+        kink = gap + abs(here - there)
+        cost += regions.bonds[link] * trust[neighbour] * (GAP * gap / (gap + same) + KINK * kink / (kink + same))
+    return cost
+
+
+@helper
+def _mismatch(regions: Superpixels, region: int, plane: Plane, textures: np.ndarray, projections: np.ndarray) -> float:
+    first, last = regions.first_sample[region], regions.first_sample[region + 1]
+    columns, rows, values = (
+        regions.samples[0, first:last],
+        regions.samples[1, first:last],
+        regions.samples[2, first:last],
+    )
+    best, worst = np.inf, 0.0
+    for view in range(len(textures)):
+        p, texture, total = projections[view], textures[view], np.float32(0)
+        height, width = np.float32(texture.shape[0]), np.float32(texture.shape[1])
+        for index in range(len(values)):
+            x, y = columns[index], rows[index]
+            inverse_depth = max(_at(plane, x, y), np.float32(0))
+            scale = np.float32(1) / max(p[2, 0] * x + p[2, 1] * y + p[2, 2] + p[2, 3] * inverse_depth, np.float32(0.05))
+            u = (p[0, 0] * x + p[0, 1] * y + p[0, 2] + p[0, 3] * inverse_depth) * scale
+            v = (p[1, 0] * x + p[1, 1] * y + p[1, 2] + p[1, 3] * inverse_depth) * scale
+            if (u >= 0) & (v >= 0) & (u < width) & (v < height):
+                total += min(abs(texture[np.uint32(v), np.uint32(u)] - values[index]), np.float32(MAX_DIFFERENCE))
+            else:
+                total += np.float32(OUT_OF_VIEW)
+        best, worst = min(best, float(total)), max(worst, float(total))
+    return 2 * ((1 - HIDDEN_WEIGHT) * best + HIDDEN_WEIGHT * worst)  # every other pixel is a sample
