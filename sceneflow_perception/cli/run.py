@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from sceneflow_perception.cli.inputs import inputs_of
+from sceneflow_perception.cli.inputs import INPUT_HELP, inputs_of, open_input
 from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
+from sceneflow_perception.cli.span_options import add_span_options, span_from
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.interrupts import deferred, until_interrupted
-from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.export import FLOW_FORMATS, FORMATS, ResultExporter
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.result_bag import ResultBag
@@ -21,9 +21,16 @@ from sceneflow_perception.writing.output import Input, Output, check_distinct
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="INPUT", help="a ROS 2 or ROS 1 bag, or a KITTI folder")
+    parser.add_argument("input", type=Path, metavar="INPUT", help=INPUT_HELP)
     outputs = parser.add_argument_group("outputs", "At least one.")
     outputs.add_argument("--out", type=Path, metavar="BAG", help="a rosbag2 folder, or a bare .mcap file")
+    outputs.add_argument(
+        "--outputs",
+        action="extend",
+        nargs="+",
+        metavar="NAME",
+        help="the topics for --out, such as objects,object_markers,static_points,source_images (default: all)",
+    )
     outputs.add_argument("--video", type=Path, metavar="FILE", help="a video of the results")
     outputs.add_argument("--report", type=Path, metavar="FILE", help="an HTML page on their quality")
     outputs.add_argument("--export", type=Path, metavar="FOLDER", help="a file for each result and format")
@@ -31,13 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format", action="append", choices=FORMATS, help="a format for --export; may be repeated (default: all)"
     )
     outputs.add_argument("--force", action="store_true", help="replace earlier outputs of sceneflow")
+    add_span_options(parser)
     add_replay_options(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
-    outputs = _outputs(arguments)
-    with open_recording(arguments.input) as recording:
-        replay = Replay(recording, settings_from(arguments, recording), topics_from(arguments))
+    outputs, span = _outputs(arguments), span_from(arguments)
+    with open_input(arguments) as recording:
+        replay = Replay(recording, settings_from(arguments, recording), topics_from(arguments), span)
         started = time.perf_counter()
         _run(replay, arguments, inputs_of(arguments, recording))
     count, choice = replay.scale_sources.total(), replay.pipeline.choice
@@ -58,6 +66,8 @@ def _outputs(arguments: argparse.Namespace) -> list[Path]:
         raise SceneFlowError("nothing to write; pass --out, --video, --report or --export")
     if arguments.format and not arguments.export:
         raise SceneFlowError("--format needs a folder to write to; pass --export")
+    if arguments.outputs and not arguments.out:
+        raise SceneFlowError("--outputs chooses the topics of a bag; pass --out")
     check_distinct(paths)
     return paths
 
@@ -76,13 +86,15 @@ def _run(replay: Replay, arguments: argparse.Namespace, inputs: list[Input]) -> 
         sinks.append(evaluation.add)
     writers: list[tuple[ExitStack, Callable[[Result], None]]] = []
     if arguments.video:
-        writers.append((video := ResultVideo(arguments.video, force, inputs, name, color_scale), video.write))
+        video = ResultVideo(arguments.video, force, inputs, name, color_scale, replay.settings.other_cameras)
+        writers.append((video, video.write))
     if arguments.export:
         if not replay.pipeline.choice.spec.uses_images and FLOW_FORMATS.keys() & set(arguments.format or ()):
-            raise SceneFlowError(f"{name} gives no optical flow to export; choose --format pcd or ply")
+            raise SceneFlowError(f"{name} gives no optical flow to export; choose --format pcd, ply, npz or csv")
         exporter = ResultExporter(arguments.export, arguments.format or FORMATS, force, inputs)
         writers.append((exporter, exporter.write))
-    if bag := ResultBag(arguments.out, replay, force, inputs) if arguments.out else None:
+    topics = arguments.outputs and [name.removeprefix("~/") for name in ",".join(arguments.outputs).split(",") if name]
+    if bag := ResultBag(arguments.out, replay, force, inputs, topics) if arguments.out else None:
         writers.append((bag, bag.add))
     with deferred():
         with ExitStack() as stack:

@@ -1,28 +1,23 @@
-"""Points, movers and velocities drawn over the camera image."""
+"""Points, movers and their boxes drawn over the camera image."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
 
+from sceneflow_perception.drawing.boxes import Paths, arrow, box_edges, object_color, object_label
 from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE, color_wheel, flow_to_rgb
-from sceneflow_perception.frames import MOVING, SceneFlow
+from sceneflow_perception.drawing.labels import Labels, draw_arrow, draw_label, draw_lines, text_scale
+from sceneflow_perception.frames import MOVING, MovingObject, SceneFlow
 from sceneflow_perception.geometry.camera import Camera
 
 MOVING_COLOR = (255, 90, 20)
 STATIC_COLOR = (70, 170, 255)
 UNKNOWN_COLOR = (150, 150, 150)
-ARROW_SECONDS = 0.5  # an arrow ends where its object will be after this long
 PANEL_WIDTH = 1280  # of one picture, at most
 
-_MIN_OBJECT_POINTS = 8
-_MOST_MOVERS = 12
-_SAME_VELOCITY = 2.0  # m/s
+_CLIP_DEPTH = 0.3  # metres
 _NEAR, _FAR = 3.0, 80.0  # metres at the ends of the depth colours
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
-_MARGIN = 3  # pixels around a text
-
-Box = tuple[int, int, int, int]  # left, top, right and bottom
 
 
 def ramp_colors(shares: np.ndarray) -> np.ndarray:
@@ -58,109 +53,41 @@ def draw_points(
     return picture
 
 
-def draw_motion(
-    image: np.ndarray, camera: Camera, points: np.ndarray, velocity: np.ndarray, moving_mask: np.ndarray
+def draw_movers(
+    image: np.ndarray,
+    camera: Camera,
+    moving_mask: np.ndarray,
+    objects: Iterable[MovingObject] = (),
+    trails: Paths | None = None,
 ) -> np.ndarray:
-    """A copy of the image with movers tinted, each with an arrow and its speed. Vectors are in the optical frame."""
-    mask = (moving_mask == MOVING).view(np.uint8)
+    """A copy of the image, of any size, with moving pixels tinted and objects of the optical frame drawn over it."""
+    camera = camera.resized(*image.shape[1::-1])
+    mask = cv2.resize((moving_mask == MOVING).view(np.uint8), image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     tinted = cv2.add(cv2.convertScaleAbs(image, alpha=0.6), (*(0.4 * c for c in MOVING_COLOR), 0))  # type: ignore[call-overload]
     picture = cv2.copyTo(tinted, mask, image.copy())
-    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(picture, outlines, -1, MOVING_COLOR, 1, cv2.LINE_AA)
-    labels = Labels(picture)
-    for mover in _movers(camera, points, velocity, mask):
-        _draw_arrow(picture, camera, mover)
-        labels.add(f"{np.linalg.norm(mover.velocity):.1f} m/s", above=mover.top)
+    shown = [each for each in objects if camera.sees(np.vstack([each.centre, *box_edges(each)])).any()]
+    shown.sort(key=lambda each: float(np.linalg.norm(each.centre)))
+    scale, labels = text_scale(picture), Labels(picture)
+    for mover in reversed(shown):
+        color, path = object_color(mover), (trails or {}).get(mover.id, np.empty((0, 3)))
+        draw_lines(picture, _projected(camera, np.stack([path[:-1], path[1:]], 1)), color, round(4 * scale))
+        draw_lines(picture, _projected(camera, box_edges(mover)), color, round(3 * scale))
+        for start, tip in _projected(camera, arrow(mover)[None]):
+            draw_arrow(picture, start, tip, 0.8 * scale)
+    for mover in shown:
+        corners = _projected(camera, box_edges(mover)).reshape(-1, 2).clip(0, picture.shape[1::-1])
+        if len(corners):
+            (left, top), right = corners.min(0), corners[:, 0].max()
+            labels.add(object_label(mover), (int(left + right) // 2, int(top)), object_color(mover))
     return picture
 
 
-class _Mover(NamedTuple):
-    centre: np.ndarray
-    velocity: np.ndarray
-    top: tuple[int, int]
-    """The middle of its upper edge in the image."""
-
-
-def _movers(camera: Camera, points: np.ndarray, velocity: np.ndarray, mask: np.ndarray) -> list[_Mover]:
-    """Groups of points that share a region of the mask and a velocity, largest first."""
-    usable = (np.einsum("ij,ij->i", velocity, velocity) > 0.01) & camera.sees(points)
-    points, velocity = points[usable], velocity[usable]
-    columns, rows = np.rint(camera.project(points)).astype(np.intp).T
-    regions = cv2.connectedComponents(mask)[1][rows, columns].astype(np.int64)
-    # Objects that overlap in the image share a region, so the velocity has to tell them apart.
-    keys = (regions << 30) + np.rint(velocity.clip(-500, 500) / _SAME_VELOCITY).astype(np.int64) @ [1 << 20, 1 << 10, 1]
-    groups, sizes = np.unique(keys[regions > 0], return_counts=True)
-    movers: list[_Mover] = []
-    for index in np.argsort(-sizes)[: min(_MOST_MOVERS, np.count_nonzero(sizes >= _MIN_OBJECT_POINTS))]:
-        members = keys == groups[index]
-        centre, motion = np.median(points[members], 0), np.median(velocity[members], 0)
-        # A window or a pole splits an object's region in two.
-        if not any(
-            np.linalg.norm(centre - c) < 3 and np.linalg.norm(motion - v) < _SAME_VELOCITY for c, v, _ in movers
-        ):
-            movers.append(_Mover(centre, motion, (int(np.median(columns[members])), int(rows[members].min()))))
-    return movers
-
-
-def _draw_arrow(picture: np.ndarray, camera: Camera, mover: _Mover) -> None:
-    centre, velocity, _ = mover
-    speed = max(float(np.linalg.norm(velocity)), 1e-6)
-    seconds = min(ARROW_SECONDS, 0.4 * centre[2] / speed)  # the tip stays in front of the camera
-    start, tip = camera.project(np.stack([centre, centre + seconds * velocity]))
-    draw_arrow(picture, start, tip, _text_scale(picture))
-
-
-def draw_arrow(picture: np.ndarray, start: np.ndarray, tip: np.ndarray, scale: float) -> None:
-    """White with a black edge, in place."""
-    if (length := float(np.linalg.norm(tip - start))) >= 4:
-        start, tip, head = np.rint(start).astype(int), np.rint(tip).astype(int), min(0.4, 24 * scale / length)
-        for color, thickness in (((0, 0, 0), 8), ((255, 255, 255), 4)):
-            width = round(thickness * scale)
-            cv2.arrowedLine(picture, start.tolist(), tip.tolist(), color, width, cv2.LINE_AA, tipLength=head)
-
-
-class Labels:
-    """Writes in a picture. A text that would cover an earlier one is left out."""
-
-    def __init__(self, picture: np.ndarray) -> None:
-        self._picture = picture
-        self._boxes: list[Box] = []
-
-    def add(self, text: str, above: tuple[int, int]) -> None:
-        box = _label_box(self._picture, text, above)
-        if not any(_overlap(box, other) for other in self._boxes):
-            self._boxes.append(box)
-            _write(self._picture, text, box)
-
-
-def draw_label(picture: np.ndarray, text: str) -> None:
-    """Write in the top left corner, in place."""
-    Labels(picture).add(text, above=(0, 0))
-
-
-def _label_box(picture: np.ndarray, text: str, above: tuple[int, int]) -> Box:
-    """Room for a text just above a pixel, or as near to that as fits."""
-    scale = _text_scale(picture)
-    (width, height), descent = cv2.getTextSize(text, _FONT, scale, 1)
-    width, height = width + 2 * _MARGIN, height + descent + 2 * _MARGIN
-    left, top = max(0, min(above[0] - width // 2, picture.shape[1] - width)), max(0, above[1] - height - 2)
-    return left, top, left + width, top + height
-
-
-def _overlap(box: Box, other: Box) -> bool:
-    return all(box[axis] < other[axis + 2] and other[axis] < box[axis + 2] for axis in (0, 1))
-
-
-def _write(picture: np.ndarray, text: str, box: Box) -> None:
-    """White on the darkened box."""
-    (left, top, right, bottom), scale = box, _text_scale(picture)
-    picture[top:bottom, left:right] //= 4
-    baseline = top + _MARGIN + cv2.getTextSize(text, _FONT, scale, 1)[0][1]
-    cv2.putText(picture, text, (left + _MARGIN, baseline), _FONT, scale, (255, 255, 255), 1, cv2.LINE_AA)
-
-
-def _text_scale(picture: np.ndarray) -> float:
-    return max(0.4, picture.shape[1] / 2400)
+def _projected(camera: Camera, lines: np.ndarray) -> np.ndarray:
+    """N×2×3 lines as M×2×2 pixels, cut off where they pass the camera."""
+    lines = lines[(lines[..., 2] > _CLIP_DEPTH).any(1)]
+    ahead = lines[:, ::-1] - lines
+    short = np.maximum(_CLIP_DEPTH - lines[..., 2:], 0)
+    return camera.project(lines + ahead * short / np.maximum(ahead[..., 2:], 1e-9))
 
 
 def flow_picture(optical_flow: np.ndarray, max_flow: float | None = None) -> np.ndarray:
@@ -176,7 +103,12 @@ def flow_picture(optical_flow: np.ndarray, max_flow: float | None = None) -> np.
 
 
 def result_panel(
-    image: np.ndarray, camera: Camera, flow: SceneFlow, caption: str = "", color_scale: float = FULL_COLOR_SHARE
+    image: np.ndarray,
+    camera: Camera,
+    flow: SceneFlow,
+    caption: str = "",
+    color_scale: float = FULL_COLOR_SHARE,
+    trails: Paths | None = None,
 ) -> np.ndarray:
     """A camera's part of a video frame: movers over the image, the optical flow, and the depth beneath the result."""
     assert flow.optical_flow is not None and flow.moving_mask is not None
@@ -193,10 +125,16 @@ def result_panel(
     )
     width = min(camera.width, PANEL_WIDTH) // 2 * 2
     height = max(2, round(camera.height * width / camera.width / 2) * 2)
-    movers = draw_motion(image, camera, flow.points, flow.velocity, flow.moving_mask)
-    pictures = movers, flow_picture(flow.optical_flow, full_color)
+    pictures = image, flow_picture(flow.optical_flow, full_color)
     sizes = (width, height), (width // 2, height // 2), (width // 2, height // 2)
     tiles = [cv2.resize(p, s, interpolation=cv2.INTER_AREA) for p, s in zip((*pictures, depth), sizes, strict=True)]
+    tiles[0] = draw_movers(tiles[0], camera, flow.moving_mask, flow.objects, trails)
     for tile, title in zip(tiles, titles, strict=True):
         draw_label(tile, title)
     return np.vstack([tiles[0], np.hstack(tiles[1:])])
+
+
+def draw_motion(
+    image: np.ndarray, camera: Camera, points: np.ndarray, velocity: np.ndarray, moving_mask: np.ndarray
+) -> np.ndarray:
+    return draw_movers(image, camera, moving_mask)

@@ -1,11 +1,14 @@
 """The whole sweep from above, with the robot in the middle and forward up."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
+from sceneflow_perception.drawing.boxes import Paths, arrow, box_edges, object_color, object_label
 from sceneflow_perception.drawing.flow_colors import flow_to_rgb
-from sceneflow_perception.drawing.overlays import ARROW_SECONDS, Labels, draw_arrow
-from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.drawing.labels import Labels, draw_arrow, draw_lines
+from sceneflow_perception.frames import MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 
 BACKGROUND = (14, 17, 24)
@@ -18,9 +21,8 @@ _SHOWN_SHARE = 0.98  # of the points, which choose the reach
 _RING_COLOR, _TEXT_COLOR = (40, 47, 60), (130, 140, 155)
 _UPRIGHT = 0.4  # metres of height within a pixel that get the full UPRIGHT_COLOR
 _LEAST_COLOR, _MOST_COLOR = 0.55, 0.8  # of movers: paler ones would look static, and full blue is too dark
-_CLUSTER_GAP = 0.6  # metres
-_MIN_CLUSTER_POINTS = 5
-_MIN_ARROW = 18  # pixels, so that a walker's shows
+_STANDING = 0.3  # m/s, below which there is no arrow
+_MIN_ARROW, _MIN_BOX = 18, 8  # pixels, so that a walker's show
 _X, _Y, _Z = np.eye(3)
 _PARALLEL = 0.9  # a cosine
 _FONT = cv2.FONT_HERSHEY_SIMPLEX, 0.4
@@ -44,7 +46,9 @@ class TopView:
         left = np.cross(self._up, forward) / np.linalg.norm(np.cross(self._up, forward))
         return rigid.compose(np.stack([np.cross(left, self._up), left, self._up]), np.zeros(3)) @ to_cloud
 
-    def draw(self, flow: SceneFlow, to_cloud: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    def draw(
+        self, flow: SceneFlow, to_cloud: np.ndarray, size: tuple[int, int], trails: Paths | None = None
+    ) -> np.ndarray:
         """A picture of `size`, width first. `to_cloud` is the 4×4 from the axes of `flow` to the cloud's frame."""
         level = self.level(to_cloud)
         points, velocity = rigid.apply(level, flow.points), flow.velocity
@@ -54,8 +58,8 @@ class TopView:
         canvas.dots(np.compress(~known, points, 0), np.array(UNKNOWN_COLOR), canvas.dot)
         points, velocity = points[moving], rigid.rotate(level, velocity[moving])
         canvas.dots(points, velocity_colors(velocity), 3)
-        labels = flow.object_id[moving] if flow.objects and flow.object_id is not None else canvas.clusters(points)
-        canvas.arrows(points, velocity, labels)
+        paths = {name: rigid.apply(level, path) for name, path in (trails or {}).items()}
+        canvas.objects([each.transformed(level) for each in flow.objects], paths)
         canvas.robot()
         canvas.legend()
         return canvas.picture
@@ -131,29 +135,23 @@ class _Canvas:
         for down, across in np.ndindex(size, size):
             self.picture.reshape(-1, 3)[cells + (down - size // 2) * self.width + across - size // 2] = colors
 
-    def clusters(self, points: np.ndarray) -> np.ndarray:
-        """N labels that near points share; 0 outside the picture."""
-        (inside, cells), labels = self.cells(points), np.zeros(len(points), np.intp)
-        filled, gap = np.zeros((self.height, self.width), np.uint8), round(_CLUSTER_GAP * self.scale) + 1
-        filled.ravel()[cells] = 1
-        labels[inside] = cv2.connectedComponents(cv2.dilate(filled, np.ones((gap, gap), np.uint8)))[1].ravel()[cells]
-        return labels
-
-    def arrows(self, points: np.ndarray, velocity: np.ndarray, labels: np.ndarray) -> None:
-        """One for each label but 0, with its speed. In a crowd, the larger movers get the text."""
-        labels = np.where(self.cells(points)[0], labels, 0)
-        names, counts = np.unique(labels[labels > 0], return_counts=True)
-        texts, speeds = Labels(self.picture), []
-        for name in names[np.argsort(-counts)][: np.count_nonzero(counts >= _MIN_CLUSTER_POINTS)]:
-            members = labels == name
-            spots, motion = self.pixels(points[members]), np.median(velocity[members], 0)
-            step = -motion[1::-1] * ARROW_SECONDS * self.scale
-            start, step = spots.mean(0), step * max(1, _MIN_ARROW / max(np.hypot(*step), 1e-6))
-            draw_arrow(self.picture, start, start + step, 0.3)
-            top = min(spots[:, 1].min(), start[1] + step[1])
-            speeds.append((f"{np.linalg.norm(motion):.1f}", (int(start[0]), int(top) - 2)))
-        for text, above in speeds:
-            texts.add(text, above)
+    def objects(self, objects: list[MovingObject], trails: Paths) -> None:
+        """In a crowd, the nearer ones get the text."""
+        shown = [each for each in objects if self.cells(each.centre[None])[0][0]]
+        shown.sort(key=lambda each: float(np.linalg.norm(each.centre)))
+        labels, tops = Labels(self.picture), []
+        for mover in shown:
+            color, path = object_color(mover), self.pixels(trails.get(mover.id, np.empty((0, 3))))
+            draw_lines(self.picture, np.stack([path[:-1], path[1:]], 1), color, 1)
+            outline = self.pixels(box_edges(replace(mover, size=np.maximum(mover.size, _MIN_BOX / self.scale))))
+            draw_lines(self.picture, outline, color, 1)
+            start, tip = self.pixels(arrow(mover))
+            if np.linalg.norm(mover.velocity) >= _STANDING:
+                tip = start + (tip - start) * max(1, _MIN_ARROW / max(np.hypot(*(tip - start)), 1e-6))
+                draw_arrow(self.picture, start, tip, 0.3)
+            tops.append((int(start[0]), int(min(outline[..., 1].min(), tip[1])) - 2))
+        for mover, top in zip(shown, tops, strict=True):
+            labels.add(object_label(mover, unit=""), top, object_color(mover))
 
     def robot(self) -> None:
         outline = np.array(self.centre) + np.array([[0, -7], [5, 6], [0, 3], [-5, 6]])
@@ -170,7 +168,7 @@ class _Canvas:
         headings = np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1)
         for (ahead, aside, _), color in zip(headings, velocity_colors(FULL_SPEED * headings).tolist(), strict=True):
             cv2.circle(self.picture, (round(left + 8 - 6 * aside), round(middle - 6 * ahead)), 2, color, -1)
-        self._text("moving, by heading; m/s", (left + 22, middle + 4))
+        self._text("moving, by heading   #id m/s", (left + 22, middle + 4))
 
     def _text(self, text: str, corner: tuple[int, int]) -> int:
         """Returns its width."""

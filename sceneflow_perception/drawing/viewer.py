@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sceneflow_perception.drawing.overlays import ARROW_SECONDS, MOVING_COLOR, depth_colors, motion_colors, ramp_colors
+from sceneflow_perception.drawing.boxes import Paths, above, arrow, box_edges, object_color, object_label
+from sceneflow_perception.drawing.labels import WHITE, text_pixels
+from sceneflow_perception.drawing.overlays import depth_colors, motion_colors, ramp_colors
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.frames import MovingObject
+from sceneflow_perception.geometry import rigid
 
 COLORINGS = ("motion", "speed", "camera", "depth")
 KEYS = "Right, Left: step   Space: play or pause   C: colours   R: reset the view   Q: quit   Mouse: turn, pan, zoom"
 
 _HISTORY = 100  # results that Left can go back through
 _FULL_SPEED = 15.0  # m/s that is coloured red
-_MOST_LINES = 150
+_WINDOW = 1280, 720
 _RIGHT, _LEFT = 262, 263  # GLFW's key codes
 
 
@@ -30,6 +34,8 @@ class ViewedCloud(NamedTuple):
     moving: np.ndarray
     camera_colors: np.ndarray
     dt: float
+    objects: list[MovingObject]
+    trails: Paths
 
     def colors(self, coloring: str) -> np.ndarray:
         if coloring == "motion":
@@ -38,11 +44,31 @@ class ViewedCloud(NamedTuple):
             return ramp_colors(np.linalg.norm(self.velocity, axis=1) / _FULL_SPEED)
         return self.camera_colors if coloring == "camera" else depth_colors(np.linalg.norm(self.points, axis=1))
 
-    def velocity_lines(self) -> np.ndarray:
-        """M×2×3: from some of the moving points to where they are heading."""
-        movers = np.flatnonzero(self.moving & np.isfinite(self.velocity).all(1))
-        chosen = np.random.default_rng(0).permutation(movers)[:_MOST_LINES]
-        return np.stack([self.points[chosen], self.points[chosen] + ARROW_SECONDS * self.velocity[chosen]], 1)
+    def lines(self) -> tuple[np.ndarray, np.ndarray]:
+        """The boxes, trails and velocities as M×2×3 lines, and their M×3 colours."""
+        parts = [(np.zeros((1, 2, 3)), WHITE)]  # Open3D complains of an empty line set
+        for mover in self.objects:
+            path, color = self.trails[mover.id], object_color(mover)
+            parts += [
+                (box_edges(mover), color),
+                (np.stack([path[:-1], path[1:]], 1), color),
+                (arrow(mover)[None], WHITE),
+            ]
+        return _joined(parts)
+
+    def labels(self, to_eye: np.ndarray, focal: float) -> tuple[np.ndarray, np.ndarray]:
+        """Open3D's window has no text, so it is M×3 points that each cover a pixel, with their M×3 colours."""
+        parts = [(np.zeros((1, 3)), WHITE)]
+        for mover in self.objects:
+            if (anchor := rigid.apply(to_eye, above(mover, 0.3)))[2] > 0:
+                offsets = np.pad(text_pixels(object_label(mover)), ((0, 0), (0, 1))) * anchor[2] / focal
+                parts.append((rigid.apply(rigid.invert(to_eye), anchor + offsets), object_color(mover)))
+        return _joined(parts)
+
+
+def _joined(parts: list[tuple[np.ndarray, tuple[int, int, int]]]) -> tuple[np.ndarray, np.ndarray]:
+    shapes, colors = zip(*parts, strict=True)
+    return np.concatenate(shapes), np.repeat(colors, [len(each) for each in shapes], 0)
 
 
 def import_open3d(needs_screen: bool) -> Any:
@@ -69,17 +95,19 @@ class Viewer:
         self._scenes, self._history = scenes, deque([next(scenes)], maxlen=_HISTORY)
         self._position, self._coloring = 0, coloring
         self._next_step: float | None = None  # when to step next, while playing
+        self._labelled_for: np.ndarray | None = None  # the 4×4 to the eye
         self._window = open3d.visualization.VisualizerWithKeyCallback()
         with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
-            if not self._window.create_window("sceneflow view", 1280, 720, visible=visible):
+            if not self._window.create_window("sceneflow view", *_WINDOW, visible=visible):
                 raise SceneFlowError("cannot open a window; use a desktop or xvfb-run, or `sceneflow run --video`")
             self._cloud, self._lines = open3d.geometry.PointCloud(), open3d.geometry.LineSet()
+            self._labels = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(np.zeros((1, 3))))
             self._window.add_geometry(open3d.geometry.TriangleMesh.create_coordinate_frame(1.0))
             self._show()
-            for geometry in (self._cloud, self._lines):
+            for geometry in (self._cloud, self._lines, self._labels):
                 self._window.add_geometry(geometry)
         options = self._window.get_render_option()
-        options.background_color, options.point_size = np.array([0.07, 0.08, 0.1]), 2.5
+        options.background_color, options.point_size = np.array([0.07, 0.08, 0.1]), 2.0
         self._reset_view()
 
     def step(self, frames: int) -> None:
@@ -94,6 +122,7 @@ class Viewer:
 
     def picture(self) -> np.ndarray:
         """H×W×3 uint8 of what the window shows."""
+        self._face_labels()
         self._window.poll_events()
         return np.rint(255 * np.asarray(self._window.capture_screen_float_buffer(True))).astype(np.uint8)
 
@@ -120,6 +149,7 @@ class Viewer:
             if self._next_step is not None and time.monotonic() >= self._next_step:
                 self._next_step = time.monotonic() + self._history[self._position].dt
                 self.step(1)
+            self._face_labels()
             time.sleep(0.01)
 
     def _toggle_play(self) -> None:
@@ -133,13 +163,25 @@ class Viewer:
         scene, utility = self._history[self._position], self._open3d.utility
         self._cloud.points = utility.Vector3dVector(scene.points.astype(np.float64))
         self._cloud.colors = utility.Vector3dVector(scene.colors(self._coloring) / 255)
-        # Open3D complains of an empty line set, so there is always one line of no length.
-        ends = np.concatenate([np.zeros((2, 3)), scene.velocity_lines().reshape(-1, 3)])
-        self._lines.points = utility.Vector3dVector(ends)
-        self._lines.lines = utility.Vector2iVector(np.arange(len(ends), dtype=np.int32).reshape(-1, 2))
-        self._lines.paint_uniform_color((np.array(MOVING_COLOR) + 255) / 510)
+        lines, colors = scene.lines()
+        self._lines.points = utility.Vector3dVector(lines.reshape(-1, 3))
+        self._lines.lines = utility.Vector2iVector(np.arange(2 * len(lines), dtype=np.int32).reshape(-1, 2))
+        self._lines.colors = utility.Vector3dVector(colors / 255)
         for geometry in (self._cloud, self._lines):
             self._window.update_geometry(geometry)
+        self._labelled_for = None
+
+    def _face_labels(self) -> None:
+        """Towards the eye, if that has moved or the result has changed."""
+        eye, utility = self._window.get_view_control().convert_to_pinhole_camera_parameters(), self._open3d.utility
+        if self._labelled_for is None or not np.array_equal(eye.extrinsic, self._labelled_for):
+            self._labelled_for = to_eye = np.array(eye.extrinsic)
+            points, colors = self._history[self._position].labels(to_eye, eye.intrinsic.get_focal_length()[0])
+            self._labels.points, self._labels.colors = (
+                utility.Vector3dVector(points),
+                utility.Vector3dVector(colors / 255),
+            )
+            self._window.update_geometry(self._labels)
 
     def _reset_view(self) -> None:
         """From above and behind the sensor, at a distance that suits the scene."""

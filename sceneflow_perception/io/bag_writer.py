@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import yaml
 from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
-from rosbags.rosbag2 import StoragePlugin, Writer
+from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
+from zstandard import ZstdCompressor
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.interrupts import deferred
@@ -30,9 +31,10 @@ class BagWriter(ExitStack):
         force: bool = False,
         metadata: Mapping[str, str] | None = None,
         inputs: Iterable[Input] = (),
+        compress: bool = False,
     ) -> None:
         super().__init__()
-        self.path = Path(path)
+        self.path, self._compress = Path(path), compress
         if self.path.suffix in (".bag", ".db3"):
             raise SceneFlowError(f"{path}: bags are written as ROS 2 MCAP; name a folder or a .mcap file")
         self._bare = self.path.suffix == ".mcap"
@@ -49,7 +51,7 @@ class BagWriter(ExitStack):
     def write(self, topic: str, message: Any, time_ns: int | None = None) -> None:
         """Add a message of `TYPESTORE`, by default at the time of its header's stamp."""
         if time_ns is None:
-            time_ns = stamp_ns(message if hasattr(message, "header") else message.transforms[0])
+            time_ns = stamp_ns(getattr(message, "transforms", [message])[0])
         data = TYPESTORE.serialize_cdr(message, message.__msgtype__)
         with naming_full_disk(self.path):
             if topic not in self._connections:
@@ -63,8 +65,12 @@ class BagWriter(ExitStack):
         with self._output.draft() as draft:
             folder = draft.with_suffix("") if self._bare else draft
             writer = Writer(folder, version=_ROSBAG2_VERSION, storage_plugin=StoragePlugin.MCAP)
+            if self._compress:  # inside the MCAP file, where every reader unpacks it by itself
+                writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
             try:
                 writer.open()
+                if self._compress:  # rosbags' own level takes twice as long, for 5 % less
+                    cast(Any, writer.storage).compressor = ZstdCompressor(level=1, write_checksum=True).compress
                 yield writer
                 for key, value in self.metadata.items():
                     writer.set_custom_data(key, value)

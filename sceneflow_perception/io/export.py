@@ -1,5 +1,6 @@
-"""Results as files for other programs: flow images and clouds."""
+"""Results as files for other programs: flow images, clouds, arrays and a table of objects."""
 
+import csv
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,20 +10,24 @@ import numpy as np
 from numpy.lib import recfunctions
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.cloud_files import write_pcd, write_ply
 from sceneflow_perception.io.flow_files import write_flo, write_kitti_flow
-from sceneflow_perception.io.late_flow import LateFlows
+from sceneflow_perception.io.late_flow import ImageResult, LateFlows
+from sceneflow_perception.stream.decoding import vectors
+from sceneflow_perception.stream.objects import OBJECT_TYPE, object_rows
 from sceneflow_perception.stream.outputs import scene_flow_points
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.writing.atomic import naming_full_disk
 from sceneflow_perception.writing.marks import manifest_line, write_manifest
 from sceneflow_perception.writing.output import Input, Output
 
-_INDEX, _FLOW_INDEX = "frames.csv", "flows.csv"
+_INDEX, _FLOW_INDEX, _OBJECTS = "frames.csv", "flows.csv", "objects.csv"
+_COLUMNS = ["id", *(name for name in OBJECT_TYPE.names or () if name != "id")]
 _HEADINGS = {_INDEX: "frame,stamp_ns,dt", _FLOW_INDEX: "frame,stamp_ns,dt,camera"}
 FLOW_FORMATS = {"kitti": (".png", write_kitti_flow), "flo": (".flo", write_flo)}
 _CLOUD_FORMATS = {"pcd": (".pcd", write_pcd), "ply": (".ply", write_ply)}
-FORMATS = (*FLOW_FORMATS, *_CLOUD_FORMATS)
+FORMATS = (*FLOW_FORMATS, *_CLOUD_FORMATS, "npz", "csv")
 
 
 class ResultExporter(ExitStack):
@@ -51,6 +56,8 @@ class ResultExporter(ExitStack):
             self._folder.mkdir(exist_ok=True)
             for index, heading in _HEADINGS.items():
                 self._list(index, heading)
+            if "csv" in self._formats:
+                self._list(_OBJECTS, ",".join(["frame", "stamp_ns", "frame_id", *_COLUMNS]))
             yield
             for result in self._late.rest():
                 self._write(result)
@@ -61,18 +68,28 @@ class ResultExporter(ExitStack):
             self._list(_INDEX, self._row(result))
             if self._formats & _CLOUD_FORMATS.keys():
                 self._write_files(_CLOUD_FORMATS, _cloud(result))
+            if "npz" in self._formats:
+                self._write_files({"npz": (".npz", _write_arrays)}, result)
+            if "csv" in self._formats:
+                self._write_objects(result)
             for each in (result, *result.companions):
                 if each.flow.optical_flow is not None:
                     self._list(_FLOW_INDEX, f"{self._row(each)},{each.camera_name}")
                     self._write_files(FLOW_FORMATS, each.flow.optical_flow, each.camera_name)
         self._count += 1
 
-    def _write_files(self, formats: Mapping[str, tuple[str, Callable]], content: np.ndarray, camera: str = "") -> None:
+    def _write_files(self, formats: Mapping[str, tuple[str, Callable]], content: object, camera: str = "") -> None:
         for name in self._formats & formats.keys():
             suffix, write = formats[name]
             (folder := self._folder / name / camera).mkdir(parents=True, exist_ok=True)
             write(file := folder / f"{self._count:06d}{suffix}", content)
             manifest_line(self._folder, file)  # now, so that an interrupted run ends promptly
+
+    def _write_objects(self, result: Result) -> None:
+        start = f"{self._count:06d}", result.flow.stamp_ns, result.objects_frame
+        with (self._folder / _OBJECTS).open("a", newline="", encoding="utf-8") as file:
+            rows = ([*start, *(str(row[name]) for name in _COLUMNS)] for row in _objects(result))
+            csv.writer(file, lineterminator="\n").writerows(rows)
 
     def _row(self, result: Result) -> str:
         return f"{self._count:06d},{result.flow.stamp_ns},{result.flow.dt:.9f}"
@@ -80,6 +97,31 @@ class ResultExporter(ExitStack):
     def _list(self, index: str, line: str) -> None:
         with (self._folder / index).open("a") as file:
             file.write(f"{line}\n")
+
+
+def _objects(result: Result) -> np.ndarray:
+    return object_rows([] if result.objects_frame is None else result.objects)
+
+
+def _write_arrays(path: Path, result: Result) -> None:
+    """What the topics hold, in their frames. A slow camera's images are over their own interval."""
+    flow, points, to_cloud = result.flow, scene_flow_points(result), result.camera_to_cloud
+    arrays: dict[str, Any] = {
+        "stamp_ns": flow.stamp_ns,
+        "dt": flow.dt,
+        "points": vectors(points),
+        "displacement": vectors(points, "d"),
+        "velocity": vectors(points, "v"),
+        "moving": points["moving"],
+        "object_id": points["id"],
+        "indices": flow.indices,
+        "ego_motion": to_cloud @ flow.ego_motion @ rigid.invert(to_cloud),
+        "objects": _objects(result),
+        "depth": flow.depth,
+    }
+    if seen := ImageResult.of(result):
+        arrays |= {"optical_flow": seen.optical_flow, "moving_mask": seen.flow.moving_mask, "image_dt": seen.flow.dt}
+    np.savez(path, **{name: values for name, values in arrays.items() if values is not None})
 
 
 def _cloud(result: Result) -> np.ndarray:

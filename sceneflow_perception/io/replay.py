@@ -3,9 +3,10 @@
 import heapq
 import logging
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
+from itertools import compress
 
 import numpy as np
 from tqdm import tqdm
@@ -14,6 +15,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.discovery import find_topics, implied_settings, with_calibration_located
 from sceneflow_perception.io.recording import Record, Recording
+from sceneflow_perception.io.span import WHOLE, Span
 from sceneflow_perception.io.survey import Survey
 from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.settings.specs import FIRST_CAMERA
@@ -21,7 +23,7 @@ from sceneflow_perception.stream.input_check import InputCheck
 from sceneflow_perception.stream.messages import stamp_ns
 from sceneflow_perception.stream.pipeline import Pipeline
 from sceneflow_perception.stream.result import Result
-from sceneflow_perception.stream.settings import Settings, role_of
+from sceneflow_perception.stream.settings import Settings, role_of, split_role
 from sceneflow_perception.stream.synchroniser import Captures
 from sceneflow_perception.timeline import MAX_DELAY_NS
 
@@ -35,15 +37,21 @@ _PATIENCE = 50  # windows that may fail before the first good one, until the set
 class Replay:
     """One pass over a recording. `chosen` names topics by role, where discovery should not decide.
 
+    The estimator sees only the frames of `span`. Earlier transforms, calibration and odometry still count.
+
     with open_recording(path) as recording:
         for result in Replay(recording, Settings(estimator="geometric")).results():
             ...
     """
 
     def __init__(
-        self, recording: Recording, settings: Settings, chosen: Mapping[str, str | None] | None = None
+        self,
+        recording: Recording,
+        settings: Settings,
+        chosen: Mapping[str, str | None] | None = None,
+        span: Span = WHOLE,
     ) -> None:
-        self.recording = recording
+        self.recording, self._span = recording, span
         self.topics = find_topics(recording, settings, chosen)
         self.settings = with_calibration_located(implied_settings(recording, settings))
         self.lead = "image" if "image" in self.topics else "points"
@@ -52,6 +60,8 @@ class Replay:
         self.pipeline = Pipeline(self.settings, self.topics, clock=lambda: self._now)
         self.pipeline.geometry.uses_tf_odometry = (chosen or {}).get("odom") != ""
         self.survey = Survey(recording, self.topics, self.settings, self.pipeline.geometry)
+        self.start_ns = self.survey.start_ns
+        """The stamp at which the span starts. It is final once `on_record` is called."""
         self.pipeline.synchroniser.hold(HOLD_NS, sweep_delay_ns=round(max(0.0, -self.survey.clock_offset) * 1e9))
         self.problems: dict[str, Problem] = {}
         """The first of each code."""
@@ -74,7 +84,7 @@ class Replay:
     def results(
         self, progress: bool = False, on_record: Callable[[Record], None] | None = None
     ) -> Generator[Result, None, None]:
-        """Raises SceneFlowError if the recording gives no full result. `on_record` sees every input message."""
+        """Raises SceneFlowError if the recording gives no full result. `on_record` sees the span's input messages."""
         for problem in self.survey.problems:
             if problem.level == ERROR:
                 raise SceneFlowError(problem.text)
@@ -100,23 +110,43 @@ class Replay:
         self, progress: bool = False, on_record: Callable[[Record], None] | None = None, log: bool = False
     ) -> Iterator[Captures]:
         """The synchroniser's half of `results`."""
+        lead_in = _LeadIn(self.topics) if self._span.start else None
+
+        def take(record: Record) -> None:
+            if lead_in is not None:
+                lead_in.add(record)
+                return
+            if on_record is not None:
+                on_record(record)
+            if hasattr(record.message, "header") and (stamp := stamp_ns(record.message)):
+                self.stamps[record.topic].append(stamp)
+
+        with closing(self._all_windows(progress, take, log)) as windows:
+            for window in self._span.select(windows, lambda window: window[-2].stamp_ns):
+                if lead_in is not None:
+                    self.start_ns = window[-2].stamp_ns
+                    records, lead_in = lead_in.since(self.start_ns), None
+                    for record in records:
+                        take(record)
+                yield window
+        self.note([*self._input_check.problems(), *self._camera_gaps()], log)
+
+    def _all_windows(
+        self, progress: bool, on_record: Callable[[Record], None], log: bool
+    ) -> Generator[Captures, None, None]:
         roles, synchroniser = {topic: role for role, topic in self.topics.items()}, self.pipeline.synchroniser
         total, checked = self.recording.topics[self.topics[self.lead]].count, -float("inf")
         bar = tqdm(total=total, unit="frame", disable=None if progress else True, leave=False)
         with bar, nullcontext() if bar.disable else logging_redirect_tqdm():
             for time_ns, record in self._records():
                 self._now = time_ns / 1e9
-                if on_record is not None:
-                    on_record(record)
-                if hasattr(record.message, "header") and (stamp := stamp_ns(record.message)):
-                    self.stamps[record.topic].append(stamp)
+                on_record(record)
                 yield from synchroniser.add(roles[record.topic], record.message)
                 if roles[record.topic] in ("image", "points") and abs(self._now - checked) >= 1:
                     checked = self._now
                     self.note(self._input_check.problems(), log)
                 bar.update(roles[record.topic] == self.lead)
             yield from synchroniser.flush()
-            self.note([*self._input_check.problems(), *self._camera_gaps()], log)
 
     def note(self, problems: Iterable[Problem], log: bool = False) -> None:
         for problem in problems:
@@ -174,5 +204,36 @@ class Replay:
         # Sweeps keep their lead over the images, so that the pipeline looks into it as a live node would.
         offset_ns = round((self.settings.time_offset - self.survey.clock_offset) * 1e9) if role == "points" else 0
         for record in self.recording.messages([self.topics[role]]):
-            stamped = getattr(record.message, "transforms", [record.message])
-            yield max(map(stamp_ns, stamped), default=0) + offset_ns, record
+            yield _latest_stamp(record) + offset_ns, record
+
+
+def _latest_stamp(record: Record) -> int:
+    return max(map(stamp_ns, getattr(record.message, "transforms", [record.message])), default=0)
+
+
+class _LeadIn:
+    """Records wait here for a span to start, since its first window comes some time after its first messages."""
+
+    def __init__(self, topics: Mapping[str, str]) -> None:
+        self._kinds = {topic: split_role(role)[0] for role, topic in topics.items()}
+        self._lasting: dict[object, Record] = {}
+        self._recent: defaultdict[str, deque[Record]] = defaultdict(deque)
+
+    def add(self, record: Record) -> None:
+        if self._kinds[record.topic] == "tf_static":
+            self._lasting[tuple(link.child_frame_id for link in record.message.transforms)] = record
+            return
+        (recent := self._recent[record.topic]).append(record)
+        while abs(_latest_stamp(record) - _latest_stamp(recent[0])) > MAX_DELAY_NS:
+            recent.popleft()
+
+    def since(self, start_ns: int) -> list[Record]:
+        """With the static transforms, and the calibration and poses that were in force then."""
+        records: list[Record] = []
+        for topic, recent in self._recent.items():
+            stamps = np.array([_latest_stamp(record) for record in recent])
+            first = {"camera_info": stamps[stamps <= start_ns].max(initial=0), "tf": 0}.get(
+                self._kinds[topic], start_ns
+            )
+            records += compress(recent, stamps >= first)
+        return [*self._lasting.values(), *sorted(records, key=_latest_stamp)]

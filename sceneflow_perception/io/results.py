@@ -6,6 +6,7 @@ from typing import Any
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.recording import Recording
+from sceneflow_perception.io.span import WHOLE, Span
 from sceneflow_perception.stream.decoding import OF_SWEEP, READABLE, decode_result
 from sceneflow_perception.stream.messages import frame_name, stamp_ns
 from sceneflow_perception.stream.outputs import output_types
@@ -46,7 +47,9 @@ def choose_namespace(recording: Recording, chosen: str | None = None) -> str | N
     return nodes[0] if nodes else None
 
 
-def read_results(recording: Recording, namespace: str, outputs: Collection[str] = READABLE) -> Iterator[Result]:
+def read_results(
+    recording: Recording, namespace: str, outputs: Collection[str] = READABLE, span: Span = WHOLE
+) -> Iterator[Result]:
     """One node's results, in order and in constant memory. What was not recorded, or not asked for, is unknown.
 
     A slow camera's flow is a companion of the result with its stamp. Further cameras are not read.
@@ -56,7 +59,7 @@ def read_results(recording: Recording, namespace: str, outputs: Collection[str] 
     if missing := _missing(set(names.values())):
         raise SceneFlowError(f"{recording.path} lacks {namespace}/{min(missing)}; record all of the node's topics")
     tree = static_transforms(recording)
-    for messages in _by_stamp(recording, names, tree):
+    for messages in span.select(_by_stamp(recording, names, tree), lambda each: stamp_ns(next(iter(each.values())))):
         if _missing(set(messages)):
             recording.note(f"{namespace} has results without their camera_info or interval; skipping them")
         elif "interval" in messages or messages["scene_flow"].width:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.node import Node
 
@@ -21,7 +22,7 @@ from sceneflow_perception.ros.session import Spinner, open_node
 from sceneflow_perception.ros.subscriptions import qos_profile
 from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.messages import Message, rclpy_messages, stamp_ns, time_ns
-from sceneflow_perception.stream.outputs import output_types
+from sceneflow_perception.stream.outputs import SPLIT_CLOUDS, output_types
 from sceneflow_perception.stream.settings import Settings, split_role
 
 
@@ -66,7 +67,7 @@ def run_live(
         open_node("sceneflow_live_run", (), domain) as node,
     ):
         given: dict[str, Any] = {name: str(parameters.get(name) or "") for name in ("calibration", "other_images")}
-        settings = Settings(mode, **given)
+        settings = Settings(mode, time_offset=float(parameters.get("time_offset", 0)), **given)
         topics = find_topics(recording, settings, chosen)
         lead = topics["points" if "points" in topics else "image"]
         player = Player(node, recording, set(topics.values()))
@@ -99,7 +100,7 @@ class _Listener:
     def __init__(self, node: Node, settings: Settings, outputs: Collection[str] | None) -> None:
         self.diagnostics: dict[str, str] = {}
         self.reports = 0
-        self._idle_reports = 0
+        self._idle_reports, self._sweep_offset_ns = 0, round(settings.time_offset * 1e9)
         self._types = {
             name: kind
             for name, kind in output_types(settings.mode, settings.other_cameras).items()
@@ -121,10 +122,14 @@ class _Listener:
 
     def results(self, sent: Mapping[int, float]) -> list[LiveResult]:
         messages: defaultdict[int, dict[str, Message]] = defaultdict(dict)
-        arrivals = {}
-        for name, data, arrival in self._received:
+        arrivals: dict[int, float] = {}
+        for name, data, arrival in sorted(self._received, key=lambda each: each[0] in SPLIT_CLOUDS):
             message = TYPESTORE.deserialize_cdr(data, self._types[name])
-            messages[stamp_ns(message)][name], arrivals[stamp_ns(message)] = message, arrival
+            stamp = stamp_ns(message)
+            if name in SPLIT_CLOUDS:
+                stamps = np.array([each for each, found in messages.items() if "interval" in found] or [stamp])
+                stamp = int(stamps[np.abs(stamps - stamp - self._sweep_offset_ns).argmin()])
+            messages[stamp][name], arrivals[stamp] = message, max(arrival, arrivals.get(stamp, 0.0))
         results = []
         for stamp, found in sorted(messages.items()):
             if ends := [time_ns(message.time_ref) for name, message in found.items() if name.endswith("interval")]:

@@ -1,23 +1,32 @@
 """A flow node's publishers."""
 
+import importlib.util
+from collections.abc import Callable, Iterator
+
 from rclpy.node import Node
 
 from sceneflow_perception import timers
+from sceneflow_perception.drawing.boxes import Trails
 from sceneflow_perception.ros.subscriptions import qos_profile
-from sceneflow_perception.stream.messages import rclpy_messages
+from sceneflow_perception.stream.foreign_objects import DETECTIONS, TRACKED_OBJECTS, detections, tracked_objects
+from sceneflow_perception.stream.messages import Message, rclpy_messages
 from sceneflow_perception.stream.outputs import output_types, outputs_of
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 
 _DEPTH = 10
+_FOREIGN_TYPES = {"tracked_objects": TRACKED_OBJECTS, "detections": DETECTIONS}
 
 
 class Outputs:
+    """Those whose message packages are installed."""
+
     def __init__(self, node: Node, settings: Settings) -> None:
-        self._messages, self._color_scale = rclpy_messages(), settings.color_scale
+        self._messages, self._settings, self._trails = rclpy_messages(), settings, Trails()
         self._publishers = {
             name: node.create_publisher(self._messages.message_class(kind), f"~/{name}", qos_profile(_DEPTH))
-            for name, kind in output_types(settings.mode, settings.other_cameras).items()
+            for name, kind in (output_types(settings.mode, settings.other_cameras) | _FOREIGN_TYPES).items()
+            if importlib.util.find_spec(kind.partition("/")[0])
         }
 
     def heard(self) -> list[str]:
@@ -26,6 +35,14 @@ class Outputs:
 
     @timers.stage("publish")
     def publish(self, result: Result) -> None:
-        for name, build in outputs_of(result, self._messages, self._color_scale):
-            if self._publishers[name].get_subscription_count():
+        for name, build in self._builders(result):
+            if name in self._publishers and self._publishers[name].get_subscription_count():
                 self._publishers[name].publish(build())
+
+    def _builders(self, result: Result) -> Iterator[tuple[str, Callable[[], Message]]]:
+        messages, settings = self._messages, self._settings
+        if result.objects_frame is not None:
+            header = messages.header(result.flow.stamp_ns, result.objects_frame)
+            yield "tracked_objects", lambda: tracked_objects(result.objects, header, messages, settings.moving_speed)
+            yield "detections", lambda: detections(result.objects, header, messages)
+        yield from outputs_of(result, messages, settings.color_scale, self._trails)

@@ -7,6 +7,7 @@ joins them. A sweep without an image has only its cloud. Velocities that are unk
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -22,17 +23,17 @@ from tf2_msgs.msg import TFMessage
 from tf_transformations import euler_matrix, inverse_matrix
 from visualization_msgs.msg import Marker, MarkerArray
 
-from sceneflow_perception.drawing.overlays import ARROW_SECONDS, MOVING_COLOR, draw_motion
+from sceneflow_perception.drawing.boxes import ARROW_SECONDS
+from sceneflow_perception.drawing.overlays import MOVING_COLOR, draw_movers
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import MOVING
-from sceneflow_perception.geometry import rigid
 from sceneflow_perception.ros.filters import forget_later_stamps
 from sceneflow_perception.ros.parameters import declare, read, without_parameters
 from sceneflow_perception.ros.session import Spinner, logging_to, open_node
 from sceneflow_perception.ros.subscriptions import qos_profile, subscribe_to_tf
 from sceneflow_perception.settings.parameters import Parameter
 from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
-from sceneflow_perception.stream.decoding import vectors
+from sceneflow_perception.stream.decoding import decode_objects, vectors
 from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns
 from sceneflow_perception.stream.transforms import TransformTree
 
@@ -58,6 +59,8 @@ class FlowVisualizer:
         self._markers = node.create_publisher(MarkerArray, f"{source}/markers", _DEPTH)
         self._overlay = node.create_publisher(Image, f"{source}/overlay", _DEPTH)
         self._tf_static = node.create_publisher(TFMessage, "/tf_static", qos_profile(1, latched=True))
+        self._objects: deque[PointCloud2] = deque(maxlen=2 * _DEPTH)  # not synchronised: an overlay does without
+        node.create_subscription(PointCloud2, f"{source}/objects", self._objects.append, _DEPTH)
         subscribe_to_tf(node, self._on_transforms)
         inputs = {"scene_flow": PointCloud2, "camera_info": CameraInfo, "image_rect": Image, "moving_mask": Image}
         subscribers = [message_filters.Subscriber(node, kind, f"{source}/{name}") for name, kind in inputs.items()]
@@ -85,18 +88,15 @@ class FlowVisualizer:
         self._place_view(cloud.header, optical=cloud.header.frame_id == info.header.frame_id)
         if not self._overlay.get_subscription_count():
             return
-        positions, velocities = _movers(cloud)
-        to_camera = self._tree.lookup(info.header.frame_id, cloud.header.frame_id, stamp_ns(cloud))
-        if to_camera is None:  # without TF, movers are still tinted but get no arrows
-            to_camera, positions, velocities = np.eye(4), positions[:0], velocities[:0]
-        calibration = from_camera_info(info, rectify="never")
-        to_camera = calibration.rectification @ to_camera
-        picture = draw_motion(
+        calibration, stamp, objects = from_camera_info(info, rectify="never"), stamp_ns(info), []
+        for listed in (each for each in self._objects if stamp_ns(each) == stamp):
+            if (to_camera := self._tree.lookup(info.header.frame_id, listed.header.frame_id, stamp)) is not None:
+                objects = [each.transformed(calibration.rectification @ to_camera) for each in decode_objects(listed)]
+        picture = draw_movers(
             self._bridge.imgmsg_to_cv2(image),  # pass-through: cv_bridge cannot convert colours under NumPy 2
             Rectifier(calibration, info.width, info.height).camera,
-            rigid.apply(to_camera, positions),
-            rigid.rotate(to_camera, velocities),
             self._bridge.imgmsg_to_cv2(mask),
+            objects,
         )
         overlay = self._bridge.cv2_to_imgmsg(picture)
         overlay.header, overlay.encoding = image.header, "rgb8"

@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from sceneflow_perception.geometry.camera import Camera
 
 Message = Any
+UNKNOWN_VARIANCE = 1e6  # a filter that is given zeros would trust a value without limit
 POINT_FIELD_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 8: "f8", 9: "i8", 10: "u8"}
 _POINT_FIELD_CODES = {kind: code for code, kind in POINT_FIELD_TYPES.items()}
 
@@ -21,7 +22,7 @@ def time_ns(time: Message) -> int:
 
 
 def stamp_ns(message: Message) -> int:
-    return time_ns(message.header.stamp)
+    return time_ns((message if hasattr(message, "header") else message.markers[0]).header.stamp)
 
 
 def frame_name(name: str) -> str:
@@ -69,21 +70,28 @@ class Messages:
 
     def cloud(self, header: Message, points: np.ndarray) -> Message:
         """An unorganised PointCloud2 with the fields of a structured array."""
-        fields = []
-        for name, (kind, offset, *_) in (points.dtype.fields or {}).items():
-            code = _POINT_FIELD_CODES[kind.str[1:]]
-            fields.append(self.new("sensor_msgs/msg/PointField", name=name, offset=offset, datatype=code, count=1))
+        layout = (points.dtype.fields or {}).items()
+        fields = [(name, offset, _POINT_FIELD_CODES[kind.str[1:]], 1) for name, (kind, offset, *_) in layout]
+        return self.raw_cloud(header, points, fields, is_bigendian=False, is_dense=False)
+
+    def raw_cloud(
+        self, header: Message, points: np.ndarray, fields: Iterable[tuple[str, int, int, int]], **flags: bool
+    ) -> Message:
+        """The same from N items of any type. Each field is a name, an offset, a datatype and a count."""
+        described = [
+            self.new("sensor_msgs/msg/PointField", name=name, offset=offset, datatype=datatype, count=count)
+            for name, offset, datatype, count in fields
+        ]
         return self._holding(
             points,
             "sensor_msgs/msg/PointCloud2",
             header=header,
             height=1,
             width=len(points),
-            fields=fields,
-            is_bigendian=False,
+            fields=described,
             point_step=points.itemsize,
             row_step=points.nbytes,
-            is_dense=False,
+            **flags,
         )
 
     def camera_info(
@@ -110,26 +118,27 @@ class Messages:
     def transform(self, header: Message, child: str, pose: np.ndarray) -> Message:
         """A TransformStamped. `pose` takes points from the child's frame to the header's."""
         transform = self.new(
-            "geometry_msgs/msg/Transform", translation=self._vector(pose[:3, 3]), rotation=self._quaternion(pose)
+            "geometry_msgs/msg/Transform", translation=self.vector(pose[:3, 3]), rotation=self._quaternion(pose)
         )
         return self.new("geometry_msgs/msg/TransformStamped", header=header, child_frame_id=child, transform=transform)
 
     def odometry(self, header: Message, child: str, pose: np.ndarray) -> Message:
         """An Odometry that holds a pose only."""
-        place = self.new(
-            "geometry_msgs/msg/Pose", position=self._vector(pose[:3, 3], "Point"), orientation=self._quaternion(pose)
-        )
         return self.new(
             "nav_msgs/msg/Odometry",
             header=header,
             child_frame_id=child,
-            pose=self.new("geometry_msgs/msg/PoseWithCovariance", pose=place, covariance=np.zeros(36)),
+            pose=self.new("geometry_msgs/msg/PoseWithCovariance", pose=self.pose(pose), covariance=np.zeros(36)),
             twist=self.twist(np.zeros(6), np.zeros((6, 6))),
         )
 
+    def pose(self, pose: np.ndarray) -> Message:
+        position = self.vector(pose[:3, 3], "Point")
+        return self.new("geometry_msgs/msg/Pose", position=position, orientation=self._quaternion(pose))
+
     def twist(self, velocity: np.ndarray, covariance: np.ndarray) -> Message:
         """A TwistWithCovariance from six values, linear first."""
-        linear, angular = self._vector(velocity[:3]), self._vector(velocity[3:])
+        linear, angular = self.vector(velocity[:3]), self.vector(velocity[3:])
         twist = self.new("geometry_msgs/msg/Twist", linear=linear, angular=angular)
         return self.new("geometry_msgs/msg/TwistWithCovariance", twist=twist, covariance=covariance.flatten())
 
@@ -138,7 +147,7 @@ class Messages:
         self.fill(message, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
         return message
 
-    def _vector(self, values: np.ndarray, kind: str = "Vector3") -> Message:
+    def vector(self, values: np.ndarray, kind: str = "Vector3") -> Message:
         x, y, z = map(float, values)
         return self.new(f"geometry_msgs/msg/{kind}", x=x, y=y, z=z)
 

@@ -7,26 +7,33 @@ import numpy as np
 
 from sceneflow_perception import timers
 from sceneflow_perception.compiling import compile_kernel
+from sceneflow_perception.drawing.boxes import Trails
 from sceneflow_perception.drawing.flow_colors import flow_to_rgb
 from sceneflow_perception.frames import UNKNOWN
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import MIN_DEPTH
 from sceneflow_perception.settings.specs import MODES
-from sceneflow_perception.stream.messages import Message, Messages
+from sceneflow_perception.stream.markers import object_markers
+from sceneflow_perception.stream.messages import UNKNOWN_VARIANCE, Message, Messages
 from sceneflow_perception.stream.objects import object_rows
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.split_clouds import split_cloud
 
 _FLOAT_FIELDS = ("x", "y", "z", "dx", "dy", "dz", "vx", "vy", "vz", "speed", "dt", "rgb")
 POINT_TYPE = np.dtype([*((name, "<f4") for name in _FLOAT_FIELDS), ("moving", "u1"), ("id", "<u4")], align=True)
-UNKNOWN_VARIANCE = 1e6  # a filter that is given zeros would trust the twist without limit
 NEUTRAL_COLOR = 0x808080  # of points that the first camera does not show
 
-_IMAGE = "sensor_msgs/msg/Image"
+_ROUNDING_SPEED = 1e-3  # m/s; what float32 leaves of a static point's zero
+
+_IMAGE, _CLOUD = "sensor_msgs/msg/Image", "sensor_msgs/msg/PointCloud2"
 _TYPES = {  # in the order of publishing: what a robot acts on does not wait for the large images
     "ego_motion": "geometry_msgs/msg/TwistWithCovarianceStamped",
-    "objects": "sensor_msgs/msg/PointCloud2",
-    "scene_flow": "sensor_msgs/msg/PointCloud2",
+    "objects": _CLOUD,
+    "moving_points": _CLOUD,
+    "scene_flow": _CLOUD,
+    "static_points": _CLOUD,
+    "object_markers": "visualization_msgs/msg/MarkerArray",
     "moving_mask": _IMAGE,
     "interval": "sensor_msgs/msg/TimeReference",
     "camera_info": "sensor_msgs/msg/CameraInfo",
@@ -35,41 +42,54 @@ _TYPES = {  # in the order of publishing: what a robot acts on does not wait for
     "image_rect": _IMAGE,
     "optical_flow_color": _IMAGE,
 }
-_OF_CLOUD = ("ego_motion", "objects", "scene_flow")
+SPLIT_CLOUDS = ("moving_points", "static_points")
+"""The outputs that carry the input cloud's stamp, not the result's."""
+_OF_CLOUD = ("ego_motion", "objects", "moving_points", "scene_flow", "static_points", "object_markers")
 _OF_CAMERA = tuple(name for name in _TYPES if name not in _OF_CLOUD)
 
 
 def output_types(mode: str, cameras: Iterable[str] = ()) -> dict[str, str]:
     """The message type of each output, by its name under the node's. `cameras` names the further ones."""
     inputs = MODES[mode]
-    names = [name for name in _TYPES if name != "depth" or "points" not in inputs]
+    names = [name for name in _TYPES if name not in (("depth",) if "points" in inputs else SPLIT_CLOUDS)]
     own = {name: _TYPES[name] for name in names if "image" in inputs or name in (*_OF_CLOUD, "interval")}
     return own | {f"{camera}/{name}": own[name] for camera in cameras for name in own if name in _OF_CAMERA}
 
 
 def outputs_of(
-    result: Result, messages: Messages, color_scale: float = Settings.color_scale
+    result: Result, messages: Messages, color_scale: float = Settings.color_scale, trails: Trails | None = None
 ) -> Iterator[tuple[str, Callable[[], Message]]]:
     """The name and the builder of each message of a result and its companions, in the order of publishing.
 
     A name comes twice where a slow camera's `interval` goes before that of a sweep without an image.
+    `trails` remembers the objects' paths from one result's markers to the next's.
     """
     by_stamp = sorted((result, *result.companions), key=lambda each: (bool(each.camera_name), each.flow.stamp_ns))
     for each, names in [(result, _OF_CLOUD), *((each, _OF_CAMERA) for each in by_stamp)]:
         prefix = each.camera_name and f"{each.camera_name}/"
         for name in names:
             if _has(name, each):
-                yield prefix + name, partial(encode, name, each, messages, color_scale)
+                yield prefix + name, partial(encode, name, each, messages, color_scale, trails)
 
 
 @timers.stage("encode")
-def encode(name: str, result: Result, messages: Messages, color_scale: float = Settings.color_scale) -> Message:
+def encode(
+    name: str,
+    result: Result,
+    messages: Messages,
+    color_scale: float = Settings.color_scale,
+    trails: Trails | None = None,
+) -> Message:
     """The message of one output, or None where the result has nothing to say. Companions are results of their own."""
     if not _has(name, result):
         return None
     if name == "objects":
         header = messages.header(result.flow.stamp_ns, result.objects_frame or "")
         return messages.cloud(header, object_rows(result.objects))
+    if name == "object_markers":
+        return object_markers(result, messages, trails or Trails())
+    if name in SPLIT_CLOUDS:
+        return split_cloud(result, messages, moving=name == "moving_points")
     if name in _OF_CLOUD:
         return (_scene_flow if name == "scene_flow" else _ego_motion)(result, messages)
     flow, rectification, camera = result.flow, result.rectification, result.camera
@@ -98,6 +118,8 @@ def _has(name: str, result: Result) -> bool:
     flow, placed = result.flow, result.cloud_frame is not None
     return {
         "scene_flow": placed,
+        "object_markers": placed,
+        **dict.fromkeys(SPLIT_CLOUDS, result.cloud is not None and flow.indices is not None),
         "objects": result.objects_frame is not None,
         "ego_motion": placed and bool(np.isfinite(flow.ego_motion).all()),
         "interval": flow.optical_flow is not None or (placed and result.image is None),
@@ -150,6 +172,8 @@ def _fill(
             floats[row, axis], floats[row, 6 + axis] = start, velocity
             floats[row, 3 + axis] = to_cloud[axis, 0] * dx + to_cloud[axis, 1] * dy + to_cloud[axis, 2] * dz
             squares += velocity * velocity
+        if squares < _ROUNDING_SPEED**2:  # true zeros, which a bag also packs better
+            floats[row, 6] = floats[row, 7] = floats[row, 8] = squares = 0.0
         floats[row, 9], floats[row, 10] = np.sqrt(squares), dt
         words[row, 11], words[row, 12] = NEUTRAL_COLOR, np.uint8(moving[row]) if squares < np.inf else UNKNOWN
         if z >= MIN_DEPTH and image.size:

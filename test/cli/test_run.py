@@ -10,7 +10,10 @@ import pytest
 from support.streams import CAMERA, LIDAR_TO_CAMERA, MS, SPEED, START, build, drive, edited, transforms, write_bag
 
 from sceneflow_perception.cli import main
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.results import read_results
 from sceneflow_perception.stream.decoding import decode_twist
 from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.outputs import output_types
@@ -64,7 +67,28 @@ def test_video_report_and_files(bag, tmp_path):
     assert main(["run", bag, *outputs]) == 0
     assert cv2.VideoCapture("flow.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 3
     assert "geometric" in (tmp_path / "report.html").read_text()
-    assert {file.suffix for file in (tmp_path / "files").glob("*/000002.*")} == {".png", ".flo", ".pcd", ".ply"}
+    assert {file.suffix for file in (tmp_path / "files").glob("*/000002.*")} == {".png", ".flo", ".pcd", ".ply", ".npz"}
+    arrays, table = np.load("files/npz/000002.npz"), np.genfromtxt("files/objects.csv", delimiter=",", names=True)
+    (board,), row = arrays["objects"], table[-1]
+    assert (row["frame"], row["id"], row["x"]) == (2, board["id"], pytest.approx(board["x"]))
+    velocity = np.median(arrays["velocity"][arrays["object_id"] == board["id"]], 0)
+    assert abs(row["vy"]) == pytest.approx(3, abs=0.3) and velocity[1] == pytest.approx(row["vy"], abs=0.3)
+
+
+def test_chosen_outputs_in_a_frame_that_only_odometry_leads_to_are_read_back(tmp_path):
+    poses = [rigid.from_vectors([0, 0, 0], [50 + SPEED * index / 10, 0, 0]) for index in range(4)]
+    odometry = [
+        ("odom", build.odometry(build.header(START + i * 100 * MS, "odom"), "camera", each @ BODY_TO_OPTICAL.T))
+        for i, each in enumerate(poses)
+    ]
+    path, out = write_bag(tmp_path / "drive", [*drive(4), *odometry]), tmp_path / "out"
+    assert main(["run", str(path), "--out", str(out), "--target-frame=odom", "--outputs", "objects,moving_points"]) == 0
+    topics = {name.removeprefix("/camlidar_flow/") for name in counts(out)}
+    assert topics == {"objects", "moving_points", "ego_motion", "interval", "/tf", "/tf_static"}
+    with open_recording(out) as recording:
+        *_, result = read_results(recording, "/camlidar_flow")
+    assert result.objects_frame == "odom"
+    assert result.objects[0].centre[0] - result.flow.objects[0].centre[0] == pytest.approx(50.5, abs=0.5)
 
 
 def test_a_given_extrinsics_replaces_the_recorded_one_in_the_bag(tmp_path):
@@ -84,6 +108,9 @@ def test_a_given_extrinsics_replaces_the_recorded_one_in_the_bag(tmp_path):
     ("flags", "cause"),
     [
         ("", "nothing to write"),
+        ("--out out --outputs depth", "no output 'depth'; choose from"),
+        ("--video a.mp4 --outputs objects", "pass --out"),
+        ("--out out --start 60", "earlier --start"),
         ("--out drive", "destroy the input"),
         ("--out drive --force", "destroy the input"),
         ("--out out --video out/flow.mp4", "lies in"),

@@ -10,7 +10,9 @@ from support.streams import drive, write_bag
 from sceneflow_perception import Camera, Frame, SceneFlow
 from sceneflow_perception.cli import main
 from sceneflow_perception.drawing import overlays
+from sceneflow_perception.drawing.boxes import object_color
 from sceneflow_perception.drawing.flow_colors import flow_to_rgb
+from sceneflow_perception.frames import MovingObject
 from sceneflow_perception.io.flow_files import read_image
 
 CAMERA = Camera(321, 241, 300, 300, 160, 120)
@@ -45,20 +47,21 @@ def test_points_land_on_their_pixels_and_the_nearer_wins():
     assert (picture[120, 170] == overlays.depth_colors(points[:1, 2])[0]).all()
 
 
-def test_a_mover_is_tinted_and_its_arrow_points_its_way():
+def test_a_mover_is_tinted_and_boxed_and_its_arrow_points_its_way():
     mask = np.zeros((241, 321), np.uint8)
-    mask[100:140, 140:180], mask[:20] = 1, 255
-    points, velocity = np.tile(np.float32([0, 0, 10]), (20, 1)), np.tile(np.float32([6, 0, 0]), (20, 1))
-    picture = overlays.draw_motion(GREY, CAMERA, points, velocity, mask)
-    assert picture[135, 145, 0] > 150 > picture[135, 145, 2]
+    mask[110:130, 150:170], mask[:20] = 1, 255
+    mover = MovingObject(1, np.array([0, 0, 10]), np.array([6, 0, 0]), np.eye(3), np.array([2, 2, 0]))
+    picture = overlays.draw_movers(GREY, CAMERA, mask, [mover])
+    assert picture[128, 152, 0] > 150 > picture[128, 152, 2]
     assert (picture[120, 220] > 200).all()
-    assert (picture[:20] == 100).all() and (picture[120, :130] == 100).all()
+    np.testing.assert_allclose(picture[140, 130], object_color(mover), atol=30)
+    assert (picture[:20] == 100).all() and (picture[120, :125] == 100).all()
 
 
-def test_movers_that_touch_in_the_image_get_an_arrow_each():
-    points = np.repeat(np.float32([[-0.5, 0, 10], [0.5, 0, 10]]), 20, axis=0)
-    picture = overlays.draw_motion(GREY, CAMERA, points, points * [12, 0, 0], np.ones((241, 321), np.uint8))
-    assert (picture[120, [90, 230]] > 200).all()
+def test_a_box_that_reaches_behind_the_camera_stays_on_its_side():
+    passing = MovingObject(1, np.array([2, 0, 2]), np.array([0, 0, -9]), np.eye(3), np.array([1, 1, 12]))
+    changed = (overlays.draw_movers(GREY, CAMERA, np.zeros((241, 321), np.uint8), [passing]) != GREY).any(-1)
+    assert changed[:, 300:].any() and not changed[:, :160].any()
 
 
 def test_a_result_that_knows_nothing_still_gives_a_video_frame():

@@ -5,11 +5,13 @@ import pytest
 
 from sceneflow_perception import MovingObject, SceneFlow
 from sceneflow_perception.drawing import top_view
+from sceneflow_perception.drawing.boxes import object_color
 from sceneflow_perception.drawing.top_view import TopView, velocity_colors
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 
 SIZE, NO_TURN = (400, 400), np.eye(4)  # 5 pixels a metre, at a reach of 40 m
+CAR = MovingObject(1, np.array([20.0, 10, 0]), np.array([0, 10.0, 0]), np.eye(3), np.array([4.0, 3, 2]))
 
 
 def scene(to_result=NO_TURN):
@@ -20,7 +22,9 @@ def scene(to_result=NO_TURN):
     )
     steps = np.repeat([[0, 0, 0], [np.nan] * 3, [0, 1, 0]], len(block), 0)
     points, turned = (rigid.apply(to_result, each).astype(np.float32) for each in (points, steps))
-    return SceneFlow(0, 0.1, None, points, turned, steps[:, 1] > 0, None, np.eye(4))
+    return SceneFlow(
+        0, 0.1, None, points, turned, steps[:, 1] > 0, None, np.eye(4), objects=(CAR.transformed(to_result),)
+    )
 
 
 def has_arrow(picture, row, column):
@@ -34,14 +38,10 @@ def test_each_kind_of_point_has_its_place_and_colour_and_a_mover_an_arrow():
     assert has_arrow(picture, 100, 138) and not has_arrow(picture, 100, 162)
 
 
-def test_objects_that_touch_get_an_arrow_each():
-    flow = scene()
-    right = flow.moving & (flow.points[:, 1] < 10)
-    objects = tuple(MovingObject(name, np.zeros(3), np.zeros(3), np.eye(3)) for name in (1, 2))
-    steps = np.where(right[:, None], -flow.displacement, flow.displacement)
-    flow = replace(flow, displacement=steps, object_id=flow.moving.astype(np.uint32) + right, objects=objects)
-    picture = TopView().draw(flow, NO_TURN, SIZE)
-    assert has_arrow(picture, 100, 136) and has_arrow(picture, 100, 164)
+def test_an_object_has_its_box_and_trail():
+    picture = TopView().draw(scene(), NO_TURN, SIZE, {CAR.id: np.array([[20.0, 0, 0], [20, 10, 0]])})
+    for row, column in ((110, 150), (100, 190)):
+        np.testing.assert_allclose(picture[row, column], object_color(CAR), atol=40)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
+import importlib.util
 from dataclasses import fields, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 from support.streams import CAMERA, LIDAR_TO_CAMERA, MS, START, build, frames
 
 from sceneflow_perception.frames import MovingObject, SceneFlow
@@ -9,7 +12,8 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.bag import TYPESTORE
 from sceneflow_perception.stream.clouds import read_fields
 from sceneflow_perception.stream.decoding import decode_result, decode_scene_flow, decode_twist, vectors
-from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns, time_ns
+from sceneflow_perception.stream.foreign_objects import detections, tracked_objects
+from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns, time_ns, xyz
 from sceneflow_perception.stream.outputs import NEUTRAL_COLOR, UNKNOWN_VARIANCE, encode, output_types, outputs_of
 from sceneflow_perception.stream.result import Result
 
@@ -86,6 +90,60 @@ def test_a_cloud_that_was_stored_without_ids_is_read(result):
     assert (decoded.flow.object_id.tolist(), decoded.objects_frame) == ([0, 0, 0], None)
 
 
+@pytest.mark.parametrize("order", "<>")
+def test_split_clouds_are_the_inputs_own_rows_and_header(result, order):
+    kinds = {
+        "names": ["ring", "x", "y", "z", "t"],
+        "formats": [order + kind for kind in ("u2", "f4", "f4", "f8", "u4")],
+    }
+    rows = np.random.default_rng(0).integers(0, 64, (6, 25), np.uint8).view(kinds | {"itemsize": 25})[:, 0]
+    padded = np.pad(rows.view(np.uint8).reshape(2, -1), ((0, 0), (0, 5))).ravel()
+    cloud = build.cloud(build.header(START - 30 * MS, "os_sensor"), rows)
+    cloud = replace(cloud, height=2, width=3, row_step=80, data=padded, is_bigendian=order == ">")
+    result = replace(result, cloud=cloud, flow=replace(result.flow, indices=np.array([4, 1, 5])))
+    for name, row in (("static_points", 4), ("moving_points", 1)):
+        part = encode(name, result, build)
+        assert (part.header, part.fields, part.is_bigendian) == (cloud.header, cloud.fields, cloud.is_bigendian)
+        assert (part.height, part.width, part.row_step) == (1, 1, 25)
+        assert part.data.tobytes() == rows.view(np.uint8).reshape(6, 25)[row].tobytes()
+        lost = replace(result, flow=replace(result.flow, ego_motion=np.full((4, 4), np.nan)))
+        assert encode(name, lost, build).width == 0
+
+
+def test_markers_show_the_box_arrow_and_label_in_the_clouds_frame(result):
+    clear, box, arrow, label = encode("object_markers", result, build).markers
+    assert (clear.action, box.header.frame_id, box.id, label.text) == (clear.DELETEALL, "lidar", 7, "#7 3.0 m/s")
+    assert (box.type, arrow.type, label.type) == (box.LINE_LIST, box.ARROW, box.TEXT_VIEW_FACING)
+    np.testing.assert_allclose(np.ptp([xyz(each) for each in box.points], axis=0), [0.5, 0.8, 1.7], atol=1e-6)
+    np.testing.assert_allclose([xyz(each) for each in arrow.points], [[12, -2, 0.5], [12, -0.5, 0.5]], atol=1e-6)
+
+
+@pytest.mark.parametrize("to_frame", [TO_ODOM, TO_CAMERA])
+def test_autoware_gets_the_twist_in_the_objects_frame_and_vision_msgs_the_box(to_frame):
+    installed = all(map(importlib.util.find_spec, ("autoware_perception_msgs", "vision_msgs")))
+    messages = rclpy_messages() if installed else replace(build, message_class=lambda _: SimpleNamespace)
+    walker, header = WALKER.transformed(to_frame), messages.header(START, "frame")
+    (tracked,) = tracked_objects([walker], header, messages, 0.5).objects
+    (detection,) = detections([walker], header, messages).detections
+    twist = tracked.kinematics.twist_with_covariance
+    np.testing.assert_allclose(
+        [xyz(twist.twist.linear), twist.covariance[:15:7]], [[3, 0, 0], [0.04, 0.01, 0.0025]], atol=1e-6
+    )
+    assert (bytes(tracked.object_id.uuid)[:4], detection.id, tracked.kinematics.is_stationary) == (
+        b"\0\0\0\7",
+        "7",
+        False,
+    )
+    boxes = (
+        (tracked.kinematics.pose_with_covariance.pose, tracked.shape.dimensions),
+        (detection.bbox.center, detection.bbox.size),
+    )
+    for pose, size in boxes:
+        ahead, _, up = Rotation.from_quat([*xyz(pose.orientation), pose.orientation.w]).as_matrix().T
+        np.testing.assert_allclose([xyz(pose.position), xyz(size)], [walker.centre, WALKER.size], atol=1e-6)
+        np.testing.assert_allclose([3 * ahead, up], [walker.velocity, to_frame[:3, 2]], atol=1e-6)
+
+
 def test_the_twist_is_the_lidars_own_with_its_covariance(result):
     message = encode("ego_motion", result, build)
     assert message.header.frame_id == "lidar"
@@ -124,7 +182,7 @@ def test_points_that_the_image_does_not_show_are_grey(result):
 def test_a_result_without_an_image_survives_its_messages(result):
     bare = replace(result, image=None, flow=replace(result.flow, optical_flow=None, moving_mask=None, depth=None))
     messages = {name: message() for name, message in outputs_of(bare, build)}
-    assert list(messages) == list(output_types("lidar")) == ["ego_motion", "objects", "scene_flow", "interval"]
+    assert list(messages) == ["ego_motion", "objects", "scene_flow", "object_markers", "interval"]
     decoded = decode_result(messages)
     assert (decoded.camera, decoded.image, decoded.flow.optical_flow, decoded.flow.dt) == (None, None, None, 0.1)
     np.testing.assert_allclose([decoded.flow.points, decoded.flow.velocity], [IN_LIDAR, VELOCITIES], atol=1e-3)
