@@ -27,13 +27,13 @@
     body_box: ""
     # An image that is white where the first camera sees the robot's own body.
     body_mask: ""
-    # A rigid 4x4 matrix, row-major, from the LiDAR's frame to the optical frame of CameraInfo. Overrides TF.
+    # From the LiDAR's frame to the camera's optical one: a 4x4 matrix, row-major, or x y z qx qy qz qw. Overrides TF.
     lidar_to_camera: ""
     # The image topics of further cameras, separated by spaces. Each has its camera_info beside it, and is in TF.
     other_images: ""
     # The cloud topics of further LiDARs, separated by spaces. TF places their points in the first one's sweeps.
     other_points: ""
-    # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
+    # A file of camera_calibration, Kalibr, Autoware, direct_visual_lidar_calibration or KITTI. It overrides CameraInfo and TF.
     calibration: ""
     # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
     rectify: "auto"

@@ -27,7 +27,7 @@
     robot_radius: 0.5
     # An image that is white where the first camera sees the robot's own body.
     body_mask: ""
-    # A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.
+    # A file of camera_calibration, Kalibr, Autoware, direct_visual_lidar_calibration or KITTI. It overrides CameraInfo and TF.
     calibration: ""
     # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.
     rectify: "auto"

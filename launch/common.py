@@ -13,15 +13,16 @@ from launch import LaunchContext, LaunchDescription
 from sceneflow_perception.ros.settings import NodeSettings
 from sceneflow_perception.settings.parameters import Parameter
 from sceneflow_perception.settings.specs import MODES, node_name
+from sceneflow_perception.stream.settings import info_beside
 
 PACKAGE = "sceneflow_perception"
 DEFAULT_TOPICS = {"image": "/camera/image_rect", "points": "/velodyne_points"}
 
 # An empty argument leaves the choice to the bag, the parameter file or the node.
 TOPICS = {
-    "image": f"Image or CompressedImage topic. Default: the bag's, or {DEFAULT_TOPICS['image']}",
+    "image": f"Image or video topic. Default: the bag's, or {DEFAULT_TOPICS['image']}",
     "camera_info": "CameraInfo topic. Default: the one beside the image",
-    "points": f"PointCloud2 topic. Default: the bag's, or {DEFAULT_TOPICS['points']}",
+    "points": f"Cloud or LiDAR packet topic. Default: the bag's, or {DEFAULT_TOPICS['points']}",
     "odom": "Odometry topic, which is optional. Default: the bag's, or odom",
 }
 ARGUMENTS = {
@@ -104,8 +105,7 @@ def sim_time(given: dict) -> dict:
 def remappings(mode: str, given: dict) -> list[tuple[str, str]]:
     topics = {role: given[role] or ("" if given["recording"] else DEFAULT_TOPICS.get(role, "")) for role in MODES[mode]}
     if topics.get("image") and not topics["camera_info"] and not given["recording"]:
-        camera, slash, _ = topics["image"].removesuffix("/compressed").rpartition("/")
-        topics["camera_info"] = f"{camera}{slash}camera_info"
+        topics["camera_info"] = info_beside(topics["image"])
     return [(role, topic) for role, topic in sorted(topics.items()) if topic]
 
 

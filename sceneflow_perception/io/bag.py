@@ -1,10 +1,12 @@
 """Reading ROS 2 and ROS 1 bags, whole, cut short or damaged."""
 
+import logging
 import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,11 +23,19 @@ from sceneflow_perception.io.storage.mcap import McapStorage
 from sceneflow_perception.io.storage.metadata import parse_metadata
 from sceneflow_perception.io.storage.ros1 import Ros1Storage
 from sceneflow_perception.io.storage.sqlite import SqliteStorage
+from sceneflow_perception.stream.formats import convert, explain_type, standard_type
+from sceneflow_perception.stream.formats.definitions import CAMERA_INFO
+from sceneflow_perception.stream.messages import rosbags_messages, stamp_ns
 from sceneflow_perception.writing.atomic import naming_full_disk
+
+logger = logging.getLogger(__name__)
 
 TYPESTORE = get_typestore(Stores.ROS2_JAZZY)
 BAG_FORMAT_KEY, BAG_FORMAT = "sceneflow_format", "1"  # in the custom data of the bags that we write
 STORAGE_NAME = re.compile(r"(?!\._)(?P<stem>.*?)(_(?P<part>\d+))?\.(?P<kind>mcap|db3|bag)((?<=bag)\.active)?(\.zstd)?")
+_ROS1_DATE = re.compile(r"\d{4}(-\d\d){5}$")  # each part of a split ROS 1 bag has its own
+_PATIENCE = 5  # a topic whose first so many messages are refused cannot be read
+_MAX_INHERITED = 1000  # messages of a topic
 _STORAGES = (McapStorage, SqliteStorage, Ros1Storage)
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
@@ -41,14 +51,16 @@ def storage_files(path: Path) -> list[Path]:
 
 
 class Bag(Recording):
-    """Messages are decoded by their standard definitions, so it does not matter whether the bag embeds any."""
+    """Messages come as their `standard_type`, by known definitions, whether or not the bag embeds any."""
 
     def __init__(self, path: Path, files: list[Path]) -> None:
         super().__init__(path)
         self._parts: list[tuple[Storage, set[str], bool]] = []  # with its topics, and whether it has an index
         self._recorded: dict[str, int] = {}  # the metadata's counts, where the files are incomplete
+        self._inherited: list[Record] = []
         try:
             self._open(files)
+            self._inherit()
         except BaseException:
             self.close()
             raise
@@ -57,13 +69,51 @@ class Bag(Recording):
         if topics is None:
             topics = [topic.name for topic in self.topics.values() if topic.type in TYPESTORE.types]
         found: Counter[str] = Counter()
+        refused: Counter[str] = Counter()
+        faults: dict[str, str] = {}
+        inherited = [record for record in self._inherited if record.topic in topics]
+        found.update(record.topic for record in inherited)
+        for raw in self._raw_messages(topics):
+            yield from (record._replace(time_ns=raw.time_ns) for record in inherited)  # a player would wait between
+            inherited = []
+            try:
+                message = self._decode(raw)
+            except SceneFlowError as error:
+                refused[raw.topic] += 1
+                if refused[raw.topic] >= min(_PATIENCE, self.topics[raw.topic].count) and not found[raw.topic]:
+                    raise SceneFlowError(f"{raw.topic}: {error}") from None
+                faults[raw.topic] = str(error)
+                continue
+            if message is not None:
+                found[raw.topic] += 1
+                yield Record(raw.topic, raw.time_ns, message)
+        yield from inherited
+        for topic, fault in faults.items():
+            self.note(f"{topic} has messages that are skipped: {fault}")
+        self._note_losses({topic: found[topic] for topic in topics})
+
+    def _raw_messages(self, topics: Collection[str]) -> Iterator[RawMessage]:
         for storage, names, indexed in self._parts:
             if wanted := names.intersection(topics):
-                for raw in _until_damage(storage, storage.read(wanted) if indexed else storage.scan()):
-                    if raw.topic in wanted and (message := self._decode(raw)) is not None:
-                        found[raw.topic] += 1
-                        yield Record(raw.topic, raw.time_ns, message)
-        self._note_losses({topic: found[topic] for topic in topics})
+                messages = _until_damage(storage, storage.read(wanted) if indexed else storage.scan())
+                yield from (raw for raw in messages if raw.topic in wanted)
+
+    def _inherit(self) -> None:
+        """What is published only once is in the first part of a split bag alone."""
+        present = {name for name, _, count in self.topics.values() if count}
+        kinds = {standard_type(self.topics[name].type) for name in present}
+        complete = any(name.endswith("tf_static") for name in present) and CAMERA_INFO in kinds
+        if complete or (first := _first_part(self.path)) is None:
+            return
+        with suppress(SceneFlowError), Bag(first, [first]) as bag:
+            for name, kind, count in bag.topics.values():
+                latched = name.endswith("tf_static") or (standard_type(kind) == CAMERA_INFO and count == 1)
+                if latched and count and name not in present:
+                    records = list(islice(bag.messages([name]), _MAX_INHERITED))
+                    self._inherited += records
+                    self.topics[name] = Topic(name, kind, len(records))
+                    self.sources.append(first)
+                    logger.info("taking %s from %s", name, first.name)
 
     def _open(self, files: list[Path]) -> None:
         text, file = "", self.path / "metadata.yaml"
@@ -154,21 +204,28 @@ class Bag(Recording):
         return copy
 
     def _decode(self, raw: RawMessage) -> Any | None:
-        type_name = _ros2_type(raw.type)
-        if type_name not in TYPESTORE.types or raw.encoding not in ("cdr", "ros1"):
-            raise SceneFlowError(f"{raw.topic} holds {raw.type} as {raw.encoding}; only standard ROS types can be read")
+        """None for a damaged message. Raises SceneFlowError for one whose type or contents cannot be read."""
+        type_name, data = _ros2_type(raw.type), raw.data
+        standard = standard_type(type_name) == type_name
+        if standard and (type_name not in TYPESTORE.types or raw.encoding not in ("cdr", "ros1")):
+            what = explain_type("it", f"{raw.type} as {raw.encoding}")
+            raise SceneFlowError(f"only standard ROS types and some vendors' are known; {what}")
         try:
-            data: bytes | memoryview = raw.data
-            if raw.encoding == "ros1":
-                data = TYPESTORE.ros1_to_cdr(data, type_name)
-            elif raw.data.startswith(_ZSTD_MAGIC):  # rosbag2's compression by message
-                data = unpack(raw.data, "zstd", zstandard.frame_content_size(raw.data))
-            return TYPESTORE.deserialize_cdr(data, type_name)
+            if raw.encoding != "ros1" and data.startswith(_ZSTD_MAGIC):  # rosbag2's compression by message
+                data = unpack(data, "zstd", zstandard.frame_content_size(data))
+            if standard:
+                cdr = TYPESTORE.ros1_to_cdr(data, type_name) if raw.encoding == "ros1" else data
+                return TYPESTORE.deserialize_cdr(cdr, type_name)
         except SceneFlowError as error:
             self.note(f"{raw.topic} holds {error}; skipping it")
+            return None
         except (SerdeError, zstandard.ZstdError, *PARSER_ERRORS):
             self.note(f"{raw.topic} has messages that are not a valid {type_name}; skipping them")
-        return None
+            return None
+        message = convert(type_name, data, raw.encoding)
+        if raw.encoding == "protobuf" and hasattr(message, "header") and not stamp_ns(message):  # it is optional
+            message.header.stamp = rosbags_messages().time(raw.time_ns)
+        return message
 
 
 def _ros2_type(name: str) -> str:
@@ -179,6 +236,18 @@ def _ros2_type(name: str) -> str:
 def _series(name: str) -> tuple[str, ...]:
     """What the names of a split bag's parts share."""
     return match.group("stem", "kind") if (match := STORAGE_NAME.fullmatch(name)) else ()
+
+
+def _first_part(file: Path) -> Path | None:
+    """Of the split bag that a file is a later part of."""
+
+    def series(path: Path) -> list[str]:
+        return [_ROS1_DATE.sub("", part) for part in _series(path.name)]
+
+    if not (file.is_file() and (match := STORAGE_NAME.fullmatch(file.name)) and int(match["part"] or 0)):
+        return None
+    first = next(each for each in [*storage_files(file.parent), file] if series(each) == series(file))
+    return None if first.name.removesuffix(".zstd") == file.name.removesuffix(".zstd") else first
 
 
 def _until_damage(storage: Storage, messages: Iterator[RawMessage]) -> Iterator[RawMessage]:

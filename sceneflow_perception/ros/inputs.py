@@ -8,9 +8,9 @@ from functools import partial
 
 from rclpy.node import Node
 
-from sceneflow_perception.io.discovery import ROLE_TYPES
 from sceneflow_perception.ros.session import every
 from sceneflow_perception.ros.subscriptions import MatchingSubscription, subscribe_to_tf
+from sceneflow_perception.stream.formats import ROLE_TYPES
 from sceneflow_perception.stream.health import Health
 from sceneflow_perception.stream.messages import Message
 from sceneflow_perception.stream.pipeline import Pipeline
@@ -40,6 +40,7 @@ class Inputs:
                 partial(self._receive, role),
                 _DEPTHS[kinds[role]],
                 wants_latched=kinds[role] == "camera_info",
+                reject=partial(self._synchroniser.arrivals.rejected, role),
             )
             for role, topic in topics.items()
         }

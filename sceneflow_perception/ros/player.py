@@ -13,6 +13,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import Record, Recording, Topic
 from sceneflow_perception.io.bag import TYPESTORE
 from sceneflow_perception.ros.subscriptions import qos_profile
+from sceneflow_perception.stream.formats import standard_type
 from sceneflow_perception.stream.messages import rclpy_messages
 
 _SENSOR_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", "sensor_msgs/msg/PointCloud2")
@@ -44,7 +45,7 @@ class Player:
 
     def wait_for_subscribers(self, count: int, check: Callable[[], None] = lambda: None) -> None:
         """Return once an image or cloud topic has `count` subscribers, and no topic has gained any for a moment."""
-        types = {name: self._recording.topics[name].type for name in self.publishers}
+        types = {name: standard_type(self._recording.topics[name].type) for name in self.publishers}
         sensors = [name for name, kind in types.items() if kind in _SENSOR_TYPES]
         calibrations = [name for name, kind in types.items() if kind == "sensor_msgs/msg/CameraInfo"]
         before: dict[str, int] = {}
@@ -64,7 +65,7 @@ class Player:
         """Publish everything once. `announce` is called just before each message goes."""
         start_s, first_ns = 0.0, None
         for record in self._recording.messages(self.publishers.keys()):
-            data = bytes(TYPESTORE.serialize_cdr(record.message, self._recording.topics[record.topic].type))
+            data = bytes(TYPESTORE.serialize_cdr(record.message, record.message.__msgtype__))
             if first_ns is None:
                 start_s, first_ns = time.monotonic(), record.time_ns
             due_s = (record.time_ns - first_ns) / 1e9 / rate
@@ -83,6 +84,13 @@ class Player:
             publisher.wait_for_all_acked(Duration(seconds=_DELIVERY_S))
 
     def _advertise(self, topic: Topic) -> None:
+        if (kind := standard_type(topic.type)) != topic.type:
+            topic = topic._replace(type=kind)
+            try:
+                self._recording.first(topic.name)
+            except SceneFlowError as error:
+                self.left_out[topic.name] = str(error)
+                return
         # What is said only once must still be there for a subscriber that starts later.
         latched = topic.name.endswith("tf_static") or (topic.count == 1 and topic.type not in _SENSOR_TYPES)
         depth = max(1, min(topic.count, 1000)) if latched else _DEPTH

@@ -24,7 +24,7 @@ class Expected(NamedTuple):
 
 def expect_recording(settings: NodeSettings, remapped: Mapping[str, str]) -> Expected:
     """`remapped` holds the user's topics, by role. Without a recording, `inputs` are named as their roles."""
-    topics = {role: role for role in sorted(settings.inputs)} | settings.camera_topics
+    topics = {role: role for role in sorted(settings.inputs)} | settings.camera_topics | settings.lidar_topics
     if not settings.recording:
         return Expected(settings, topics, [])
     with open_recording(settings.recording) as recording:
@@ -39,6 +39,7 @@ def expect_recording(settings: NodeSettings, remapped: Mapping[str, str]) -> Exp
             for record in itertools.islice(recording.messages([found[role]]), limit)
         ]
         topics = {role: role if role in remapped else found.get(role, topic) for role, topic in topics.items()}
+        topics |= {role: topic for role, topic in found.items() if role.startswith("points/")}
         return Expected(implied_settings(recording, settings), topics, transforms)
 
 

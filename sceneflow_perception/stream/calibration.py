@@ -12,9 +12,11 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.stream.messages import Message, frame_name
+from sceneflow_perception.stream.settings import without_transport
 
 _FISHEYE_MODELS = ("equidistant", "fisheye", "kannala_brandt")
 _PINHOLE_MODELS = ("plumb_bob", "rational_polynomial", "radtan", "")
+_RECTIFIED = re.compile(r"(?<![a-z])(?<!not_)(?<!non_)(?<!un_)(rect(if(y|ied))?|undist(ort(ed|ion)?)?)(?![a-z])")
 _KITTI_FRAME = re.compile(r"camera_(gray|color)_(left|right)")
 
 
@@ -54,7 +56,10 @@ class Calibration:
 
 
 def names_rectified_images(topic: str) -> bool:
-    return re.search(r"(?<![a-z])(rect|undistort)", topic.lower()) is not None
+    """By whole words in the image's name or its folder's, since those above are a robot's or a place's."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", without_transport(topic)).lower()
+    folder, name = ["", *words.split("/")][-2:]
+    return bool(_RECTIFIED.search(name) or (_RECTIFIED.fullmatch if "raw" in name else _RECTIFIED.search)(folder))
 
 
 def from_matrices(

@@ -5,10 +5,12 @@ import re
 
 import cv2
 import numpy as np
-from PIL import JpegImagePlugin, PngImagePlugin
+from PIL import JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from sceneflow_perception.errors import SceneFlowError, check_image_size
+from sceneflow_perception.stream.brightness import levels_of, to_eight_bits
 from sceneflow_perception.stream.messages import Message
+from sceneflow_perception.stream.video import VideoImage, video_codec
 
 # OpenCV names a Bayer pattern by its second row, ROS by its first.
 _BAYER = {
@@ -35,6 +37,7 @@ _ENCODINGS: dict[str, tuple[str, int, int | None]] = {
     "nv12": ("u1", 1, cv2.COLOR_YUV2RGB_NV12),
     "nv21": ("u1", 1, cv2.COLOR_YUV2RGB_NV21),
 }
+_FILE_READERS = {b"\x89P": PngImagePlugin.PngImageFile, **dict.fromkeys((b"II", b"MM"), TiffImagePlugin.TiffImageFile)}
 
 
 def read_pixels(message: Message, kind: str, channels: int, rows: int | None = None) -> np.ndarray:
@@ -54,15 +57,17 @@ def read_pixels(message: Message, kind: str, channels: int, rows: int | None = N
 
 def check_image(message: Message) -> None:
     """Raise for what is wrong with a message's layout or size, without touching its pixels."""
-    if hasattr(message, "format"):
-        check_image_size(*_claimed_size(np.frombuffer(message.data, np.uint8)))
-    else:
+    if not hasattr(message, "format"):
         _raw_view(message)
+    elif not video_codec(message):  # whose decoder keeps to the limit
+        check_image_size(*_claimed_size(message))
 
 
 def decode_colors(message: Message) -> np.ndarray:
     """H×W×3 RGB at the message's own depth: uint8 or uint16."""
     try:
+        if isinstance(message, VideoImage):
+            return _video_colors(message)
         return _decompress(message) if hasattr(message, "format") else _convert(message)
     except cv2.error as error:
         raise SceneFlowError(f"an image cannot be decoded ({error.err}); check the camera driver") from error
@@ -71,28 +76,7 @@ def decode_colors(message: Message) -> np.ndarray:
 def decode_image(message: Message) -> np.ndarray:
     """H×W×3 uint8 RGB."""
     colors = decode_colors(message)
-    return to_eight_bits(colors, significant_bits(colors))
-
-
-def significant_bits(colors: np.ndarray) -> int:
-    """How many bits the sensor fills: many put 10, 12 or 14 in the low end of 16."""
-    if colors.dtype == np.uint8:
-        return 8
-    used = int(colors.max()).bit_length()
-    # A dark frame is dark at any depth. Brightened, its noise would pass for texture.
-    return 16 if used <= 14 and _is_noise(colors) else max(8, used + used % 2)
-
-
-def _is_noise(colors: np.ndarray) -> bool:
-    """Whether next to nothing is left of an image's variance after averaging it over 16×16 pixels."""
-    green = colors[..., 1].astype(np.float32)
-    height, width = green.shape
-    coarse = cv2.resize(green, (max(width // 16, 1), max(height // 16, 1)), interpolation=cv2.INTER_AREA)
-    return bool(coarse.size > 1 and coarse.var() < 0.025 * green.var())
-
-
-def to_eight_bits(colors: np.ndarray, bits: int) -> np.ndarray:
-    return colors if colors.dtype == np.uint8 else (colors >> (bits - 8)).astype(np.uint8)
+    return to_eight_bits(colors, levels_of(colors))
 
 
 def _raw_view(message: Message) -> tuple[np.ndarray, int | None]:
@@ -113,25 +97,37 @@ def _convert(message: Message) -> np.ndarray:
 
 
 def _decompress(message: Message) -> np.ndarray:
-    check_image(message)
+    check_image_size(*_claimed_size(message))
     data = np.frombuffer(message.data, np.uint8)
     pixels = cv2.imdecode(data, cv2.IMREAD_UNCHANGED)  # which also ignores EXIF rotation, as the calibration does
-    if pixels is None:
+    if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
         raise SceneFlowError("a compressed image is damaged; check the camera driver and the link to it")
-    # image_transport writes "SOURCE; CODEC compressed STORED", and stores a Bayer mosaic as a grey image.
+    # image_transport writes "SOURCE; CODEC compressed STORED". It keeps a Bayer mosaic unless STORED says mono8.
     described = message.format.lower()
     if pixels.ndim == 2:
-        mosaic = re.match(r"bayer_[rgb]{4}", described)
+        mosaic = re.match(r"bayer_[rgb]{4}(?!.*compressed mono)", described)
         return cv2.cvtColor(pixels, _BAYER.get(mosaic[0] if mosaic else "", cv2.COLOR_GRAY2RGB))
     if "compressed rgb" in described:
         return np.ascontiguousarray(pixels[..., :3])
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
 
 
-def _claimed_size(data: np.ndarray) -> tuple[int, int]:
-    """The size in a JPEG's or PNG's header, read without decoding any pixels."""
-    reader = PngImagePlugin.PngImageFile if data[:4].tobytes() == b"\x89PNG" else JpegImagePlugin.JpegImageFile
+def _video_colors(image: VideoImage) -> np.ndarray:
+    # ffmpeg_image_transport writes "CODEC;PIXEL FORMAT;ENCODED;SOURCE", and encodes a mosaic as if it were luma.
+    if mosaic := re.match(r"[^;]*;[^;]*;(bayer_[rgb]{4})8", image.format):
+        luma = image.frame.planes[0]
+        pixels = np.ndarray((luma.height, luma.width), np.uint8, luma, strides=(luma.line_size, 1))
+        return cv2.cvtColor(pixels, _BAYER.get(mosaic[1], cv2.COLOR_GRAY2RGB))
+    return np.ascontiguousarray(image.frame.to_ndarray(format="rgb24"))
+
+
+def _claimed_size(message: Message) -> tuple[int, int]:
+    """The size in a file's header, read without decoding any pixels."""
+    data = np.frombuffer(message.data, np.uint8)
     try:
-        return reader(io.BytesIO(data.data)).size
+        return _FILE_READERS.get(data[:2].tobytes(), JpegImagePlugin.JpegImageFile)(io.BytesIO(data.data)).size
     except (SyntaxError, OSError, ValueError) as error:
-        raise SceneFlowError("a compressed image is neither JPEG nor PNG; publish one of those, or raw") from error
+        raise SceneFlowError(
+            f"a compressed image of the format {message.format[:60]!r} is neither JPEG nor PNG nor TIFF; publish one"
+            " of those, raw images, or video with h264 or h265 as its format"
+        ) from error

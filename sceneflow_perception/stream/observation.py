@@ -1,6 +1,6 @@
 """Decoding a capture, and placing its sweep and its rectified images in one frame."""
 
-import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,19 +12,20 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.settings.specs import FIRST_CAMERA
+from sceneflow_perception.stream.brightness import Levels, levels_of, to_eight_bits
 from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.clouds import DecodedCloud, decode_cloud
-from sceneflow_perception.stream.images import decode_colors, significant_bits, to_eight_bits
+from sceneflow_perception.stream.images import decode_colors
 from sceneflow_perception.stream.messages import Message, frame_name
 from sceneflow_perception.stream.pairing import Capture
-from sceneflow_perception.stream.sensor_geometry import SensorGeometry
+from sceneflow_perception.stream.sensor_geometry import SensorGeometry, names_fixed_frame
 from sceneflow_perception.stream.settings import Settings
 
 MAX_MEDIAN_RANGE = 300.0  # metres; no LiDAR sees most of its points further away
-FIXED_FRAMES = "odom", "map", "world"  # as in REP 105
 NO_SWEEP = Problem("no_sweep", "images have no LiDAR sweep, so there is optical flow only")
 _SAMPLE = 4000  # points that the checks look at
 _MIN_SHARE_IN_VIEW = 0.002
+_DEPTH_CAMERA_COSINE = 0.4  # all of its view is within 66° of its z axis
 
 
 @dataclass
@@ -33,17 +34,17 @@ class CameraView:
 
     stamp_ns: int
     colors: np.ndarray
-    """uint8, or uint16 of which the sensor fills `bits` bits."""
-    bits: int
+    """uint8 or uint16."""
+    bits: Levels
     rectifier: Rectifier
     camera_frame: str
     cloud_to_camera: np.ndarray = field(default_factory=lambda: np.eye(4))
     share_in_view: float | None = None
     """Of the sweep's points."""
-    shown_bits: int = 0
+    shown_bits: Levels | None = None
     """What the estimator has in place of `bits`."""
 
-    def image(self, bits: int = 0) -> np.ndarray:
+    def image(self, bits: Levels | None = None) -> np.ndarray:
         return to_eight_bits(self.colors, bits or self.bits)
 
 
@@ -57,7 +58,7 @@ class Observation:
     cloud: Message = None
     """The PointCloud2 that it came in."""
     cloud_frame: str | None = None
-    """The sweep's, or for one camera alone the camera's."""
+    """The LiDAR's, even if its cloud came in a fixed frame, or for one camera alone the camera's."""
     point_times: np.ndarray | float | None = None
     pose: np.ndarray | None = None
     """4×4 from `cloud_frame` to the odometry's fixed frame."""
@@ -88,8 +89,6 @@ class Observation:
             up = None if self.up is None or self.cloud_frame is None else extrinsics[:3, :3] @ self.up
             return replace(frame.without_points(), up=up)
         points = rigid.apply(extrinsics, self.sweep.points) if first else self.sweep.points
-        if first and posixpath.basename(self.cloud_frame or "") in FIXED_FRAMES:
-            return _seen_from_camera(replace(frame, points=points), extrinsics)
         return replace(frame, points=points, point_times=self.point_times, lidar_to_camera=extrinsics)
 
     def separate(self, problem: Problem, keep_image: bool) -> None:
@@ -100,20 +99,28 @@ class Observation:
         self.views = {name: view for name, view in self.views.items() if keep_image and name == FIRST_CAMERA}
 
 
-def _seen_from_camera(frame: Frame, fixed_to_camera: np.ndarray) -> Frame:
-    """A cloud in a fixed frame does not say where its LiDAR is, so that is taken to be at the first camera."""
-    to_fixed = rigid.invert(fixed_to_camera) @ BODY_TO_OPTICAL
-    others = {
-        name: replace(each, lidar_to_camera=each.lidar_to_camera @ to_fixed)
-        for name, each in frame.other_images.items()
-    }
-    return replace(frame, lidar_to_camera=BODY_TO_OPTICAL, up=to_fixed[2, :3], other_images=others)
+def brighten_alike(seen: Sequence[Observation], keyframes: Sequence[Keyframe]) -> None:
+    """Show a camera's 16-bit images of one window at the same levels."""
+    for each, keyframe in zip(seen, keyframes, strict=True):
+        for name, view in each.views.items():
+            whites, blacks = zip(*(other.views[name].bits for other in seen if name in other.views), strict=True)
+            levels = Levels(max(whites), min(blacks))
+            if view.colors.dtype == np.uint8 or levels == (view.shown_bits or view.bits):
+                continue
+            frame, image, view.shown_bits = keyframe.frame, view.image(levels), levels
+            if name == FIRST_CAMERA:
+                keyframe.frame = replace(frame, image=image)
+            else:
+                others = {**frame.other_images, name: replace(frame.other_images[name], image=image)}
+                keyframe.frame = replace(frame, other_images=others)
+            keyframe.exposures.pop(name, None)
 
 
 class Decoder:
     def __init__(self, settings: Settings, geometry: SensorGeometry) -> None:
         self._settings, self._geometry = settings, geometry
         self._rectifiers: dict[str, Rectifier] = {}
+        self._levels: dict[str, Levels] = {}
 
     def decode(self, capture: Capture) -> Observation:
         """What is of no use is left out, and it says why. Raises SceneFlowError if that is an image that is needed."""
@@ -136,15 +143,23 @@ class Decoder:
     def _add_sweep(self, seen: Observation, capture: Capture) -> Problem | None:
         if capture.cloud is None:
             return NO_SWEEP
-        sweep, gap = decode_cloud(capture.cloud), capture.gap_ns / 1e9
-        if len(sweep.points) and (typical := np.median(np.abs(_sample(sweep.points)).max(1))) > MAX_MEDIAN_RANGE:
-            cause = f"half of the cloud's points are over {typical:.0f} m away: millimetres in place of metres?"
-            return Problem("cloud_units", f"{cause} Publish metres, in the LiDAR's own frame", ERROR)
-        seen.sweep, seen.cloud, seen.cloud_frame = sweep, capture.cloud, frame_name(capture.cloud.header.frame_id)
+        sent_in = frame_name(capture.cloud.header.frame_id)
+        frame, to_sensor = self._geometry.sensor_of(capture.cloud)
+        if frame != sent_in and to_sensor is None:
+            return Problem("no_pose", f"the odometry does not cover the stamps of the clouds in {sent_in!r}; check it")
+        sweep = decode_cloud(capture.cloud, pose=to_sensor)
+        sample = _sample(sweep.points)
+        if len(sample) and (typical := np.median(np.abs(sample).max(1))) > MAX_MEDIAN_RANGE:
+            return _too_far(typical, frame)
+        if to_sensor is not None:  # registering it has deskewed it
+            sweep = replace(sweep, times=None)
+        seen.sweep, seen.cloud, seen.cloud_frame = sweep, capture.cloud, frame
         if self._settings.deskew:
+            gap = (capture.gap_ns - capture.jitter_ns * (not sweep.own_clock)) / 1e9
             seen.point_times = gap if sweep.times is None else sweep.times + np.float32(gap)
-        seen.pose = self._geometry.lidar_pose(seen.cloud_frame, seen.stamp_ns)
-        seen.up = self._geometry.up(seen.cloud_frame, seen.stamp_ns)
+        seen.pose, seen.up = self._geometry.lidar_pose(frame, seen.stamp_ns), self._geometry.up(frame, seen.stamp_ns)
+        if seen.up is None and _is_optical(sample):
+            seen.up = BODY_TO_OPTICAL[:3, 2]
         if len(sweep.points) == 0:
             return Problem("empty_sweep", "the LiDAR's sweeps are empty; check that it is not covered")
         return None
@@ -182,7 +197,9 @@ class Decoder:
         ):
             known = self._rectifiers[name] = Rectifier(calibration, width, height)
         camera_frame = calibration.frame or frame_name(image.header.frame_id)
-        return CameraView(stamp, known(colors), significant_bits(colors), known, camera_frame)
+        if not self._levels.setdefault(name, levels := levels_of(colors)).suit(levels):
+            self._levels[name] = levels
+        return CameraView(stamp, known(colors), self._levels[name], known, camera_frame)
 
     def _place(self, name: str, view: CameraView, seen: Observation) -> np.ndarray:
         """Give a view its extrinsics. Returns a sample of the sweep in its frame."""
@@ -196,6 +213,20 @@ class Decoder:
 
 def _sample(points: np.ndarray) -> np.ndarray:
     return points[:: len(points) // _SAMPLE | 1]  # an odd stride visits every beam
+
+
+def _is_optical(points: np.ndarray) -> bool:
+    """Whether a cloud is a depth camera's, with z forward and y down."""
+    return len(points) > 0 and bool(np.all(points[:, 2] > _DEPTH_CAMERA_COSINE * np.linalg.norm(points, axis=1)))
+
+
+def _too_far(distance: float, frame: str) -> Problem:
+    cause = f"half of the cloud's points are over {distance:.0f} m away"
+    if names_fixed_frame(frame):
+        remedy = f", and nothing says where the LiDAR is in {frame!r}; publish its TF or odometry"
+    else:
+        remedy = ": millimetres in place of metres? Publish metres, in the LiDAR's own frame"
+    return Problem("cloud_units", cause + remedy, ERROR)
 
 
 def _share_in_view(camera: Camera, points: np.ndarray) -> float:

@@ -39,6 +39,8 @@ class Capture:
     """The sweep's stamp, with `time_offset`, less `stamp_ns`."""
     other_images: Mapping[str, Stamped] = field(default_factory=dict)
     """By camera."""
+    jitter_ns: int = 0
+    """How much later the sweep's stamp is than a steady LiDAR's would be."""
     arrived: float = field(default_factory=time.monotonic)
     """When the sweep came, or else the image, for measuring latency."""
     observation: Any = None

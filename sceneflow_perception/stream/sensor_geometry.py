@@ -1,22 +1,30 @@
 """What is known of the sensors' geometry: calibration, extrinsics and odometry."""
 
 import posixpath
+import re
 import threading
 from collections import defaultdict, deque
-from pathlib import Path
 
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.settings.specs import FIRST_CAMERA
-from sceneflow_perception.stream.calibration import Calibration, from_camera_info, is_rectified
-from sceneflow_perception.stream.calibration_files import MAX_SENSOR_DISTANCE, parse_lidar_to_camera, read_calibration
+from sceneflow_perception.stream.calibration import Calibration, from_camera_info
+from sceneflow_perception.stream.calibration_files import MAX_SENSOR_DISTANCE
+from sceneflow_perception.stream.calibration_files.given import GivenCalibration
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
 from sceneflow_perception.stream.settings import Settings, split_role
 from sceneflow_perception.stream.transforms import PoseHistory, TransformTree
 
 _LEVEL_FRAMES = ("base_link", "base_footprint")
+_FIXED_FRAME = re.compile(r"(?<![a-z])(odom|map|world|earth|utm|enu|global|camera_init)(?![a-z])", re.IGNORECASE)
+_LIDAR_FRAME = re.compile(r"lidar|velo|laser|livox|ouster|os\d?_sensor|hesai|pandar|vlp", re.IGNORECASE)
+
+
+def names_fixed_frame(frame: str) -> bool:
+    return _FIXED_FRAME.search(posixpath.basename(frame)) is not None
 
 
 class SensorGeometry:
@@ -30,13 +38,12 @@ class SensorGeometry:
         self._odometry = PoseHistory()
         self._odometry_frames: tuple[str, str] | None = None
         self.uses_tf_odometry = True
-        self._from_file: Calibration | None = None
-        self.given_extrinsics = parse_lidar_to_camera(settings.lidar_to_camera)
-        """The 4×4 from the LiDAR to the camera, if the settings give it."""
-        if settings.calibration:
-            rectified = is_rectified(image_topic, settings.rectify)
-            self._from_file, extrinsics = read_calibration(Path(settings.calibration).expanduser(), rectified=rectified)
-            self.given_extrinsics = extrinsics if self.given_extrinsics is None else self.given_extrinsics
+        self._given = GivenCalibration(settings, image_topic)
+
+    @property
+    def given_extrinsics(self) -> np.ndarray | None:
+        """The 4×4 from the LiDAR to the first camera, if the settings give it."""
+        return self._given.extrinsics
 
     def add(self, role: str, message: Message) -> None:
         """Take a message of camera_info, odom, tf or tf_static."""
@@ -49,7 +56,7 @@ class SensorGeometry:
             self._add_transforms(message, static=role == "tf_static")
 
     def _add_camera_info(self, info: Message, camera: str) -> None:
-        if self._from_file is not None and camera == FIRST_CAMERA:
+        if camera in self._given.cameras:
             return
         calibration = from_camera_info(info, self._image_topics[camera], self._rectify)
         with self._lock:
@@ -81,26 +88,49 @@ class SensorGeometry:
         """The calibration in force at an image's stamp. The same object comes back until it changes."""
         with self._lock:
             if not (known := self._calibrations[camera]):
-                return self._from_file if camera == FIRST_CAMERA else None
+                return self._given.cameras.get(camera)
             return next((calibration for since, calibration in reversed(known) if since <= stamp), known[-1][1])
 
     def ancestors(self, frame: str) -> list[str]:
         with self._lock:
             return self._tree.ancestors(frame)
 
+    def sensor_of(self, cloud: Message) -> tuple[str, np.ndarray | None]:
+        """The frame that a cloud was measured in and, if it came in a fixed one, the 4×4 that moves it back."""
+        frame = frame_name(cloud.header.frame_id)
+        if (sensor := self.sensor_frame(frame)) == frame:
+            return frame, None
+        return sensor, self.transform(sensor, frame, stamp_ns(cloud), extrapolate=True)
+
+    def sensor_frame(self, cloud_frame: str) -> str:
+        """A cloud in a fixed frame does not say where its LiDAR is. TF's names do, or else the robot stands for it."""
+        name = posixpath.basename(cloud_frame)
+        if name in _LEVEL_FRAMES or (_LIDAR_FRAME.search(name) and not names_fixed_frame(name)):
+            return cloud_frame
+        with self._lock:
+            below = self._tree.descendants(cloud_frame)
+            fixed, body = self._odometry_frames or (None, "")
+            if fixed == cloud_frame and body and body not in below:
+                below = dict.fromkeys([body, *self._tree.descendants(body)], True)
+        below = {frame: moves for frame, moves in below.items() if not names_fixed_frame(frame)}
+        lidars = [frame for frame in below if _LIDAR_FRAME.search(posixpath.basename(frame))]
+        known = lidars or [frame for frame in below if posixpath.basename(frame) in _LEVEL_FRAMES]
+        if names_fixed_frame(name) or fixed == cloud_frame:
+            return next(iter(known or [frame for frame in below if below[frame]]), cloud_frame)
+        return next((frame for frame in known if below[frame]), cloud_frame)
+
     def lidar_to_camera(
         self, camera_frame: str, lidar_frame: str, stamp: int, camera: str = FIRST_CAMERA
     ) -> np.ndarray:
         """The 4×4 to the optical frame that the calibration names."""
-        if self.given_extrinsics is not None and camera == FIRST_CAMERA:
-            return self.given_extrinsics
+        lidar_frame = self.sensor_frame(lidar_frame)
         with self._lock:
-            found = self._tree.lookup(camera_frame, lidar_frame, stamp) if camera_frame and lidar_frame else None
+            found = self._given.lidar_to_camera(self._tree, camera_frame, lidar_frame, stamp, camera)
             if found is None:
                 raise SceneFlowError(
                     f"no TF path from the LiDAR's frame {lidar_frame!r} to the camera's {camera_frame!r} (TF has"
                     f" {', '.join(self._tree.frames[:40]) or 'no frames'}); publish the transform on /tf_static"
-                    + ", or set `lidar_to_camera` or a KITTI `calibration`"
+                    + ", or set `lidar_to_camera` or `calibration`"
                     * (camera == FIRST_CAMERA)
                 )
         if (distance := np.linalg.norm(found[:3, 3])) > MAX_SENSOR_DISTANCE:
@@ -126,14 +156,18 @@ class SensorGeometry:
             pose = self._odometry.measured_at(stamp)
         return None if pose is None else pose @ extrinsics
 
-    def transform(self, target: str, source: str, stamp: int) -> np.ndarray | None:
-        """The 4×4 from `source` to `target`: by TF, or through the odometry topic where that names `target`."""
+    def transform(self, target: str, source: str, stamp: int, *, extrapolate: bool = False) -> np.ndarray | None:
+        """The 4×4 from `source` to `target`: by TF, or through the odometry topic where that names either."""
         with self._lock:
             fixed, body = self._odometry_frames or (None, "")
-            if (found := self._tree.lookup(target, source, stamp)) is not None or fixed != target:
+            found = self._tree.lookup(target, source, stamp, extrapolate=extrapolate)
+            if found is not None or fixed not in (target, source):
                 return found
-            pose, extrinsics = self._odometry.measured_at(stamp), self._tree.lookup(body, source, stamp)
-        return None if pose is None or extrinsics is None else pose @ extrinsics
+            extrinsics = self._tree.lookup(body, source if fixed == target else target, stamp)
+            pose = self._odometry.held_at(stamp) if len(self._odometry) == 1 else self._odometry.measured_at(stamp)
+        if pose is None or extrinsics is None:
+            return None
+        return pose @ extrinsics if fixed == target else rigid.invert(pose @ extrinsics)
 
     def camera_pose(self, camera_frame: str, stamp: int) -> tuple[np.ndarray | None, str | None]:
         """The 4×4 from the camera's frame to the odometry's fixed frame, if known, and a warning, if one is due."""

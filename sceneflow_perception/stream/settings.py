@@ -17,8 +17,9 @@ AnySettings = TypeVar("AnySettings", bound="Settings")
 
 _BOTH = "image points"
 _TOPIC = re.compile(r"[^\s,;\[\]'\"]+")
+_TRANSPORT = "compressed|ffmpeg|foxglove|h26[45]"
 _GENERIC_PART = re.compile(
-    r"cameras?|sensing|sensors?|color|rgb|compressed|image(_raw|_mono|_color|_rect|_rect_color)?"
+    rf"cameras?|sensing|sensors?|color|rgb|{_TRANSPORT}|image(_raw|_mono|_color|_rect|_rect_color)?"
 )
 
 
@@ -47,7 +48,8 @@ class Settings(Options):
     )
     calibration: str = setting(
         "",
-        "A camera_calibration YAML file, or a KITTI calibration file or folder, used in place of CameraInfo.",
+        "A file of camera_calibration, Kalibr, Autoware, direct_visual_lidar_calibration or KITTI. It overrides"
+        " CameraInfo and TF.",
         needs="image",
     )
     rectify: str = setting(
@@ -58,7 +60,7 @@ class Settings(Options):
     )
     lidar_to_camera: str | Sequence[float] = setting(
         "",
-        "A rigid 4x4 matrix, row-major, from the LiDAR's frame to the optical frame of CameraInfo. Overrides TF.",
+        "From the LiDAR to the camera's optical frame: a 4x4 matrix, row-major, or x y z qx qy qz qw. Overrides TF.",
         needs=_BOTH,
     )
     time_offset: float = setting(0.0, "Seconds added to LiDAR stamps.", limits=(-1e10, 1e10), needs=_BOTH)
@@ -183,8 +185,13 @@ def split_role(role: str) -> tuple[str, str]:
     return kind, camera
 
 
+def without_transport(image_topic: str) -> str:
+    """The topic of the raw images that one of image_transport's plugins compresses."""
+    return re.sub(rf"(?<=.)/({_TRANSPORT})$", "", image_topic)
+
+
 def info_beside(image_topic: str) -> str:
-    return posixpath.join(posixpath.dirname(image_topic.removesuffix("/compressed")), "camera_info")
+    return posixpath.join(posixpath.dirname(without_transport(image_topic)), "camera_info")
 
 
 def _mode_of(given: str, estimator: str) -> str:

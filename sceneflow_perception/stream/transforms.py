@@ -35,6 +35,9 @@ class PoseHistory:
         self._stamps[place], self._poses[place] = [stamp], [pose]
         del self._stamps[:-_HISTORY], self._poses[:-_HISTORY]
 
+    def __len__(self) -> int:
+        return len(self._stamps)
+
     def held_at(self, stamp: int) -> np.ndarray:
         """The interpolated pose; outside the history, the nearest."""
         if len(self._stamps) == 1:
@@ -82,7 +85,7 @@ class TransformTree:
         history.add(stamp_ns(transform), transform.transform.translation, transform.transform.rotation)
         self._links[child] = parent, history
 
-    def lookup(self, target: str, source: str, stamp: int) -> np.ndarray | None:
+    def lookup(self, target: str, source: str, stamp: int, *, extrapolate: bool = False) -> np.ndarray | None:
         """The 4×4 that takes points from `source` to `target`, or None if no chain joins them."""
         from_source, from_target = self.ancestors(source), self.ancestors(target)
         common = next((frame for frame in from_source if frame in from_target), None)
@@ -92,7 +95,9 @@ class TransformTree:
         def to_common(chain: list[str]) -> np.ndarray:
             pose = np.eye(4)
             for frame in chain[: chain.index(common)]:
-                pose = self._links[frame][1].held_at(stamp) @ pose
+                history = self._links[frame][1]
+                link = history.measured_at(stamp) if extrapolate else None
+                pose = (history.held_at(stamp) if link is None else link) @ pose
             return pose
 
         return rigid.invert(to_common(from_target)) @ to_common(from_source)
@@ -103,6 +108,15 @@ class TransformTree:
             if posixpath.basename(parent) == "odom" and (pose := self._links[child][1].measured_at(stamp)) is not None:
                 return pose @ self.lookup(child, frame, stamp)
         return None
+
+    def descendants(self, frame: str) -> dict[str, bool]:
+        """The frames below one, nearest first, and whether each has been seen to move against it."""
+        chains = sorted((self.ancestors(child) for child in self._links if child != frame), key=len)
+        return {
+            chain[0]: any(len(self._links[link][1]) > 1 for link in chain[: chain.index(frame)])
+            for chain in chains
+            if frame in chain
+        }
 
     def ancestors(self, frame: str) -> list[str]:
         """The frame, its parent, and so on up to the root."""

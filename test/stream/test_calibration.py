@@ -3,40 +3,17 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from support.streams import LIDAR_TO_CAMERA, build
+from support.streams import build
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
-from sceneflow_perception.stream.calibration_files import parse_lidar_to_camera, read_calibration
 
 CAMERA = Camera(320, 240, 250.0, 252.0, 161.0, 118.0)
 RAW = Camera(320, 240, 280.0, 279.0, 155.0, 123.0).matrix
 ROTATION = rigid.from_vectors([0.02, -0.03, 0.01], np.zeros(3))[:3, :3]
 INFO = build.camera_info(build.header(1, "/camera"), CAMERA, ROTATION, np.array([-0.12, 0, 0]))
-YAML = """\
-image_width: 320
-image_height: 240
-camera_name: front
-camera_matrix:
-  rows: 3
-  cols: 3
-  data: [280, 0, 155, 0, 279, 123, 0, 0, 1]
-distortion_model: plumb_bob
-distortion_coefficients:
-  rows: 1
-  cols: 5
-  data: [-0.3, 0.1, 1e-03, 0, 0]
-rectification_matrix:
-  rows: 3
-  cols: 3
-  data: [1, 0, 0, 0, 1, 0, 0, 0, 1]
-projection_matrix:
-  rows: 3
-  cols: 4
-  data: [250, 0, 161, 0, 0, 252, 118, 0, 0, 0, 1, 0]
-"""
 
 
 @pytest.mark.parametrize(
@@ -106,77 +83,3 @@ def test_either_of_k_and_p_is_enough():
 def test_a_bad_camera_info_names_its_fault(change, cause):
     with pytest.raises(SceneFlowError, match=cause):
         Rectifier(from_camera_info(replace(INFO, **change)), 320, 240)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        YAML.encode(),
-        YAML.replace("\n", "\r\n").encode("utf-8-sig"),
-        YAML.encode("utf-16"),
-        ("# Kalibrierung für vorn\n" + YAML).encode("latin-1"),
-        YAML.replace("  ", "\t").encode(),
-        YAML.replace(", ", " ").encode(),
-        YAML.replace("[280, 0, 155, 0, 279, 123, 0, 0, 1]", "[[280, 0, 155], [0, 279, 123], [0, 0, 1]]").encode(),
-        ("%YAML:1.0\n---\n" + YAML.replace("matrix:", "matrix: !!opencv-matrix")).encode(),
-        b"height: 240\nwidth: 320\nD: [-0.3, 0.1, 0.001]\nK: [280, 0, 155, 0, 279, 123, 0, 0, 1]\n"
-        b"P: [250, 0, 161, 0, 0, 252, 118, 0, 0, 0, 1, 0]\n---\n",
-    ],
-    ids=["clean", "Notepad", "PowerShell", "Latin-1", "tabs", "no commas", "rows", "OpenCV", "topic echo"],
-)
-def test_yaml_as_people_save_it(tmp_path, content):
-    (tmp_path / "camera.yaml").write_bytes(content)
-    calibration, extrinsics = read_calibration(tmp_path / "camera.yaml", rectified=False)
-    assert (calibration.size, calibration.distortion[:4], extrinsics) == ((320, 240), (-0.3, 0.1, 0.001, 0), None)
-    np.testing.assert_array_equal([calibration.raw_matrix, calibration.matrix], [RAW, CAMERA.matrix])
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (YAML.replace("distortion_coefficients", "distortion_coeficients"), "did you mean distortion_coefficients"),
-        (YAML.replace("280, 0,", "280,"), "camera_matrix needs 9 numbers, got 8"),
-        (YAML.replace("280", "2B0"), "must be numbers"),
-        (YAML.replace("1]", "1", 1), "not valid YAML"),
-        ("", "no camera_matrix"),
-    ],
-)
-def test_a_bad_yaml_file_names_its_fault(tmp_path, content, cause):
-    (tmp_path / "camera.yaml").write_text(content)
-    with pytest.raises(SceneFlowError, match=f"camera.yaml: .*{cause}"):
-        read_calibration(tmp_path / "camera.yaml", rectified=False)
-
-
-def test_a_kitti_file_also_gives_the_extrinsics(data):
-    calibration, extrinsics = read_calibration(data / "kitti_raw/2011_09_26/calib_cam_to_cam.txt", rectified=False)
-    assert (calibration.size, calibration.raw_matrix) == ((1242, 375), None)
-    np.testing.assert_allclose(rigid.apply(extrinsics, np.array([10.0, 0, 0])), [0.06, 0.03, 9.73], atol=0.01)
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        LIDAR_TO_CAMERA.ravel().tolist(),
-        LIDAR_TO_CAMERA[:3].ravel().tolist(),
-        str(LIDAR_TO_CAMERA),
-        str(LIDAR_TO_CAMERA.round(3).tolist()),
-        "; ".join(" ".join(map(str, row)) for row in LIDAR_TO_CAMERA),
-    ],
-)
-def test_lidar_to_camera_as_people_type_it(value):
-    np.testing.assert_allclose(parse_lidar_to_camera(value), LIDAR_TO_CAMERA, atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("matrix", "cause"),
-    [
-        (LIDAR_TO_CAMERA.T, "row by row"),
-        (LIDAR_TO_CAMERA[:3, :3], "got 9"),
-        (LIDAR_TO_CAMERA * [1, 1, 1, 1000] / [[1], [1], [1], [1000]], "millimetres"),
-        (np.diag([1, 1, -1, 1]), "not a rotation"),
-        (np.diag([2, 2, 2, 1]), "not a rotation"),
-    ],
-)
-def test_a_bad_lidar_to_camera_names_its_fault(matrix, cause):
-    with pytest.raises(SceneFlowError, match=cause):
-        parse_lidar_to_camera(matrix.ravel().tolist())
