@@ -21,13 +21,16 @@ def add_footage_options(parser: argparse.ArgumentParser, *, with_settings: bool 
     group.add_argument("--fov", type=float, metavar="DEG", help="the field of view across the upright picture's width")
     if not with_settings:
         group.add_argument("--calibration", metavar="FILE", help="the camera's calibration file")
+        group.add_argument(
+            "--thin", action="store_true", help="keep only the frames that a node uses, about 0.1 s apart"
+        )
     group.add_argument(
         "--fps", type=float, metavar="HZ", help="frames a second, for a folder or in place of a video's times"
     )
     group.add_argument(
         "--max-size", type=int, metavar="PX", help=f"scale a longer side down to this (default: {MAX_SIZE})"
     )
-    parser.set_defaults(thin=with_settings)
+    parser.set_defaults(thin=with_settings, with_settings=with_settings)
 
 
 def open_input(arguments: argparse.Namespace, path: Path | None = None) -> Recording:
@@ -38,7 +41,9 @@ def open_input(arguments: argparse.Namespace, path: Path | None = None) -> Recor
     if isinstance(recording, Footage):
         if recording.lens.camera is None:
             raise SceneFlowError(f"{recording.path} does not describe its lens; pass --focal, --fov or --calibration")
-    elif flags := options.flags + ["--calibration"] * bool(options.calibration and not options.thin):
+        return recording
+    own = [] if arguments.with_settings else [f"--{name}" for name in ("calibration", "thin") if getattr(options, name)]
+    if flags := options.flags + own:
         recording.close()
         raise SceneFlowError(f"{flags[0]} is for videos and folders of images, not for {recording.path}; leave it out")
     return recording

@@ -11,17 +11,14 @@ from typing import Any
 import av
 import cv2
 import numpy as np
+from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
 from sceneflow_perception.errors import SceneFlowError, check_image_size
 from sceneflow_perception.io.footage.source import Note, Orientation, Size
 from sceneflow_perception.io.recording import FIRST_STAMP_NS
 
-_NO_TIMESTAMPS, _COVER_ART, _PQ = (
-    0x80,
-    0x400,
-    16,
-)  # AVFMT_NOTIMESTAMPS, AV_DISPOSITION_ATTACHED_PIC, AVCOL_TRC_SMPTE2084
+_NO_TIMESTAMPS, _PQ = 0x80, 16  # AVFMT_NOTIMESTAMPS, AVCOL_TRC_SMPTE2084
 
 
 class Video:
@@ -67,7 +64,9 @@ class Video:
             ) from error
         with container:
             streams = [
-                each for each in container.streams.video if each.codec_context and not each.disposition & _COVER_ART
+                each
+                for each in container.streams.video
+                if each.codec_context and not each.disposition & Disposition.attached_pic
             ]
             if not streams:
                 raise SceneFlowError(f"{self._path} has no video track that can be decoded; convert it to H.264")

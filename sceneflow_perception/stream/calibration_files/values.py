@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Sequence
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import yaml
@@ -18,7 +19,7 @@ _MAX_ROW = 64  # values in a list; with the limit on nesting, this bounds what Y
 
 
 class Section:
-    """A mapping in a YAML or JSON file, whatever the case of its keys. Any other value counts as an empty one."""
+    """A mapping in a calibration file, whatever the case of its keys. Any other value counts as an empty one."""
 
     def __init__(self, value: Any, name: str = "") -> None:
         self.name = name
@@ -74,11 +75,19 @@ class _Loader(yaml.BaseLoader):
 
 
 def load_document(text: str) -> Section:
-    text = re.sub(r"(?m)^%YAML.*", "", text).replace("\xa0", " ").expandtabs(2)  # OpenCV's "%YAML:1.0" is no YAML
+    text = (
+        re.sub(r"(?m)^%YAML[: ]*[0-9.]*", "", text).replace("\xa0", " ").expandtabs(2)
+    )  # OpenCV's "%YAML:1.0" is no YAML
     try:
+        if "<opencv_storage" in text:
+            return Section(_from_xml(ElementTree.fromstring(text.strip())))
         return Section(next(yaml.load_all(text, _Loader), None))
-    except (yaml.YAMLError, RecursionError) as error:
-        raise SceneFlowError(f"not valid YAML or JSON: {' '.join(str(error).split())}") from error
+    except (yaml.YAMLError, ElementTree.ParseError, RecursionError) as error:
+        raise SceneFlowError(f"not valid YAML, JSON or XML: {' '.join(str(error).split())}") from error
+
+
+def _from_xml(element: ElementTree.Element) -> Any:
+    return {child.tag: _from_xml(child) for child in element} or (element.text or "").strip().strip('"')
 
 
 def numbers(value: Any, what: str) -> np.ndarray:
