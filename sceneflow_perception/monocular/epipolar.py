@@ -45,13 +45,13 @@ class PureRotation:
     """Also most tracks low down, and most far out, where travel would show beside a vehicle that moves along."""
 
 
-def relative_poses(tracks: Tracks, odometry: np.ndarray | None, count: int) -> Iterator[RelativePose]:
+def relative_poses(tracks: Tracks, expected: np.ndarray | None, count: int) -> Iterator[RelativePose]:
     """The motion that explains most tracks, then that of the rest: the first may be a truck's and not the world's."""
     needed = max(MIN_TRACKS, MIN_SHARE * len(tracks))
     for _ in range(count):
         if len(tracks) < needed:
             return
-        best = min((_refined(tracks, start) for start in _initial_guesses(tracks, odometry)), key=_penalised_cost)
+        best = min((_refined(tracks, start) for start in _initial_guesses(tracks, expected)), key=_penalised_cost)
         if best.inliers.sum() >= needed and np.trace(best.covariance[:3, :3]) < MAX_DIRECTION_ERROR**2:
             yield best
         tracks = tracks[~best.inliers]
@@ -77,6 +77,12 @@ def fit_rotation(tracks: Tracks) -> PureRotation:
     return PureRotation(rigid.compose(rotation, np.zeros(3)), majorities[0], all(majorities))
 
 
+def cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of ...×3 vectors. NumPy's own spends most of its time on its arguments."""
+    following, last = [1, 2, 0], [2, 0, 1]
+    return first[..., following] * second[..., last] - first[..., last] * second[..., following]
+
+
 def _nearest_rotations(matrices: np.ndarray) -> np.ndarray:
     left, _, right = np.linalg.svd(matrices)
     left[:, :, 2] *= np.linalg.det(left @ right)[:, None]
@@ -88,9 +94,9 @@ def _penalised_cost(pose: RelativePose) -> float:
     return pose.cost * (1 + 2 * float(np.linalg.norm(rigid.rotation_vector(pose.motion))))
 
 
-def _initial_guesses(tracks: Tracks, odometry: np.ndarray | None) -> Iterator[np.ndarray]:
+def _initial_guesses(tracks: Tracks, expected: np.ndarray | None) -> Iterator[np.ndarray]:
     """The five-point solver is unsteady over short distances and on flat scenes, so likely motions are tried too."""
-    yield odometry if odometry is not None and odometry[:3, 3].any() else rigid.compose(np.eye(3), STRAIGHT_AHEAD)
+    yield expected if expected is not None and expected[:3, 3].any() else rigid.compose(np.eye(3), STRAIGHT_AHEAD)
     normals = np.cross(tracks.rays, tracks.next_rays)  # without rotation, all are at right angles to the translation
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1 / tracks.focal
     yield rigid.compose(np.eye(3), np.linalg.eigh(normals.T @ normals)[1][:, 0])
@@ -115,7 +121,8 @@ def _refined(tracks: Tracks, start: np.ndarray) -> RelativePose:
         direction = (direction + step[:3]) / np.linalg.norm(direction + step[:3])
 
     errors = np.abs(_line_distances(tracks, rotation, direction)[0])
-    parallax = _parallax(tracks, rotation, direction)
+    inverse_depth, gain, _ = triangulate(tracks, rigid.compose(rotation, direction))
+    parallax = inverse_depth * gain
     if np.clip(parallax[errors < TOLERANCE], -2, 2).sum() < 0:  # the lines are the same for −t
         direction, parallax = -direction, -parallax
         information[:3, 3:] *= -1
@@ -130,19 +137,22 @@ def _refined(tracks: Tracks, start: np.ndarray) -> RelativePose:
 def _line_distances(tracks: Tracks, rotation: np.ndarray, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """N signed pixels from each track's end to its epipolar line, and their N×6 derivatives."""
     rotated = tracks.rays @ rotation.T
-    cross_direction = np.cross(direction, np.eye(3))  # v @ this is direction × v
+    cross_direction = rigid.cross_matrix(direction).T  # v @ this is direction × v
     lines = rotated @ cross_direction
     lengths = np.hypot(lines[:, :1], lines[:, 1:2]) + 1e-9
     distances = np.einsum("ij,ij->i", lines, tracks.next_rays)[:, None] / lengths
     by_line = (tracks.next_rays - distances * lines * (1, 1, 0) / lengths) / lengths
-    jacobian = np.hstack([np.cross(rotated, by_line), np.cross(by_line @ cross_direction, rotated)])
+    jacobian = np.hstack([cross(rotated, by_line), cross(by_line @ cross_direction, rotated)])
     return distances[:, 0] * tracks.focal, jacobian * tracks.focal
 
 
-def _parallax(tracks: Tracks, rotation: np.ndarray, direction: np.ndarray) -> np.ndarray:
-    """N pixels that the tracks move along their lines; negative for a point that would be behind the camera."""
-    rotated = tracks.rays @ rotation.T
-    far = rotated[:, :2] / rotated[:, 2:]
-    along = direction[:2] - far * direction[2]
-    moved = np.einsum("ij,ij->i", tracks.next_rays[:, :2] - far, along)
-    return moved / (np.hypot(*along.T) + 1e-9) * tracks.focal
+def triangulate(tracks: Tracks, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """N each: inverse depths in the motion's unit, the pixels that a unit of them moves a track, and the pixels by
+    which the tracks miss their lines. An inverse depth is negative for a point that would be behind the camera."""
+    rotated, translation, ends = tracks.rays @ motion[:3, :3].T, motion[:3, 3], tracks.next_rays[:, :2]
+    along = translation[:2] - ends * translation[2]
+    moved = ends * rotated[:, 2:] - rotated[:, :2]
+    length = np.hypot(*along.T) + 1e-9
+    inverse_depth = np.einsum("ij,ij->i", moved, along) / length**2
+    missed = np.hypot(*(moved - inverse_depth[:, None] * along).T)
+    return inverse_depth, length * tracks.focal, missed * tracks.focal

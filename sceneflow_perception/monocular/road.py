@@ -27,6 +27,7 @@ MIN_MATCH = 0.5  # normalised correlation
 MIN_PARALLAX = 0.6  # pixels; the bonnet and the vehicle's own shadow have none
 MATCH_NOISE = 0.12  # pixels
 ROUGHNESS = 0.02  # how far real ground strays from a plane, in camera heights
+CAMBER = 0.01  # how much further for each camera height to the side
 MIN_PATCHES = 10
 MAX_INDEPENDENT = 100  # patches overlap and share the road's bumps, so together they are worth only so many
 MIN_SPREAD = 0.015  # radians: the standard deviation of the patches across their narrowest extent
@@ -35,6 +36,7 @@ MAX_ERROR = 0.06  # relative standard deviation of the height
 # How far the plane may be expected to tilt from the assumed one, in radians.
 TILT_ALONG_PATH = 0.01  # a vehicle moves parallel to the ground, but for BOUNCE
 TILT_ACROSS_PATH = 0.1
+CURVED = 0.7  # of a tilt along the path; the rest is the bounce, and the error in the path
 BOUNCE = 0.003  # of the suspension between frames, in camera heights
 MAX_BOUNCE_SLOPE = 0.02  # a creeping vehicle hardly bounces
 
@@ -43,42 +45,45 @@ MAX_BOUNCE_SLOPE = 0.02  # a creeping vehicle hardly bounces
 class Road:
     plane: np.ndarray
     """The vector a with a·X = 1 for points X of the ground in the reference camera, in units of distance travelled."""
+    height: float
+    """Of the camera above the ground beneath it, in the same units."""
     error: float
     """The relative standard deviation of `height`."""
     support: float
     """The patches on it, as a share of those and the ones that did not move at all."""
-
-    @property
-    def height(self) -> float:
-        """Of the camera, in units of distance travelled."""
-        return float(1 / np.linalg.norm(self.plane))
+    patches: int
+    """How many lie on it."""
 
 
-def assumed_down(direction: np.ndarray) -> np.ndarray:
-    """The unit normal of ground that is parallel to a unit direction of travel, for a camera that does not roll."""
-    down = np.array([0.0, 1, 0] if abs(direction[1]) < 0.95 else [0.0, 0, 1])
-    down -= (down @ direction) * direction
-    return down / np.linalg.norm(down)
+def level(down: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """The unit normal nearest to `down` of ground that is parallel to a unit direction of travel."""
+    normal = down - (down @ direction) * direction
+    return normal / np.linalg.norm(normal)
 
 
 def find_road(
-    camera: Camera, image: np.ndarray, next_image: np.ndarray, motion: np.ndarray, max_travel: float = MAX_TRAVEL
+    camera: Camera, images: tuple[np.ndarray, np.ndarray], motion: np.ndarray, down: np.ndarray, max_travel: float
 ) -> Road | None:
-    """The ground in two float32 images, between which the camera made `motion`, of length 1."""
+    """The ground, roughly `down`, in two float32 images between which the camera made `motion`, of length 1."""
     if motion[2, 3] >= 0:
-        return _find_road(camera, image, next_image, motion, max_travel)
+        return _find_road(camera, *images, motion, down, max_travel)
     # Driving forward, all that the later image shows is in the earlier one, but not the other way round.
-    road = _find_road(camera, next_image, image, rigid.invert(motion), max_travel)
+    road = _find_road(camera, images[1], images[0], rigid.invert(motion), down, max_travel)
     if road is None:
         return None
     return replace(road, plane=road.plane @ motion[:3, :3] / (1 - road.plane @ motion[:3, 3]))
 
 
 def _find_road(
-    camera: Camera, image: np.ndarray, other: np.ndarray, motion: np.ndarray, max_travel: float
+    camera: Camera, image: np.ndarray, other: np.ndarray, motion: np.ndarray, down: np.ndarray, max_travel: float
 ) -> Road | None:
+    if abs(down[0]) > abs(down[1]):  # patches are wide, to lie along the horizon
+        swap = np.eye(4)[[1, 0, 2, 3]]
+        turned = Camera(camera.height, camera.width, camera.fy, camera.fx, camera.cy, camera.cx)
+        road = _find_road(turned, image.T.copy(), other.T.copy(), swap @ motion @ swap, down[[1, 0, 2]], max_travel)
+        return road and replace(road, plane=road.plane[[1, 0, 2]])
     path = motion[:3, :3].T @ motion[:3, 3]
-    down = assumed_down(path)
+    down = level(down, path)
     axes = np.stack([down, path, np.cross(down, path)])
     pixels = _choose_patches(camera, image, axes)
     search = PatchSearch(camera, image, other, motion)
@@ -103,7 +108,13 @@ def _find_road(
         return None
     # Second peaks do not matter here: a zebra crossing that stands still also matches one stripe on.
     unmoved = np.count_nonzero((score > MIN_MATCH) & (np.abs(parallax) < MIN_PARALLAX / 2))
-    return Road(plane @ axes, error, float(inliers.sum() / (inliers.sum() + unmoved)))
+    # Beneath the camera the ground is parallel to the path, so a plane that tilts is a tangent to a crest or a dip.
+    # A parabola's tangent has the height of its vertex half way to where it touches.
+    bend = CURVED * plane[1] * np.average(positions[:, 1] / travels[moved], weights=lane_weights * inliers) / 2
+    height, support = (1 - bend) / np.hypot(plane[0], plane[2]), inliers.sum() / (inliers.sum() + unmoved)
+    aside = min(np.average(np.abs(positions[:, 2]), weights=lane_weights * inliers), MAX_SIDEWAYS)
+    error = np.sqrt(error**2 + (CURVED * bend) ** 2 + (CAMBER * aside) ** 2)
+    return Road(plane @ axes, height, error, support, int(inliers.sum()))
 
 
 def _choose_patches(camera: Camera, image: np.ndarray, axes: np.ndarray) -> np.ndarray:

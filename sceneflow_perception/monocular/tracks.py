@@ -24,12 +24,14 @@ class Tracks:
     next_rays: np.ndarray
     focal: float
     """Pixels per unit of a ray's x or y."""
+    corners: np.ndarray
+    """N: the row of each among the corners that were to be followed."""
 
     def __len__(self) -> int:
         return len(self.rays)
 
     def __getitem__(self, chosen: np.ndarray) -> "Tracks":
-        return Tracks(self.rays[chosen], self.next_rays[chosen], self.focal)
+        return Tracks(self.rays[chosen], self.next_rays[chosen], self.focal, self.corners[chosen])
 
 
 def strongest_per_cell(strength: np.ndarray, side: int, minimum: float) -> np.ndarray:
@@ -42,22 +44,24 @@ def strongest_per_cell(strength: np.ndarray, side: int, minimum: float) -> np.nd
     return np.stack([column * side + across, row * side + down], 1).astype(np.float32)
 
 
+def cell_side(image: np.ndarray) -> int:
+    return max(4, round((image.size / CELLS) ** 0.5))
+
+
 def find_corners(image: np.ndarray) -> np.ndarray:
     """N×2 pixels of a grey image."""
-    side = max(4, round((image.size / CELLS) ** 0.5))
-    return strongest_per_cell(cv2.cornerMinEigenVal(image, 5), side, MIN_CORNER)
+    return strongest_per_cell(cv2.cornerMinEigenVal(image, 5), cell_side(image), MIN_CORNER)
 
 
 def track(camera: Camera, image: np.ndarray, next_image: np.ndarray, corners: np.ndarray, flow: np.ndarray) -> Tracks:
     """The corners that Lucas-Kanade, started from the dense flow, can follow there and back."""
-    starts = ends = corners
+    ends, good = corners, np.zeros(0, bool)
     if len(corners):
         ends, found = _lucas_kanade(image, next_image, corners, corners + at_pixels(flow, corners))
         returns, found_again = _lucas_kanade(next_image, image, ends, corners.copy())
         good = found & found_again & camera.contains(ends) & (np.hypot(*(returns - corners).T) < MAX_ROUND_TRIP)
-        starts, ends = corners[good], ends[good]
-    rays, next_rays = (camera.lift(pixels.astype(np.float64), np.ones(len(pixels))) for pixels in (starts, ends))
-    return Tracks(rays, next_rays, (camera.fx * camera.fy) ** 0.5)
+    rays, next_rays = (camera.lift(pixels[good].astype(np.float64), np.ones(good.sum())) for pixels in (corners, ends))
+    return Tracks(rays, next_rays, (camera.fx * camera.fy) ** 0.5, np.flatnonzero(good))
 
 
 def _lucas_kanade(

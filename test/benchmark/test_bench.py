@@ -80,7 +80,7 @@ def test_the_command_prints_and_writes_its_figures(tmp_path):
     ("name", "parts"),
     [
         ("geometric", ["ego-motion", "rigid scene", "optical flow", "refinement"]),
-        ("geometric-mono", ["optical flow", "refinement"]),
+        ("geometric-mono", ["ego-motion", "optical flow", "refinement"]),
         ("geometric-lidar", ["ego-motion", "rigid scene"]),
     ],
 )

@@ -16,7 +16,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
 from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.io.flow_files import read_image, read_kitti_disparity, read_kitti_flow
-from sceneflow_perception.monocular import results, scale, triangulated_scene
+from sceneflow_perception.monocular import odometry, results, scale
 from sceneflow_perception.simulation.drive import Drive
 from sceneflow_perception.simulation.rig import Rig
 
@@ -29,11 +29,21 @@ def estimate(image, next_image, camera=CAMERA, odometry=None, **options):
     return estimator.step(sf.Frame(10**8, next_image, pose=None if odometry is None else np.eye(4)))
 
 
+def run(images, camera=CAMERA, **options):
+    estimator = sf.create_estimator("geometric-mono", camera, **options)
+    return [estimator.step(sf.Frame(index * 10**8, image)) for index, image in enumerate(images)][1:]
+
+
 @cache
-def simulated(**extrinsics):
+def drive(**extrinsics):
+    return Drive(0, Rig(camera=CAMERA, beams=16, columns=64, **extrinsics))
+
+
+@cache
+def simulated(index=0, **extrinsics):
     """Two images and the truth between them."""
-    drive = Drive(0, Rig(camera=CAMERA, beams=16, columns=64, **extrinsics))
-    return drive.image(0), drive.image(1), drive.truth(0)
+    street = drive(**extrinsics)
+    return street.image(index), street.image(index + 1), street.truth(index)
 
 
 def noisy(image, seed=0):
@@ -68,12 +78,14 @@ def assert_depth(found, true, coverage):
         {"camera_height": 2.6, "camera_angles": (3.0, 25.0, 0.0)},
         {"camera_height": 1.2, "camera_angles": (0.0, 10.0, 180.0)},
         {"camera_height": 2.0, "camera_angles": (0.0, 10.0, 60.0)},
+        {"camera_height": 1.65, "camera_angles": (35.0, 5.0, 0.0)},
     ],
-    ids=["level", "pitched", "rear", "oblique"],
+    ids=["level", "pitched", "rear", "oblique", "leaning"],
 )
 def test_the_cameras_height_gives_speed_and_depth(extrinsics):
-    image, next_image, truth = simulated(**extrinsics)
-    flow = estimate(image, next_image, camera_height=extrinsics["camera_height"])
+    first = drive(**extrinsics).image(0)
+    *images, truth = simulated(1, **extrinsics)
+    flow = run([first, *images], camera_height=extrinsics["camera_height"])[-1]
     assert (flow.scale_source, flow.problems) == ("camera height", ())
     error = flow.ego_motion @ rigid.invert(truth.ego_motion)
     assert scale.travel(error) < 0.06 * scale.travel(truth.ego_motion)
@@ -87,7 +99,7 @@ def test_the_cameras_height_gives_speed_and_depth(extrinsics):
 def test_odometry_gives_the_scale_even_without_a_road_in_view():
     image, next_image, truth = simulated(camera_height=1.65)
     camera, top = replace(CAMERA, height=115), np.s_[:115]
-    assert_no_metres(estimate(image[top], next_image[top], camera, camera_height=1.65), triangulated_scene.NO_ROAD)
+    assert_no_metres(estimate(image[top], next_image[top], camera, camera_height=1.65), odometry.NO_ROAD)
     flow = estimate(image[top], next_image[top], camera, odometry=truth.ego_motion)
     assert (flow.scale_source, flow.problems) == ("odometry", ())
     assert_depth(flow.depth, truth.depth[top], coverage=0.25)
@@ -105,7 +117,7 @@ def test_odometry_that_the_images_contradict_is_not_believed():
 def test_without_a_scale_there_is_optical_flow_only():
     image, next_image, truth = simulated(camera_height=1.65)
     flow = estimate(image, next_image)
-    assert_no_metres(flow, triangulated_scene.NEEDS_SCALE)
+    assert_no_metres(flow, odometry.NEEDS_SCALE)
     assert flow.scale_source == "none" and np.isnan(flow.ego_motion).all() and (flow.moving_mask == UNKNOWN).all()
     assert np.nanmedian(np.linalg.norm(flow.optical_flow - truth.optical_flow, axis=-1)) < 1
 
@@ -152,7 +164,7 @@ def test_without_parallax_there_is_flow_and_a_mask_but_no_depth(yaw):
     turn = CAMERA.matrix @ rigid.from_vectors([0, yaw, 0], np.zeros(3))[:3, :3] @ np.linalg.inv(CAMERA.matrix)
     turned = cv2.warpPerspective(with_board(image, box, 4), turn, (480, 240), borderMode=cv2.BORDER_REPLICATE)
     flow = estimate(noisy(with_board(image, box)), noisy(turned, 1), camera_height=1.65)
-    assert_no_metres(flow, triangulated_scene.NO_PARALLAX)
+    assert_no_metres(flow, odometry.NO_PARALLAX)
     assert np.isnan(flow.ego_motion).all()
     assert np.median(flow.optical_flow[:80, 180:300, 0]) == pytest.approx(yaw * CAMERA.fx, abs=0.3)
     assert (flow.moving_mask[105:165, 205:295] == MOVING).mean() > 0.9

@@ -1,0 +1,68 @@
+"""A Kalman filter for the distance travelled. Landmarks hand the scale on, and the ground or odometry corrects it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sceneflow_perception.monocular import scale
+from sceneflow_perception.monocular.road import Road
+
+# Relative standard deviations.
+ODOMETRY_ERROR = 0.02  # poses come without one
+GROUND_ERROR = 0.035  # of one frame's scale by the height: roads are not flat
+LASTING_ERROR = 0.025  # of the scale by the height, however many frames agree: they see the same road
+DRIFT = 0.012  # each frame, as the landmarks are renewed
+MAX_ERROR = 0.07  # beyond it the speed is unknown
+
+GATE = 2.5  # standard deviations
+MAX_TRUST = 4
+CLEAR_GROUND = 40  # patches; with fewer, as a glossy bonnet gives, a second frame must agree
+
+
+@dataclass(frozen=True)
+class Distance:
+    metres: float
+    variance: float
+    """Relative: that of the scale, which lasts from frame to frame."""
+    source: str
+    trust: int = 1
+    """Rises when the ground bears the scale out, and falls when it does not."""
+    noise: float = 0.0
+    """The relative variance that is this frame's alone."""
+
+    @classmethod
+    def measured(cls, found: scale.Scale, road: Road | None) -> "Distance":
+        if road is None or found.source == scale.ODOMETRY:
+            return cls(found.factor, ODOMETRY_ERROR**2, found.source, MAX_TRUST)
+        return cls(found.factor, road.error**2 + GROUND_ERROR**2, found.source, int(road.patches >= CLEAR_GROUND))
+
+    @property
+    def is_known(self) -> bool:
+        return self.trust > 0 and self.variance < MAX_ERROR**2
+
+    @property
+    def total_variance(self) -> float:
+        return self.variance + self.noise + LASTING_ERROR**2 * (self.source == scale.CAMERA_HEIGHT)
+
+    def by_landmarks(self, metres: float, noise: float) -> "Distance":
+        """The next frame's, which the landmarks give at this one's scale."""
+        return replace(self, metres=metres, variance=self.variance + DRIFT**2 + min(noise, DRIFT**2), noise=noise)
+
+    def by_inertia(self, metres: float, noise: float) -> "Distance":
+        """The next frame's, from the last speed alone. One contradiction ends the trust in that."""
+        return replace(self, metres=metres, variance=self.variance + noise, noise=0.0, trust=min(self.trust, 1))
+
+    def admits(self, measured: "Distance") -> bool:
+        spread = self.variance + self.noise + measured.variance
+        return bool(np.log(measured.metres / self.metres) ** 2 < GATE**2 * spread)
+
+    def corrected(self, measured: "Distance | None") -> "Distance":
+        if measured is None:  # one sight of the ground is too little to go on
+            return self if self.trust > 1 else replace(self, trust=0)
+        if measured.source == scale.ODOMETRY:
+            return measured
+        if not self.admits(measured):
+            return replace(self, trust=self.trust - 1) if self.trust > 1 else replace(measured, trust=0)
+        gain = self.variance / (self.variance + measured.variance)
+        metres, trust = self.metres * (measured.metres / self.metres) ** gain, min(max(self.trust + 1, 2), MAX_TRUST)
+        return Distance(metres, (1 - gain) * self.variance, measured.source, trust, self.noise)

@@ -1,0 +1,90 @@
+"""One image, prepared for matching."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.imaging import grey, is_blank, working_camera
+from sceneflow_perception.monocular.photometry import detail
+
+HALVE_ABOVE = 0.25  # of the working area; larger images are analysed at half size, which is all the flow's detail
+WHITE, MAX_GAIN = 200, 8  # a dim image is amplified until its brightest hundredth reaches this grey level
+BLURRED = 0.75  # of the other image's sharpness
+BLURS = 1.0, 1.5, 2.2, 3.3, 5.0  # pixels
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A camera at the two resolutions of the analysis."""
+
+    working: Camera
+    small: Camera
+
+    @classmethod
+    def of(cls, camera: Camera, pixels: int) -> "Sizes":
+        working = working_camera(camera, pixels)
+        shrink = 2 if working.width * working.height > HALVE_ABOVE * pixels else 1
+        return cls(working, camera.resized(working.width // shrink, working.height // shrink))
+
+    @property
+    def shrink(self) -> int:
+        return self.working.width // self.small.width
+
+
+@dataclass(frozen=True)
+class View:
+    sizes: Sizes
+    grey: np.ndarray
+    """uint8 at the working size."""
+    blank: bool = False
+    hidden: np.ndarray | None = None
+    """At the small size: the pixels that do not show the world."""
+
+    @classmethod
+    def of(cls, sizes: Sizes, rgb: np.ndarray, hidden: np.ndarray | None) -> "View":
+        image = grey(rgb, sizes.working)
+        gain = np.clip(WHITE / max(np.quantile(image[::8, ::8], 0.99), 1), 1, MAX_GAIN)
+        if hidden is not None:
+            hidden = _shrunk(hidden.view(np.uint8) * np.uint8(255), sizes.small) > 0
+        return cls(sizes, cv2.convertScaleAbs(image, alpha=gain), is_blank(image), hidden)
+
+    @cached_property
+    def small(self) -> np.ndarray:
+        return _shrunk(self.grey, self.sizes.small)
+
+    @cached_property
+    def detail(self) -> np.ndarray:
+        """Of `small`."""
+        return detail(self.small)
+
+    @cached_property
+    def sharpness(self) -> float:
+        """Fine contrast over coarse contrast, along the axis that has less."""
+        image = self.small
+        fine, coarse = (
+            np.array([cv2.norm(each[step:], each[:-step], cv2.NORM_L1) for each in (image, cv2.transpose(image))])
+            for step in (1, 6)
+        )
+        return float(np.min(fine / (coarse + 1)))
+
+
+def equally_sharp(view: View, other: View) -> tuple[View, View]:
+    """A blurred image matches a sharp one badly and with a bias, so the sharp one is blurred too."""
+    if view.sharpness < BLURRED * other.sharpness:
+        return view, _blurred(other, view.sharpness)
+    return (_blurred(view, other.sharpness) if other.sharpness < BLURRED * view.sharpness else view), other
+
+
+def _blurred(view: View, sharpness: float) -> View:
+    for blur in BLURS:
+        blurred = View(view.sizes, cv2.GaussianBlur(view.grey, (0, 0), blur), view.blank, view.hidden)
+        if blurred.sharpness < 1.05 * sharpness:
+            break
+    return blurred
+
+
+def _shrunk(image: np.ndarray, camera: Camera) -> np.ndarray:
+    return cv2.resize(image, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
