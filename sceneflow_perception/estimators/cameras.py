@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from sceneflow_perception import sweep
+from sceneflow_perception.calibration.calibrator import Calibrator
+from sceneflow_perception.calibration.intrinsics import IntrinsicsCheck
 from sceneflow_perception.estimators.keyframe import Keyframe, in_step, triggered
 from sceneflow_perception.estimators.travel import Travel
 from sceneflow_perception.frames import UNKNOWN, CameraImage, Frame, ImageFlow, SceneFlow, odometry_motion
@@ -36,23 +38,22 @@ class CameraStages:
         self.source: FlowSource = source(camera, options, runner)
         self.scene: Scene = scene(camera, options)
         self.body = ImageBody(camera, hidden)
+        self.calibrator, self.intrinsics = Calibrator(camera), IntrinsicsCheck(camera)
         self._latest: Keyframe | None = None
 
     def keyframes(self, window: Sequence[Keyframe]) -> Sequence[Keyframe] | None:
         """Those whose images the window's newest completes. A slow camera's earlier one lies before the window."""
-        earlier, held = self._latest, [keyframe for keyframe in window if self.name in keyframe.images]
+        earlier, held = self._latest, [keyframe for keyframe in window if self._has_image(keyframe)]
         self._latest = held[-1] if held else earlier
-        if not all(map(self._fits, held)):
-            return None
         if len(held) == len(window):
             return window
         if held and held[0] is window[-1] and earlier and follows(earlier.frame.stamp_ns, held[0].frame.stamp_ns):
             return earlier, held[0]
         return None
 
-    def _fits(self, keyframe: Keyframe) -> bool:
-        """An image from before the camera was replaced does not."""
-        return keyframe.cameras[self.name] == self.camera
+    def _has_image(self, keyframe: Keyframe) -> bool:
+        """One from before the camera was replaced does not count."""
+        return self.name in keyframe.given_images and keyframe.cameras[self.name] == self.camera
 
     def forget(self) -> None:
         self._latest = None
@@ -79,7 +80,7 @@ class ImagePair:
         images = [keyframe.images[stages.name] for keyframe in keyframes]
         stamps = images[-2].stamp_ns, images[-1].stamp_ns
         twist = ego.twist if earlier.twist is None or ego.twist is None else (earlier.twist + ego.twist) / 2
-        moving = None if triggered(earlier, later, stamps) else twist
+        moving = None if triggered(earlier, later, stamps, stages.name) else twist
         exposures = [_exposure(stages, keyframe, moving) for keyframe in keyframes]
         prediction = Prediction(odometry_motion(earlier.frame, later.frame), in_step=in_step(earlier, later, stamps))
         if twist is not None:
@@ -97,6 +98,8 @@ class ImagePair:
             motion = CameraMotion(problem=FROZEN_IMAGE)
         elif earlier.stale and not prediction.repeated:
             motion = CameraMotion(None, motion.seed_flow, FROZEN_LIDAR)
+        elif motion.seed_flow and (refusal := stages.calibrator.refusal):
+            motion = CameraMotion(None, motion.seed_flow, refusal)
         return cls(stages, keyframes, exposures, motion, prediction.in_step)
 
     @property
@@ -111,7 +114,7 @@ class ImagePair:
     @property
     def offset(self) -> float:
         """Seconds from the reference sweep to its image."""
-        return (self.exposures[-2].frame.stamp_ns - self.keyframes[-2].sweep_stamp_ns) / 1e9
+        return self.keyframes[-2].since_sweep(self.exposures[-2].frame.stamp_ns, self.stages.name)
 
     @property
     def leads(self) -> bool:
@@ -144,6 +147,7 @@ class ImagePair:
         heights = np.append(scan.heights, [np.nan, np.nan]).take(np.where(undecided & ~scene.body[rows], voxels, -1))
         expected = Expectation(velocities, scene.labels[rows], heights, settled, self.in_step)
         flow = self.stages.scene.fit(self.exposures, self.motion, self.proposal, expected)
+        flow = flow.with_problems(*filter(None, [self.stages.calibrator.notice]))
         return self.stages.body.apply(flow, *(exposure.view.grey for exposure in self.exposures))
 
     def image_flow(self, flow: SceneFlow) -> ImageFlow:
@@ -167,8 +171,10 @@ def _exposure(stages: CameraStages, keyframe: Keyframe, twist: np.ndarray | None
         return known
     image, points = keyframe.images[stages.name], None
     if keyframe.frame.points is not None:
-        points = keyframe.points_at(image.stamp_ns, image.lidar_to_camera, twist)
-    up = None if keyframe.scan is None else image.lidar_to_camera[:3, :3] @ keyframe.scan.up
+        points = keyframe.points_at(image.stamp_ns, image.lidar_to_camera, twist, stages.name)
+    up = keyframe.frame.up if points is None else None  # one camera alone has it in its own axes
+    if keyframe.scan is not None:
+        up = image.lidar_to_camera[:3, :3] @ keyframe.scan.up
     exposure = Exposure(Frame(image.stamp_ns, image.image, points, keyframe.frame.pose, up=up), moved=twist is not None)
     if stages.refine or stages.source.needs_ego_motion:
         exposure.view = stages.scene.observe(exposure.frame, stages.body.mask)

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -11,8 +11,11 @@ from typing import Any
 import numpy as np
 
 from sceneflow_perception import sweep, timers
+from sceneflow_perception.calibration.estimate import CalibrationEstimate
+from sceneflow_perception.calibration.trajectory import Trajectory
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.assembly import assemble, with_images
+from sceneflow_perception.estimators.calibrating import calibrate, extended
 from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
 from sceneflow_perception.estimators.detecting import sweep_detections, with_tracks
@@ -50,6 +53,8 @@ class Estimator:
     """The newest that memory has seen."""
     _twist: np.ndarray | None
     """The LiDAR's latest velocity."""
+    _trajectory: Trajectory | None
+    """Its latest poses by the sweeps alone, against which the cameras are calibrated."""
     _odometry_failed: bool
     """Whether the sweeps contradicted it when they last fixed every direction."""
 
@@ -93,7 +98,7 @@ class Estimator:
     def register(self, window: Sequence[Keyframe]) -> SceneFlow:
         """The method: the sweep is the spine, cameras and networks sharpen it, and time confirms it."""
         if not self.spec.uses_points:
-            flow = self._by_camera(window, Travel())
+            flow = self._monocular(window)
             return with_tracks(flow, self._tracker) if self.options.refine else flow
         reference, following = window
         self._recall(reference)
@@ -145,10 +150,10 @@ class Estimator:
         elif odometry and self._odometry_failed:  # it counts again once the sweeps have borne it out
             odometry, doubts = [], [WRONG_ODOMETRY]
             ego = sweep_motion(reference, following, self._memory, odometry)
-        held = [(stages, stages.keyframes(window)) for stages in self.cameras.values()]
-        pairs = [
-            ImagePair.observe(stages, keyframes, Travel.of(ego, *window)) for stages, keyframes in held if keyframes
-        ]
+        held = {stages: stages.keyframes(window) for stages in self.cameras.values()}
+        if self.options.auto_calibrate and held:
+            self.calibrate(window, held, ego)
+        pairs = [ImagePair.observe(stages, each, Travel.of(ego, *window)) for stages, each in held.items() if each]
         seen = camera_priors(pairs, sweep_interval(reference, following))
         if seen:
             ego = sweep_motion(reference, following, self._memory, [*odometry, *seen.values()])
@@ -156,6 +161,15 @@ class Estimator:
         for pair in pairs:
             pair.settle(Travel.of(ego, *window), pair in overruled)
         return ego, pairs, doubts + problems
+
+    @timers.stage("calibration")
+    def calibrate(
+        self, window: Sequence[Keyframe], held: Mapping[CameraStages, Sequence[Keyframe] | None], ego: sweep.EgoMotion
+    ) -> None:
+        """Check the cameras against the sweeps' motion, and give the keyframes their corrections."""
+        self._trajectory = extended(self._trajectory, window[0], window[1], ego)
+        for stages, keyframes in held.items():
+            calibrate(stages, keyframes, window, self._trajectory, self._memory)
 
     def rigid_scene(
         self, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, pairs: Sequence[ImagePair]
@@ -221,6 +235,13 @@ class Estimator:
         return self.cameras[FIRST_CAMERA].camera if FIRST_CAMERA in self.cameras else None
 
     @property
+    def calibration(self) -> dict[str, CalibrationEstimate]:
+        """What has been measured of each camera's errors, by its name. The first camera's is empty."""
+        if not self.spec.uses_points:
+            return {name: CalibrationEstimate(mistake=each.intrinsics.mistake) for name, each in self.cameras.items()}
+        return {name: stages.calibrator.estimate for name, stages in self.cameras.items()}
+
+    @property
     def gpu_path(self) -> str:
         """The path that runs, which is the plain one if the one asked for failed its check."""
         return next((stages.source.gpu_path for stages in self.cameras.values()), "plain")
@@ -228,6 +249,12 @@ class Estimator:
     @property
     def _network_needs_ego_motion(self) -> bool:
         return self.cameras[FIRST_CAMERA].source.needs_ego_motion
+
+    def _monocular(self, window: Sequence[Keyframe]) -> SceneFlow:
+        flow = self._by_camera(window, Travel())
+        if not self.options.auto_calibrate:
+            return flow
+        return self.cameras[FIRST_CAMERA].intrinsics.checked(flow, window[-2].frame, window[-1].frame)
 
     def _by_camera(self, window: Sequence[Keyframe], travel: Travel) -> SceneFlow:
         """The result of a monocular estimator, or of a bare network."""
@@ -253,6 +280,7 @@ class Estimator:
             return
         reference.prepare(self._twist, self._body_box)
         ego = sweep_motion(present, reference, self._memory, odometry_priors(present, reference))
+        self._trajectory = extended(self._trajectory, present, reference, ego)
         self._remember(present, reference, ego, sweep.RigidScene.unknown(len(present.scan.input)))
 
     def _remember(
@@ -271,12 +299,15 @@ class Estimator:
 
     def _start_afresh(self) -> None:
         self._tracker = Tracker(self.options.robot_radius, self.options.moving_speed)
+        for stages in self.cameras.values():
+            stages.calibrator.reset()
+            stages.intrinsics.reset()
         self._forget()
 
     def _forget(self) -> None:
-        """All but the tracks, which outlast a short gap."""
+        """All but the tracks, which outlast a short gap, and the calibration."""
         self._memory, self._present, self._twist = sweep.Memory(), None, None
-        self._odometry_failed = False
+        self._trajectory, self._odometry_failed = None, False
         for stages in self.cameras.values():
             stages.forget()
 

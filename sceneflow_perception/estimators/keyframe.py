@@ -1,12 +1,13 @@
 """A frame inside the estimator, with the work that all the windows that hold it share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from sceneflow_perception import sweep
+from sceneflow_perception.calibration.estimate import Correction
 from sceneflow_perception.estimators.deskewing import deskewed
 from sceneflow_perception.frames import CameraImage, Frame
 from sceneflow_perception.geometry import rigid
@@ -38,9 +39,19 @@ class Keyframe:
     twist: np.ndarray | None = None
     scene: sweep.RigidScene | None = None
     """These two are what was found with it as the reference, for a slow camera whose next image is yet to come."""
+    _corrections: dict[str, Correction] = field(default_factory=dict)
+    _repeats: dict[int, bool] = field(default_factory=dict)
 
     @property
     def images(self) -> dict[str, CameraImage]:
+        """With their extrinsics corrected."""
+        return {
+            name: replace(image, lidar_to_camera=self._correction(name).applied_to(image.lidar_to_camera))
+            for name, image in self.given_images.items()
+        }
+
+    @property
+    def given_images(self) -> dict[str, CameraImage]:
         own = self.frame.image
         first = {} if own is None else {FIRST_CAMERA: CameraImage(self.frame.stamp_ns, own, self.extrinsics)}
         return first | dict(self.frame.other_images)
@@ -55,11 +66,25 @@ class Keyframe:
         times = np.asarray(0.0 if self.frame.point_times is None else self.frame.point_times)
         return self.frame.stamp_ns + (round((float(times.min()) + float(times.max())) * 5e8) if times.size else 0)
 
+    def correct(self, camera: str, correction: Correction) -> None:
+        if correction != self._correction(camera):
+            self._corrections[camera] = correction
+            self.exposures.pop(camera, None)
+
+    def _correction(self, camera: str) -> Correction:
+        return self._corrections.get(camera, Correction())
+
+    def since_sweep(self, stamp_ns: int, camera: str = FIRST_CAMERA) -> float:
+        """Seconds from the sweep to a stamp of that camera's clock. The frame's own stamp is the first camera's."""
+        return (stamp_ns - self.sweep_stamp_ns) / 1e9 - self._correction(camera).time_offset
+
     def repeats(self, earlier: "Keyframe") -> bool:
         """As from a hung driver. Holes count as equal, and most sweeps differ in their first points already."""
-        points, others = np.asarray(self.frame.points), np.asarray(earlier.frame.points)
-        same = len(points) and all(np.array_equal(points[:n], others[:n], equal_nan=True) for n in (100, None))
-        return bool(same) or self.sweep_stamp_ns <= earlier.sweep_stamp_ns
+        if (key := earlier.frame.stamp_ns) not in self._repeats:
+            points, others = np.asarray(self.frame.points), np.asarray(earlier.frame.points)
+            same = len(points) and all(np.array_equal(points[:n], others[:n], equal_nan=True) for n in (100, None))
+            self._repeats[key] = bool(same) or self.sweep_stamp_ns <= earlier.sweep_stamp_ns
+        return self._repeats[key]
 
     def prepare(self, twist: np.ndarray | None, body_box: np.ndarray | None) -> None:
         """Make `scan`, deskewed with the LiDAR's `twist` if that is known."""
@@ -71,8 +96,18 @@ class Keyframe:
             )
         self.scan = sweep.prepare(stamp_ns, points, self.frame.up, body_box)
 
-    def points_at(self, stamp_ns: int, extrinsics: np.ndarray, twist: np.ndarray | None) -> np.ndarray:
-        """The N×3 points in a sensor's axes as those stood at a stamp. Without a twist, the LiDAR did not move."""
+    def placed(
+        self, stamp_ns: int, extrinsics: np.ndarray, twist: np.ndarray | None, camera: str = FIRST_CAMERA
+    ) -> np.ndarray:
+        """4×4 from `scan` to a sensor's axes as those stood at a stamp. Without a twist, the LiDAR did not move."""
+        if twist is None:
+            return extrinsics
+        return extrinsics @ rigid.invert(rigid.from_twist(twist, self.since_sweep(stamp_ns, camera)))
+
+    def points_at(
+        self, stamp_ns: int, extrinsics: np.ndarray, twist: np.ndarray | None, camera: str = FIRST_CAMERA
+    ) -> np.ndarray:
+        """The N×3 points, `placed` there."""
         assert self.frame.points is not None
         if self.scan is None or (twist is None and not self.is_skewed):
             same = extrinsics is self.extrinsics
@@ -81,8 +116,7 @@ class Keyframe:
                 if same
                 else rigid.apply(extrinsics @ rigid.invert(self.extrinsics), self.frame.points)
             )
-        travel = np.eye(4) if twist is None else rigid.from_twist(twist, (stamp_ns - self.scan.stamp_ns) / 1e9)
-        return rigid.apply(extrinsics @ rigid.invert(travel), self.scan.input)
+        return rigid.apply(self.placed(stamp_ns, extrinsics, twist, camera), self.scan.input)
 
 
 def sweep_interval(reference: Keyframe, following: Keyframe) -> float:
@@ -99,7 +133,7 @@ def in_step(earlier: Keyframe, later: Keyframe, stamps_ns: tuple[int, int]) -> b
     return abs(stamps_ns[1] - stamps_ns[0] - (later.sweep_stamp_ns - earlier.sweep_stamp_ns)) <= STEP_TOLERANCE_NS
 
 
-def triggered(earlier: Keyframe, later: Keyframe, stamps_ns: tuple[int, int]) -> bool:
+def triggered(earlier: Keyframe, later: Keyframe, stamps_ns: tuple[int, int], camera: str = FIRST_CAMERA) -> bool:
     """Whether two keyframes' sweeps count as taken at two stamps."""
-    near = abs(stamps_ns[0] - earlier.sweep_stamp_ns) <= STAMP_TOLERANCE_NS
+    near = abs(earlier.since_sweep(stamps_ns[0], camera)) <= STAMP_TOLERANCE_NS / 1e9
     return near and not earlier.is_skewed and in_step(earlier, later, stamps_ns)

@@ -82,6 +82,8 @@ def proposed_displacement(
         proposal, motion = pair.proposal, pair.motion.motion
         if proposal is None or proposal.displacement is None or proposal.points is None or motion is None:
             continue
+        if pair.stages.calibrator.refusal:
+            continue
         proposed = np.full_like(scan.input, np.nan) if proposed is None else proposed
         own = rigid.apply(rigid.invert(motion), proposal.points + proposal.displacement) - proposal.points
         rows = pair.exposures[-2].view.indices

@@ -23,7 +23,7 @@ def valid_frame(frame: Frame, cameras: Mapping[str, Camera], spec: EstimatorSpec
     if frame.image is None and needs_image:
         raise SceneFlowError(f"{spec.name} needs an image in every frame")
     image = None if frame.image is None or not spec.source else _image(frame.image, cameras, FIRST_CAMERA)
-    valid = Frame(int(frame.stamp_ns), image, pose=_matrix(frame.pose, "a pose"))
+    valid = Frame(int(frame.stamp_ns), image, pose=_matrix(frame.pose, "a pose"), up=_direction(frame.up))
     if not spec.uses_points:
         return valid
     if frame.points is None:
@@ -42,7 +42,6 @@ def valid_frame(frame: Frame, cameras: Mapping[str, Camera], spec: EstimatorSpec
         points=points,
         point_times=times,
         lidar_to_camera=extrinsics,
-        up=_direction(frame.up),
         other_images=others,
     )
 

@@ -103,6 +103,9 @@ class Pipeline:
         keyframes = [self._keyframe(each) for each in seen]
         _brighten_alike(seen, keyframes)
         flow = self.estimator.register(keyframes)
+        self.synchroniser.measured_offsets_ns = {
+            name: round(each.applied.time_offset * 1e9) for name, each in self.estimator.calibration.items()
+        }
         if reference.sweep and not np.allclose(keyframes[-2].extrinsics, keyframes[-1].extrinsics, atol=1e-9):
             flow = _in_reference_axes(flow, *keyframes)
         if self.settings.needs_images:

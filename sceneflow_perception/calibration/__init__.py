@@ -1,0 +1,1 @@
+"""Checking each camera against the sweeps: small errors are measured, and large ones named."""

@@ -1,0 +1,134 @@
+"""One camera's running check against the sweeps: when to look, what to correct, and when to refuse."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from sceneflow_perception.calibration import mistakes
+from sceneflow_perception.calibration.estimate import CalibrationEstimate, Correction
+from sceneflow_perception.calibration.samples import OFFSET, PRIOR, ROTATION, USUAL_COST, Errors, Sample, solve
+from sceneflow_perception.calibration.sighting import MIN_TRACKS, Sighting
+from sceneflow_perception.calibration.trajectory import Trajectory
+from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.problems import OK, Problem
+
+SAMPLES = 40
+FEWEST, MOST = 4, 12  # frames in a row that are looked at, before it is one in each PAUSE_NS
+PAUSE_NS = 1_500_000_000
+MIN_TRAVEL = 0.02  # metres between the images, or ten times the radians
+MIN_SHARE, MIN_INLIERS = 0.35, 15  # of a sample that counts; traffic may have the rest
+SURPRISES = 3  # samples in a row that contradict the others, after which the camera has been knocked
+# Below the least nothing is corrected, so that a good calibration stays as it is. Above the most, images are refused.
+LEAST_ROTATION, MOST_ROTATION, ROTATION_STEP = np.radians([0.6, 4.0, 0.15])
+LEAST_OFFSET, MOST_OFFSET, OFFSET_STEP = 0.015, 0.25, 0.005
+# 1σ of what averaging does not remove. The first samples also rest on a path of very few poses.
+ROTATION_FLOOR, OFFSET_FLOOR, EARLY_OFFSET = np.radians(0.1), 0.003, 0.025
+
+
+class Calibrator:
+    def __init__(self, camera: Camera) -> None:
+        self._camera = camera
+        self.thorough = False
+        """Whether to look at every frame."""
+        self.reset()
+
+    def reset(self) -> None:
+        self.estimate = CalibrationEstimate()
+        self._samples: deque[Sample] = deque(maxlen=SAMPLES)
+        self._open: list[tuple[Sample, Trajectory, int]] = []  # those whose path may yet grow
+        self._errors, self._suspicion = Errors.prior(), mistakes.Suspicion(self._camera)
+        self._looks = self._surprises = self._looked_ns = 0
+        self._joint_moves = False
+
+    @property
+    def refusal(self) -> Problem | None:
+        text = "the images do not fit the sweeps, so the LiDAR goes on alone; the calibration is the likely cause"
+        return Problem("wrong_calibration", f"{text}: {self.estimate.mistake}") if self.estimate.mistake else None
+
+    @property
+    def notice(self) -> Problem | None:
+        """That something is corrected."""
+        applied = self.estimate.applied
+        parts = [f"{np.degrees(np.linalg.norm(applied.rotation)):.1f} degrees"] * any(applied.rotation)
+        parts += [f"{applied.time_offset * 1e3:+.0f} ms"] * bool(applied.time_offset)
+        text = f"the camera's calibration is corrected by about {' and '.join(parts)}; `sceneflow doctor` measures it"
+        return Problem("corrected_calibration", text, OK) if parts else None
+
+    def heed(self, extrinsics: np.ndarray, next_extrinsics: np.ndarray) -> bool:
+        """Whether two images' extrinsics can be trusted. A jump after a rest is a new calibration, and ends the old."""
+        moved, was_moving = bool(np.abs(next_extrinsics - extrinsics).max() > 1e-3), self._joint_moves
+        if moved and not was_moving:
+            self.reset()
+        self._joint_moves = moved
+        return was_moving or not moved
+
+    def update(self, trajectory: Trajectory, stamp_ns: int, sight: Callable[[], Sighting]) -> None:
+        """`sight` is only called if it is time for a look. It is relative to the sweep with that stamp."""
+        if not self._is_due(stamp_ns) or (path := trajectory.around(stamp_ns)) is None:
+            return
+        step = np.abs(path.poses(np.array([0.1]))[0] - np.eye(4))
+        if max(step[:3, 3].max(), 10 * step[:3, :3].max()) < MIN_TRAVEL:
+            return
+        self._looks, self._looked_ns = self._looks + 1, stamp_ns
+        if len((sighting := sight()).tracks) < MIN_TRACKS:
+            return
+        guess = replace(self._errors, covariance=self._errors.covariance + np.diag((PRIOR / 4) ** 2))
+        sample = Sample(sighting, path, guess)
+        fit = sample.alignment
+        if fit.share >= MIN_SHARE and fit.inliers >= MIN_INLIERS and fit.evidence > 0:
+            sample.add_edges(sighting)
+            self._open.append((sample, trajectory, stamp_ns))
+            self._add(sample)
+        mistake = self._suspicion.weigh(sighting, path, fit, self._out_of_range())
+        applied = Correction() if mistake or self._suspicion.pending else self._correction()
+        self.estimate = replace(self.estimate, applied=applied, mistake=mistake)
+
+    def _is_due(self, stamp_ns: int) -> bool:
+        known = self.estimate.tells_rotation and self.estimate.tells_time_offset
+        eager = self.thorough or self._surprises or self._looks < (FEWEST if known else MOST)
+        return bool(eager) or abs(stamp_ns - self._looked_ns) >= PAUSE_NS
+
+    def _add(self, sample: Sample) -> None:
+        for each, trajectory, stamp_ns in self._open:
+            if path := trajectory.around(stamp_ns):
+                each.tabulate(path)
+        self._open = [each for each in self._open if 0 <= self._looked_ns - each[2] < MOST_OFFSET * 1e9]
+        self._samples.append(sample)
+        self._errors, misfits = solve(self._samples)
+        usual = max(float(np.median(misfits)), USUAL_COST)
+        self._surprises = self._surprises + 1 if misfits[-1] > 8 * usual else 0
+        if self._surprises == SURPRISES:
+            self._samples = deque(list(self._samples)[-SURPRISES:], SAMPLES)
+            self._errors, self._surprises, self._looks = solve(self._samples)[0], 0, 0
+        mean, covariance = self._errors.mean, self._errors.covariance * usual / USUAL_COST
+        self.estimate = replace(
+            self.estimate,
+            measured=Correction(tuple(mean[ROTATION].tolist()), float(mean[OFFSET])),
+            rotation_sigma=float(np.sqrt(np.linalg.eigvalsh(covariance[ROTATION, ROTATION])[-1] + ROTATION_FLOOR**2)),
+            time_offset_sigma=float(
+                np.linalg.norm([covariance[OFFSET, OFFSET] ** 0.5, OFFSET_FLOOR, EARLY_OFFSET / len(self._samples)])
+            ),
+            samples=len(self._samples),
+        )
+
+    def _out_of_range(self) -> str | None:
+        found = self.estimate
+        if np.radians(found.degrees) - found.rotation_sigma > MOST_ROTATION:
+            return mistakes.off_centre(self._camera) or mistakes.ROTATED.format(found.degrees)
+        return mistakes.CLOCK if abs(found.measured.time_offset) - found.time_offset_sigma > MOST_OFFSET else None
+
+    def _correction(self) -> Correction:
+        """Once begun, it follows the estimate in steps, as each change costs the cameras' work on one frame."""
+        found, applied = self.estimate, self.estimate.applied
+        rotation, offset = np.array(found.measured.rotation), found.measured.time_offset
+        covariance = self._errors.covariance[ROTATION, ROTATION] + ROTATION_FLOOR**2 * np.eye(3)
+        clear = np.linalg.norm(rotation) > LEAST_ROTATION and rotation @ np.linalg.solve(covariance, rotation) > 16
+        if (clear or any(applied.rotation)) and np.linalg.norm(rotation - applied.rotation) > ROTATION_STEP:
+            needed = np.linalg.norm(rotation) > LEAST_ROTATION / 2
+            applied = replace(applied, rotation=found.measured.rotation if needed else Correction.rotation)
+        clear = abs(offset) > max(LEAST_OFFSET, 2.5 * found.time_offset_sigma)
+        if (clear or applied.time_offset) and abs(offset - applied.time_offset) > OFFSET_STEP:
+            applied = replace(applied, time_offset=offset if abs(offset) > LEAST_OFFSET / 2 else 0.0)
+        return applied

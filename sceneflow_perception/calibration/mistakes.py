@@ -1,0 +1,112 @@
+"""The usual large mistakes of a calibration. Each is undone in turn, to see whether the images then fit the sweep."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sceneflow_perception.calibration.alignment import Alignment
+from sceneflow_perception.calibration.samples import Errors, Sample
+from sceneflow_perception.calibration.sighting import MIN_TRACKS, Sighting
+from sceneflow_perception.calibration.trajectory import Path
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
+
+GOOD_SHARE, CREDIBLE_SHARE, HOPELESS_SHARE = 0.6, 0.35, 0.2  # of the tracks with a surface; a sound rig has 0.65 to 0.9
+GOOD_EVIDENCE = 1.6  # for each track
+MARGIN, MARGIN_SHARE = 35.0, 0.12  # of evidence, by which undoing a mistake must win
+OFF_CENTRE = 0.15, 0.25  # of the width and of the height; the sky is often cropped
+
+INVERTED = "the transform between the LiDAR and the camera is inverted; swap its parent and child"
+QUATERNION = "the transform's quaternion is in the wrong order; ROS wants x y z w"
+TURNED = "the camera is turned by {} degrees against its transform; put that into TF"
+ROTATED = "the camera's rotation is about {:.0f} degrees off; correct the transform (`sceneflow doctor` measures it)"
+CLOCK = "the sensors' clocks are more than 0.2 s apart; put both on one clock, or set `time_offset`"
+BARREL = (
+    "the lens model is wrong: the images keep a barrel distortion; a fisheye's distortion_model is equidistant, not"
+    " plumb_bob, and raw images need `rectify`"
+)
+PINCUSHION = "the lens model is wrong: the images are undistorted too much; if they come rectified, set `rectify` never"
+FOCAL = "the focal length is too {}; calibrate the camera at this resolution"
+UNKNOWN = "check the extrinsics, the intrinsics and the clocks (`sceneflow doctor` draws the sweep over the image)"
+
+
+def off_centre(camera: Camera) -> str | None:
+    """A cropped image may be right all the same, so this is only a suspicion."""
+    if (np.abs([camera.cx / camera.width - 0.5, camera.cy / camera.height - 0.5]) < OFF_CENTRE).all():
+        return None
+    return (
+        f"the principal point ({camera.cx:.0f}, {camera.cy:.0f}) is far from the centre of the {camera.width}x"
+        f"{camera.height} image; give the intrinsics of this resolution, and count any binning only once"
+    )
+
+
+class Suspicion:
+    """The evidence for each mistake. Trying them costs some twenty alignments, so it is done ever more rarely."""
+
+    def __init__(self, camera: Camera) -> None:
+        self._camera = camera
+        self._evidence: dict[str | None, float] = {}  # None stands for the calibration as it is
+        self._doubts = self._hopeless = 0  # samples in a row
+        self._named: str | None = None
+        self.pending = False
+        """Whether a mistake leads, if not yet by enough. Small errors would only be its symptoms."""
+
+    def weigh(self, sighting: Sighting, path: Path, fit: Alignment, out_of_range: str | None) -> str | None:
+        """Take one more alignment under the given calibration, and say what is wrong with that, if anything."""
+        sound = fit.share >= GOOD_SHARE and fit.evidence >= GOOD_EVIDENCE * len(sighting.tracks)
+        self._doubts = 0 if sound and not (self._named or self.pending or out_of_range) else self._doubts + 1
+        # A truck that fills the view fits no better than a wrong calibration does.
+        hopeless = fit.evidence < 0 and fit.share < HOPELESS_SHARE and sighting.open_view
+        self._hopeless = self._hopeless + 1 if hopeless else 0
+        if self._doubts and (not self._evidence or self._doubts in (2, 4, 8) or self._doubts % 16 == 0):
+            self._named = self._likeliest(sighting, path, fit)
+        unexplained = (off_centre(self._camera) or UNKNOWN) if self._hopeless >= 2 else None
+        return self._named or out_of_range or unexplained
+
+    def _likeliest(self, sighting: Sighting, path: Path, given: Alignment) -> str | None:
+        found: dict[str | None, float] = {None: given.evidence}
+        for text, undone in _undone(self._camera, sighting):
+            fit = Sample(undone, path, Errors.prior()).alignment
+            credible = fit.share >= CREDIBLE_SHARE and fit.inliers >= max(MIN_TRACKS, 0.9 * given.inliers)
+            found[text] = max(found.get(text, given.evidence), fit.evidence if credible else -np.inf)
+        self._evidence = {text: (new + self._evidence.get(text, new)) / 2 for text, new in found.items()}
+        best = max(self._evidence, key=self._evidence.__getitem__)
+        margin = max(MARGIN, MARGIN_SHARE * self._evidence[best]) * (0.5 if best == self._named else 1)
+        lead = self._evidence[best] - self._evidence[None]
+        self.pending = lead > margin / 2
+        return best if lead > margin else None
+
+
+def _undone(camera: Camera, seen: Sighting) -> Iterator[tuple[str | None, Sighting]]:
+    given, working = seen.extrinsics[0], seen.camera
+
+    def placed(extrinsics: np.ndarray) -> Sighting:
+        return replace(seen, extrinsics=(extrinsics, extrinsics))
+
+    def refocused(scale: float, centre: np.ndarray | float = 0.0, barrel: float = 0.0) -> Sighting:
+        rays = [(each[:, :2] - centre) / scale for each in (seen.tracks.rays, seen.tracks.next_rays)]
+        rays = [each * (1 + barrel * np.square(each).sum(1, keepdims=True)) for each in rays]
+        ends = [np.column_stack([each, np.ones(len(each))]) for each in rays]
+        return replace(
+            seen, tracks=replace(seen.tracks, rays=ends[0], next_rays=ends[1], focal=seen.tracks.focal * scale)
+        )
+
+    yield INVERTED, placed(rigid.invert(given))
+    for shift in -1, 1:
+        link = rigid.invert(given)
+        link[:3, :3] = Rotation.from_quat(np.roll(Rotation.from_matrix(link[:3, :3]).as_quat(), shift)).as_matrix()
+        if np.linalg.norm(rigid.rotation_vector(given @ link)) > 0.5:  # some rotations read the same both ways
+            yield QUATERNION, placed(rigid.invert(link))
+    for degrees in 90, -90, 180:
+        yield TURNED.format(abs(degrees)), placed(rigid.from_vectors(np.radians([0, 0, degrees]), np.zeros(3)) @ given)
+    for seconds in -0.45, -0.15, 0.15, 0.45:  # the small ones keep an offset that can be corrected from being refused
+        later = replace(seen, seconds=(seen.seconds[0] + seconds, seen.seconds[1] + seconds))
+        yield CLOCK if abs(seconds) > 0.25 else None, later
+    if suspicion := off_centre(camera):
+        centre = working.lift(np.array([working.width, working.height]) / 2, np.ones(()))[:2]
+        scales = 1, working.width / 2 / max(working.cx, 1), working.width / 1.7 / working.fx  # or an 80° lens
+        yield from ((suspicion, refocused(scale, centre)) for scale in scales)
+    yield from ((FOCAL.format("short" if scale > 1 else "long"), refocused(scale)) for scale in (0.5, 0.75, 1.33, 2))
+    yield from ((BARREL if barrel > 0 else PINCUSHION, refocused(1, barrel=barrel)) for barrel in (0.35, -0.2))

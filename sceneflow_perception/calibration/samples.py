@@ -1,0 +1,111 @@
+"""Pairs of images as evidence on one camera's errors, and the errors that explain them all.
+
+The errors are nine numbers: a translation and a rotation vector that follow the extrinsics, the shares by which the
+images overstate travel and rotation, and the seconds to add to the LiDAR's stamps. Only the rotation and the seconds
+are corrected. The rest keep a tape measure's or a focal length's error from passing for those.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sceneflow_perception.calibration.alignment import Alignment, align, near_view, stepped
+from sceneflow_perception.calibration.sighting import Sighting
+from sceneflow_perception.calibration.silhouettes import NO_EDGES, fit_edges
+from sceneflow_perception.calibration.trajectory import Path, to_vectors
+from sceneflow_perception.geometry import rigid
+
+PRIOR = np.array([0.03] * 3 + [np.radians(2.0)] * 3 + [0.01] * 2 + [0.08])  # 1σ of the errors
+ROTATION, OFFSET = slice(3, 6), 8
+OFFSETS = np.linspace(-0.3, 0.3, 121)  # seconds; vibration gives the cost several minima, so all are tried
+# 1σ of what one pair's tracks leave out, in m and rad.
+MOTION_NOISE, SPEED_SHARE = np.repeat([0.004, 3e-4], 3), 0.005
+POSE_NOISE = np.repeat([0.12, 0.008], 3)
+ACCELERATION = np.repeat([1.5, 0.3], 3)  # m/s² and rad/s², where the path is extrapolated
+USUAL_COST = 12.0  # χ² of a sample that fits
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    @classmethod
+    def prior(cls) -> "Errors":
+        return cls(np.zeros(len(PRIOR)), np.diag(PRIOR**2))
+
+
+class Sample:
+    """A sighting, aligned from a guess of the errors. Its cost is quadratic in all the others, for each of OFFSETS."""
+
+    def __init__(self, sighting: Sighting, path: Path, guess: Errors) -> None:
+        self._seconds, self._origin = sighting.seconds, guess.mean[:6]
+        self._extrinsics = [stepped(each, self._origin) for each in sighting.extrinsics]
+        motions, poses, noise = self._predict(path, guess.mean[OFFSET] + np.array([0, 0.01]))
+        self._jacobian = np.zeros((12, OFFSET))
+        self._jacobian[:, :6] = np.vstack([np.eye(6) - rigid.adjoint(motions[0]), np.eye(6)])
+        self._jacobian[:3, 6], self._jacobian[3:6, 7] = to_vectors(motions)[0].reshape(2, 3)
+        jacobian = np.column_stack([self._jacobian, _steps(motions, poses, motions[0], poses[0])[1] / 0.01])
+        covariance = jacobian @ guess.covariance @ jacobian.T + np.diag(noise[0] ** 2)
+        self.alignment: Alignment = align(sighting, motions[0], poses[0], covariance)
+        self._edges = NO_EDGES
+
+    def add_edges(self, sighting: Sighting) -> None:
+        pose = self.alignment.pose
+        self._edges = fit_edges(sighting.camera, sighting.image, near_view(sighting, pose), pose)
+
+    def tabulate(self, path: Path) -> None:
+        """Again when the path has grown. With x = (the other errors, 1), the χ² at each offset is x·`costs`·x."""
+        fit, (motions, poses, noise) = self.alignment, self._predict(path, OFFSETS)
+        hessian = fit.hessian + 1e-3 * np.eye(12)
+        steps = _steps(motions, poses, fit.motion, fit.pose)
+        rows = np.empty((len(OFFSETS), 12, len(PRIOR)))
+        rows[..., :-1], rows[..., -1] = self._jacobian, steps - self._jacobian[:, :6] @ self._origin
+        covariances = np.linalg.inv(hessian) + noise[..., None] ** 2 * np.eye(12)
+        edges = self._edges.row @ rows[:, 6:]
+        edges[:, -1] -= self._edges.angle
+        rows[..., -1] += np.linalg.solve(hessian, fit.gradient)
+        self.costs = rows.swapaxes(1, 2) @ np.linalg.solve(covariances, rows)
+        self.costs += edges[:, None] * edges[..., None] / self._edges.sigma**2
+        volumes = np.linalg.slogdet(covariances)[1]
+        self.vagueness = volumes - volumes.min()
+
+    def _predict(self, path: Path, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(T×4×4 motions, T×4×4 poses, T×12 of their 1σ) by the sweeps."""
+        times = [seconds - offsets for seconds in self._seconds]
+        poses, next_poses = (
+            extrinsics @ np.linalg.inv(path.poses(at)) for extrinsics, at in zip(self._extrinsics, times, strict=True)
+        )
+        motions, dt = next_poses @ np.linalg.inv(poses), self._seconds[1] - self._seconds[0]
+        noise = np.tile(np.append(MOTION_NOISE, POSE_NOISE), (len(offsets), 1))
+        noise[:, :3] += SPEED_SHARE * np.linalg.norm(motions[:, :3, 3], axis=1, keepdims=True)
+        noise[:, :6] += ACCELERATION * dt * np.abs([path.beyond(at) for at in times]).max(0)[:, None]
+        return motions, poses, noise
+
+
+def _steps(motions: np.ndarray, poses: np.ndarray, motion: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """T×12 from one motion and pose to the others."""
+    return np.hstack([to_vectors(motions @ rigid.invert(motion)), to_vectors(poses @ rigid.invert(pose))])
+
+
+def solve(samples: Sequence[Sample]) -> tuple[Errors, np.ndarray]:
+    """(the posterior, each sample's χ²). Samples that disagree with the rest count less."""
+    costs, vagueness = np.array([each.costs for each in samples]), np.array([each.vagueness for each in samples])
+    weights = np.ones(len(samples))
+    for _ in range(4):
+        total = np.einsum("s,stij->tij", weights, costs)
+        covariances = np.linalg.inv(total[:, :-1, :-1] + np.diag(PRIOR[:-1] ** -2))
+        means = -np.einsum("tij,tj->ti", covariances, total[:, :-1, -1])
+        profile = (
+            total[:, -1, -1] + (means * total[:, :-1, -1]).sum(1) + weights @ vagueness + (OFFSETS / PRIOR[OFFSET]) ** 2
+        )
+        best = int(profile.argmin())
+        x = np.append(means[best], 1)
+        misfits = costs[:, best] @ x @ x
+        weights = np.minimum(1, USUAL_COST / np.maximum(misfits, 1e-9))
+    chances = np.exp((profile[best] - profile) / 2)
+    chances, errors = chances / chances.sum(), np.column_stack([means, OFFSETS])
+    covariance = np.cov(errors.T, aweights=chances, ddof=0)
+    covariance[:-1, :-1] += covariances[best]
+    return Errors(chances @ errors, covariance), misfits

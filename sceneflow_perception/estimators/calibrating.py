@@ -1,0 +1,58 @@
+"""Showing each camera's calibrator its images and the sweeps, and putting its correction to use."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sceneflow_perception import sweep
+from sceneflow_perception.calibration.sighting import Sighting, follow_corners
+from sceneflow_perception.calibration.trajectory import Trajectory
+from sceneflow_perception.estimators.cameras import CameraStages
+from sceneflow_perception.estimators.keyframe import Keyframe, lidar_hung
+from sceneflow_perception.geometry import rigid
+
+OPEN_SHARE = 0.75  # of the points in view
+_STRIDE = 23
+
+
+def extended(
+    trajectory: Trajectory | None, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion
+) -> Trajectory | None:
+    """It ends where the sweeps alone do not fix the motion."""
+    if not ego.known or ego.open_directions or lidar_hung(reference, following):
+        return None
+    if trajectory is None or trajectory.end_ns != reference.sweep_stamp_ns:
+        trajectory = Trajectory(reference.sweep_stamp_ns)
+    trajectory.extend(following.sweep_stamp_ns, ego.motion)
+    return trajectory
+
+
+def calibrate(
+    stages: CameraStages,
+    keyframes: Sequence[Keyframe] | None,
+    window: Sequence[Keyframe],
+    trajectory: Trajectory | None,
+    memory: sweep.Memory,
+) -> None:
+    """`keyframes` hold the camera's two images, if the window completes a pair."""
+    calibrator, scan = stages.calibrator, window[0].scan
+    images = [keyframe.given_images[stages.name] for keyframe in keyframes or ()]
+
+    def sight() -> Sighting:
+        assert scan is not None
+        earlier, later = images
+        static = scan.per_input(memory.tracks(scan).labels < 0, True, False)
+        in_view = stages.camera.sees(rigid.apply(earlier.lidar_to_camera, scan.input[::_STRIDE]))
+        return Sighting(
+            *follow_corners(stages.camera, earlier.image, later.image, stages.body.mask),
+            np.compress(static, scan.input, axis=0),
+            scan.up,
+            ((earlier.stamp_ns - scan.stamp_ns) / 1e9, (later.stamp_ns - scan.stamp_ns) / 1e9),
+            (earlier.lidar_to_camera, later.lidar_to_camera),
+            open_view=memory.span(scan) > 0 and (in_view & static[::_STRIDE]).sum() >= OPEN_SHARE * in_view.sum(),
+        )
+
+    if images and calibrator.heed(*(image.lidar_to_camera for image in images)) and trajectory:
+        calibrator.update(trajectory, window[0].sweep_stamp_ns, sight)
+    for keyframe in (*(keyframes or ()), *window):
+        keyframe.correct(stages.name, calibrator.estimate.applied)
