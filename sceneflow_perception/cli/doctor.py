@@ -6,10 +6,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from sceneflow_perception.cli.inputs import inputs_of
+from sceneflow_perception.cli.inputs import INPUT_HELP, inputs_of, open_input
 from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.io import open_recording
 from sceneflow_perception.io.diagnosis import diagnose
 from sceneflow_perception.io.flow_files import check_picture_name, write_picture
 from sceneflow_perception.io.recording import logger as recording_log
@@ -22,7 +21,7 @@ _SETTINGS = ("calibration", "rectify", "lidar_to_camera", "time_offset", "max_st
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="INPUT", help="a ROS 2 or ROS 1 bag, or a KITTI folder")
+    parser.add_argument("input", type=Path, metavar="INPUT", help=INPUT_HELP)
     parser.add_argument(
         "--out", type=Path, metavar="PICTURE", help="where to draw the LiDAR over the image (default: NAME_overlay.png)"
     )
@@ -34,7 +33,7 @@ def main(arguments: argparse.Namespace) -> int:
     with ExitStack() as stack:
         recording_log.addFilter(_print_note)
         stack.callback(recording_log.removeFilter, _print_note)
-        recording = stack.enter_context(open_recording(arguments.input))
+        recording = stack.enter_context(open_input(arguments))
         settings, inputs = settings_from(arguments, recording), inputs_of(arguments, recording)
         if arguments.out:
             check_picture_name(arguments.out)

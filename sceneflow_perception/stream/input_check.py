@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sceneflow_perception.problems import ERROR, WARN, Problem
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.arrivals import SILENCE, Arrivals
+from sceneflow_perception.stream.calibration_files.given import GivenCalibration
 from sceneflow_perception.stream.settings import Settings, role_of, split_role
 from sceneflow_perception.timeline import MAX_DELAY_NS, MAX_INTERVAL_NS
 
@@ -34,6 +35,7 @@ class InputCheck:
 
     def __init__(self, arrivals: Arrivals, settings: Settings, topics: Mapping[str, str]) -> None:
         self._arrivals, self._inputs, self._settings, self._topics = arrivals, arrivals.inputs, settings, topics
+        self._described = GivenCalibration(settings, topics.get("image", "")).cameras  # they need no CameraInfo
         self._started: float | None = None
 
     def problems(self, links: Mapping[str, Link] | None = None) -> list[Problem]:
@@ -69,7 +71,7 @@ class InputCheck:
     def _needed(self) -> list[str]:
         """The sensors, and the CameraInfo that has not come yet. Odometry is optional."""
         cameras = self._settings.cameras
-        infos = [role_of("camera_info", name) for name in cameras if name or not self._settings.calibration]
+        infos = [role_of("camera_info", name) for name in cameras if name not in self._described]
         sensors = [role_of("image", name) for name in cameras] + ["points"] * ("points" in self._settings.inputs)
         return sensors + [role for role in infos if not self._inputs[role].count]
 

@@ -115,7 +115,7 @@ def test_an_upside_down_camera_moves_no_road(told):
 def test_a_camera_that_contradicts_the_sweeps_loses_with_a_warning():
     given = frames(drive())
     flow = results([replace(frame, image=other.image) for frame, other in zip(given, given[::-1], strict=True)])[-1]
-    assert codes(flow) == {"camera_contradicts"} and error(flow, truth()) < error(usual(), truth()) + 0.03
+    assert codes(flow) == {"wrong_calibration"} and error(flow, truth()) < error(usual(), truth()) + 0.03
 
 
 def test_wrong_odometry_loses_with_a_warning():
