@@ -9,8 +9,10 @@ from tqdm import tqdm
 from sceneflow_perception.cli.inputs import INPUT_HELP, add_footage_options, open_input
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.interrupts import deferred, until_interrupted
+from sceneflow_perception.io import Recording, Topic
 from sceneflow_perception.io.bag import TYPESTORE
 from sceneflow_perception.io.bag_writer import BagWriter
+from sceneflow_perception.stream.formats import standard_type
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,14 +28,15 @@ def main(arguments: argparse.Namespace) -> None:
     path = arguments.out or arguments.bag
     written: Counter[str] = Counter()
     with open_input(arguments) as recording:
-        kept = [topic for topic in recording.topics.values() if topic.type in TYPESTORE.types and topic.count]
+        topics = [topic for topic in recording.topics.values() if topic.count]
+        obstacles = {topic.name: _obstacle(recording, topic) for topic in topics}
+        kept = {topic.name: topic.count for topic in topics if not obstacles[topic.name]}
         if not kept:
             raise SceneFlowError(f"{recording.path} has no topic of a standard ROS type; there is nothing to convert")
-        total = sum(topic.count for topic in kept)
         with (
             deferred(),
             BagWriter(path, arguments.force, recording.metadata, recording.sources) as bag,
-            tqdm(recording.messages(), total=total, leave=False, disable=None) as records,
+            tqdm(recording.messages(kept), total=sum(kept.values()), leave=False, disable=None) as records,
         ):
             for topic, time_ns, message in until_interrupted(records, "message"):
                 bag.write(topic, message, time_ns)
@@ -41,7 +44,20 @@ def main(arguments: argparse.Namespace) -> None:
             if not written:
                 raise SceneFlowError(f"none of the messages in {recording.path} is readable; record or copy it again")
     print(f"Wrote {path}")
-    for each in (topic for topic in recording.topics.values() if topic.count):
+    for each in topics:
         lost = each.count - written[each.name]
         count = f"{written[each.name]}{f', without {lost} that could not be read' * (lost > 0)}"
-        print(f"  {each.name} ({each.type}): {count if each in kept else 'left out, not a standard ROS 2 type'}")
+        kind = " as ".join(dict.fromkeys([each.type, standard_type(each.type)]))
+        print(f"  {each.name} ({kind}): {count if each.name in kept else f'left out, {obstacles[each.name]}'}")
+
+
+def _obstacle(recording: Recording, topic: Topic) -> str:
+    """Why a topic cannot be converted, if it cannot. A vendor's type may lack its decoder."""
+    if standard_type(topic.type) not in TYPESTORE.types:
+        return "not a standard ROS 2 type"
+    try:
+        if standard_type(topic.type) != topic.type:
+            recording.first(topic.name)
+    except SceneFlowError as error:
+        return str(error)
+    return ""

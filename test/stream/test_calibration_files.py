@@ -180,6 +180,11 @@ def test_kalibr_s_chain_describes_and_places_further_cameras(geometry):
         np.testing.assert_allclose(rig.lidar_to_camera(name, "lidar", 0, name), step @ LIDAR_TO_CAMERA, atol=1e-9)
 
 
+def test_a_file_s_only_camera_may_be_a_further_one(geometry):
+    rig = geometry({"cam0": CAM}, "/front/image_raw", other_images="/cam0/image_raw")
+    assert (rig.calibration(0), rig.calibration(0, "cam0").size) == (None, (320, 240))
+
+
 def kalibr(model, own, distortion, coefficients):
     lens = {"camera_model": model, "distortion_model": distortion, "distortion_coeffs": coefficients}
     return {"cam0": CAM | lens | {"intrinsics": [*own, *INTRINSICS]}}

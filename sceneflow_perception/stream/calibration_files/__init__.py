@@ -46,11 +46,6 @@ def rig_files(setting: str | Path) -> list[Path]:
     return [*calibration_files(path).values(), *(path / name for name in _IN_A_FOLDER if path.is_dir())]
 
 
-def read_calibration(path: Path, *, rectified: bool) -> tuple[Calibration | None, np.ndarray | None]:
-    camera = (rig := read_rig(path)).camera("")
-    return None if camera is None else camera.rectified if rectified else camera.raw, rig.lidar_to_camera
-
-
 def _split(setting: str | Path) -> tuple[Path, str]:
     named = re.fullmatch(r"(.+):(cam\d+)", str(setting))
     return Path(named[1] if named else setting).expanduser(), named[2] if named else ""

@@ -17,6 +17,8 @@ class GivenCalibration:
         self._rig = rig = read_rig(settings.calibration)
         topics, rectify = {FIRST_CAMERA: image_topic, **settings.other_cameras}, settings.rectify
         self._described = {name: each for name, topic in topics.items() if (each := rig.camera(topic, name))}
+        if len(rig.cameras) == 1 and len(self._described) > 1:
+            del self._described[FIRST_CAMERA]  # the file's only camera is one of the others
         self.cameras = {
             name: each.calibration(topics[name], rectify, is_rectified(topics[name], rectify))
             for name, each in self._described.items()

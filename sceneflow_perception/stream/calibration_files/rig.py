@@ -9,8 +9,8 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.calibration import Calibration
+from sceneflow_perception.stream.settings import without_transport
 
-_TRANSPORT = re.compile(r"/(compressed|ffmpeg|foxglove|h26[45])$")
 _VARIANT = re.compile(r"/image(_raw|_mono|_color|_rect)*$")
 
 
@@ -65,4 +65,4 @@ class Rig:
 
 
 def _source(topic: str) -> str:
-    return _TRANSPORT.sub("", "/" + topic.strip("/"))
+    return without_transport("/" + topic.strip("/"))

@@ -75,9 +75,8 @@ class _Loader(yaml.BaseLoader):
 
 
 def load_document(text: str) -> Section:
-    text = (
-        re.sub(r"(?m)^%YAML[: ]*[0-9.]*", "", text).replace("\xa0", " ").expandtabs(2)
-    )  # OpenCV's "%YAML:1.0" is no YAML
+    # OpenCV's "%YAML:1.0" is not valid YAML.
+    text = re.sub(r"(?m)^%YAML[: ]*[0-9.]*", "", text).replace("\xa0", " ").expandtabs(2)
     try:
         if "<opencv_storage" in text:
             return Section(_from_xml(ElementTree.fromstring(text.strip())))
