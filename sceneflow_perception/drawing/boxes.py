@@ -37,7 +37,7 @@ def object_color(mover: MovingObject) -> tuple[int, int, int]:
 
 def object_label(mover: MovingObject, unit: str = " m/s") -> str:
     alarm = f" collision in {mover.time_to_collision:.1f} s" * (mover.time_to_collision < ALARM_SECONDS)
-    return f"#{mover.id} {np.linalg.norm(mover.velocity):.1f}{unit}{alarm}"
+    return f"#{mover.id}: {np.linalg.norm(mover.velocity):.1f}{unit}{alarm}"
 
 
 def box_edges(mover: MovingObject) -> np.ndarray:

@@ -168,7 +168,7 @@ class _Canvas:
         headings = np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1)
         for (ahead, aside, _), color in zip(headings, velocity_colors(FULL_SPEED * headings).tolist(), strict=True):
             cv2.circle(self.picture, (round(left + 8 - 6 * aside), round(middle - 6 * ahead)), 2, color, -1)
-        self._text("moving, by heading   #id m/s", (left + 22, middle + 4))
+        self._text("moving, by heading   #id: m/s", (left + 22, middle + 4))
 
     def _text(self, text: str, corner: tuple[int, int]) -> int:
         """Returns its width."""

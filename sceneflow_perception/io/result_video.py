@@ -45,7 +45,7 @@ class ResultVideo(ExitStack):
         self._video: VideoWriter | None = None
         self._panel: np.ndarray | None = None
         self._start_ns = self._panel_ns = 0
-        self._size = _WITHOUT_CAMERA
+        self._size, self._aspect = _WITHOUT_CAMERA, 9 / 16
 
     def __enter__(self) -> "ResultVideo":
         self._files = self.enter_context(ExitStack())
@@ -78,7 +78,7 @@ class ResultVideo(ExitStack):
         self._start_ns = first.flow.stamp_ns
         if with_camera:
             self._size = self._picture(with_camera, {}).shape[1::-1]  # type: ignore[assignment]
-            self._panel_ns = self._start_ns
+            self._panel_ns, self._aspect = self._start_ns, min(np.divide(*np.shape(with_camera.image)[:2]), 1.0)
 
     def _picture(self, result: Result, trails: Paths) -> np.ndarray:
         """A sweep without an image keeps the camera's last pictures, for as long as a next image may follow them."""
@@ -104,7 +104,7 @@ class ResultVideo(ExitStack):
         """The further cameras side by side, with their movers tinted."""
         self._others |= {each.camera_name: each for each in result.companions if each.camera_name in self._others}
         width = self._size[0] // max(len(self._others), _LEAST_COLUMNS)
-        size, tiles = (width, width * 9 // 16), []
+        size, tiles = (width, round(width * self._aspect)), []
         for name, seen in self._others.items():
             if seen is None or abs(result.flow.stamp_ns - seen.flow.stamp_ns) > MAX_INTERVAL_NS:
                 tile, title = np.zeros((*size[::-1], 3), np.uint8), f"{name}: no image"

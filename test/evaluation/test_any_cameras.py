@@ -84,8 +84,8 @@ def test_without_a_camera_there_is_the_view_from_above_and_clouds(blind, capsys)
     assert pictures(blind / "v.mp4").shape == (FRAMES - 1, 960, 1280, 3)
     assert {path.name for path in (blind / "files").iterdir() if path.is_dir()} == {"pcd", "ply", "npz"}
     header, _, content = (blind / "files/pcd/000000.pcd").read_bytes().partition(b"DATA binary\n")
-    points = np.frombuffer(content, [("xyz", "<f4", 3), ("others", "V37"), ("index", "<u4")])
-    assert b" moving index\n" in header
+    points = np.frombuffer(content, [("xyz", "<f4", 3), ("others", "V41"), ("index", "<u4")])
+    assert b" moving id index\n" in header
     np.testing.assert_array_equal(points["xyz"], Drive(0, replace(RIG, cameras=0)).sweep(0).points[points["index"]])
     assert main(["run", str(blind / "in"), f"--export={blind / 'flows'}", "--format=flo"]) == 1
     assert "no optical flow" in capsys.readouterr().err
@@ -119,7 +119,7 @@ def test_flow_that_was_recorded_many_sweeps_late_still_finds_its_cloud(slow, tmp
 def test_a_slow_cameras_pictures_stay_in_the_video_between_its_images(slow):
     frames = pictures(slow / "v.mp4").astype(int)
     changes = np.abs(np.diff(frames[:, :96, :320], axis=0)).mean((1, 2, 3))
-    assert frames.shape == (FRAMES - 1, 144 + 66, 320 + 144, 3) and frames[0, :96, :320].mean() > 40
+    assert frames.shape == (FRAMES - 1, 144 + 36, 320 + 144, 3) and frames[0, :96, :320].mean() > 40
     assert (changes > 3).tolist() == [False, False, True, False]
 
 

@@ -112,7 +112,7 @@ def test_split_clouds_are_the_inputs_own_rows_and_header(result, order):
 
 def test_markers_show_the_box_arrow_and_label_in_the_clouds_frame(result):
     clear, box, arrow, label = encode("object_markers", result, build).markers
-    assert (clear.action, box.header.frame_id, box.id, label.text) == (clear.DELETEALL, "lidar", 7, "#7 3.0 m/s")
+    assert (clear.action, box.header.frame_id, box.id, label.text) == (clear.DELETEALL, "lidar", 7, "#7: 3.0 m/s")
     assert (box.type, arrow.type, label.type) == (box.LINE_LIST, box.ARROW, box.TEXT_VIEW_FACING)
     np.testing.assert_allclose(np.ptp([xyz(each) for each in box.points], axis=0), [0.5, 0.8, 1.7], atol=1e-6)
     np.testing.assert_allclose([xyz(each) for each in arrow.points], [[12, -2, 0.5], [12, -0.5, 0.5]], atol=1e-6)
