@@ -35,7 +35,7 @@ class Calibrator:
         self.reset()
 
     def reset(self) -> None:
-        self.estimate = CalibrationEstimate()
+        self.estimate = self._found = CalibrationEstimate()
         self._samples: deque[Sample] = deque(maxlen=SAMPLES)
         self._open: list[tuple[Sample, Trajectory, int]] = []  # those whose path may yet grow
         self._errors, self._suspicion = Errors.prior(), mistakes.Suspicion(self._camera)
@@ -44,7 +44,7 @@ class Calibrator:
 
     @property
     def refusal(self) -> Problem | None:
-        text = "the images do not fit the sweeps, so the LiDAR goes on alone; the calibration is the likely cause"
+        text = "the images do not fit the sweeps, so the LiDAR goes on alone. The calibration looks wrong"
         return Problem("wrong_calibration", f"{text}: {self.estimate.mistake}") if self.estimate.mistake else None
 
     @property
@@ -81,12 +81,16 @@ class Calibrator:
             sample.add_edges(sighting)
             self._open.append((sample, trajectory, stamp_ns))
             self._add(sample)
-        mistake = self._suspicion.weigh(sighting, path, fit, self._out_of_range())
-        applied = Correction() if mistake or self._suspicion.pending else self._correction()
-        self.estimate = replace(self.estimate, applied=applied, mistake=mistake)
+        too_large = self._out_of_range()
+        mistake = self._suspicion.weigh(sighting, path, fit, too_large)
+        if self._suspicion.pending or mistake != too_large or (mistake and mistakes.off_centre(self._camera)):
+            self.estimate = CalibrationEstimate(mistake=mistake)  # the small errors are only symptoms
+        else:
+            applied = Correction() if mistake else self._correction()
+            self.estimate = replace(self._found, applied=applied, mistake=mistake)
 
     def _is_due(self, stamp_ns: int) -> bool:
-        known = self.estimate.tells_rotation and self.estimate.tells_time_offset
+        known = self.estimate.mistake or (self.estimate.tells_rotation and self.estimate.tells_time_offset)
         eager = self.thorough or self._surprises or self._looks < (FEWEST if known else MOST)
         return bool(eager) or abs(stamp_ns - self._looked_ns) >= PAUSE_NS
 
@@ -103,8 +107,7 @@ class Calibrator:
             self._samples = deque(list(self._samples)[-SURPRISES:], SAMPLES)
             self._errors, self._surprises, self._looks = solve(self._samples)[0], 0, 0
         mean, covariance = self._errors.mean, self._errors.covariance * usual / USUAL_COST
-        self.estimate = replace(
-            self.estimate,
+        self._found = CalibrationEstimate(
             measured=Correction(tuple(mean[ROTATION].tolist()), float(mean[OFFSET])),
             rotation_sigma=float(np.sqrt(np.linalg.eigvalsh(covariance[ROTATION, ROTATION])[-1] + ROTATION_FLOOR**2)),
             time_offset_sigma=float(
@@ -114,14 +117,14 @@ class Calibrator:
         )
 
     def _out_of_range(self) -> str | None:
-        found = self.estimate
+        found = self._found
         if np.radians(found.degrees) - found.rotation_sigma > MOST_ROTATION:
             return mistakes.off_centre(self._camera) or mistakes.ROTATED.format(found.degrees)
         return mistakes.CLOCK if abs(found.measured.time_offset) - found.time_offset_sigma > MOST_OFFSET else None
 
     def _correction(self) -> Correction:
         """Once begun, it follows the estimate in steps, as each change costs the cameras' work on one frame."""
-        found, applied = self.estimate, self.estimate.applied
+        found, applied = self._found, self.estimate.applied
         rotation, offset = np.array(found.measured.rotation), found.measured.time_offset
         covariance = self._errors.covariance[ROTATION, ROTATION] + ROTATION_FLOOR**2 * np.eye(3)
         clear = np.linalg.norm(rotation) > LEAST_ROTATION and rotation @ np.linalg.solve(covariance, rotation) > 16

@@ -1,4 +1,4 @@
-"""`sceneflow doctor`: why a recording would give no results or poor ones."""
+"""`sceneflow doctor`: why a recording would give no results or poor ones, and its calibration as measured."""
 
 import argparse
 import logging
@@ -25,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="PICTURE", help="where to draw the LiDAR over the image (default: NAME_overlay.png)"
     )
-    parser.add_argument("--force", action="store_true", help="replace an earlier picture of sceneflow")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the findings and the measured calibration")
+    parser.add_argument("--force", action="store_true", help="replace earlier outputs of sceneflow")
     add_replay_options(parser, only=_SETTINGS)
 
 
@@ -38,6 +39,8 @@ def main(arguments: argparse.Namespace) -> int:
         if arguments.out:
             check_picture_name(arguments.out)
             Output(arguments.out, arguments.force, inputs)  # refused before the work
+        picture = arguments.out or Path(f"{recording.path.resolve().stem}_overlay.png")
+        findings = arguments.json and Output(arguments.json, arguments.force, [*inputs, picture])
         replay = Replay(recording, replace(settings, estimator=classical(settings.mode).name), topics_from(arguments))
         diagnosis = diagnose(replay, progress=True)
     width = max(map(len, diagnosis.facts))
@@ -47,9 +50,12 @@ def main(arguments: argparse.Namespace) -> int:
     for problem in diagnosis.problems:
         print(f"{'error' if problem.level == ERROR else 'warning'}: {problem.text}")
     if not (diagnosis.problems or recording.notes):
-        print("No problems found in the messages.")
+        print("No problems found.")
+    if lines := [line for camera in diagnosis.cameras for line in camera.to_paste()]:
+        print("\nThe calibration as measured, for `run` or in place of the link in TF:", *lines, sep="\n  ", end="\n\n")
+    if findings:
+        findings.write_json(diagnosis.json(recording.notes))
     if diagnosis.overlay is not None:
-        picture = arguments.out or Path(f"{recording.path.resolve().stem}_overlay.png")
         try:
             output = Output(picture, arguments.force, inputs)
         except SceneFlowError as error:

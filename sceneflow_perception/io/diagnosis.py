@@ -1,15 +1,19 @@
-"""What `sceneflow doctor` finds: a replay's checks without its estimator, and the LiDAR drawn over the image."""
+"""What `sceneflow doctor` finds: a replay's checks, the calibration as measured, and the LiDAR drawn over the image."""
 
+import json
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from sceneflow_perception.calibration.estimate import CalibrationEstimate
 from sceneflow_perception.drawing.overlays import draw_label, draw_points
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.imaging import grey, is_blank
+from sceneflow_perception.io.calibration_survey import CalibrationSurvey, CameraFinding
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.rigid_scene.repeats import same_image
@@ -20,6 +24,7 @@ from sceneflow_perception.stream.pairing import Capture
 from sceneflow_perception.stream.settings import role_of
 from sceneflow_perception.stream.synchroniser import Captures
 
+JSON_VERSION = 1
 _INSPECTIONS = 20  # windows that are decoded, spread over the recording
 
 
@@ -30,6 +35,25 @@ class Diagnosis:
     """Worst first."""
     overlay: np.ndarray | None
     """RGB, the cameras one below the other; None without an image and a sweep that belong together."""
+    cameras: list[CameraFinding]
+    """Those that go with a LiDAR."""
+
+    def json(self, notes: Sequence[str] = ()) -> str:
+        """`notes` are the recording's."""
+        cameras = {each.name: each.as_json() for each in self.cameras}
+        first = cameras.pop(FIRST_CAMERA, CameraFinding("", CalibrationEstimate(), ("", ""), None, None).as_json())
+        problems = [
+            {"code": each.code, "level": "error" if each.level == ERROR else "warning", "text": each.text}
+            for each in (*self.problems, *(Problem("recording", note) for note in notes))
+        ]
+        content = {
+            "version": JSON_VERSION,
+            **first,
+            "other_cameras": cameras,
+            "problems": problems,
+            "facts": self.facts,
+        }
+        return json.dumps(content, indent=2, allow_nan=False) + "\n"
 
 
 def diagnose(replay: Replay, progress: bool = False) -> Diagnosis:
@@ -41,6 +65,7 @@ class _Examination:
         self._replay = replay
         self._shown: dict[str, Observation] = {}  # by camera
         self._swept: Observation | None = None
+        self._calibration = CalibrationSurvey(replay.pipeline)
 
     def run(self, progress: bool) -> Diagnosis:
         replay, windows, full = self._replay, 0, 0
@@ -51,13 +76,22 @@ class _Examination:
             pictured = any(capture.image is not None for capture in window)
             if windows % stride == 0 or (complete and not full) or (pictured and FIRST_CAMERA not in self._shown):
                 self._inspect(window)
+            self._calibration.add(window)
             windows, full = windows + 1, full + complete
         if "image" in replay.topics and not self._shown and (image := replay.recording.first(replay.topics["image"])):
             self._inspect((Capture(0, None), Capture(replay.survey.start_ns, image)))  # none has found a sweep
         if not full and all(problem.level < ERROR for problem in replay.problems.values()):
             replay.note([Problem("no_result", replay.explain_silence(), ERROR)])
+        cameras = [
+            self._calibration.finding(name, seen.views[name], seen.cloud_frame or "")
+            for name, seen in sorted(self._shown.items())
+            if seen.views[name].share_in_view is not None
+        ]
+        replay.note(problem for camera in cameras for problem in camera.problems())
+        facts = self._facts(windows, full) | {name: text for each in cameras for name, text in each.facts().items()}
+        replay.note(self._calibration.problems({name: seen.views[name] for name, seen in self._shown.items()}))
         problems = sorted(replay.problems.values(), key=lambda problem: -problem.level)
-        return Diagnosis(self._facts(windows, full), problems, self._overlay())
+        return Diagnosis(facts, problems, self._overlay(), cameras)
 
     def _inspect(self, window: Captures) -> None:
         try:

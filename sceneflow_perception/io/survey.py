@@ -12,7 +12,7 @@ from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.input_check import clock_advice
 from sceneflow_perception.stream.messages import frame_name, stamp_ns
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.stream.settings import Settings, role_of
+from sceneflow_perception.stream.settings import Settings, role_of, split_role
 from sceneflow_perception.stream.synchroniser import ZERO_STAMPS, check_message
 from sceneflow_perception.timeline import MAX_DELAY_NS
 
@@ -53,7 +53,6 @@ class Survey:
         self.recorded_in_step = True
         """Whether the order of recording brings together the messages that belong together."""
         self.clock_offset = 0.0
-        """Seconds that the LiDAR's clock may be ahead of the camera's, where sweeps can be paired all the same."""
         cameras = {name: self._opening(role_of("image", name), 0.0) for name in settings.cameras}
         lidar = self._opening("points", settings.time_offset) if "points" in topics else None
         self._load("tf_static", limit=100)
@@ -68,9 +67,19 @@ class Survey:
         self.lidar_frame = lidar.frame
         if first is not lidar:
             self._compare_clocks(first, lidar)
+        frames = {name: frame for name, frame in frames.items() if not self._left_out(name)}
         self._load("tf", lambda: not self._missing_extrinsics(frames))
         if reason := self._missing_extrinsics(frames):
             self.problems.append(Problem("no_extrinsics", reason, ERROR))
+
+    def blocks(self, problem: Problem) -> bool:
+        """Whether it leaves no result worth having. The LiDAR goes on without a camera that is not calibrated."""
+        kind, camera = split_role(problem.code)
+        passes = kind == "out_of_view" or (kind in ("bad_camera_info", "unusable_image") and self._left_out(camera))
+        return problem.level == ERROR and (self._settings.needs_images or not passes)
+
+    def _left_out(self, camera: str) -> bool:
+        return not self._settings.needs_images and self._geometry.calibration(0, camera) is None
 
     def _camera_frame(self, name: str, opening: _Opening | None) -> str:
         role = role_of("camera_info", name)
@@ -142,16 +151,13 @@ class Survey:
         if disjoint or (apart and min(abs(difference), abs(gap)) > MAX_DELAY_NS / 1e9):
             self.problems.append(Problem("clock_offset", self._advice(difference if apart else gap), ERROR))
         elif apart and timed:
-            self.clock_offset = difference
             self.problems.append(Problem("clock_offset", self._advice(difference), WARN))
         elif abs(gap) > tolerance and not timed:
-            self.clock_offset = gap
+            self.recorded_in_step = False
             text = f"the LiDAR starts {abs(gap):.2f} s {'after' if gap > 0 else 'before'} the camera"
             self.problems.append(
                 Problem("clock_offset", f"{text}; if that is an offset of its clock, set `time_offset`")
             )
-        if abs(self.clock_offset) > MAX_DELAY_NS / 1e9:
-            self.clock_offset = 0.0
 
     def _advice(self, difference: float) -> str:
         return clock_advice(difference, self._settings)

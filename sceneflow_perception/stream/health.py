@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from sceneflow_perception.calibration.estimate import CalibrationEstimate
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.stream.arrivals import SILENCE
 from sceneflow_perception.stream.input_check import InputCheck, Link
@@ -32,6 +33,7 @@ class Health:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter(dict.fromkeys((PUBLISHED, DROPPED, FAILED), 0))
         self._facts = {"estimator": pipeline.choice.name, "device": pipeline.choice.device}
+        self._calibration: dict[str, str] = {}
         self._latencies: deque[float] = deque(maxlen=30)
         self._recent: dict[str, tuple[float, Problem]] = {}
 
@@ -52,6 +54,7 @@ class Health:
                 self._facts["scale from"] = result.flow.scale_source
                 if result.share_in_view is not None:
                     self._facts["points in view (%)"] = f"{100 * result.share_in_view:.1f}"
+                self._calibration = _calibration_values(estimator.calibration)
                 if estimator.device != "cpu":
                     self._facts["gpu path"] = estimator.gpu_path
 
@@ -62,7 +65,7 @@ class Health:
             return Report(sorted(problems, key=lambda problem: -problem.level), self._values())
 
     def _values(self) -> dict[str, str]:
-        values, inputs, now = dict(self._facts), self._arrivals.inputs, self._arrivals.clock()
+        values, inputs, now = self._facts | self._calibration, self._arrivals.inputs, self._arrivals.clock()
         settings = self._pipeline.settings
         for role in sorted(settings.inputs - {"camera_info"} | {role_of("image", name) for name in settings.cameras}):
             values[f"{role} rate (Hz)"] = f"{inputs[role].rate(now):.1f}"
@@ -76,3 +79,14 @@ class Health:
                 values[name] = str(inputs[role].count)
         values[RECEIVED] = " ".join(sorted(role for role, source in inputs.items() if source.count))
         return values | {name: str(number) for name, number in (*self._counts.items(), *self._arrivals.counts.items())}
+
+
+def _calibration_values(estimates: Mapping[str, CalibrationEstimate]) -> dict[str, str]:
+    """Only what the motion so far has told."""
+    values = {}
+    for name, each in estimates.items():
+        if each.tells_rotation:
+            values[role_of("rotation error (deg)", name)] = f"{each.degrees:.2f}"
+        if each.tells_time_offset:
+            values[role_of("time offset error (ms)", name)] = f"{each.measured.time_offset * 1e3:.0f}"
+    return values
