@@ -9,10 +9,11 @@ from sceneflow_perception import sweep
 from sceneflow_perception.estimators.cameras import ImagePair
 from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval, triggered
 from sceneflow_perception.estimators.priors import conjugated, retimed
-from sceneflow_perception.frames import MOVING, MovingObject, SceneFlow
+from sceneflow_perception.frames import MOVING, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.settings.specs import FIRST_CAMERA
+from sceneflow_perception.tracking import Tracked
 
 USUAL_ACCELERATION = np.repeat([1.5, 0.2], 3)  # m/s² and rad/s² (1σ)
 
@@ -22,7 +23,7 @@ def assemble(
     following: Keyframe,
     ego: sweep.EgoMotion,
     scene: sweep.RigidScene,
-    tracked: tuple[np.ndarray, list[MovingObject]],
+    tracked: Tracked,
     camera: Camera | None,
 ) -> SceneFlow:
     """The result without its images: for every return or, given a camera, for those in its view."""
@@ -43,7 +44,7 @@ def assemble(
         late = (reference.sweep_stamp_ns + following.sweep_stamp_ns - sum(stamps)) / 2e9
         covariance = covariance + np.diag((USUAL_ACCELERATION * late * dt) ** 2)
         motion = following.extrinsics @ rigid.invert(extrinsics) @ motion  # a joint between the sensors may have moved
-    object_id, objects = tracked[0].take(rows), tracked[1]
+    object_id, objects = tracked.ids.take(rows), tracked.objects
     if camera is not None:
         shown = set(np.unique(object_id).tolist())
         objects = [

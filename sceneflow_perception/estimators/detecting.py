@@ -1,32 +1,39 @@
-"""What the tracker is given, by the sweeps or by one camera."""
+"""The tracking stage, for the sweeps and for one camera."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from sceneflow_perception import sweep
+from sceneflow_perception import sweep, timers
 from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.sweep.ground import levelling
-from sceneflow_perception.tracking import Detections, Tracker
+from sceneflow_perception.tracking import Detections, Tracked, Tracker
 
 MONOCULAR_RANGE_ERROR = 0.06  # 1σ
 
 
-def sweep_detections(
-    reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, scene: sweep.RigidScene
-) -> Detections:
+@timers.stage("tracking")
+def track(
+    tracker: Tracker, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, scene: sweep.RigidScene
+) -> Tracked:
+    """The scene's points take their tracks' filtered velocities, and lose a verdict of rest that those rule out."""
     scan = reference.scan
     assert scan is not None
     velocities = np.reshape([each.velocity for each in scene.objects], (-1, 3))
     covariances = np.reshape([each.velocity_covariance for each in scene.objects], (-1, 3, 3))
     by_point = scan.input, scene.verdicts, scene.labels
     dt = sweep_interval(reference, following)
-    return Detections(scan.stamp_ns, *by_point, velocities, covariances, scan.level, ego.motion, dt)
+    tracked = tracker.update(Detections(scan.stamp_ns, *by_point, velocities, covariances, scan.level, ego.motion, dt))
+    rows = (scene.labels >= 0).nonzero()[0]
+    scene.velocities[rows] += tracked.corrections.astype(np.float32).take(scene.labels.take(rows), 0)
+    scene.verdicts[tracked.doubted], scene.velocities[tracked.doubted] = UNKNOWN, np.nan
+    return tracked
 
 
+@timers.stage("tracking")
 def with_tracks(flow: SceneFlow, tracker: Tracker) -> SceneFlow:
     """A monocular result, whose ids hold for it alone, with objects that last."""
     points, movers = np.ascontiguousarray(flow.points, np.float32), flow.objects
@@ -41,5 +48,5 @@ def with_tracks(flow: SceneFlow, tracker: Tracker) -> SceneFlow:
     velocities = np.reshape([each.velocity for each in movers], (-1, 3))
     covariances = np.reshape([each.velocity_covariance for each in movers], (-1, 3, 3))
     motions = velocities, covariances, level, flow.ego_motion, flow.dt
-    ids, objects = tracker.update(Detections(flow.stamp_ns, points, verdicts, labels, *motions, MONOCULAR_RANGE_ERROR))
-    return replace(flow, object_id=ids, objects=tuple(objects))
+    tracked = tracker.update(Detections(flow.stamp_ns, points, verdicts, labels, *motions, MONOCULAR_RANGE_ERROR))
+    return replace(flow, object_id=tracked.ids, objects=tuple(tracked.objects))

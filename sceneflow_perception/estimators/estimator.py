@@ -18,7 +18,7 @@ from sceneflow_perception.estimators.assembly import assemble, with_images
 from sceneflow_perception.estimators.calibrating import calibrate, extended
 from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
-from sceneflow_perception.estimators.detecting import sweep_detections, with_tracks
+from sceneflow_perception.estimators.detecting import track, with_tracks
 from sceneflow_perception.estimators.keyframe import Keyframe, lidar_hung, sweep_interval
 from sceneflow_perception.estimators.priors import (
     WRONG_ODOMETRY,
@@ -112,9 +112,8 @@ class Estimator:
         for pair, fit in zip(pairs, fits, strict=True):
             if pair.keyframes[-2] is reference and ego.known:
                 ego = sharpen_ego(ego, fit, pair, sweep_interval(reference, following))
+        tracked = track(self._tracker, reference, following, ego, scene)
         self._remember(reference, following, ego, scene)
-        with timers.stage("tracking"):
-            tracked = self._tracker.update(sweep_detections(reference, following, ego, scene))
         camera = self.camera if self.options.coverage == "camera" else None
         flow = assemble(reference, following, ego, scene, tracked, camera)
         return with_images(flow, reference, pairs, fits).with_problems(*doubts, *problems)

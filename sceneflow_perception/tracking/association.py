@@ -5,7 +5,7 @@ from scipy.optimize import linear_sum_assignment
 
 from sceneflow_perception.sweep.things import CAR_LENGTH, VEHICLE_BREADTH
 from sceneflow_perception.tracking.boxes import local
-from sceneflow_perception.tracking.tracks import speeds, variances, vehicle_like
+from sceneflow_perception.tracking.tracks import BLINK, speeds, variances, vehicle_like
 
 SLACK = 0.25  # metres (1σ) between a mover and its predicted box
 JOLT = 0.5, 0.1  # m/s, and a share of the speed (1σ), by which the fit to a poorly seen mover may be off
@@ -28,25 +28,39 @@ def match(tracks: np.ndarray, movers: np.ndarray, range_error: float) -> tuple[n
     spread = (noise + (JOLT[0] + JOLT[1] * speeds(tracks)) ** 2)[:, None] + 2 * variances(movers)
     changes = ((movers["velocity"] - tracks["velocity"][:, None]) ** 2)[..., :2].sum(2)
     costs = (gaps**2).sum(2) / drift[:, None] + changes / spread
+    # What fills a track's place is that thing, whatever motion was fitted to it, unless a likelier track has it.
+    likeness = np.abs(np.log(movers["count"] / tracks["count"][:, None]))
+    in_place = (offsets < halves).all(2) & (likeness < np.log(2)) & (tracks["unseen"] < BLINK)[:, None]
+    costs[in_place] = np.minimum(costs[in_place], 0.9 * GATE)
     # Within the gate, the nearer centre and the more alike size decide: a fragment must not take the whole's track.
     ties = np.hypot(*offsets.T).T / (halves.max(2) + SLACK) / 2 + UNCONFIRMED * (tracks["id"] == 0)[:, None]
-    ties = np.minimum(ties + np.abs(np.log(movers["count"] / tracks["count"][:, None])) / 2, GATE / 2)
+    ties = np.minimum(ties + likeness / 2, GATE / 2)
     rows, columns = linear_sum_assignment(np.where(costs < GATE, costs + ties, 2 * GATE))
     return rows[costs[rows, columns] < GATE], columns[costs[rows, columns] < GATE]
 
 
-def duplicates(tracks: np.ndarray) -> list[tuple[int, int]]:
-    """Pairs of positions, the older first, of tracks that move alike and fit into one vehicle or one person."""
-    pace, vehicles = speeds(tracks), vehicle_like(tracks)
+def heirs(tracks: np.ndarray) -> np.ndarray:
+    """For each track, the position of the one that it is a part of: its own, or a confirmed or older one's."""
+    ranks, result = np.arange(len(tracks)) + len(tracks) * (tracks["id"] == 0), np.arange(len(tracks))
+    for pair in np.argwhere(_same_thing(tracks)):
+        heir, part = sorted(result[pair], key=ranks.take)
+        result[result == part] = heir
+    return result
+
+
+def _same_thing(tracks: np.ndarray) -> np.ndarray:
+    """T×T: whether two tracks move alike and fit into one vehicle or person, or one lies within a vehicle."""
+    pace, vehicles, noise, sizes = speeds(tracks), vehicle_like(tracks), 2 * variances(tracks), tracks["size"][:, :2]
     changes = np.hypot(*(tracks["velocity"] - tracks["velocity"][:, None]).T[:2])
-    noise = 2 * variances(tracks)
     alike = changes < ALIKE[0] + ALIKE[1] * pace + np.minimum(np.sqrt(noise + noise[:, None]), pace / 3)
-    a, b = np.triu(alike & (pace > ALIKE[0]), 1).nonzero()
-    offsets = np.abs(local(tracks["centre"][b, :2] - tracks["centre"][a, :2], tracks["yaw"][a]))
-    first, second = tracks["size"][a, :2], tracks["size"][b, :2]
-    larger = np.maximum(first, second)
-    (length, width), gaps = np.maximum(offsets + (first + second) / 2, larger).T, offsets - (first + second) / 2
-    in_line = (width < np.maximum(VEHICLE_BREADTH, larger[:, 1] + TORSO)) & (gaps[:, 1] < 2 * SEAM)
-    one_vehicle = (vehicles[a] | vehicles[b]) & in_line & ((length < CAR_LENGTH + SEAM) | (gaps[:, 0] < SEAM))
-    same = one_vehicle | (np.hypot(*offsets.T) < TORSO)
-    return list(zip(a[same].tolist(), b[same].tolist(), strict=True))
+    offsets = np.abs(local(tracks["centre"][:, :2] - tracks["centre"][:, None, :2], tracks["yaw"][:, None]))
+    reach, larger = (sizes + sizes[:, None]) / 2, np.maximum(sizes, sizes[:, None])
+    span, gaps = np.maximum(offsets + reach, larger), offsets - reach
+    in_line = (span[..., 1] < np.maximum(VEHICLE_BREADTH, larger[..., 1] + TORSO)) & (gaps[..., 1] < 2 * SEAM)
+    one_vehicle = vehicles[:, None] & in_line & ((span[..., 0] < CAR_LENGTH + SEAM) | (gaps[..., 0] < SEAM))
+    one_person = np.hypot(offsets[..., 0], offsets[..., 1]) < TORSO
+    # No two solids share a place.
+    seen, along = vehicles & (tracks["unseen"] < BLINK), tracks["velocity"] @ tracks["velocity"].T > 0
+    within = (span <= sizes[:, None] + TORSO).all(2) & (tracks["id"] == 0)
+    within = seen[:, None] & (within | ((offsets < sizes[:, None] / 2).all(2) & seen & along))
+    return ((alike & (pace > ALIKE[0]) & (one_vehicle | one_person)) | within) & ~np.eye(len(tracks), dtype=bool)

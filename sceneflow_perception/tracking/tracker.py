@@ -1,5 +1,7 @@
 """The tracker: predict, match, correct, and keep the books."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sceneflow_perception.frames import STATIC, MovingObject
@@ -8,25 +10,43 @@ from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.tracking import association, boxes
 from sceneflow_perception.tracking.collision import times_to_collision
 from sceneflow_perception.tracking.detections import Detections
+from sceneflow_perception.tracking.surroundings import Surroundings, near_boxes
 from sceneflow_perception.tracking.tracks import (
+    BLINK,
     BRISK,
+    BROAD,
+    ESTABLISHED,
+    LARGE,
     TRACK,
     correct,
+    impossible,
     predict,
     published_covariances,
     speeds,
     variances,
+    vehicle_like,
 )
 
 MAX_UNSEEN = 1.5  # seconds that a track lasts behind something
 MAX_STILL = 180.0  # seconds, after which what has stopped is parked
-BLINK = 0.35  # seconds that even a new track may be missed
-CONFIRMING_HITS = 3
-PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 8.0  # a mover with this much to show is listed at once
+PROBATION = 0.19  # seconds that a mover must last, unless it is plain to see
+PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 6.0
 JOURNEY = 0.7  # metres that a track must have come, to be followed when it stops
-SKIN, SURROUNDINGS = 0.15, 0.5  # metres around a box
 LEAST_SHARE, LEAST_POINTS = 0.25, 4  # of a track's last points, to count as seen again
+BOX_NOISE = 0.06  # metres (1σ)
 NEARBY = 20.0  # metres
+
+
+class Tracked(NamedTuple):
+    """In the sensor's axes."""
+
+    ids: np.ndarray
+    """N uint32, 0 for none."""
+    objects: list[MovingObject]
+    corrections: np.ndarray
+    """D×3 m/s that the filter adds to each mover's velocity."""
+    doubted: np.ndarray
+    """The rows that were called static, but belong to something that cannot have stopped."""
 
 
 class Tracker:
@@ -39,19 +59,21 @@ class Tracker:
         self._twist = np.zeros(6)
         """The sensor's velocity, when it was last known."""
 
-    def update(self, found: Detections) -> tuple[np.ndarray, list[MovingObject]]:
-        """(each point's id as N uint32, the confirmed objects in the sensor's axes)."""
+    def update(self, found: Detections) -> Tracked:
         dt, ids = self._predict(found), np.zeros(len(found.points), np.uint32)
         rows = (found.labels >= 0).nonzero()[0]
         if not len(rows) and not len(self._tracks):
-            return ids, []
-        owners = self._associate(found, rows)
-        rows, owners = self._find_again(found, rows, owners)
-        owners = self._fit(found, rows, owners, dt)
-        self._confirm()
+            return Tracked(ids, [], np.zeros_like(found.velocities), rows)
+        owners, corrections = self._associate(found, rows)
+        owners = self._merge().take(owners)
+        around = Surroundings.of(self._tracks, found)
+        rows, owners = around.claim(self._find_again(around), rows, owners)
+        self._fit(found, rows, owners, dt)
+        self._confirm(around.clear, first=not dt)
         ids[rows] = self._tracks["id"].take(owners)
+        doubted = rows[(found.verdicts.take(rows) == STATIC) & (speeds(self._tracks) > BRISK).take(owners)]
         self._forget_the_lost()
-        return ids, self._objects()
+        return Tracked(ids, self._objects(), corrections, doubted)
 
     def _predict(self, found: Detections) -> float:
         """Over dropped frames, the sensor keeps its velocity. Returns the seconds since the last result."""
@@ -65,8 +87,8 @@ class Tracker:
         self._stamp_ns, self.level = found.stamp_ns, found.level
         return dt
 
-    def _associate(self, found: Detections, rows: np.ndarray) -> np.ndarray:
-        """Correct the tracks that a mover continues, and start one for each other. Returns the track of each row."""
+    def _associate(self, found: Detections, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Correct the tracks that a mover continues, and start one for each other. (Each row's track, corrections)."""
         labels, level = found.labels.take(rows), found.level[:3, :3]
         members = Grouping.by(labels, np.arange(len(rows)), len(found.velocities))
         present = members.sizes.nonzero()[0]
@@ -76,69 +98,64 @@ class Tracker:
         points = rigid.rotate(found.level, found.points.take(rows, 0))
         boxes.fit(movers, np.arange(len(movers)), points, Grouping(members.rows, members.sizes[present]), 0)
         movers["extent"] = 0  # it is fitted again with the others
-        continued, matched = association.match(self._tracks, movers, found.range_error)
-        correct(self._tracks, continued, movers["velocity"][matched], movers["covariance"][matched])
-        self._tracks["hits"][continued] += 1
-        self._tracks["still"][continued] = 0
+        tracks = self._tracks
+        continued, matched = association.match(tracks, movers, found.range_error)
+        tracks["doubted"][continued] = refused = impossible(tracks[continued], movers["velocity"][matched])
+        taken = movers[matched[~refused]]
+        correct(tracks, continued[~refused], taken["velocity"], taken["covariance"])
+        tracks["hits"][continued] += 1
+        tracks["still"][continued] = 0
+        corrections = np.zeros_like(found.velocities)
+        corrections[present[matched]] = (tracks["velocity"][continued] - movers["velocity"][matched]) @ level
         new, track_of = np.delete(np.arange(len(movers)), matched), np.empty(len(found.velocities), np.intp)
-        track_of[present[matched]], track_of[present[new]] = continued, len(self._tracks) + np.arange(len(new))
-        self._tracks = np.concatenate([self._tracks, movers[new]])
-        return track_of.take(labels)
+        track_of[present[matched]], track_of[present[new]] = continued, len(tracks) + np.arange(len(new))
+        self._tracks = np.concatenate([tracks, movers[new]])
+        return track_of.take(labels), corrections
 
-    def _find_again(self, found: Detections, rows: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A track that no mover continues takes the points in its box: it has stopped, or is close to another."""
-        tracks = self._tracks
-        missed = (tracks["still"] > 0) & (tracks["id"] > 0) & (tracks["path"] > JOURNEY)
-        missed &= (tracks["unseen"] < BLINK) | (speeds(tracks) < self._moving_speed)
-        if not missed.any():
-            return rows, owners
-        near, holders, gaps = boxes.near_boxes(tracks, found.points, found.level, SURROUNDINGS)
-        inside, free = (gaps < SKIN) & missed.take(holders), found.labels.take(near) < 0
+    def _merge(self) -> np.ndarray:
+        """Join the tracks that are one thing. Returns each one's new position."""
+        kept, heirs = np.unique(association.heirs(self._tracks), return_inverse=True)
+        moving = heirs[self._tracks["still"] == 0]
+        self._tracks = self._tracks[kept]
+        self._tracks["still"][moving] = 0
+        return heirs
 
-        def count(chosen: np.ndarray) -> np.ndarray:
-            return np.bincount(holders[chosen], minlength=len(tracks))
+    def _find_again(self, around: Surroundings) -> np.ndarray:
+        """Which tracks no mover continues, but have points in their boxes: they stopped, or the fit to them failed."""
+        tracks, pace = self._tracks, speeds(self._tracks)
+        at_rest = around.resting & (pace < BRISK)
+        seen = (tracks["still"] > 0) & (tracks["id"] > 0) & (tracks["path"] > JOURNEY) & around.clear
+        seen &= around.held >= np.maximum(LEAST_SHARE * tracks["count"], LEAST_POINTS)
+        seen &= (pace < self._moving_speed) | ((tracks["unseen"] < BLINK) & (at_rest | (tracks["still"] < MAX_UNSEEN)))
+        correct(tracks, (seen & at_rest).nonzero()[0], np.zeros(3), (self._moving_speed / 4) ** 2 * np.eye(3))
+        return seen
 
-        held, resting = count(inside), count(inside & (found.verdicts.take(near) == STATIC))
-        # What goes on outside the box is a wall or a parked car, behind which the mover has gone.
-        seen = (held >= np.maximum(LEAST_SHARE * tracks["count"], LEAST_POINTS)) & (count(~inside & free) < held / 2)
-        stopped = seen & (resting > held / 2)
-        seen &= ~stopped | (speeds(tracks) < BRISK)
-        stopped = (stopped & seen).nonzero()[0]
-        correct(tracks, stopped, np.zeros(3), (self._moving_speed / 4) ** 2 * np.eye(3))
-        taken = inside & seen.take(holders)
-        kept = ~np.isin(rows, near[taken], kind="table")
-        return np.append(rows[kept], near[taken]), np.append(owners[kept], holders[taken])
+    def _fit(self, found: Detections, rows: np.ndarray, owners: np.ndarray, dt: float) -> None:
+        """Fit the boxes. Where no velocity was measured, how a box has moved stands in for it."""
+        tracks, members = self._tracks, Grouping.by(owners, np.arange(len(rows)), len(self._tracks))
+        seen, predicted, waited = members.sizes.nonzero()[0], tracks["centre"].copy(), tracks["unseen"].copy()
+        points = rigid.rotate(found.level, found.points.take(rows, 0))
+        boxes.fit(tracks, seen, points, Grouping(members.rows, members.sizes[seen]), dt)
+        tracks["path"][seen] += speeds(tracks)[seen] * dt
+        if len(blind := seen[tracks["still"][seen] > 0]):
+            noise = BOX_NOISE + tracks["size"][blind, 0] * BOX_NOISE
+            lag = (tracks["centre"] - predicted)[blind] * [1, 1, 0] / waited[blind, None]
+            correct(
+                tracks, blind, tracks["velocity"][blind] + lag, (noise / waited[blind])[:, None, None] ** 2 * np.eye(3)
+            )
 
-    def _fit(self, found: Detections, rows: np.ndarray, owners: np.ndarray, dt: float) -> np.ndarray:
-        """Fit the boxes, and join the tracks that turn out to be one thing. Returns the rows' tracks after that."""
-        points, before = rigid.rotate(found.level, found.points.take(rows, 0)), self._tracks.copy()
+    def _confirm(self, clear: np.ndarray, first: bool) -> None:
+        """Only the `first` result of a run lists what it has seen once.
 
-        def fit_boxes(tracks: np.ndarray) -> None:
-            members = Grouping.by(owners, np.arange(len(rows)), len(tracks))
-            seen = members.sizes.nonzero()[0]
-            boxes.fit(tracks, seen, points, Grouping(members.rows, members.sizes[seen]), dt)
-            tracks["path"][seen] += speeds(tracks)[seen] * dt
-
-        fit_boxes(self._tracks)
-        if pairs := association.duplicates(self._tracks):
-            heirs = np.arange(len(before))
-            for older, younger in pairs:
-                older, younger = sorted(heirs[[older, younger]], key=lambda each: (before["id"][each] == 0, each))
-                heirs[heirs == younger] = older
-                if self._tracks["still"][younger] == 0 < before["still"][older]:
-                    before[["velocity", "covariance", "still"]][older] = before[["velocity", "covariance", "still"]][
-                        younger
-                    ]
-            kept, heirs = np.unique(heirs, return_inverse=True)
-            self._tracks, owners = before[kept], heirs.take(owners)
-            fit_boxes(self._tracks)
-        return owners
-
-    def _confirm(self) -> None:
-        tracks = self._tracks
-        plain = (tracks["count"] * tracks["hits"] >= PLAIN_POINTS) & (tracks["size"][:, 2] > PLAIN_HEIGHT)
-        plain &= speeds(tracks) ** 2 > PLAIN_SIGMAS**2 * variances(tracks)
-        new = ((tracks["id"] == 0) & (plain | (tracks["hits"] >= CONFIRMING_HITS))).nonzero()[0]
+        Ghosts are pieces of wall between moving shadows, and beams' lines on one, so what is like those waits longest.
+        """
+        tracks, (_, width, height) = self._tracks, self._tracks["size"].T
+        trusted = clear & (first | (height < LARGE) | (width > BROAD))
+        plain = trusted & (tracks["count"] * tracks["hits"] >= PLAIN_POINTS) & (height > PLAIN_HEIGHT)
+        plain &= (speeds(tracks) ** 2 > PLAIN_SIGMAS**2 * variances(tracks)) & (first | (tracks["hits"] > 1))
+        hits = np.where(trusted, ESTABLISHED - 1, ESTABLISHED + vehicle_like(tracks))
+        lasting = (tracks["age"] > PROBATION) & (tracks["hits"] >= hits)
+        new = ((tracks["id"] == 0) & (tracks["still"] == 0) & (plain | lasting)).nonzero()[0]
         tracks["id"][new] = self._last_id + 1 + np.arange(len(new))
         self._last_id += len(new)
 
@@ -174,4 +191,4 @@ def warm_up_tracking() -> None:
     """Compile the kernels, which would otherwise wait for the first mover."""
     tracks, points = np.zeros(1, TRACK), np.zeros((1, 3), np.float32)
     boxes.fit(tracks, np.arange(1), points, Grouping(np.arange(1), np.ones(1, np.intp)), 0)
-    boxes.near_boxes(tracks, points, np.eye(4), SURROUNDINGS)
+    near_boxes(tracks, points, np.eye(4))

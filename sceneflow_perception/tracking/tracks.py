@@ -17,6 +17,7 @@ TRACK = np.dtype(
         ("unseen", "f8"),
         ("still", "f8"),  # since it was last seen to move
         ("hits", "i8"),  # results in which it was
+        ("doubted", "?"),  # whether its last velocity was refused
         ("path", "f8"),  # metres that it has moved in sight
     ],
     align=True,
@@ -25,6 +26,9 @@ TRACK = np.dtype(
 ACCELERATION = 0.5  # (m/s)² a second: the spectral density of a mover's, about 2 m/s² over a tenth of a second
 UNMODELLED = 0.08, 0.015  # m/s, and a share of the speed (1σ), that results share, so that no filter averages it out
 SURPRISE = 11.3  # χ² with three degrees of freedom, at 99 %
+BLINK = 0.35  # seconds that even a new track may be missed
+MAX_ACCELERATION = 12.0  # m/s², more than any tyre gives
+ESTABLISHED = 3  # hits
 LARGE, BROAD, BRISK = 2.3, 1.3, 2.5  # metres, metres and m/s: more than a cyclist's length and width, and than a walk
 
 
@@ -61,6 +65,13 @@ def correct(tracks: np.ndarray, which: np.ndarray, velocities: np.ndarray, covar
     gain = prior @ np.linalg.inv(prior + covariances)
     tracks["velocity"][which] += (gain @ innovation)[..., 0]
     tracks["covariance"][which] = prior - gain @ prior
+
+
+def impossible(tracks: np.ndarray, velocities: np.ndarray) -> np.ndarray:
+    """Whether each track cannot have changed to its K×3 velocity. Twice in a row, it is the track that errs."""
+    changes = np.linalg.norm(velocities - tracks["velocity"], axis=1)
+    possible = MAX_ACCELERATION * tracks["still"] + 3 * np.sqrt(variances(tracks))
+    return (changes > possible) & (tracks["hits"] >= ESTABLISHED) & ~tracks["doubted"]
 
 
 def published_covariances(tracks: np.ndarray) -> np.ndarray:
