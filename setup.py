@@ -25,7 +25,7 @@ setup(
         *((f"share/{NAME}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "rviz")),
     ],
     install_requires=[
-        "av>=12",
+        "av>=14.2",
         "jinja2>=3.0",
         "lz4>=3.1",
         "matplotlib>=3.8.4",  # Ubuntu's older ones cannot load under NumPy 2
@@ -62,9 +62,11 @@ setup(
             "transformers>=4.45",
         ],
         **DECODERS,
+        "av2": ["pyarrow>=16"],
         "view": ["open3d>=0.18"],
         "dev": [
             *("hypothesis", "mypy~=2.5.0", "pytest", "pytest-xdist", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"),
+            "pyarrow>=16",
             *(name for names in DECODERS.values() for name in names),
             "triton>=3.2; sys_platform == 'linux' and platform_machine == 'x86_64'",  # torch for CUDA brings its own
         ],

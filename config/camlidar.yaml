@@ -21,13 +21,13 @@
     moving_speed: 0.5
     # Metres around the sensor that an object must not enter, for its time to collision.
     robot_radius: 0.5
-    # Correct small errors in the cameras' rotation and clock while running. TF is never changed.
+    # Check the cameras' calibration while running, and correct small errors of rotation and clock, but not TF.
     auto_calibrate: true
     # The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.
     body_box: ""
     # An image that is white where the first camera sees the robot's own body.
     body_mask: ""
-    # From the LiDAR's frame to the camera's optical one: a 4x4 matrix, row-major, or x y z qx qy qz qw. Overrides TF.
+    # From the LiDAR to the camera's optical frame: a 4x4 matrix, row-major, or x y z qx qy qz qw. Overrides TF.
     lidar_to_camera: ""
     # The image topics of further cameras, separated by spaces. Each has its camera_info beside it, and is in TF.
     other_images: ""

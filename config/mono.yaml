@@ -25,6 +25,8 @@
     moving_speed: 0.5
     # Metres around the sensor that an object must not enter, for its time to collision.
     robot_radius: 0.5
+    # Check the cameras' calibration while running, and correct small errors of rotation and clock, but not TF.
+    auto_calibrate: true
     # An image that is white where the first camera sees the robot's own body.
     body_mask: ""
     # A file of camera_calibration, Kalibr, Autoware, direct_visual_lidar_calibration or KITTI. It overrides CameraInfo and TF.

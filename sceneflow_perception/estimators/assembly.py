@@ -30,10 +30,8 @@ def assemble(
     stamps = reference.frame.stamp_ns, following.frame.stamp_ns
     dt, extrinsics = (stamps[1] - stamps[0]) / 1e9, reference.extrinsics
     twist = None if triggered(reference, following, stamps) else reference.twist
-    points, placed = reference.points_at(stamps[0], extrinsics, twist), extrinsics
+    points, placed = reference.points_at(stamps[0], extrinsics, twist), reference.placed(stamps[0], extrinsics, twist)
     assert reference.scan is not None
-    if twist is not None:
-        placed = extrinsics @ rigid.invert(rigid.from_twist(twist, (stamps[0] - reference.scan.stamp_ns) / 1e9))
     rows = reference.scan.returns if camera is None else np.flatnonzero(camera.sees(points))
     motion, covariance = ego.motion, None
     if ego.known:
@@ -41,7 +39,7 @@ def assemble(
             extrinsics, *retimed(motion, ego.covariance, dt / sweep_interval(reference, following))
         )
         # The sweeps tell the velocity at their own time, and it may have changed by the frames' stamps.
-        late = (reference.sweep_stamp_ns + following.sweep_stamp_ns - sum(stamps)) / 2e9
+        late = (reference.since_sweep(stamps[0]) + following.since_sweep(stamps[1])) / 2
         covariance = covariance + np.diag((USUAL_ACCELERATION * late * dt) ** 2)
         motion = following.extrinsics @ rigid.invert(extrinsics) @ motion  # a joint between the sensors may have moved
     object_id, objects = tracked.ids.take(rows), tracked.objects

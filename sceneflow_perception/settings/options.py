@@ -43,7 +43,8 @@ class Options:
         0.5, "Metres around the sensor that an object must not enter, for its time to collision.", limits=(0, 100)
     )
     auto_calibrate: bool = setting(
-        True, "Correct small errors in the cameras' rotation and clock while running. TF is never changed."
+        True,
+        "Check the cameras' calibration while running, and correct small errors of rotation and clock, but not TF.",
     )
     body_box: Any = setting(  # noqa: RUF009
         "", "The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.", array=True

@@ -50,7 +50,7 @@ class EstimatorSpec:
 
 _SWEEP_OPTIONS = ("moving_speed", "robot_radius", "body_box")
 _CAMERA_OPTIONS = (*_SWEEP_OPTIONS, "quality", "coverage", "lidar_to_camera", "auto_calibrate", "body_mask")
-_MONO_OPTIONS = ("camera_height", "stride", "quality", "moving_speed", "robot_radius", "body_mask")
+_MONO_OPTIONS = ("camera_height", "stride", "quality", "moving_speed", "robot_radius", "auto_calibrate", "body_mask")
 _CAMERA_SCENE = "rigid_scene.camera_scene:CameraScene"
 _CAMLIFLOW = EstimatorSpec(
     "camliflow",

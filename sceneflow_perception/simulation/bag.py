@@ -1,6 +1,7 @@
 """A drive as a ROS 2 bag: the sensors, TF, odometry, and the flow nodes' own outputs as ground truth."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +22,12 @@ from sceneflow_perception.io.kitti_recording import (
 )
 from sceneflow_perception.io.results import TRUTH_NAMESPACE
 from sceneflow_perception.simulation.drive import Drive
+from sceneflow_perception.simulation.objects import true_objects
 from sceneflow_perception.stream.messages import Message, rosbags_messages
 from sceneflow_perception.stream.outputs import encode
 from sceneflow_perception.stream.result import Result
 
-_SWEEP_OUTPUTS = ("interval", "scene_flow", "ego_motion")
+_SWEEP_OUTPUTS = ("interval", "scene_flow", "objects", "ego_motion")
 _IMAGE_OUTPUTS = ("camera_info", "optical_flow", "moving_mask", "depth")
 _POINT_TYPE = np.dtype(
     {"names": ["x", "y", "z", "intensity", "ring"], "formats": ["<f4"] * 4 + ["<u2"], "itemsize": 20}
@@ -115,7 +117,8 @@ def _truth(drive: Drive, index: int) -> Iterator[tuple[str, Message]]:
     """It follows the sweeps, so its images are the front camera's view at their stamps, whenever that fires."""
     build, rig = rosbags_messages(), drive.rig
     image, camera, frame = (drive.image(index), drive.camera, CAMERA_FRAME) if rig.cameras else (None, None, None)
-    result = Result(drive.truth(index, "sweep"), image, camera, frame, LIDAR_FRAME, rigid.invert(rig.lidar_to()))
+    truth = replace(drive.truth(index, "sweep"), objects=true_objects(drive, index))
+    result = Result(truth, image, camera, frame, LIDAR_FRAME, rigid.invert(rig.lidar_to()), objects_frame=LIDAR_FRAME)
     for name in (*_SWEEP_OUTPUTS, *(_IMAGE_OUTPUTS if rig.cameras else ())):
         yield name, encode(name, result, build)
     if rig.cameras:

@@ -1,0 +1,108 @@
+"""Tracked objects through the public API, from a LiDAR among boxes."""
+
+import numpy as np
+import pytest
+from support.boxes import Box, World, car, person, spinning, street
+
+import sceneflow_perception as sf
+from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
+from sceneflow_perception.tracking.collision import times_to_collision
+from sceneflow_perception.tracking.tracks import TRACK
+
+HOUSES = street()[2:12]
+RAYS = spinning(24, 600, -18, 6)
+
+
+def watch(things, times, speed=0.0, yaw_rate=0.0, estimator=None, **options):
+    """By the time in tenths of a second, the result. `things` are boxes, or give them for a time."""
+    estimator, flows = estimator or sf.create_estimator("geometric-lidar", **options), {}
+    for tenth in times:
+        boxes = things(tenth / 10) if callable(things) else things
+        points, _ = World([*boxes, *HOUSES], speed, yaw_rate, rays=RAYS).see(tenth / 10)
+        if flow := estimator.step(sf.Frame(tenth * 10**8, points=points)):
+            flows[flow.stamp_ns // 10**8] = flow
+    return flows
+
+
+def ids(flows):
+    return {each.id for flow in flows.values() for each in flow.objects}
+
+
+def test_an_oncoming_van_is_one_object_whose_box_grows_as_it_passes():
+    van = Box((24, 3.5), (5.5, 2, 2.1), (-9, 0), 0.2)
+    flows = watch([van], range(22), speed=4, yaw_rate=0.05)
+    assert len(ids(flows)) == 1 and all(len(flow.objects) == 1 for flow in flows.values())
+    (first,), (last,) = flows[0].objects, flows[20].objects
+    to_lidar = rigid.invert(World([], 4, 0.05).pose(2))
+    assert first.size[0] < last.size[0] and last.age == pytest.approx(2)
+    assert last.size == pytest.approx([5.5, 2, 2.2], abs=0.3)
+    assert last.centre == pytest.approx(rigid.apply(to_lidar, np.array([6, 3.5, 1.2])), abs=0.25)
+    assert last.velocity == pytest.approx(rigid.rotate(to_lidar, np.array([-9.0, 0, 0])), abs=0.3)
+    assert last.yaw == pytest.approx(np.pi - 0.1, abs=0.05) and last.time_to_collision == np.inf
+    assert (flows[20].object_id[flows[20].moving] == last.id).all()
+
+
+def test_two_people_who_pass_each_other_keep_their_ids():
+    flows = watch([person((4, 3), (1.3, 0)), person((7, 3.7), (-1.3, 0))], range(24))
+    going, coming = (max(flows[4].objects, key=lambda each: sign * each.velocity[0]).id for sign in (1, -1))
+    assert ids(flows) == {going, coming}
+    for tenth in range(4, 23):
+        velocities = {each.id: each.velocity[0] for each in flows[tenth].objects}
+        assert velocities == pytest.approx({going: 1.3, coming: -1.3}, abs=0.35)
+
+
+def test_a_track_survives_a_second_behind_something():
+    flows = watch([person((8, -3.3), (0, 1.5)), Box((5, 0), (0.2, 1.15, 2.5))], range(34))
+    hidden = [tenth for tenth in range(10, 33) if not flows[tenth].object_id.any()]
+    assert len(hidden) >= 10 and flows[32].object_id.any() and len(ids(flows)) == 1
+    before, during = (flows[tenth].objects[0] for tenth in (10, hidden[-1]))
+    assert during.centre[:2] == pytest.approx([8, -3.3 + 0.15 * hidden[-1]], abs=0.4)
+    assert np.trace(during.velocity_covariance) > 4 * np.trace(before.velocity_covariance)
+
+
+@pytest.mark.parametrize(("size", "speed", "braking"), [((4.4, 1.8, 1.4), 4.0, 1.5), ((0.35, 0.5, 1.75), 1.4, 0.3)])
+def test_a_track_survives_a_stop(size, speed, braking):
+    clock = np.arange(70) / 10
+    speeds = np.interp(clock, [0.8, 0.8 + braking, 4.8, 4.8 + braking], [speed, 0, 0, speed])
+    places = 3 + np.cumsum(speeds) / 10
+    flows = watch(lambda time: [Box((places[round(time * 10)], 4), size, lift=0.1)], range(64))
+    assert len(ids(flows)) == 1 and all(len(flows[tenth].objects) == 1 for tenth in range(4, 63))
+    (waiting,), (leaving,) = flows[44].objects, flows[62].objects
+    assert np.linalg.norm(waiting.velocity) < 0.1 and abs(waiting.yaw) < 0.3 and not flows[44].moving.any()
+    assert waiting.centre[:2] == pytest.approx([places[44], 4], abs=0.3)
+    assert leaving.velocity[0] == pytest.approx(speeds[62], abs=0.5)
+
+
+def test_a_track_survives_dropped_frames_but_not_a_loop():
+    estimator, things = sf.create_estimator("geometric-lidar"), [car((10, 4), (8, 0))]
+    flows = watch(things, [*range(5), *range(7, 10), *range(17, 20)], speed=5, estimator=estimator)
+    assert len(ids(flows)) == 1 and flows[18].objects[0].age == pytest.approx(1.8)
+    again = watch(things, range(3), speed=5, estimator=estimator)
+    assert not ids(again) & ids(flows) and again[0].objects[0].age == 0
+
+
+def test_the_time_to_collision_counts_both_speeds_and_the_robots_radius():
+    (ahead,) = watch([car((22, 0), (-4, 0))], range(7), speed=6, robot_radius=1.5)[5].objects
+    assert ahead.time_to_collision == pytest.approx((22 - 2.2 - 5 - 1.5) / 10, abs=0.08)
+
+
+def test_times_to_collision_agree_with_stepping_through_time():
+    random, tracks = np.random.default_rng(0), np.zeros(300, TRACK)
+    tracks["centre"], tracks["size"] = random.uniform(-8, 8, (300, 3)), random.uniform(0.2, 5, (300, 3))
+    tracks["yaw"], tracks["velocity"][:200] = random.uniform(-4, 4, 300), random.normal(0, 2, (200, 3))
+    clock = np.arange(0, 10, 0.005)
+    for own in (np.zeros(3), np.array([2.0, 0, 0])):
+        places = ((own - tracks["velocity"])[:, None] * clock[:, None] - tracks["centre"][:, None]) @ [1, 1j, 0]
+        places *= np.exp(-1j * tracks["yaw"])[:, None]
+        outside = np.stack([np.abs(places.real), np.abs(places.imag)], 2) - tracks["size"][:, None, :2] / 2
+        touching = np.linalg.norm(np.maximum(outside, 0), axis=2) <= 0.8
+        expected = np.where(touching.any(1), clock[touching.argmax(1)], 10)
+        assert 10 < (expected < 10).sum() < 200
+        assert np.minimum(times_to_collision(tracks, own, 0.8), 10) == pytest.approx(expected, abs=0.01)
+
+
+def test_yaw_is_the_same_in_the_optical_frame():
+    rotation = rigid.from_vectors([0, 0, 0.7], np.zeros(3))[:3, :3]
+    turned = sf.MovingObject(1, np.ones(3), rotation[:, 0], np.eye(3), rotation=rotation)
+    assert (turned.yaw, turned.transformed(BODY_TO_OPTICAL).yaw) == pytest.approx((0.7, 0.7))
