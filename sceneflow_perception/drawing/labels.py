@@ -48,11 +48,11 @@ def draw_label(picture: np.ndarray, text: str) -> None:
     Labels(picture).add(text, above=(0, 0))
 
 
-def text_pixels(text: str) -> np.ndarray:
-    """N×2 pixels that spell it, right and down from the middle of its baseline."""
-    (width, height), descent = cv2.getTextSize(text, _FONT, 0.55, 1)
-    ink = cv2.putText(np.zeros((height + descent, width), np.uint8), text, (0, height), _FONT, 0.55, WHITE)
-    return np.argwhere(ink > 127)[:, ::-1] - [width / 2, height]
+def label_picture(text: str, color: tuple[int, int, int]) -> np.ndarray:
+    """A label by itself, on black."""
+    picture = np.zeros((40, 1200, 3), np.uint8)  # the width sets the text's size
+    _write(picture, text, box := _label_box(picture, text, (0, 0)), color)
+    return picture[: box[3], : box[2]]
 
 
 def _label_box(picture: np.ndarray, text: str, above: tuple[int, int]) -> Box:

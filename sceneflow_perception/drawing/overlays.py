@@ -12,7 +12,7 @@ from sceneflow_perception.frames import MOVING, MovingObject, SceneFlow
 from sceneflow_perception.geometry.camera import Camera
 
 MOVING_COLOR = (255, 90, 20)
-STATIC_COLOR = (70, 170, 255)
+STATIC_COLOR = (60, 100, 155)  # dim, so that boxes stand out
 UNKNOWN_COLOR = (150, 150, 150)
 PANEL_WIDTH = 1280  # of one picture, at most
 

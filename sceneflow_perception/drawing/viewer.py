@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sceneflow_perception.drawing.boxes import Paths, above, arrow, box_edges, object_color, object_label
-from sceneflow_perception.drawing.labels import WHITE, text_pixels
+from sceneflow_perception.drawing.labels import WHITE, label_picture
 from sceneflow_perception.drawing.overlays import depth_colors, motion_colors, ramp_colors
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import MovingObject
@@ -22,7 +22,7 @@ KEYS = "Right, Left: step   Space: play or pause   C: colours   R: reset the vie
 
 _HISTORY = 100  # results that Left can go back through
 _FULL_SPEED = 15.0  # m/s that is coloured red
-_WINDOW = 1280, 720
+_LABEL_DEPTH = 0.5  # of its object's
 _RIGHT, _LEFT = 262, 263  # GLFW's key codes
 
 
@@ -44,9 +44,9 @@ class ViewedCloud(NamedTuple):
             return ramp_colors(np.linalg.norm(self.velocity, axis=1) / _FULL_SPEED)
         return self.camera_colors if coloring == "camera" else depth_colors(np.linalg.norm(self.points, axis=1))
 
-    def lines(self) -> tuple[np.ndarray, np.ndarray]:
-        """The boxes, trails and velocities as M×2×3 lines, and their M×3 colours."""
-        parts = [(np.zeros((1, 2, 3)), WHITE)]  # Open3D complains of an empty line set
+    def lines(self, to_eye: np.ndarray, focal: float) -> tuple[np.ndarray, np.ndarray]:
+        """The boxes, trails, velocities and labels as M×2×3 lines, and their M×3 colours."""
+        parts: list[tuple[np.ndarray, Any]] = [(np.zeros((1, 2, 3)), WHITE)]  # Open3D complains of an empty line set
         for mover in self.objects:
             path, color = self.trails[mover.id], object_color(mover)
             parts += [
@@ -54,21 +54,20 @@ class ViewedCloud(NamedTuple):
                 (np.stack([path[:-1], path[1:]], 1), color),
                 (arrow(mover)[None], WHITE),
             ]
-        return _joined(parts)
-
-    def labels(self, to_eye: np.ndarray, focal: float) -> tuple[np.ndarray, np.ndarray]:
-        """Open3D's window has no text, so it is M×3 points that each cover a pixel, with their M×3 colours."""
-        parts = [(np.zeros((1, 3)), WHITE)]
-        for mover in self.objects:
-            if (anchor := rigid.apply(to_eye, above(mover, 0.3)))[2] > 0:
-                offsets = np.pad(text_pixels(object_label(mover)), ((0, 0), (0, 1))) * anchor[2] / focal
-                parts.append((rigid.apply(rigid.invert(to_eye), anchor + offsets), object_color(mover)))
-        return _joined(parts)
+            if (anchor := rigid.apply(to_eye, above(mover, 0.4)))[2] > 0:
+                label = label_picture(object_label(mover), color)
+                parts.append((rigid.apply(rigid.invert(to_eye), _strokes(label, anchor, focal)), label.reshape(-1, 3)))
+        colors = [np.broadcast_to(color, (len(lines), 3)) for lines, color in parts]
+        return np.concatenate([lines for lines, _ in parts]), np.concatenate(colors)
 
 
-def _joined(parts: list[tuple[np.ndarray, tuple[int, int, int]]]) -> tuple[np.ndarray, np.ndarray]:
-    shapes, colors = zip(*parts, strict=True)
-    return np.concatenate(shapes), np.repeat(colors, [len(each) for each in shapes], 0)
+def _strokes(picture: np.ndarray, anchor: np.ndarray, focal: float) -> np.ndarray:
+    """Open3D's window has no text, so each pixel of a label is a line, in the eye's axes and in front of the scene."""
+    height, width = picture.shape[:2]
+    middle = np.rint(anchor[:2] / anchor[2] * focal)
+    pixels = np.argwhere(np.ones((height, width)))[:, ::-1] + middle - [width // 2, height]
+    ends = pixels[:, None] + [[0.2, 0.4], [1.2, 0.4]]  # off the pixels' borders, where rounding would decide
+    return np.dstack([ends / focal, np.ones(ends.shape[:2])]) * _LABEL_DEPTH * anchor[2]
 
 
 def import_open3d(needs_screen: bool) -> Any:
@@ -95,16 +94,15 @@ class Viewer:
         self._scenes, self._history = scenes, deque([next(scenes)], maxlen=_HISTORY)
         self._position, self._coloring = 0, coloring
         self._next_step: float | None = None  # when to step next, while playing
-        self._labelled_for: np.ndarray | None = None  # the 4×4 to the eye
+        self._drawn_for: np.ndarray | None = None  # the 4×4 to the eye
         self._window = open3d.visualization.VisualizerWithKeyCallback()
         with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
-            if not self._window.create_window("sceneflow view", *_WINDOW, visible=visible):
+            if not self._window.create_window("sceneflow view", 1280, 720, visible=visible):
                 raise SceneFlowError("cannot open a window; use a desktop or xvfb-run, or `sceneflow run --video`")
             self._cloud, self._lines = open3d.geometry.PointCloud(), open3d.geometry.LineSet()
-            self._labels = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(np.zeros((1, 3))))
             self._window.add_geometry(open3d.geometry.TriangleMesh.create_coordinate_frame(1.0))
             self._show()
-            for geometry in (self._cloud, self._lines, self._labels):
+            for geometry in (self._cloud, self._lines):
                 self._window.add_geometry(geometry)
         options = self._window.get_render_option()
         options.background_color, options.point_size = np.array([0.07, 0.08, 0.1]), 2.0
@@ -122,7 +120,7 @@ class Viewer:
 
     def picture(self) -> np.ndarray:
         """H×W×3 uint8 of what the window shows."""
-        self._face_labels()
+        self._draw_objects()
         self._window.poll_events()
         return np.rint(255 * np.asarray(self._window.capture_screen_float_buffer(True))).astype(np.uint8)
 
@@ -149,7 +147,7 @@ class Viewer:
             if self._next_step is not None and time.monotonic() >= self._next_step:
                 self._next_step = time.monotonic() + self._history[self._position].dt
                 self.step(1)
-            self._face_labels()
+            self._draw_objects()
             time.sleep(0.01)
 
     def _toggle_play(self) -> None:
@@ -163,25 +161,19 @@ class Viewer:
         scene, utility = self._history[self._position], self._open3d.utility
         self._cloud.points = utility.Vector3dVector(scene.points.astype(np.float64))
         self._cloud.colors = utility.Vector3dVector(scene.colors(self._coloring) / 255)
-        lines, colors = scene.lines()
-        self._lines.points = utility.Vector3dVector(lines.reshape(-1, 3))
-        self._lines.lines = utility.Vector2iVector(np.arange(2 * len(lines), dtype=np.int32).reshape(-1, 2))
-        self._lines.colors = utility.Vector3dVector(colors / 255)
-        for geometry in (self._cloud, self._lines):
-            self._window.update_geometry(geometry)
-        self._labelled_for = None
+        self._window.update_geometry(self._cloud)
+        self._drawn_for = None
 
-    def _face_labels(self) -> None:
-        """Towards the eye, if that has moved or the result has changed."""
+    def _draw_objects(self) -> None:
+        """Anew if the result has changed, or the eye that the labels face has moved."""
         eye, utility = self._window.get_view_control().convert_to_pinhole_camera_parameters(), self._open3d.utility
-        if self._labelled_for is None or not np.array_equal(eye.extrinsic, self._labelled_for):
-            self._labelled_for = to_eye = np.array(eye.extrinsic)
-            points, colors = self._history[self._position].labels(to_eye, eye.intrinsic.get_focal_length()[0])
-            self._labels.points, self._labels.colors = (
-                utility.Vector3dVector(points),
-                utility.Vector3dVector(colors / 255),
-            )
-            self._window.update_geometry(self._labels)
+        if self._drawn_for is None or not np.array_equal(eye.extrinsic, self._drawn_for):
+            self._drawn_for = np.array(eye.extrinsic)
+            lines, colors = self._history[self._position].lines(self._drawn_for, eye.intrinsic.get_focal_length()[0])
+            self._lines.points = utility.Vector3dVector(lines.reshape(-1, 3))
+            self._lines.lines = utility.Vector2iVector(np.arange(2 * len(lines), dtype=np.int32).reshape(-1, 2))
+            self._lines.colors = utility.Vector3dVector(colors / 255)
+            self._window.update_geometry(self._lines)
 
     def _reset_view(self) -> None:
         """From above and behind the sensor, at a distance that suits the scene."""
@@ -192,7 +184,7 @@ class Viewer:
         view = self._window.get_view_control()
         view.set_lookat([0, 0, ahead])
         view.set_front([0, -0.5, -1])
-        view.set_up([0, -1, 0])
+        view.set_up([0, -1, 0.5])
         view.set_zoom(max(0.02, 0.65 * depth / size))
         self._window.update_renderer()
 

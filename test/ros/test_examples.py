@@ -18,14 +18,16 @@ def test_the_robot_slows_for_a_collision_and_stops_when_it_is_blind(robot):
     robot.advertise("objects", "sensor_msgs/msg/PointCloud2")
     robot.advertise("cmd_vel_in", "geometry_msgs/msg/Twist")
     command, heard = ("cmd_vel_in", build.twist(np.eye(6)[0] * 2, np.eye(6)).twist), robot.heard["cmd_vel"]
-    for times, speed in (([np.inf, 2.5], 1), ([], 2), (None, 0)):
-        rows = np.zeros(len(times or ()), OBJECT_TYPE)
-        rows["time_to_collision"] = times or []
-        batch = [("objects", build.cloud(build.header(START, "lidar"), rows))] * (times is not None) + [command]
-        wanted = [pytest.approx(speed)] * 3
-        robot.keep_sending(
-            itertools.repeat(batch),
-            lambda: [each.linear.x for each in heard[-3:]] == wanted,
-            f"for {speed} m/s",
-        )
+
+    def settles_at(speed, *batch):
+        def settled():
+            return [each.linear.x for each in heard[-3:]] == [pytest.approx(speed)] * 3
+
+        robot.keep_sending(itertools.repeat([*batch, command]), settled, f"for {speed} m/s")
+
+    rows, header = np.zeros(2, OBJECT_TYPE), build.header(START, "lidar")
+    rows["time_to_collision"] = np.inf, 2.5
+    settles_at(1, ("objects", build.cloud(header, rows)))
+    settles_at(2, ("objects", build.cloud(header, rows[:0])))
+    settles_at(0)
     assert robot.process.stop() == 0
