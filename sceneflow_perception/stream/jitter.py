@@ -33,7 +33,8 @@ class Cadence:
         steps = np.diff(times)
         if _are_exact(steps) or len(set(self.stamps).intersection(rhythm)) >= max(3, len(times) // 3):
             return 0
-        turns = np.concatenate([[0], np.floor(steps / np.median(steps) + 0.3).clip(1).cumsum()])  # some may be lost
+        usual = steps[steps < 1.7 * np.median(steps)].mean()  # the others span lost sweeps
+        turns = np.concatenate([[0], np.round(steps / usual).clip(1).cumsum()])
         turns -= turns.mean()
         period = (turns * times).sum() / np.square(turns).sum()
         errors = times - times.mean() - period * turns

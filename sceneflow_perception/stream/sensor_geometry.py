@@ -114,10 +114,10 @@ class SensorGeometry:
                 below = dict.fromkeys([body, *self._tree.descendants(body)], True)
         below = {frame: moves for frame, moves in below.items() if not names_fixed_frame(frame)}
         lidars = [frame for frame in below if _LIDAR_FRAME.search(posixpath.basename(frame))]
-        known = lidars or [frame for frame in below if posixpath.basename(frame) in _LEVEL_FRAMES]
-        if names_fixed_frame(name) or fixed == cloud_frame:
-            return next(iter(known or [frame for frame in below if below[frame]]), cloud_frame)
-        return next((frame for frame in known if below[frame]), cloud_frame)
+        bases = [frame for frame in below if posixpath.basename(frame) in _LEVEL_FRAMES]
+        if not (names_fixed_frame(name) or fixed == cloud_frame or any(map(below.get, bases))):
+            return cloud_frame
+        return next(iter(lidars or bases or [frame for frame in below if below[frame]]), cloud_frame)
 
     def lidar_to_camera(
         self, camera_frame: str, lidar_frame: str, stamp: int, camera: str = FIRST_CAMERA

@@ -126,7 +126,11 @@ def _coverage(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         cells[rows >> level, columns >> level] = True
         if np.count_nonzero(cells) * _POINTS_A_CELL <= len(rows):
             break
-    return cells.repeat(1 << level, 1).repeat(1 << level, 0)
+    covered = cells.repeat(1 << level, 1).repeat(1 << level, 0)
+    if len(used := np.flatnonzero(np.bincount(columns))):  # coarse cells would reach into the next sector
+        gaps = np.diff(used, append=used[0] + _COLUMNS)
+        covered[:, (used[gaps.argmax()] + np.arange(1, gaps.max())) % _COLUMNS] = False
+    return covered
 
 
 class _Lidar:

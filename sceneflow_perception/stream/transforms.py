@@ -71,6 +71,7 @@ class TransformTree:
 
     def __init__(self) -> None:
         self._links: dict[str, tuple[str, PoseHistory]] = {}
+        self._static: set[str] = set()
 
     @property
     def frames(self) -> list[str]:
@@ -84,6 +85,7 @@ class TransformTree:
             history = PoseHistory()
         history.add(stamp_ns(transform), transform.transform.translation, transform.transform.rotation)
         self._links[child] = parent, history
+        (self._static.add if static else self._static.discard)(child)
 
     def lookup(self, target: str, source: str, stamp: int, *, extrapolate: bool = False) -> np.ndarray | None:
         """The 4×4 that takes points from `source` to `target`, or None if no chain joins them."""
@@ -110,10 +112,10 @@ class TransformTree:
         return None
 
     def descendants(self, frame: str) -> dict[str, bool]:
-        """The frames below one, nearest first, and whether each has been seen to move against it."""
+        """The frames below one, nearest first, and whether each may move against it."""
         chains = sorted((self.ancestors(child) for child in self._links if child != frame), key=len)
         return {
-            chain[0]: any(len(self._links[link][1]) > 1 for link in chain[: chain.index(frame)])
+            chain[0]: any(link not in self._static for link in chain[: chain.index(frame)])
             for chain in chains
             if frame in chain
         }

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import drivers
-from support.streams import build
+from support.streams import build, frames
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.stream.images import check_image, decode_image
@@ -83,7 +83,7 @@ def test_yuv(encoding):
 
 @pytest.mark.parametrize(
     ("suffix", "described"),
-    [(".png", "png"), (".jpg", "jpeg"), (".jpg", ""), (".png", "rgb8; png compressed bgr8")],
+    [(".png", "png"), (".jpg", "jpeg"), (".jpg", ""), (".tiff", "tiff"), (".png", "rgb8; png compressed bgr8")],
 )
 def test_compressed(suffix, described):
     message = compressed(cv2.imencode(suffix, FLAT[..., ::-1])[1], described)
@@ -139,3 +139,25 @@ def test_a_damaged_file_gives_an_image_or_our_error(suffix, cut, place, byte):
     data[place : place + len(byte)] = byte
     with suppress(SceneFlowError):
         assert decode_image(compressed(data, "")).shape[2] == 3
+
+
+def scene16(offset=0, gain=4):
+    return (offset + gain * drivers.grey(frames(1)[0].image).astype(int)).astype(np.uint16)
+
+
+@pytest.mark.parametrize(("offset", "gain"), [(0, 4), (51_000, 4), (7_800, 2), (30_000, 40)])
+@pytest.mark.parametrize("spot", [None, 0, 65535])
+def test_thermal_and_infrared_keep_their_contrast_despite_an_offset_glints_and_dead_pixels(offset, gain, spot):
+    pixels = scene16(offset, gain)
+    if spot is not None:
+        pixels[:20, :100] = spot
+    shown, grey = decode_image(raw(pixels, "mono16"))[20:, :, 0], scene16(0, 1)[20:]
+    assert shown.std() > 0.7 * grey.std() and np.corrcoef(shown.ravel(), grey.ravel())[0, 1] > 0.999
+
+
+@pytest.mark.parametrize(("stored", "is_mosaic"), [("mono8", False), ("", True)])
+def test_image_transport_has_demosaiced_a_jpeg_if_it_says_mono(stored, is_mosaic):
+    data = cv2.imencode(".jpg", drivers.mosaic(FLAT, "rggb"), [cv2.IMWRITE_JPEG_QUALITY, 100])[1]
+    expected = FLAT if is_mosaic else np.dstack([drivers.mosaic(FLAT, "rggb")] * 3)
+    image = decode_image(compressed(data, f"bayer_rggb8; jpeg compressed {stored}"))
+    np.testing.assert_allclose(image.astype(int), expected, atol=3)
