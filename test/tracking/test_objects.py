@@ -53,7 +53,7 @@ def test_two_people_who_pass_each_other_keep_their_ids():
 
 
 def test_a_track_survives_a_second_behind_something():
-    flows = watch([person((8, -3.3), (0, 1.5)), Box((5, 0), (0.2, 1.15, 2.5))], range(34))
+    flows = watch([person((8, -3.3), (0, 1.5)), Box((5, 0), (0.2, 1.25, 2.5))], range(34))
     hidden = [tenth for tenth in range(10, 33) if not flows[tenth].object_id.any()]
     assert len(hidden) >= 10 and flows[32].object_id.any() and len(ids(flows)) == 1
     before, during = (flows[tenth].objects[0] for tenth in (10, hidden[-1]))
