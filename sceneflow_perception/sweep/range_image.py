@@ -11,6 +11,7 @@ BEAM_GAP = 12  # rows, about 4°: beams further apart say nothing of the space b
 FIRING_GAP = 3  # columns, likewise
 WEATHER_RANGE = 20.0  # metres; drops and flakes further away return too little light
 SURFACE_STEP = 0.1, 0.03  # metres, and metres per metre of range, between neighbouring returns from one surface
+SHADOW_DEPTH = 1.0  # metres; a nearer surface may be the thing's own
 HIDDEN, ON_SURFACE, BEYOND = range(3)  # the rays around a point end before it or are missing, end there, or go on
 
 
@@ -26,6 +27,8 @@ class RangeImage:
         _render(pixels.view(np.uint32), ranges, self._returns.ravel(), self.speckle)
         # A direction is only as clear as the rays on all four sides of it.
         self._clear = cv2.transpose(_bracketed(cv2.transpose(_bracketed(self._returns, BEAM_GAP)), FIRING_GAP))
+        self.horizon = self._clear.ravel(), self._first
+        """For kernels."""
 
     def compare(
         self, points: np.ndarray, motion: np.ndarray, margin: tuple[float, float]
@@ -74,15 +77,27 @@ def _compare(
 
 @kernel
 def _project(flat: np.ndarray, motion: np.ndarray, pixels: np.ndarray, ranges: np.ndarray) -> None:
-    """In float32, with a polynomial for the arctangent, so that it is vectorised."""
-    f = np.float32
     for i in range(len(ranges)):
         x, y, z = transformed(motion, flat[3 * i], flat[3 * i + 1], flat[3 * i + 2])
-        distance, t = np.sqrt(x * x + y * y + z * z) + f(1e-6), (abs(y) - abs(x)) / (abs(y) + abs(x) + f(1e-6))
-        angle = f(np.pi / 4) + t * (f(0.9724) - f(0.187) * t * t)
-        angle = f(np.pi) - angle if x < 0 else angle
-        column = np.int32(((-angle if y < 0 else angle) + f(np.pi)) * f(1 / PIXEL)) & (COLUMNS - 1)
-        pixels[i], ranges[i] = np.int32((z / distance + f(1)) * f(1 / PIXEL)) * COLUMNS + column, distance
+        pixels[i], ranges[i] = _pixel(x, y, z)
+
+
+@helper
+def _pixel(x: float, y: float, z: float) -> tuple:
+    """(the pixel, the range), in float32 and with a polynomial for the arctangent, so that it is vectorised."""
+    f = np.float32
+    distance, t = np.sqrt(x * x + y * y + z * z) + f(1e-6), (abs(y) - abs(x)) / (abs(y) + abs(x) + f(1e-6))
+    angle = f(np.pi / 4) + t * (f(0.9724) - f(0.187) * t * t)
+    angle = f(np.pi) - angle if x < 0 else angle
+    column = np.int32(((-angle if y < 0 else angle) + f(np.pi)) * f(1 / PIXEL)) & (COLUMNS - 1)
+    return np.int32((z / distance + f(1)) * f(1 / PIXEL)) * COLUMNS + column, distance
+
+
+@helper
+def in_shadow(horizon: tuple, x: float, y: float, z: float) -> bool:
+    """Whether something else stands before a place, by a `RangeImage.horizon`."""
+    (clear, first), (pixel, distance) = horizon, _pixel(x, y, z)
+    return clear[min(np.uint32(pixel - first), np.uint32(len(clear) - 1))] < distance - SHADOW_DEPTH
 
 
 def _bracketed(image: np.ndarray, gap: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.memory import OtherSweep
 from sceneflow_perception.sweep.neighbours import point, search, spread
-from sceneflow_perception.sweep.range_image import transformed
+from sceneflow_perception.sweep.range_image import in_shadow, transformed
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.steps import solve
 from sceneflow_perception.sweep.surfels import adjugate
@@ -58,7 +58,10 @@ class Trajectories:
         self.covariances = systems[:, :5]
         self._moved = np.empty((len(views), *self._points.shape), np.float32)
         self._misfits = np.empty(self._moved.shape[:2], np.float32)
-        targets = [(each.scan.neighbours.index, each.scan.points, each.transform, each.time) for each in views]
+        targets = [
+            (each.scan.neighbours.index, each.scan.points, each.transform, each.time, each.scan.image.horizon)
+            for each in views
+        ]
         groups = samples.starts, samples.sizes, self.centres, self.in_reach, weights, self.states, systems
         rows = self._points, self._shapes, self._moved, self._misfits
         # Always four targets, or each length would be compiled.
@@ -135,7 +138,7 @@ def _match(
     system: np.ndarray,
 ) -> None:
     """Move a group's samples to where a sweep should have them. Add to the normal equations, with a Cauchy kernel."""
-    (index, others, t, time), (points, shapes, moved, misfits) = (
+    (index, others, t, time, horizon), (points, shapes, moved, misfits) = (
         target,
         (rows[0], rows[1], rows[2][view], rows[3][view]),
     )
@@ -156,7 +159,10 @@ def _match(
         pull_x, pull_y = w[0] * x + w[3] * y + w[4] * z, w[3] * x + w[1] * y + w[5] * z
         squared = x * pull_x + y * pull_y + z * (w[4] * x + w[5] * y + w[2] * z)
         g, u, v = 4 / (squared + 4), points[i, 0] - centre[0], points[i, 1] - centre[1]
-        misfits[i], p, q = 1 - g, g * (u * w[3] - v * w[0]), g * (u * w[1] - v * w[3])
+        misfits[i] = 1 - g
+        if squared > 1 and in_shadow(horizon, moved[i, 0], moved[i, 1], moved[i, 2]):
+            continue  # or the shadow's edge would hold back what goes behind something
+        p, q = g * (u * w[3] - v * w[0]), g * (u * w[1] - v * w[3])
         xx, xy, yy, xr, yr, rr = xx + g * w[0], xy + g * w[3], yy + g * w[1], xr + p, yr + q, rr + u * q - v * p
         gx, gy, gr = gx + g * pull_x, gy + g * pull_y, gr + g * (u * pull_y - v * pull_x)
     hessian, pulls, levers = (xx, xy, xr, xy, yy, yr, xr, yr, rr), (gx, gy, gr), (time, time, time, bend, bend)
