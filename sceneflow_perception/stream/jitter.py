@@ -38,7 +38,8 @@ class Cadence:
         turns -= turns.mean()
         period = (turns * times).sum() / np.square(turns).sum()
         errors = times - times.mean() - period * turns
-        if np.abs(errors).max() > _MAX_ERROR * period:
+        # Jitter leaves no trace in the next stamp. Errors that add up are a changing rate, or a clock that was set.
+        if np.abs(errors).max() > _MAX_ERROR * period or errors.var() > 1.2 * np.diff(errors).var():
             return 0
         if len(rhythm) > 2 and (beat := float(np.median(np.diff(rhythm)))) > 0:
             # A few stamps tell the rate poorly, so the camera's counts until they contradict it.

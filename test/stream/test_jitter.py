@@ -34,6 +34,8 @@ def test_a_camera_tells_the_rate_from_the_start(seed):
 def test_uneven_stamps_that_are_true_are_kept():
     thinned = [START + frame * 33_333_333 for frame in (0, 3, 7, 10, 13, 17, 21)]
     assert not errors_found(thinned).any()
+    slowing = [START + (100 * index + max(index - 10, 0) * 4) * MS for index in range(20)]
+    assert not errors_found(slowing).any()
     shared, _ = jittered(range(0, 900, 100))
     assert not errors_found(shared, rhythm=shared).any()
 
