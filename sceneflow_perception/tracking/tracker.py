@@ -27,7 +27,7 @@ from sceneflow_perception.tracking.tracks import (
     vehicle_like,
 )
 
-MAX_UNSEEN = 1.5  # seconds that a track lasts behind something
+MAX_UNSEEN = 2.0  # seconds: one behind something, and the time that it takes to go in and come out
 MAX_STILL = 180.0  # seconds, after which what has stopped is parked
 PROBATION = 0.19  # seconds that a mover must last, unless it is plain to see
 PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 6.0

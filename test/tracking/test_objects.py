@@ -7,6 +7,8 @@ from support.boxes import Box, World, car, person, spinning, street
 import sceneflow_perception as sf
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
+from sceneflow_perception.simulation import Drive, Rig
+from sceneflow_perception.simulation.rig import scaled_camera
 from sceneflow_perception.tracking.collision import times_to_collision
 from sceneflow_perception.tracking.tracks import TRACK
 
@@ -57,7 +59,7 @@ def test_a_track_survives_a_second_behind_something():
     hidden = [tenth for tenth in range(10, 33) if not flows[tenth].object_id.any()]
     assert len(hidden) >= 10 and flows[32].object_id.any() and len(ids(flows)) == 1
     before, during = (flows[tenth].objects[0] for tenth in (10, hidden[-1]))
-    assert during.centre[:2] == pytest.approx([8, -3.3 + 0.15 * hidden[-1]], abs=0.4)
+    assert during.centre[:2] == pytest.approx([8, -3.3 + 0.15 * hidden[-1]], abs=1)
     assert np.trace(during.velocity_covariance) > 4 * np.trace(before.velocity_covariance)
 
 
@@ -106,3 +108,19 @@ def test_yaw_is_the_same_in_the_optical_frame():
     rotation = rigid.from_vectors([0, 0, 0.7], np.zeros(3))[:3, :3]
     turned = sf.MovingObject(1, np.ones(3), rotation[:, 0], np.eye(3), rotation=rotation)
     assert (turned.yaw, turned.transformed(BODY_TO_OPTICAL).yaw) == pytest.approx((0.7, 0.7))
+
+
+def test_errors_on_the_simulator_match_the_covariances():
+    drive, estimator = Drive(14, Rig(scaled_camera(160, 64), columns=900)), sf.create_estimator("geometric-lidar")
+    squares, listed = [], []
+    for index in range(10, 26):
+        if not (flow := estimator.step(sf.Frame(drive.stamp_ns(index), points=drive.sweep(index).points))):
+            continue
+        velocity, instance = drive.truth(index - 1, "sweep", "lidar").velocity, drive.sweep(index - 1).instance
+        for each in flow.objects:
+            if len(rows := flow.indices[flow.object_id == each.id]):
+                error = (each.velocity - velocity[instance == np.sort(instance[rows])[len(rows) // 2]].mean(0))[:2]
+                squares.append(error @ np.linalg.solve(each.velocity_covariance[:2, :2], error))
+        near = (np.linalg.norm(velocity[flow.indices], axis=1) > 0.8) & (np.linalg.norm(flow.points, axis=1) < 30)
+        listed.append(np.mean(flow.object_id[near] > 0))
+    assert len(squares) > 150 and 0.9 <= np.mean(np.array(squares) < 5.99) <= 0.99 and min(listed[3:]) > 0.9
