@@ -62,7 +62,7 @@ class Replay:
         self.survey = Survey(recording, self.topics, self.settings, self.pipeline.geometry)
         self.start_ns = self.survey.start_ns
         """The stamp at which the span starts. It is final once `on_record` is called."""
-        self.pipeline.synchroniser.hold(HOLD_NS, sweep_delay_ns=round(max(0.0, -self.survey.clock_offset) * 1e9))
+        self.pipeline.synchroniser.hold(HOLD_NS, 0)
         self.problems: dict[str, Problem] = {}
         """The first of each code."""
         self.scale_sources: Counter[str] = Counter()
@@ -86,7 +86,7 @@ class Replay:
     ) -> Generator[Result, None, None]:
         """Raises SceneFlowError if the recording gives no full result. `on_record` sees the span's input messages."""
         for problem in self.survey.problems:
-            if problem.level == ERROR:
+            if self.survey.blocks(problem):
                 raise SceneFlowError(problem.text)
         for warning in self.pipeline.choice.warnings:
             logger.warning("%s", warning)
@@ -94,7 +94,7 @@ class Replay:
         good, failures = False, 0
         for window in self.windows(progress, on_record, log=True):
             result, problems = self.pipeline.process(window)
-            errors = [problem for problem in problems if problem.level == ERROR]
+            errors = list(filter(self.survey.blocks, problems))
             self._frames_with.update(problem.code for problem in problems)
             self.note(problems, log=good or not errors)
             good = good or (result is not None and not errors and self._is_full(result))
@@ -196,13 +196,12 @@ class Replay:
                 yield Problem(role_of("camera_gap", name), f"{text}; check the camera's driver and the recorder")
 
     def _records(self) -> Iterator[tuple[int, Record]]:
-        if self.survey.recorded_in_step and not self.survey.clock_offset:
+        if self.survey.recorded_in_step:
             return ((record.time_ns, record) for record in self.recording.messages(set(self.topics.values())))
         return heapq.merge(*map(self._by_stamp, self.topics), key=lambda entry: entry[0])
 
     def _by_stamp(self, role: str) -> Iterator[tuple[int, Record]]:
-        # Sweeps keep their lead over the images, so that the pipeline looks into it as a live node would.
-        offset_ns = round((self.settings.time_offset - self.survey.clock_offset) * 1e9) if role == "points" else 0
+        offset_ns = round(self.settings.time_offset * 1e9) if split_role(role)[0] == "points" else 0
         for record in self.recording.messages([self.topics[role]]):
             yield _latest_stamp(record) + offset_ns, record
 

@@ -52,7 +52,6 @@ class Survey:
         self.camera_frame = self.lidar_frame = ""
         self.recorded_in_step = True
         """Whether the order of recording brings together the messages that belong together."""
-        self.clock_offset = 0.0
         cameras = {name: self._opening(role_of("image", name), 0.0) for name in settings.cameras}
         lidar = self._opening("points", settings.time_offset) if "points" in topics else None
         self._load("tf_static", limit=100)

@@ -60,7 +60,7 @@ class FlowVisualizer:
         self._overlay = node.create_publisher(Image, f"{source}/overlay", _DEPTH)
         self._tf_static = node.create_publisher(TFMessage, "/tf_static", qos_profile(1, latched=True))
         self._objects: deque[PointCloud2] = deque(maxlen=2 * _DEPTH)  # not synchronised: an overlay does without
-        node.create_subscription(PointCloud2, f"{source}/objects", self._objects.append, _DEPTH)
+        node.create_subscription(PointCloud2, f"{source}/objects", self._on_objects, _DEPTH)
         subscribe_to_tf(node, self._on_transforms)
         inputs = {"scene_flow": PointCloud2, "camera_info": CameraInfo, "image_rect": Image, "moving_mask": Image}
         subscribers = [message_filters.Subscriber(node, kind, f"{source}/{name}") for name, kind in inputs.items()]
@@ -75,6 +75,9 @@ class FlowVisualizer:
         for transform in message.transforms:
             with suppress(SceneFlowError):  # the flow node reports bad transforms
                 self._tree.add(transform, static=role == "tf_static")
+
+    def _on_objects(self, objects: PointCloud2) -> None:
+        self._objects.append(objects)
 
     def _on_camera_info(self, info: CameraInfo) -> None:
         self._camera_frame = info.header.frame_id

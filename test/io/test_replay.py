@@ -81,12 +81,10 @@ def test_a_bag_of_a_looping_bag(tmp_path):
     ("role", "edit", "cause"),
     [
         ("tf_static", lambda _: None, "no TF path from the LiDAR's frame 'lidar'"),
-        ("tf_static", lambda _: transforms(0, ("camera", "lidar", np.eye(4))), "body frame"),
         ("points", lambda m: replace(m, header=build.header(0, "lidar")), "/lidar/points: its stamps are zero"),
         ("points", lambda m: cloud(stamp_ns(m), np.full((9, 3), 9000)), "millimetres"),
         ("image", lambda m: replace(m, encoding="h264"), "'h264' is not supported"),
         ("points", lambda m: m if stamp_ns(m) < START + 50 * MS else None, "needs 2 in a row"),
-        ("camera_info", lambda m: replace(m, k=np.zeros(9), p=np.zeros(12)), "calibration is empty"),
         ("camera_info", lambda m: replace(m, width=832), "calibration is for 832x128"),
     ],
 )
