@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import cv2
@@ -38,6 +39,8 @@ class Calibration:
     fisheye: bool = False
     projection: Callable[[np.ndarray], np.ndarray] | None = None
     """For a lens model that OpenCV lacks: from ...×3 unit rays to the ...×2 that `raw_matrix` takes to pixels."""
+    alternative: "Calibration | None" = None
+    """For images that are raw if this takes them for rectified, or the reverse, where only a name has told."""
 
     def resembles(self, other: "Calibration") -> bool:
         """Equal but for the breathing of a lens with autofocus, which is not worth starting afresh."""
@@ -115,6 +118,15 @@ def from_camera_info(info: Message, image_topic: str = "", rectify: str = "auto"
         matrix=crop @ calibration.matrix,
         raw_matrix=None if calibration.raw_matrix is None else crop @ calibration.raw_matrix,
     )
+
+
+def with_alternative(calibration: Calibration, info: Message) -> Calibration:
+    raw = calibration.raw_matrix is not None
+    with suppress(SceneFlowError):  # a lens model that is not supported
+        other = from_camera_info(info, rectify="never" if raw else "always")
+        if raw or other.raw_matrix is not None:
+            return replace(calibration, alternative=other)
+    return calibration
 
 
 def is_rectified(image_topic: str, rectify: str) -> bool:

@@ -19,7 +19,8 @@ from sceneflow_perception.stream.images import decode_colors
 from sceneflow_perception.stream.messages import Message, frame_name
 from sceneflow_perception.stream.pairing import Capture
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry, names_fixed_frame
-from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.stream.settings import Settings, role_of
+from sceneflow_perception.stream.straightness import RectificationCheck
 
 MAX_MEDIAN_RANGE = 300.0  # metres; no LiDAR sees most of its points further away
 NO_SWEEP = Problem("no_sweep", "images have no LiDAR sweep, so there is optical flow only")
@@ -120,6 +121,7 @@ class Decoder:
     def __init__(self, settings: Settings, geometry: SensorGeometry) -> None:
         self._settings, self._geometry = settings, geometry
         self._rectifiers: dict[str, Rectifier] = {}
+        self._checks: dict[str, RectificationCheck] = {}
         self._levels: dict[str, Levels] = {}
 
     def decode(self, capture: Capture) -> Observation:
@@ -137,6 +139,7 @@ class Decoder:
                 except SceneFlowError as error:
                     seen.views.pop(name, None)
                     seen.problems.append(Problem(f"unusable_image/{name}", f"{name}: {error}"))
+            seen.problems += filter(None, (_misnamed(name, self._checks[name]) for name in seen.views))
             capture.observation = seen
         return capture.observation
 
@@ -191,7 +194,10 @@ class Decoder:
             remedy = ", or set `calibration` to a file" * (name == FIRST_CAMERA)
             raise SceneFlowError(f"no usable CameraInfo has come; publish it{remedy}")
         colors, known = decode_colors(image), self._rectifiers.get(name)
-        height, width = colors.shape[:2]
+        if name not in self._checks or self._checks[name].named is not calibration:
+            self._checks[name] = RectificationCheck(calibration)
+        self._checks[name].look(colors)
+        calibration, (height, width) = self._checks[name].calibration, colors.shape[:2]
         if not (
             known and known.calibration is calibration and (known.camera.width, known.camera.height) == (width, height)
         ):
@@ -218,6 +224,16 @@ def _sample(points: np.ndarray) -> np.ndarray:
 def _is_optical(points: np.ndarray) -> bool:
     """Whether a cloud is a depth camera's, with z forward and y down."""
     return len(points) > 0 and bool(np.all(points[:, 2] > _DEPTH_CAMERA_COSINE * np.linalg.norm(points, axis=1)))
+
+
+def _misnamed(camera: str, check: RectificationCheck) -> Problem | None:
+    if check.calibration is check.named:
+        return None
+    state, value = ("rectified", "never") if check.calibration.raw_matrix is None else ("raw", "always")
+    text = (
+        f"{camera and camera + ': '}straight edges show that the images are {state}, whatever their topic's name says"
+    )
+    return Problem(role_of("misnamed_images", camera), f"{text}; set `rectify` to {value} to have that from the start")
 
 
 def _too_far(distance: float, frame: str) -> Problem:

@@ -11,7 +11,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.settings.specs import FIRST_CAMERA
-from sceneflow_perception.stream.calibration import Calibration, from_camera_info
+from sceneflow_perception.stream.calibration import Calibration, from_camera_info, with_alternative
 from sceneflow_perception.stream.calibration_files import MAX_SENSOR_DISTANCE
 from sceneflow_perception.stream.calibration_files.given import GivenCalibration
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
@@ -21,6 +21,7 @@ from sceneflow_perception.stream.transforms import PoseHistory, TransformTree
 _LEVEL_FRAMES = ("base_link", "base_footprint")
 _FIXED_FRAME = re.compile(r"(?<![a-z])(odom|map|world|earth|utm|enu|global|camera_init)(?![a-z])", re.IGNORECASE)
 _LIDAR_FRAME = re.compile(r"lidar|velo|laser|livox|ouster|os\d?_sensor|hesai|pandar|vlp", re.IGNORECASE)
+_NEAR_A_LIDAR = re.compile(r"mount|base|imu|laser|scan", re.IGNORECASE)  # its housing, or a planar scanner
 
 
 def names_fixed_frame(frame: str) -> bool:
@@ -63,6 +64,8 @@ class SensorGeometry:
             known = self._calibrations[camera]
             if known and calibration.resembles(previous := known[-1][1]):
                 calibration = previous
+            elif self._rectify == "auto":
+                calibration = with_alternative(calibration, info)
             known.append((stamp_ns(info), calibration))
 
     def _add_transforms(self, message: Message, *, static: bool) -> None:
@@ -114,6 +117,7 @@ class SensorGeometry:
                 below = dict.fromkeys([body, *self._tree.descendants(body)], True)
         below = {frame: moves for frame, moves in below.items() if not names_fixed_frame(frame)}
         lidars = [frame for frame in below if _LIDAR_FRAME.search(posixpath.basename(frame))]
+        lidars.sort(key=lambda frame: bool(_NEAR_A_LIDAR.search(posixpath.basename(frame))))
         bases = [frame for frame in below if posixpath.basename(frame) in _LEVEL_FRAMES]
         if not (names_fixed_frame(name) or fixed == cloud_frame or any(map(below.get, bases))):
             return cloud_frame

@@ -73,11 +73,14 @@ class Revolutions:
         _, to_sensor = self._geometry.sensor_of(cloud)
         sample = decode_cloud(cloud, _SAMPLE, to_sensor)
         rows, columns = _directions(sample.points)
+        covered = _coverage(rows, columns)
         livox = sample.times is not None and any(field.name == "tag" for field in cloud.fields)
         end = stamp + round(float(np.max(sample.times)) * 1e9) if livox and sample.times is not None else 0
         done, known, new = [], self._open or self._last, False
         if known and len(rows) and known.covered.any() and abs(stamp - known.parts[-1].stamp) <= MAX_INTERVAL_NS:
-            new = known.covered[rows, columns].mean() < _MAX_OVERLAP
+            # Both ways, since a driver's first cloud is often a fraction of the whole ones that follow.
+            shared = np.count_nonzero(known.covered & covered) / np.count_nonzero(known.covered)
+            new = max(known.covered[rows, columns].mean(), shared) < _MAX_OVERLAP
             self.shared_stamps |= stamp == known.parts[-1].stamp and (new or len(known.parts) > 1)
         if self._open and not self._continues(stamp, cloud, new or (len(rows) == 0 and self._expected > 1)):
             self._sizes.append(len(self._open.parts))
@@ -86,7 +89,7 @@ class Revolutions:
             self._sizes.clear()
         self._open = current = self._open or _Revolution([], np.zeros((_ROWS, _COLUMNS), bool), 0)
         current.parts.append(CloudPart(stamp, cloud))
-        current.covered |= _coverage(rows, columns)
+        current.covered |= covered
         current.end = max(current.end, end)
         if self._sizes and len(current.parts) >= self._expected and not current.is_sparse:
             done += self.flush()

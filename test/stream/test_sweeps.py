@@ -74,6 +74,11 @@ def test_whole_sweeps_stay_apart_however_fast_narrow_or_sparse(thin):
     assert assembled(clouds) == [(at, len(each[1])) for at, each in zip((2, 2, 3), clouds, strict=True)]
 
 
+def test_a_drivers_first_fraction_is_no_part_of_the_next_sweep():
+    clouds = [(0, sector(seen(0), 0, 4)), (100, seen(100)), (200, seen(200))]
+    assert assembled(clouds) == [(at, len(each[1])) for at, each in zip((2, 2, 3), clouds, strict=True)]
+
+
 def test_a_livox_that_publishes_fast_is_gathered_for_a_tenth_of_a_second():
     points = World(street(), rays=scattered(3000)).see(0)[0]
     columns = ("tag", np.zeros(len(points), "u1")), ("time", np.linspace(0, 0.02, len(points), dtype="f4"))
