@@ -5,27 +5,34 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sceneflow_perception.cli.inputs import inputs_of
+from sceneflow_perception.cli.comparison import add_compare_option, variations
+from sceneflow_perception.cli.inputs import INPUT_HELP, inputs_of, open_input
+from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
 from sceneflow_perception.cli.result_source import add_source_options, open_source
 from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
+from sceneflow_perception.evaluation.av2 import evaluate_av2, write_metadata
 from sceneflow_perception.evaluation.drive import DriveEvaluation
 from sceneflow_perception.evaluation.kitti import SUBMISSION_FOLDERS, evaluate_kitti, score_submission
 from sceneflow_perception.evaluation.kitti_protocol import STEREO, TRUTH, KittiProtocol
+from sceneflow_perception.evaluation.labels import Truth
 from sceneflow_perception.evaluation.scorecard import Scorecard
 from sceneflow_perception.evaluation.things import evaluate_things
-from sceneflow_perception.evaluation.truth import find_truth
-from sceneflow_perception.interrupts import deferred, until_interrupted
+from sceneflow_perception.evaluation.truth import find_truth, truth_from_boxes
+from sceneflow_perception.interrupts import deferred, stopped_after, until_interrupted
 from sceneflow_perception.io import open_recording
+from sceneflow_perception.io.av2_log import LOG_ENTRIES, find_logs
+from sceneflow_perception.io.av2_recording import Av2Recording
 from sceneflow_perception.io.flying_things import FlyingThings
 from sceneflow_perception.io.kitti_scenes import SCENE_FOLDERS, VALIDATION_SCENES, KittiScene, find_scenes
+from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS
 from sceneflow_perception.settings.quality import PRESETS
 from sceneflow_perception.settings.specs import MODES, SPECS
@@ -41,13 +48,15 @@ Evaluation = tuple[Callable[[], Scorecard], list[Input]]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     benchmarks = parser.add_subparsers(metavar="BENCHMARK", required=True)
     for name, summary, add, prepare in (
+        ("bag", "a recording with or without labels, or the output of `run`", _add_bag, _bag),
         ("kitti", "KITTI 2015 or 2012: D1, D2, Fl and SF, and submissions", _add_kitti, _kitti),
         ("things", "FlyingThings3D: EPE2D, ACC1px, EPE3D and ACC.05", _add_things, _things),
-        ("bag", "a recording with or without labels, or the output of `run`", _add_bag, _bag),
+        ("av2", "Argoverse 2: bucket normalised EPE, and submissions", _add_av2, _av2),
     ):
         command = benchmarks.add_parser(name, help=summary, description=summary)
-        command.set_defaults(prepare=prepare, submission=None)
+        command.set_defaults(prepare=prepare, add=add, submission=None, compared_with=None)
         add(command)
+        add_compare_option(command)
         outputs = command.add_argument_group("outputs")
         outputs.add_argument("--json", type=Path, metavar="FILE", help="all figures, also frame by frame")
         outputs.add_argument("--report", type=Path, metavar="FILE", help="an HTML page with plots and the worst frames")
@@ -58,6 +67,8 @@ def main(arguments: argparse.Namespace) -> None:
     check_distinct(filter(None, [arguments.json, arguments.report, arguments.submission]))
     with ExitStack() as stack:
         evaluate, inputs = arguments.prepare(arguments, stack)
+        others = {name: each.prepare(each, stack) for name, each in variations(arguments, arguments.add).items()}
+        inputs += [each for _, read in others.values() for each in read]
         figures, report = (
             path and Output(path, arguments.force, inputs) for path in (arguments.json, arguments.report)
         )
@@ -66,6 +77,10 @@ def main(arguments: argparse.Namespace) -> None:
         with deferred():
             card = evaluate()
             try:
+                for name, (evaluate, _) in others.items():
+                    if not stopped_after():
+                        with suppress(KeyboardInterrupt):  # before its first result; `deferred` raises it again
+                            card.compared[name + " (2)" * (name in card.runs)] = evaluate()
                 if figures:
                     figures.write_json(card.json())
                 if report:
@@ -117,9 +132,20 @@ def _add_things(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_bag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="INPUT", help="a bag of inputs or of results, or a KITTI folder")
-    parser.add_argument("--truth", type=Path, metavar="PATH", help="the recording with the labels, if INPUT lacks them")
+    parser.add_argument("input", type=Path, metavar="INPUT", help=f"a bag of results, {INPUT_HELP}")
+    labels = parser.add_argument_group("labels", "INPUT's own are used unasked.")
+    labels.add_argument("--truth", type=Path, metavar="PATH", help="the recording that has the labels or their sweeps")
+    labels.add_argument("--boxes", type=Path, metavar="FILE", help="a CSV of labelled boxes, or KITTI's tracklets")
+    labels.add_argument("--boxes-in-view", action="store_true", help="they cover only the first camera's view")
     add_source_options(parser)
+
+
+def _add_av2(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, metavar="SPLIT", help="a folder of logs, such as sensor/val, or one log")
+    parser.add_argument("--logs", nargs="+", metavar="N", help="by their order, such as 0-9 (default: all present)")
+    parser.add_argument("--submission", type=Path, metavar="FILE", help="write the leaderboard's .zip")
+    parser.add_argument("--supervised", action="store_true", help="declare that --weights learnt from its labels")
+    add_replay_options(parser)
 
 
 def _kitti(arguments: argparse.Namespace, _: ExitStack) -> Evaluation:
@@ -140,7 +166,7 @@ def _kitti(arguments: argparse.Namespace, _: ExitStack) -> Evaluation:
         return lambda: _with_figures(score_submission(scenes, arguments.results), scenes), inputs
     if arguments.submission:
         output = Output(arguments.submission, arguments.force, inputs, folder=arguments.submission.suffix != ".zip")
-        return partial(_submit, scenes, _protocol(arguments), output), inputs
+        return partial(_submit, partial(evaluate_kitti, scenes, _protocol(arguments)), output), inputs
     if all(labels is None for labels in scenes[0].truth()):
         raise SceneFlowError(f"{scenes[0].folder} has no labels to score against; pass --submission to write results")
     protocol = _protocol(arguments)
@@ -162,11 +188,11 @@ def _protocol(arguments: argparse.Namespace) -> KittiProtocol:
     return KittiProtocol(choice, arguments.disparity or TRUTH, arguments.labels, arguments.points or NETWORK_POINTS)
 
 
-def _submit(scenes: list[KittiScene], protocol: KittiProtocol, output: Output) -> Scorecard:
+def _submit(evaluate: Callable[[Path], Scorecard], output: Output) -> Scorecard:
     zipped = output.path.suffix == ".zip"
     with output.draft() as draft:
         folder = draft.with_suffix("") if zipped else draft
-        card = evaluate_kitti(scenes, protocol, folder)
+        card = evaluate(folder)
         if zipped:
             shutil.make_archive(str(folder), "zip", folder)
             os.truncate(draft, draft.stat().st_size - 2)  # an archive ends in the length of its comment
@@ -183,11 +209,52 @@ def _things(arguments: argparse.Namespace, _: ExitStack) -> Evaluation:
     return partial(evaluate_things, data, indices, _choose(arguments, None)), inputs
 
 
+def _av2(arguments: argparse.Namespace, _: ExitStack) -> Evaluation:
+    if not (present := find_logs(arguments.input.expanduser())):
+        raise SceneFlowError(
+            f"{arguments.input} holds no log with sensors/lidar/*.feather; name a split of Argoverse 2"
+        )
+    if len(splits := sorted({str(log.parent) for log in present})) > 1:
+        raise SceneFlowError(f"{arguments.input} holds several splits; name one of {', '.join(splits)}")
+    logs = [present[index] for index in _select(arguments.logs, range(len(present)), "log")]
+    inputs = [*inputs_of(arguments), *(Entries(log, LOG_ENTRIES) for log in logs)]
+    chosen = argparse.Namespace(**vars(arguments))
+    if not (arguments.mode or arguments.estimator in SPECS or arguments.image or arguments.weights):
+        chosen.mode = "lidar"  # as on the leaderboard
+    settings = settings_from(chosen)
+
+    def evaluate(folder: Path | None = None) -> Scorecard:
+        if folder:
+            write_metadata(folder, arguments.supervised)
+        return evaluate_av2(logs, replay, folder)
+
+    def replay(recording: Av2Recording) -> Replay:
+        return Replay(recording, settings, topics_from(arguments))
+
+    if arguments.submission:
+        if arguments.submission.suffix != ".zip":
+            raise SceneFlowError(f"the leaderboard takes a .zip; rename {arguments.submission}")
+        return partial(_submit, evaluate, Output(arguments.submission, arguments.force, inputs)), inputs
+    if unlabelled := [log for log in logs if not (log / "annotations.feather").is_file()]:
+        raise SceneFlowError(f"{unlabelled[0]} has no labels to score against; pass --submission to write results")
+    return evaluate, inputs
+
+
 def _bag(arguments: argparse.Namespace, stack: ExitStack) -> Evaluation:
-    recording = stack.enter_context(open_recording(arguments.input))
-    labelled = stack.enter_context(open_recording(arguments.truth)) if arguments.truth else recording
-    if (truth := find_truth(labelled)) is None and arguments.truth:
-        raise SceneFlowError(f"{arguments.truth} has neither /ground_truth topics nor tracking boxes with sweeps")
+    recording = stack.enter_context(open_input(arguments))
+    first = arguments.compared_with or arguments  # all runs are scored against its labels
+    if first.truth and first.truth.suffix.lower() in (".csv", ".xml"):
+        raise SceneFlowError(f"--truth names a recording; pass {first.truth} with --boxes")
+    if first.boxes_in_view and not first.boxes:
+        raise SceneFlowError("--boxes-in-view describes a file of boxes; pass it with --boxes")
+    labelled = recording
+    if first.truth or first.input != arguments.input:
+        labelled = stack.enter_context(open_recording(first.truth) if first.truth else open_input(first))
+    offset = arguments.time_offset or 0.0
+    if first.boxes:
+        truth: Truth | None = truth_from_boxes(labelled, first.boxes, first.boxes_in_view, topics_from(first), offset)
+    elif (truth := find_truth(labelled, offset)) is None and first.truth:
+        raise SceneFlowError(f"{first.truth} has no labels of its own; pass a file of them with --boxes")
     source = open_source(recording, arguments)
 
     def evaluate() -> Scorecard:
@@ -196,7 +263,7 @@ def _bag(arguments: argparse.Namespace, stack: ExitStack) -> Evaluation:
             evaluation.add(result)
         return evaluation.finish(source.estimator, (source.replay or recording).notes, **source.facts)
 
-    return evaluate, inputs_of(arguments, recording, labelled)
+    return evaluate, [*inputs_of(arguments, recording, labelled), *filter(None, [first.boxes])]
 
 
 def _choose(arguments: argparse.Namespace, mode: Any) -> EstimatorChoice:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
+from sceneflow_perception.cli.span_options import add_span_options, span_from
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import Recording
 from sceneflow_perception.io.replay import Replay
@@ -25,6 +26,7 @@ class ResultSource:
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--node", metavar="NAME", help="whose results to take, where the bag holds several nodes'")
+    add_span_options(parser)
     add_replay_options(parser)
 
 
@@ -43,8 +45,10 @@ def open_source(recording: Recording, arguments: argparse.Namespace, progress: b
         facts |= {
             fact: made_by[key] for fact, key in (("device", "device"), ("scale", "scale_source")) if key in made_by
         }
-        return ResultSource(read_results(recording, namespace), made_by.get("estimator", namespace), facts)
-    replay = Replay(recording, settings_from(arguments, recording), topics_from(arguments))
+        return ResultSource(
+            read_results(recording, namespace, span=span_from(arguments)), made_by.get("estimator", namespace), facts
+        )
+    replay = Replay(recording, settings_from(arguments, recording), topics_from(arguments), span_from(arguments))
     choice = replay.pipeline.choice
     facts = {"device": choice.device} | ({"weights": str(choice.weights)} if choice.weights else {})
     return ResultSource(replay.results(progress), choice.name, facts, replay)

@@ -11,20 +11,23 @@ import numpy as np
 from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE
 from sceneflow_perception.drawing.top_view import TopView
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.evaluation import consistency, labelled
+from sceneflow_perception.evaluation import consistency, labelled, movers, tracks
 from sceneflow_perception.evaluation.baselines import StaticScene
+from sceneflow_perception.evaluation.faults import Fault, FaultLog
 from sceneflow_perception.evaluation.labelled import IN_VIEW, LabelledPrediction, covering_camera
+from sceneflow_perception.evaluation.labels import Labels, Truth, transformed
+from sceneflow_perception.evaluation.level_scene import LevelScene, horizontal
 from sceneflow_perception.evaluation.metrics import Tally, end_point_error
 from sceneflow_perception.evaluation.pictures import error_picture, point_error_picture, result_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Ledger, Scorecard
-from sceneflow_perception.evaluation.truth import Truth, transformed
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.late_flow import ImageResult, LateFlows
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.timeline import MIN_INTERVAL_NS
 
-_RANKING = labelled.EPE3D, consistency.PHOTOMETRIC, consistency.PHOTOMETRIC_DENSE, consistency.CLOUD_DISTANCE
+# Where no mover is at fault, these choose the worst frames.
+_RANKING = labelled.EPE3D_MOVING, consistency.PHOTOMETRIC, consistency.PHOTOMETRIC_DENSE, consistency.CLOUD_DISTANCE
 _TOLERATED_METRES, _TOLERATED_GREY = 0.1, 20  # where the error pictures turn from blue to orange
 
 
@@ -33,7 +36,8 @@ class DriveEvaluation:
 
     def __init__(self, source: str | Path, truth: Truth | None = None, color_scale: float = FULL_COLOR_SHARE) -> None:
         self._source, self._truth, self._color_scale = str(source), truth, color_scale
-        self._ledger = Ledger()
+        self._ledger, self._faults = Ledger(), FaultLog()
+        self._movers, self._tracks = movers.MoverScores(), tracks.TrackScores()
         self._late, self._top_view = LateFlows(), TopView()
         self._waiting: Result | None = None  # a result is scored when the next one is known
         self._start_ns: int | None = None
@@ -55,16 +59,31 @@ class DriveEvaluation:
         known |= {"scale": ", ".join(sorted(self._scale_sources))} if self._scale_sources else {}
         known["covers"] = self._coverage
         known["truth"] = self._truth.description if self._truth else "none"
-        plotted = labelled.EPE3D, labelled.EPE3D_MOVING, labelled.EGO_ERROR, *_RANKING[1::2], consistency.OWN_SPEED
+        values, tables = ledger.values(), [*(labelled.TABLES if self._truth else ()), *consistency.TABLES]
+        values[ESTIMATE] |= self._tracks.figures()
+        if self._movers:
+            values[ESTIMATE] |= self._movers.figures()
+            leading, tables, faults = movers.TABLES, [*tracks.TABLES, *tables], self._faults
+            headlines = [movers.TRACKED, movers.FALSE_OBJECTS, movers.ID_SWITCHES, movers.OBJECT_ERROR, movers.FOUND]
+            plotted = [movers.TRACKED, movers.FALSE_OBJECTS, movers.OBJECT_ERROR, movers.FOUND]
+        else:
+            leading, faults, plotted = tracks.TABLES, self._tracks.faults, [tracks.OBJECTS]
+            headlines = [tracks.TRACKS, tracks.SHORT_LIVED_TRACKS, tracks.ERRATIC_TRACKS]
+            headlines += [labelled.EPE3D_MOVING, consistency.CLOUD_DISTANCE, consistency.PHOTOMETRIC]
+        plotted += [labelled.EPE3D_MOVING, labelled.EGO_ERROR, *_RANKING[1::2], consistency.OWN_SPEED]
         return Scorecard(
             title="Scene flow on a recording",
             facts=known | facts,
-            tables=[*(labelled.TABLES if self._truth else ()), *consistency.TABLES],
-            values=ledger.values(),
+            tables=tables,
+            values=values,
             frames=ledger.frames,
             axis="time (s)",
-            plotted=list(plotted),
-            worst=ledger.worst(_RANKING),
+            plotted=plotted,
+            worst=faults.worst() or ledger.worst(_RANKING),
+            headlines=headlines,
+            leading=leading,
+            breakdowns=self._movers.breakdowns() if self._movers else [],
+            faults=faults.summaries() if self._movers or self._tracks.figures() else None,
             notes=[*notes, *(note for note in ledger.notes() if not any(_repeats(note, given) for given in notes))],
         )
 
@@ -89,9 +108,9 @@ class DriveEvaluation:
             for method, tally in consistency.steadiness_metrics(flow, following.flow).items():
                 tallies[method].merge(tally)
         errors = None
-        if self._truth is not None and (truth := self._truth.of(result)) is not None:
-            errors = _compare(tallies, result, static, truth)
-            self._ledger.warn(*truth.warnings)
+        if labels := self._truth.of(result) if self._truth else None:
+            errors = _compare(tallies, result, static, labels.flow)
+            self._ledger.warn(*labels.flow.warnings)
         elif self._truth is not None:
             self._ledger.warn("there is no ground truth with the result's stamp")
         self._ledger.warn(*flow.warnings)
@@ -99,8 +118,34 @@ class DriveEvaluation:
             self._scale_sources.add(flow.scale_source)
         self._start_ns = flow.stamp_ns if self._start_ns is None else self._start_ns
         seconds = (flow.stamp_ns - self._start_ns) / 1e9
+        self._score_objects(seconds, result, labels, tallies[ESTIMATE], following is not None)
         pictures = partial(_pictures, result, errors, self._top_view, self._color_scale)
         self._ledger.add(f"{seconds:.2f} s", seconds, tallies, _RANKING, pictures)
+
+    def _score_objects(
+        self, seconds: float, result: Result, labels: Labels | None, tally: Tally, continued: bool
+    ) -> None:
+        scene = LevelScene.of(result, self._top_view.level(result.camera_to_cloud), labels.sweep if labels else None)
+        draw = partial(_fault_pictures, result, scene)
+        self._tracks.add(seconds, result, scene, draw, continued)
+        if scene.objects is not None:
+            tally.add(tracks.OBJECTS.key, sum(horizontal(each.centre) < movers.REACH for each in scene.objects))
+        elif scene.labels:
+            self._ledger.warn("the results have no list of objects, so only their points are scored")
+        if scene.labels:
+            figures, faults = self._movers.add(scene)
+            for key, value in figures.items():
+                tally.add(key, value)
+            for fault in faults:
+                self._faults.add(seconds, fault, draw)
+        elif labels:
+            self._ledger.warn("the truth has no objects, so movers are not counted one by one")
+
+
+def _fault_pictures(result: Result, scene: LevelScene, fault: Fault) -> dict[str, np.ndarray]:
+    from sceneflow_perception.evaluation.fault_pictures import fault_pictures  # plotting takes long to load
+
+    return fault_pictures(result, scene, fault)
 
 
 def _repeats(note: str, given: str) -> bool:

@@ -110,7 +110,7 @@ def labelled_points(camera: Camera | None, flow: SceneFlow, truth: SceneFlow) ->
 def predict_at(camera: Camera | None, flow: SceneFlow, truth: SceneFlow, rows: np.ndarray) -> LabelledPrediction:
     """A result at some of the truth's rows: that of the same LiDAR point or, for one camera, of its nearest pixel."""
     by_row = _partners_by_row(flow, truth) if flow.depth is None else None
-    partners = _nearest_partners(camera, flow, truth.points[rows]) if by_row is None else by_row[rows]
+    partners = nearest_partners(camera, flow, truth.points[rows]) if by_row is None else by_row[rows]
     # Where there is no partner, -1 takes what is appended.
     displacement = np.append(flow.displacement, np.full((1, 3), np.nan, np.float32), 0).take(partners, 0)
     moving = np.append(flow.moving & np.isfinite(flow.velocity[:, 0]), False)[partners]
@@ -132,7 +132,8 @@ def _partners_by_row(flow: SceneFlow, truth: SceneFlow) -> np.ndarray | None:
     return partners
 
 
-def _nearest_partners(camera: Camera | None, flow: SceneFlow, points: np.ndarray) -> np.ndarray:
+def nearest_partners(camera: Camera | None, flow: SceneFlow, points: np.ndarray) -> np.ndarray:
+    """For N×3 points their rows in the result, or -1."""
     rows = np.flatnonzero(np.isfinite(flow.points).all(1) if camera is None else camera.sees(flow.points))
     if not (len(rows) and len(points)):
         return np.full(len(points), -1)

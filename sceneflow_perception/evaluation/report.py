@@ -3,7 +3,9 @@
 import base64
 import io
 from importlib import resources
+from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import jinja2
@@ -12,13 +14,27 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sceneflow_perception.evaluation.scorecard import BASELINE_NAMES, EGO_ONLY, ESTIMATE, NO_MOTION, Column, Scorecard
+from sceneflow_perception.evaluation.scorecard import (
+    BASELINE_NAMES,
+    EGO_ONLY,
+    ESTIMATE,
+    FAULT_COLORS,
+    NO_MOTION,
+    Column,
+    FrameScore,
+    Row,
+    Scorecard,
+)
 from sceneflow_perception.writing.output import Output
 
-_COLORS = {NO_MOTION: "#9aa3ad", EGO_ONLY: "#e08a1e", ESTIMATE: "#1565c0"}  # in the order of drawing
+_COLORS = {NO_MOTION: "#9aa3ad", EGO_ONLY: "#e08a1e"}
+_RUN_COLORS = "#1565c0", "#c2185b", "#0a9648", "#6a3fb5", "#0097a7", "#6d4c41"
 _PICTURE_WIDTH = 1000
 _MOST_BARS = 5
 _LOG_SPREAD = 8  # a baseline this many times the estimate would flatten it on a linear axis
+
+Points = list[tuple[str, np.ndarray, np.ndarray]]
+"""Each series' colour, positions and values."""
 
 
 def write_report(path: str | Path | Output, card: Scorecard, force: bool = False) -> None:
@@ -29,39 +45,80 @@ def write_report(path: str | Path | Output, card: Scorecard, force: bool = False
 def render_report(card: Scorecard) -> str:
     source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
-    plotted = [column for column in card.plotted if np.isfinite(card.metrics.get(column.key, np.nan))]
+    series = _series(card)
     return template.render(
         card=card,
-        headlines=[(column, card.values.get(EGO_ONLY, {})) for column in plotted],
-        legend={BASELINE_NAMES.get(method, card.facts["estimator"]): _COLORS[method] for method in card.values},
-        plots={column.label: _plot(card, column) for column in plotted if _largest(card, column) > 0},
-        worst=[(name, {text: _jpeg(picture) for text, picture in draw().items()}) for name, draw in card.worst],
+        headlines=_measured(card, card.headlines or card.plotted),
+        ego_only=card.values.get(EGO_ONLY, {}),
+        best=_best,
+        legend={each.name: each.color for each in series[::-1]},
+        fault_legend=FAULT_COLORS,
+        plots={
+            column.label: _plot(card, column, series)
+            for column in _measured(card, card.plotted)
+            if _largest(card, column) > 0
+        },
+        worst={
+            run: [(name, {text: _jpeg(picture) for text, picture in draw().items()}) for name, draw in each.worst]
+            for run, each in card.runs.items()
+        },
     )
 
 
+class _Series(NamedTuple):
+    name: str
+    color: str
+    frames: list[FrameScore]
+    method: str
+
+    def points(self, column: Column) -> tuple[np.ndarray, np.ndarray]:
+        values = [frame.values.get(self.method, {}).get(column.key, np.nan) for frame in self.frames]
+        return np.array([frame.position for frame in self.frames]), np.array(values, float)
+
+
+def _series(card: Scorecard) -> list[_Series]:
+    """In the order of drawing."""
+    runs = zip(card.runs.items(), cycle(_RUN_COLORS))
+    estimates = [_Series(name, color, run.frames, ESTIMATE) for (name, run), color in runs]
+    baselines = [_Series(BASELINE_NAMES[each], color, card.frames, each) for each, color in _COLORS.items()]
+    return [*(each for each in baselines if each.method in card.values), *estimates[::-1]]
+
+
+def _measured(card: Scorecard, columns: list[Column]) -> list[Column]:
+    return [
+        each for each in columns if any(np.isfinite(run.metrics.get(each.key, np.nan)) for run in card.runs.values())
+    ]
+
+
+def _best(column: Column, row: Row, rows: list[Row]) -> bool:
+    """Whether a run has the best figure of its group, and another has a worse."""
+    shown = {column.format(each.values) for each in rows if each.estimate and each.group == row.group} - {"-"}
+    if not row.estimate or len(shown) < 2 or column.higher_is_better is None:
+        return False
+    return column.format(row.values) == (max if column.higher_is_better else min)(shown, key=float)
+
+
 def _largest(card: Scorecard, column: Column) -> float:
-    return float(np.nanmax([row.get(column.key, 0) for row in card.values.values()]))
+    return float(np.nanmax([row.get(column.key, 0) for run in card.runs.values() for row in run.values.values()]))
 
 
-def _plot(card: Scorecard, column: Column) -> str:
+def _plot(card: Scorecard, column: Column, series: list[_Series]) -> str:
     """One measure frame by frame. The page holds the legend, so that names stay text."""
     figure = Figure(figsize=(5.6, 2.5), layout="constrained")
     axes = figure.subplots()
-    positions = np.array([frame.position for frame in card.frames])
-    series = {
-        method: np.array([frame.values.get(method, {}).get(column.key, np.nan) for frame in card.frames])
-        for method in _COLORS
-    }
-    if card.axis.startswith("time") or len(positions) > _MOST_BARS:
-        _draw_curves(axes, positions, series, joined=card.axis.startswith("time"))
-        if _largest(card, column) > _LOG_SPREAD * card.metrics[column.key] > 0:
+    points = [(each.color, *each.points(column)) for each in series]
+    if card.axis.startswith("time") or len(card.frames) > _MOST_BARS:
+        _draw_curves(axes, points, joined=card.axis.startswith("time"))
+        if _largest(card, column) > _LOG_SPREAD * card.metrics.get(column.key, 0) > 0 and card.values.get(
+            NO_MOTION, {}
+        ).get(column.key):
             axes.set_yscale("log", nonpositive="mask")
             axes.yaxis.set_major_formatter("{x:g}")
             axes.tick_params(axis="y", which="minor", labelleft=False)
     else:
-        _draw_bars(axes, positions, series, column)
+        _draw_bars(axes, points, column)
     if axes.get_yscale() == "linear":
-        axes.set_ylim(0, 1.12 * max(np.nanmax(values, initial=0) for values in series.values()))
+        axes.set_ylim(0, 1.12 * max(np.nanmax(values, initial=0) for *_, values in points))
     axes.set_xlabel(card.axis)
     axes.set_axisbelow(True)
     axes.grid(axis="y", color="#e6e9ed")
@@ -71,19 +128,22 @@ def _plot(card: Scorecard, column: Column) -> str:
     return _data_uri("png", picture.getvalue())
 
 
-def _draw_curves(axes: Axes, positions: np.ndarray, series: dict[str, np.ndarray], joined: bool) -> None:
-    for method, values in series.items():
-        axes.plot(positions, values, ".-" if joined else ".", color=_COLORS[method], markersize=3, linewidth=1.2)
+def _draw_curves(axes: Axes, points: Points, joined: bool) -> None:
+    for color, positions, values in points:
+        axes.plot(positions, values, ".-" if joined else ".", color=color, markersize=3, linewidth=1.2)
+    positions = np.concatenate([positions for _, positions, _ in points])
     margin = 0.02 * np.ptp(positions) or 1
     axes.set_xlim(positions.min() - margin, positions.max() + margin)
     axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=not joined))
 
 
-def _draw_bars(axes: Axes, positions: np.ndarray, series: dict[str, np.ndarray], column: Column) -> None:
-    for order, (method, values) in enumerate(series.items()):
-        bars = axes.bar(np.arange(len(values)) + 0.27 * (1 - order), values, 0.25, color=_COLORS[method])
+def _draw_bars(axes: Axes, points: Points, column: Column) -> None:
+    width = 0.81 / len(points)
+    for order, (color, _, values) in enumerate(points):
+        places = np.arange(len(values)) + width * ((len(points) - 1) / 2 - order)
+        bars = axes.bar(places, values, 0.93 * width, color=color)
         axes.bar_label(bars, [column.format({column.key: value}) for value in values], fontsize=7)
-    axes.set_xticks(range(len(positions)), [f"{position:g}" for position in positions])
+    axes.set_xticks(range(len(points[-1][1])), [f"{position:g}" for position in points[-1][1]])
 
 
 def _jpeg(picture: np.ndarray) -> str:

@@ -1,67 +1,103 @@
-"""Where a drive's ground truth comes from: topics, or KITTI's tracking boxes."""
+"""Where a drive's ground truth comes from: topics, a data set's boxes, or a file of the user's."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from sceneflow_perception.evaluation.baselines import dominant_motion
-from sceneflow_perception.evaluation.registration import register_sweeps
-from sceneflow_perception.frames import SceneFlow
+from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.evaluation.box_truth import BoxTruth
+from sceneflow_perception.evaluation.labels import SAME_TIME_NS, LabelledSweep, Labels, Truth, View
+from sceneflow_perception.evaluation.sweeps import Sweeps
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.geometry.visibility import points_in_view
-from sceneflow_perception.imaging import dense_flow, grey
-from sceneflow_perception.io.kitti_boxes import FrameLabels, read_boxes
-from sceneflow_perception.io.kitti_drive import read_sweep
-from sceneflow_perception.io.kitti_recording import LIDAR_FRAME, KittiRecording
-from sceneflow_perception.io.late_flow import retimed
+from sceneflow_perception.io.av2_recording import Av2Recording
+from sceneflow_perception.io.box_csv import read_box_csv
+from sceneflow_perception.io.boxes import Box, FrameLabels, kind_by_size, kind_of
+from sceneflow_perception.io.discovery import find_topics
+from sceneflow_perception.io.kitti_boxes import read_boxes, read_tracklets
+from sceneflow_perception.io.kitti_recording import BODY_FRAME, KittiRecording
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.io.results import TRUTH_NAMESPACE, read_results, result_namespaces
-from sceneflow_perception.problems import Problem
+from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
+from sceneflow_perception.stream.messages import stamp_ns
 from sceneflow_perception.stream.result import Result
+from sceneflow_perception.stream.settings import Settings
 
-_SAME_TIME_NS = 1_000_000
-_RETIMED = Problem("retimed", "the truth is for another interval, and was extended at constant velocity")
-_MAX_BOX_DRIFT = 0.5  # m/s that the box of a parked car may seem to move; up to twice that, it could be either
-_BOX_MARGIN = 0.2  # metres; boxes are drawn tightly, and mirrors stick out
-_ROAD_CLEARANCE = 0.15  # metres above a box's base, up to which a point may as well be the road
-_TRACK_REACH = 2  # frames either side over which a box's speed is judged: labels jitter by centimetres
+Chosen = Mapping[str, str | None]
 
 
-class Truth(ABC):
-    description: str
-    cloud_frame: str | None
-    to_cloud: np.ndarray
-    """4×4 from the axes of the last answer of `at` to `cloud_frame`."""
-
-    def of(self, result: Result) -> SceneFlow | None:
-        """Over a result's interval, and in its axes. A monocular result's are taken to be the truth's camera's."""
-        truth = self.at(result.flow.stamp_ns, result.flow.dt)
-        if truth is None or result.cloud_frame != self.cloud_frame:
-            return truth
-        return transformed(truth, rigid.invert(result.camera_to_cloud) @ self.to_cloud)
-
-    @abstractmethod
-    def at(self, stamp_ns: int, dt: float) -> SceneFlow | None:
-        """The true motion over an interval, NaN where unlabelled. Ask in the order of time."""
-
-
-def transformed(flow: SceneFlow, transform: np.ndarray) -> SceneFlow:
-    """The points' and the sensor's motion in other axes on the same body."""
-    if np.allclose(transform, np.eye(4), atol=1e-6):
-        return flow
-    points, displacement = rigid.apply(transform, flow.points), rigid.rotate(transform, flow.displacement)
-    ego_motion = transform @ flow.ego_motion @ rigid.invert(transform)
-    return replace(flow, points=points, displacement=displacement, ego_motion=ego_motion, ego_covariance=None)
-
-
-def find_truth(recording: Recording) -> Truth | None:
+def find_truth(recording: Recording, time_offset: float = 0.0) -> Truth | None:
     """The ground truth that a recording holds, if any. It reads from the recording, which must stay open."""
     if TRUTH_NAMESPACE in result_namespaces(recording):
         return TopicTruth(recording)
-    if isinstance(recording, KittiRecording) and recording.drive.labels and recording.sweep_files:
-        return BoxTruth(recording) if recording.calibration.lidar_to_camera is not None else None
+    if isinstance(recording, KittiRecording) and recording.sweep_files:
+        return _kitti_truth(recording, time_offset)
+    if isinstance(recording, Av2Recording) and recording.log.annotations.is_file():
+        frames = {
+            stamp: FrameLabels(
+                {box.track: replace(box, kind=kind_of(box.kind)) for box in boxes.values()}, [], BODY_FRAME
+            )
+            for stamp, boxes in recording.log.boxes.items()
+        }
+        return BoxTruth("Argoverse 2's boxes", _sweeps(recording), frames, None, time_offset)
     return None
+
+
+def truth_from_boxes(
+    recording: Recording,
+    file: str | Path,
+    in_view: bool = False,
+    topics: Chosen | None = None,
+    time_offset: float = 0.0,
+) -> Truth:
+    """From a CSV of boxes, or KITTI's tracklets, for a recording's sweeps. `in_view`: they cover one camera's view."""
+    file, topics = Path(file).expanduser(), topics or {}
+    sweeps = _sweeps(recording, topics)
+    stamps = [stamp_ns(record.message) for record in recording.messages([sweeps.topic])]
+    if file.suffix.lower() == ".xml":
+        numbered, in_view = read_tracklets(file), True
+        frames = {stamp: numbered[number] for number, stamp in enumerate(stamps)}
+    else:
+        frames = read_box_csv(file, stamps)
+    view = _camera_view(recording, topics, sweeps) if in_view else None
+    return BoxTruth(f"the boxes of {file}", sweeps, frames, view, time_offset)
+
+
+def _sweeps(recording: Recording, chosen: Chosen | None = None) -> Sweeps:
+    clouds = [topic.name for topic in recording.topics.values() if topic.type.endswith("/PointCloud2") and topic.count]
+    if {name.rpartition("/")[0] for name in clouds} <= set(result_namespaces(recording)):
+        raise SceneFlowError(f"{recording.path} has no sweeps for the boxes; name the recording of them with --truth")
+    chosen = {role: name for role, name in (chosen or {}).items() if role in ("points", "odom")}
+    topics = find_topics(recording, Settings(mode="lidar"), chosen)
+    return Sweeps(recording, topics, use_odometry=chosen.get("odom") != "")
+
+
+def _camera_view(recording: Recording, chosen: Chosen, sweeps: Sweeps) -> View:
+    info = recording.first(find_topics(recording, Settings(mode="camlidar"), chosen)["camera_info"])
+    assert info is not None
+    calibration = from_camera_info(info, rectify="never")
+    camera = Rectifier(calibration, int(info.width), int(info.height)).camera
+    return View(camera, calibration.rectification @ sweeps.lookup(calibration.frame, stamp_ns(info)))
+
+
+def _kitti_truth(recording: KittiRecording, time_offset: float) -> Truth | None:
+    tracklets, calibration = recording.path / "tracklet_labels.xml", recording.calibration
+    if calibration.lidar_to_camera is None:
+        return None
+    if tracklets.is_file():
+        source, numbered = "KITTI's tracklets", read_tracklets(tracklets)
+    elif recording.drive.labels:
+        source, numbered = "KITTI's tracking boxes", read_boxes(recording.drive.labels)
+        to_lidar = rigid.invert(calibration.lidar_to_camera) @ calibration.reference_to_camera
+        for labels in numbered.values():
+            labels.boxes = {track: box.transformed(to_lidar) for track, box in labels.boxes.items()}
+    else:
+        return None
+    frames = {stamp: numbered[number] for number, stamp in recording.sweep_stamps.items()}
+    return BoxTruth(
+        source, _sweeps(recording), frames, View(recording.camera, calibration.lidar_to_camera), time_offset
+    )
 
 
 class TopicTruth(Truth):
@@ -70,104 +106,33 @@ class TopicTruth(Truth):
     description = f"the topics under {TRUTH_NAMESPACE}"
 
     def __init__(self, recording: Recording) -> None:
-        outputs = "camera_info", "interval", "scene_flow", "ego_motion", "optical_flow"
+        outputs = "camera_info", "interval", "scene_flow", "objects", "ego_motion", "optical_flow"
         self._results = read_results(recording, TRUTH_NAMESPACE, outputs)
         self._current = next(self._results, None)
 
-    def at(self, stamp_ns: int, dt: float) -> SceneFlow | None:
-        """From the nearest truth: a result may carry its image's stamp, and a stream may skip frames."""
+    def _nearest(self, stamp_ns: int, dt: float) -> Labels | None:
         while self._current is not None and self._current.flow.stamp_ns + self._current.flow.dt * 5e8 < stamp_ns:
             self._current = next(self._results, None)
-        if (
-            self._current is None
-            or self._current.flow.stamp_ns - self._current.flow.dt * 5e8 > stamp_ns + _SAME_TIME_NS
-        ):
+        if self._current is None or (flow := self._current.flow).stamp_ns - flow.dt * 5e8 > stamp_ns + SAME_TIME_NS:
             return None
-        truth, self.cloud_frame, self.to_cloud = (
-            self._current.flow,
-            self._current.cloud_frame,
-            self._current.camera_to_cloud,
-        )
-        if max(abs(truth.stamp_ns - stamp_ns), abs(truth.dt - dt) * 1e9) < _SAME_TIME_NS:
-            return truth
-        return retimed(truth, stamp_ns, dt).with_problems(_RETIMED)
+        if self._current.objects_frame is None:
+            return Labels(flow)
+        boxes = [
+            Box(
+                str(each.id),
+                kind_by_size(each.size),
+                rigid.compose(each.rotation, each.centre),
+                each.size,
+                each.velocity,
+            )
+            for each in flow.objects
+        ]
+        lidar = rigid.invert(self._current.camera_to_cloud)[:3, 3]
+        return Labels(flow, LabelledSweep(flow.points, boxes, origin=lidar))
 
-
-class BoxTruth(Truth):
-    """A point in a box moves as the box does. All others stand still, unless KITTI marks their region as unlabelled."""
-
-    def __init__(self, recording: KittiRecording) -> None:
-        assert recording.drive.labels is not None
-        self._recording, self._camera = recording, recording.camera
-        self._labels = read_boxes(recording.drive.labels)
-        self._to_camera = recording.calibration.reference_to_camera
-        assert recording.calibration.lidar_to_camera is not None
-        self.cloud_frame, self.to_cloud = LIDAR_FRAME, rigid.invert(recording.calibration.lidar_to_camera)
-        self._numbers = {stamp: number for number, stamp in recording.image_stamps.items()}
-        self._steps: dict[int, np.ndarray] = {}
-        ego_source = "oxts" if "/odom" in recording.topics else "registering whole sweeps"
-        self.description = f"KITTI's tracking boxes in the camera's view, with ego-motion from {ego_source}"
-
-    def at(self, stamp_ns: int, dt: float) -> SceneFlow | None:
-        first, last = self._numbers.get(stamp_ns), self._numbers.get(stamp_ns + round(dt * 1e9))
-        if first not in self._recording.sweep_files or last is None or first is None:
-            return None
-        ego_motion = self._ego_motion(first, last)
-        points = points_in_view(self._camera, self._sweep(first))
-        ends, moving = rigid.apply(ego_motion, points), np.zeros(len(points), bool)
-        ends[self._ignored(self._labels[first], points)] = np.nan
-        for track, box in self._labels[first].boxes.items():
-            local = rigid.apply(rigid.invert(self._to_camera @ box.pose), points)
-            inside = box.contains(local, _BOX_MARGIN)
-            next_box = self._labels[last].boxes.get(track)
-            speed = np.nan if next_box is None else self._track_speed(track, first, last)
-            if next_box is None or not (speed <= _MAX_BOX_DRIFT or speed >= 2 * _MAX_BOX_DRIFT):
-                ends[inside] = np.nan
-                continue
-            body = inside & (local[:, 1] < -_ROAD_CLEARANCE)
-            ends[body] = rigid.apply(self._to_camera @ next_box.pose, local[body])
-            if speed > _MAX_BOX_DRIFT:
-                moving[body], ends[inside & ~body] = True, np.nan
-        return SceneFlow(stamp_ns, dt, None, points, ends - points, moving, None, ego_motion)
-
-    def _ignored(self, labels: FrameLabels, points: np.ndarray) -> np.ndarray:
-        pixels, ignored = self._camera.project(points), np.zeros(len(points), bool)
-        for region in labels.ignored:
-            ignored |= ((pixels >= region[:2]) & (pixels <= region[2:])).all(1)
-        return ignored
-
-    def _track_speed(self, track: int, first: int, last: int) -> float:
-        """m/s over the ground, along the road's plane: the height of a distant box is its least certain part."""
-        stamps = self._recording.image_stamps
-        around = range(first - _TRACK_REACH, last + _TRACK_REACH + 1)
-        start, *_, end = (number for number in around if number in stamps and track in self._labels[number].boxes)
-        before, after = ((self._to_camera @ self._labels[n].boxes[track].pose)[:3, 3] for n in (start, end))
-        across, _, ahead = after - rigid.apply(self._ego_motion(start, end), before)
-        return float(np.hypot(across, ahead)) / ((stamps[end] - stamps[start]) / 1e9)
-
-    def _ego_motion(self, first: int, last: int) -> np.ndarray:
-        motion = np.eye(4)
-        for number in range(first, last):
-            if number not in self._steps:
-                self._steps[number] = self._step(number)
-            motion = self._steps[number] @ motion
-        return motion
-
-    def _step(self, number: int) -> np.ndarray:
-        """The ego-motion from a frame to the next. It owes nothing to the estimator that is being scored."""
-        recording, pair = self._recording, (number, number + 1)
-        pose, next_pose = map(recording.camera_pose, pair)
-        if pose is not None and next_pose is not None:
-            return rigid.invert(next_pose) @ pose
-        if not all(n in recording.sweep_files and n in recording.image_stamps for n in pair):
-            return np.full((4, 4), np.nan)
-        points, next_points = map(self._sweep, pair)
-        guess = self._steps.get(number - 1, np.full((4, 4), np.nan))
-        if np.isnan(guess).any():
-            guess = dominant_motion(self._camera, points, dense_flow(*(grey(recording.image(n)) for n in pair)))
-        return register_sweeps(points, next_points, np.eye(4) if np.isnan(guess).any() else guess)
-
-    def _sweep(self, number: int) -> np.ndarray:
-        to_camera = self._recording.calibration.lidar_to_camera
-        assert to_camera is not None
-        return rigid.apply(to_camera, read_sweep(self._recording.sweep_files[number])[:, :3])
+    def _to_axes_of(self, result: Result) -> np.ndarray:
+        """A monocular result's are taken to be the truth's camera's."""
+        assert self._current is not None
+        if result.cloud_frame != self._current.cloud_frame:
+            return np.eye(4)
+        return rigid.invert(result.camera_to_cloud) @ self._current.camera_to_cloud

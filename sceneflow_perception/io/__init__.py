@@ -32,6 +32,8 @@ def open_recording(path: str | Path, footage: FootageOptions | None = None) -> R
 
 
 def _open(path: Path, footage: FootageOptions) -> Recording:
+    from sceneflow_perception.io.av2_log import find_logs
+    from sceneflow_perception.io.av2_recording import Av2Recording
     from sceneflow_perception.io.bag import Bag, storage_files
     from sceneflow_perception.io.footage.recording import IMAGE_NAME, VIDEO_NAME, Footage, files_named
     from sceneflow_perception.io.kitti_drive import find_drives
@@ -43,6 +45,10 @@ def _open(path: Path, footage: FootageOptions) -> Recording:
         raise SceneFlowError(f"{path} is a single image; name the folder that holds the sequence")
     if files := storage_files(path):
         return Bag(path, files)
+    if len(logs := find_logs(path)) > 1:
+        raise SceneFlowError(f"{path} holds {len(logs)} Argoverse 2 logs; name one of {_listed(logs)}")
+    if logs:
+        return Av2Recording(logs[0])
     images = files_named(path, IMAGE_NAME)
     drives = [] if images and footage.flags else find_drives(path)
     if len(drives) == 1:

@@ -6,8 +6,8 @@ import numpy as np
 
 from sceneflow_perception.frames import MovingObject
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.io.boxes import upright
 from sceneflow_perception.simulation.drive import Drive
-from sceneflow_perception.simulation.parts import placement
 
 
 def true_objects(drive: Drive, index: int) -> tuple[MovingObject, ...]:
@@ -19,7 +19,7 @@ def true_objects(drive: Drive, index: int) -> tuple[MovingObject, ...]:
     for instance in np.unique(parts.instance[(parts.pose != next_parts.pose).any((1, 2))]):
         rows = np.flatnonzero(parts.instance == instance)
         trunk = parts.pose[rows[0]]  # a car's body or a person's head: the part that does not swing
-        pose = placement(*trunk[:3, 3], math.atan2(trunk[1, 0], trunk[0, 0]))
+        pose = upright(trunk[:3, 3], math.atan2(trunk[1, 0], trunk[0, 0]))
         local = rigid.invert(pose) @ parts.pose[rows]
         reach = np.einsum("nij,nj->ni", np.abs(local[:, :3, :3]), parts.half_size[rows])
         low, high = (local[:, :3, 3] - reach).min(0), (local[:, :3, 3] + reach).max(0)

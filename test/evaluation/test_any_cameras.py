@@ -70,12 +70,13 @@ def test_the_whole_sweep_is_scored_alike_in_a_replay_and_from_its_bag(request, n
         assert (card["covers"], card["frames"]) == ("the whole sweep", FRAMES - 1)
         assert all(frame["coverage"] > 90 and frame["epe3d_static"] < 0.03 for frame in card["per_frame"])
         assert card["metrics"]["epe3d_moving"] < 0.5 * card["baselines"]["ego_motion_only"]["epe3d_moving"]
-    for key in ("epe3d", "moving_f1", "velocity_change"):
+    for key in ("epe3d", "moving_f1", "velocity_change", "tracked", "object_error", "false_objects"):
         assert recorded["metrics"][key] == pytest.approx(direct["metrics"][key], abs=2e-3)
     assert recorded["per_frame"][1]["cloud_distance"] == pytest.approx(
         direct["per_frame"][1]["cloud_distance"], abs=2e-3
     )
-    assert "From above" in (folder / "report.html").read_text()
+    assert direct["by_class"]["vehicle"]["found"] > 0.7 and direct["by_class"]["person"]["movers"] > 10
+    assert "rom above" in (folder / "report.html").read_text()
     if name == "slow":
         assert direct["metrics"]["photometric_error"] < 0.7 * direct["baselines"]["no_motion"]["photometric_error"]
 
@@ -125,11 +126,14 @@ def test_a_slow_cameras_pictures_stay_in_the_video_between_its_images(slow):
 
 def test_the_view_of_a_whole_sweep_compares_with_a_result_of_the_view(tmp_path):
     write_bag(Drive(0, RIG), tmp_path / "in", 3)
-    whole, view = (scores(tmp_path, tmp_path / "in", f"--coverage={each}") for each in ("sweep", "camera"))
+    others = "--compare", "coverage=camera", "--compare", "mode=lidar", f"--report={tmp_path / 'report.html'}"
+    whole = scores(tmp_path, tmp_path / "in", "--estimator=geometric", "--image=/camera/image_rect", *others)
+    view, page = whole["compared"]["coverage=camera"], (tmp_path / "report.html").read_text()
+    assert "coverage=camera: it covers the camera&#39;s view" in page and '<th scope="row">mode=lidar' in page
     assert view["covers"] == "the camera's view" and view["metrics"]["epe3d_in_view"] is None
     for key in ("epe3d", "epe3d_moving", "coverage", "moving_f1"):
         assert whole["metrics"][f"{key}_in_view"] == pytest.approx(view["metrics"][key], abs=1e-3)
-    alone = scores(tmp_path, tmp_path / "in", "--mode=lidar")["metrics"]
+    alone = whole["compared"]["mode=lidar"]["metrics"]
     assert alone["coverage"] > 90 and alone["epe3d_static"] < 0.03 and alone["epe2d"] is None
 
 
@@ -150,6 +154,6 @@ def test_movers_in_a_timed_sweep_are_matched_by_their_rows(tmp_path):
 def test_truth_is_moved_to_a_stamp_between_two_sweeps(blind):
     drive = Drive(0, replace(RIG, cameras=0))
     with open_recording(blind / "in") as bag:
-        moved, truth = find_truth(bag).at(drive.stamp_ns(0.8), 0.1), drive.truth(1)
+        moved, truth = find_truth(bag).at(drive.stamp_ns(0.8), 0.1).flow, drive.truth(1)
     expected = rigid.apply(rigid.invert(drive.pose(0.8)) @ drive.pose(1), truth.points)
     np.testing.assert_allclose(moved.points[~truth.moving], expected[~truth.moving], atol=0.03)

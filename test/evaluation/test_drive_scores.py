@@ -103,7 +103,7 @@ def test_flickering_velocities_are_unsteady(score, perfect):
 
 def test_truth_is_extended_over_a_skipped_frame(bag, drive):
     with open_recording(bag) as recording:
-        truth = find_truth(recording).at(drive.stamp_ns(0), 0.2)
+        truth = find_truth(recording).at(drive.stamp_ns(0), 0.2).flow
     np.testing.assert_allclose(truth.ego_motion, rigid.invert(drive.pose(2)) @ drive.pose(0), atol=0.03)
     np.testing.assert_allclose(truth.velocity, drive.truth(0, "sweep").velocity, atol=0.01)
 
@@ -150,11 +150,11 @@ def test_parked_cars_boxes_agree_with_the_sweeps_and_a_shifted_box_moves(data, t
     (tmp_path / "label_02").mkdir()
     (tmp_path / "label_02/0001.txt").write_text("\n".join(map(" ".join, rows)))
     with open_recording(tmp_path) as recording:
-        truth = find_truth(recording).at(recording.image_stamps[0], 0.1)
-    assert -truth.ego_motion[2, 3] == pytest.approx(1.12, abs=0.03)
+        truth = find_truth(recording).at(recording.image_stamps[0], 0.1).flow
+    assert -truth.ego_motion[0, 3] == pytest.approx(1.12, abs=0.03)
     assert np.nanpercentile(np.linalg.norm(truth.velocity[~truth.moving], axis=1), 99) < 0.5
     assert truth.moving.sum() > 100 and np.isnan(truth.displacement).any()
-    np.testing.assert_allclose(np.median(truth.velocity[truth.moving], 0), [0, 0, 4], atol=0.3)
+    np.testing.assert_allclose(np.median(truth.velocity[truth.moving], 0), [4, 0, 0], atol=0.3)
 
 
 def test_the_report_is_one_file_in_which_names_stay_text(score):
@@ -173,5 +173,5 @@ def test_a_tracking_sequences_oxts_gives_the_true_ego_motion(data, tmp_path):
     (tmp_path / "oxts/0001.txt").write_text("\n".join(eastwards))
     with open_recording(tmp_path) as recording:
         truth = find_truth(recording)
-        motion = truth.at(recording.image_stamps[0], 0.1).ego_motion
-    assert "oxts" in truth.description and motion[:3, 3] == pytest.approx([0, 0, -2], abs=0.03)
+        motion = truth.at(recording.image_stamps[0], 0.1).flow.ego_motion
+    assert "odometry" in truth.description and motion[:3, 3] == pytest.approx([-2, 0, 0], abs=0.03)
