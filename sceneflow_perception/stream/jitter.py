@@ -41,7 +41,8 @@ class Cadence:
         # Jitter leaves no trace in the next stamp. Errors that add up are a changing rate, or a clock that was set.
         if np.abs(errors).max() > _MAX_ERROR * period or errors.var() > 1.2 * np.diff(errors).var():
             return 0
-        if len(rhythm) > 2 and (beat := float(np.median(np.diff(rhythm)))) > 0:
+        beats = np.diff(rhythm)
+        if len(beats) > 1 and (beat := np.median(beats)) > 0 and np.mean(np.abs(beats - beat) < _EXACT_NS) > 0.6:
             # A few stamps tell the rate poorly, so the camera's counts until they contradict it.
             doubt = np.sqrt(np.square(errors).sum() / (len(times) - 2) / np.square(turns).sum())
             shared = round(period / beat) * beat

@@ -80,7 +80,7 @@ class Revolutions:
         if known and len(rows) and known.covered.any() and abs(stamp - known.parts[-1].stamp) <= MAX_INTERVAL_NS:
             # Both ways, since a driver's first cloud is often a fraction of the whole ones that follow.
             shared = np.count_nonzero(known.covered & covered) / np.count_nonzero(known.covered)
-            new = max(known.covered[rows, columns].mean(), shared) < _MAX_OVERLAP
+            new = bool(max(known.covered[rows, columns].mean(), shared) < _MAX_OVERLAP)
             self.shared_stamps |= stamp == known.parts[-1].stamp and (new or len(known.parts) > 1)
         if self._open and not self._continues(stamp, cloud, new or (len(rows) == 0 and self._expected > 1)):
             self._sizes.append(len(self._open.parts))
