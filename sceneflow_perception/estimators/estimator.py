@@ -18,6 +18,7 @@ from sceneflow_perception.estimators.assembly import assemble, with_images
 from sceneflow_perception.estimators.calibrating import calibrate, extended
 from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
+from sceneflow_perception.estimators.compensation import CompensationCheck
 from sceneflow_perception.estimators.detecting import track, with_tracks
 from sceneflow_perception.estimators.keyframe import Keyframe, lidar_hung, sweep_interval
 from sceneflow_perception.estimators.priors import (
@@ -101,7 +102,7 @@ class Estimator:
             flow = self._monocular(window)
             return with_tracks(flow, self._tracker) if self.options.refine else flow
         reference, following = window
-        self._recall(reference)
+        self._recall(window)
         problems = self.deskew(window)
         if not self.uses_sweeps:
             return self._by_camera(window, self._travel_for_network(window)).with_problems(*problems)
@@ -134,7 +135,9 @@ class Estimator:
         if (twist := Travel.of(ego, reference, following).twist) is None:
             return [NOT_DESKEWED]
         self._twist = twist
+        self._compensation.add(reference, following, ego, twist)
         for keyframe in window:
+            keyframe.take_as_compensated(self._compensation.phase)
             keyframe.prepare(twist, self._body_box)
         return []
 
@@ -241,6 +244,11 @@ class Estimator:
         return {name: stages.calibrator.estimate for name, stages in self.cameras.items()}
 
     @property
+    def sweeps_come_deskewed(self) -> bool:
+        """Whether their driver was found to compensate them, although their points carry times."""
+        return self._compensation.phase is not None
+
+    @property
     def gpu_path(self) -> str:
         """The path that runs, which is the plain one if the one asked for failed its check."""
         return next((stages.source.gpu_path for stages in self.cameras.values()), "plain")
@@ -269,9 +277,13 @@ class Estimator:
         self._remember(reference, following, ego, sweep.RigidScene.unknown(len(reference.scan.input)))
         return Travel.of(ego, reference, following)
 
-    def _recall(self, reference: Keyframe) -> None:
-        """Carry the memory over windows that were skipped. A gap ends it."""
-        present = self._present
+    def _recall(self, window: Sequence[Keyframe]) -> None:
+        """Carry the memory over windows that were skipped. A gap ends it, and so does a new verdict on deskewing."""
+        held = filter(None, (self._present, *window))
+        if sum(keyframe.take_as_compensated(self._compensation.phase) for keyframe in held):
+            self._forget()
+            self._recalibrate()
+        present, reference = self._present, window[0]
         if present is None or present is reference:
             return
         if present.scan is None or not follows(present.frame.stamp_ns, reference.frame.stamp_ns):
@@ -295,13 +307,19 @@ class Estimator:
         )
         reference.twist, reference.scene = Travel.of(ego, reference, following).twist, scene
         self._present, self._twist = following, reference.twist
+        if reference.twist is not None:
+            self._compensation.add(reference, following, ego, reference.twist)
 
     def _start_afresh(self) -> None:
         self._tracker = Tracker(self.options.robot_radius, self.options.moving_speed)
+        self._compensation = CompensationCheck()
+        self._recalibrate()
+        self._forget()
+
+    def _recalibrate(self) -> None:
         for stages in self.cameras.values():
             stages.calibrator.reset()
             stages.intrinsics.reset()
-        self._forget()
 
     def _forget(self) -> None:
         """All but the tracks, which outlast a short gap, and the calibration."""

@@ -39,6 +39,7 @@ class Keyframe:
     twist: np.ndarray | None = None
     scene: sweep.RigidScene | None = None
     """These two are what was found with it as the reference, for a slow camera whose next image is yet to come."""
+    _phase: float | None = None
     _corrections: dict[str, Correction] = field(default_factory=dict)
     _repeats: dict[int, bool] = field(default_factory=dict)
 
@@ -57,14 +58,39 @@ class Keyframe:
         return first | dict(self.frame.other_images)
 
     @property
-    def is_skewed(self) -> bool:
+    def is_timed(self) -> bool:
         return np.size(np.asarray(self.frame.point_times)) > 1
 
-    @cached_property
+    @property
+    def is_skewed(self) -> bool:
+        return self.is_timed and self._phase is None
+
+    @property
     def sweep_stamp_ns(self) -> int:
-        """The middle of the sweep."""
+        """The middle of the sweep, or the time to which its driver has moved it."""
+        return self.frame.stamp_ns + round(self.time_at(0.5 if self._phase is None else self._phase) * 1e9)
+
+    def time_at(self, phase: float) -> float:
+        """Seconds from the frame's stamp to a share of the sweep's duration."""
+        return (1 - phase) * self._times[0] + phase * self._times[1]
+
+    @cached_property
+    def _times(self) -> tuple[float, float]:
         times = np.asarray(0.0 if self.frame.point_times is None else self.frame.point_times)
-        return self.frame.stamp_ns + (round((float(times.min()) + float(times.max())) * 5e8) if times.size else 0)
+        return (float(times.min()), float(times.max())) if times.size else (0.0, 0.0)
+
+    def as_measured(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """Some of a timed sweep's points in the LiDAR's axes, and their times."""
+        points = rigid.apply(rigid.invert(self.extrinsics), np.asarray(self.frame.points)[rows])
+        return points, np.asarray(self.frame.point_times)[rows]
+
+    def take_as_compensated(self, phase: float | None) -> bool:
+        """To that share of the sweep's duration, or with None as raw. Returns whether that undoes any work."""
+        if not self.is_timed or phase == self._phase:
+            return False
+        prepared = self.scan is not None
+        self._phase, self.scan, self.exposures = phase, None, {}
+        return prepared
 
     def correct(self, camera: str, correction: Correction) -> None:
         if correction != self._correction(camera):

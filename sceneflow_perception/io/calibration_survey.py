@@ -96,7 +96,7 @@ class CalibrationSurvey:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._skip = self._fruitless = self._used = self._samples = 0
-        self._done = not pipeline.settings.cameras
+        self._done = False
         self._refusals: list[Problem] = []
 
     def add(self, window: Captures) -> None:
@@ -121,6 +121,8 @@ class CalibrationSurvey:
             self._skip, self._fruitless = _FRUITLESS_PAUSE, 0
         if not estimator.spec.uses_points:
             self._done = estimator.camera is not None and (not off_centre(estimator.camera) or self._used >= _PATIENCE)
+        elif not self._pipeline.settings.cameras:  # a few sweeps in motion tell whether they come deskewed
+            self._done = self._fruitless == _PATIENCE - 1
         elif estimates:
             self._done = self._used >= _ENOUGH or all(each.samples == SAMPLES for each in estimates.values())
 

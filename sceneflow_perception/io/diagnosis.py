@@ -128,6 +128,7 @@ class _Examination:
             view = self._shown[FIRST_CAMERA].first if FIRST_CAMERA in self._shown else None
             share = f" {100 * view.share_in_view:.1f} % in view," if view and view.share_in_view is not None else ""
             timed = "deskewed by time" if isinstance(seen.point_times, np.ndarray) else "not deskewed"
+            timed = "deskewed by its driver" if self._replay.pipeline.estimator.sweeps_come_deskewed else timed
             facts["LiDAR"] = f"{len(seen.sweep.points):,} points,{share} {timed}, frame {seen.cloud_frame!r}"
             facts["odometry"] = "none for the LiDAR's frame" if seen.pose is None else "serves as a prior"
         arrivals = self._replay.pipeline.synchroniser.arrivals

@@ -11,7 +11,7 @@ from sceneflow_perception.problems import ERROR, WARN, Problem
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.input_check import clock_advice
 from sceneflow_perception.stream.messages import frame_name, stamp_ns
-from sceneflow_perception.stream.sensor_geometry import SensorGeometry
+from sceneflow_perception.stream.sensor_geometry import SensorGeometry, names_fixed_frame
 from sceneflow_perception.stream.settings import Settings, role_of, split_role
 from sceneflow_perception.stream.synchroniser import ZERO_STAMPS, check_message
 from sceneflow_perception.timeline import MAX_DELAY_NS
@@ -67,7 +67,8 @@ class Survey:
         if first is not lidar:
             self._compare_clocks(first, lidar)
         frames = {name: frame for name, frame in frames.items() if not self._left_out(name)}
-        self._load("tf", lambda: not self._missing_extrinsics(frames))
+        self._load("tf", lambda: not (self._missing_extrinsics(frames) or names_fixed_frame(self._sensor(lidar))))
+        self.lidar_frame = self._sensor(lidar)
         if reason := self._missing_extrinsics(frames):
             self.problems.append(Problem("no_extrinsics", reason, ERROR))
 
@@ -76,6 +77,9 @@ class Survey:
         kind, camera = split_role(problem.code)
         passes = kind == "out_of_view" or (kind in ("bad_camera_info", "unusable_image") and self._left_out(camera))
         return problem.level == ERROR and (self._settings.needs_images or not passes)
+
+    def _sensor(self, lidar: _Opening) -> str:
+        return self._geometry.sensor_frame(lidar.frame)
 
     def _left_out(self, camera: str) -> bool:
         return not self._settings.needs_images and self._geometry.calibration(0, camera) is None

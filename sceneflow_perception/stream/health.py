@@ -55,6 +55,8 @@ class Health:
                 if result.share_in_view is not None:
                     self._facts["points in view (%)"] = f"{100 * result.share_in_view:.1f}"
                 self._calibration = _calibration_values(estimator.calibration)
+                if estimator.sweeps_come_deskewed or "deskewed by" in self._facts:
+                    self._facts["deskewed by"] = "the driver" if estimator.sweeps_come_deskewed else "point times"
                 if estimator.device != "cpu":
                     self._facts["gpu path"] = estimator.gpu_path
 

@@ -17,10 +17,9 @@ from sceneflow_perception.estimators.keyframe import Keyframe, triggered
 from sceneflow_perception.frames import UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.problems import ERROR, Problem
-from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.calibration import Rectifier
 from sceneflow_perception.stream.messages import frame_name
-from sceneflow_perception.stream.observation import CameraView, Decoder, Observation
+from sceneflow_perception.stream.observation import CameraView, Decoder, Observation, brighten_alike
 from sceneflow_perception.stream.outputs import warm_up_encoding
 from sceneflow_perception.stream.result import Result, image_result
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
@@ -101,7 +100,7 @@ class Pipeline:
         if (changed and self.settings.needs_images) or not (reference.sweep or following.first):
             return Outcome(None, tuple(problems))
         keyframes = [self._keyframe(each) for each in seen]
-        _brighten_alike(seen, keyframes)
+        brighten_alike(seen, keyframes)
         flow = self.estimator.register(keyframes)
         self.synchroniser.measured_offsets_ns = {
             name: round(each.applied.time_offset * 1e9) for name, each in self.estimator.calibration.items()
@@ -163,22 +162,6 @@ def _with_camera(result: Result, view: CameraView) -> Result:
         rectification=rectifier.calibration.rectification,
         share_in_view=view.share_in_view,
     )
-
-
-def _brighten_alike(seen: list[Observation], keyframes: list[Keyframe]) -> None:
-    """Show a camera's 16-bit images of one window at the same depth."""
-    for each, keyframe in zip(seen, keyframes, strict=True):
-        for name, view in each.views.items():
-            bits = max(other.views[name].bits for other in seen if name in other.views)
-            if view.colors.dtype == np.uint8 or bits == (view.shown_bits or view.bits):
-                continue
-            frame, image, view.shown_bits = keyframe.frame, view.image(bits), bits
-            if name == FIRST_CAMERA:
-                keyframe.frame = replace(frame, image=image)
-            else:
-                others = {**frame.other_images, name: replace(frame.other_images[name], image=image)}
-                keyframe.frame = replace(frame, other_images=others)
-            keyframe.exposures.pop(name, None)
 
 
 def _in_reference_axes(flow: SceneFlow, reference: Keyframe, following: Keyframe) -> SceneFlow:
