@@ -16,8 +16,9 @@ from sceneflow_perception.estimators.travel import Travel
 from sceneflow_perception.frames import UNKNOWN, CameraImage, Frame, ImageFlow, SceneFlow, odometry_motion
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.rigid_scene.camera_scene import CONTRADICTS_SWEEPS, FROZEN_IMAGE
+from sceneflow_perception.rigid_scene.camera_scene import BLANK_IMAGE, CONTRADICTS_SWEEPS, FROZEN_IMAGE
 from sceneflow_perception.rigid_scene.image_body import ImageBody
+from sceneflow_perception.rigid_scene.pending import finished
 from sceneflow_perception.rigid_scene.repeats import FROZEN_LIDAR
 from sceneflow_perception.settings.options import Options
 from sceneflow_perception.settings.specs import EstimatorSpec
@@ -98,7 +99,7 @@ class ImagePair:
             motion = CameraMotion(problem=FROZEN_IMAGE)
         elif earlier.stale and not prediction.repeated:
             motion = CameraMotion(None, motion.seed_flow, FROZEN_LIDAR)
-        elif motion.seed_flow and (refusal := stages.calibrator.refusal):
+        elif motion.problem != BLANK_IMAGE and (refusal := stages.calibrator.refusal):
             motion = CameraMotion(None, motion.seed_flow, refusal)
         return cls(stages, keyframes, exposures, motion, prediction.in_step)
 
@@ -147,8 +148,11 @@ class ImagePair:
         heights = np.append(scan.heights, [np.nan, np.nan]).take(np.where(undecided & ~scene.body[rows], voxels, -1))
         expected = Expectation(velocities, scene.labels[rows], heights, settled, self.in_step)
         flow = self.stages.scene.fit(self.exposures, self.motion, self.proposal, expected)
-        flow = flow.with_problems(*filter(None, [self.stages.calibrator.notice]))
-        return self.stages.body.apply(flow, *(exposure.view.grey for exposure in self.exposures))
+        return flow.with_problems(*filter(None, [self.stages.calibrator.notice]))
+
+    def finish(self, fit: SceneFlow) -> SceneFlow:
+        """A fit to the sweeps with its images, which were drawn meanwhile, and without the robot's body."""
+        return self.stages.body.apply(finished(fit), *(exposure.view.grey for exposure in self.exposures))
 
     def image_flow(self, flow: SceneFlow) -> ImageFlow:
         assert flow.optical_flow is not None and flow.moving_mask is not None

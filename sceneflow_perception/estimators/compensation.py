@@ -19,7 +19,7 @@ BEAM_WIDTH = np.radians(0.04)
 SHARPER = 2.0  # times; it is 3 to 6 for a compensated sweep, and about 1 or less for a raw one
 WHOLE, TORN = 0.1, 0.2  # metres from a voxel to the nearest of the next sweep
 MIN_TORN = 12  # voxels
-MIN_PAIRS = 5
+CLEAR_GAIN, MIN_PAIRS = 0.002, 5  # of the fit; a smaller one must be steady over so many pairs of sweeps
 
 
 class CompensationCheck:
@@ -38,21 +38,23 @@ class CompensationCheck:
         self._count, self._seen_ns = self._count + 1, following.frame.stamp_ns
         if self._count > FIRST_CHECKS and self._count % CHECK_EVERY:
             return
-        if (phase := _phase_by_beams(following, twist)) is not None:
-            self.phase, self._final = phase, True
-        elif not ego.open_directions and (verdict := self._by_agreement(reference, following, ego, twist)) is not None:
-            nearest = min(PHASES, key=lambda each: abs(following.time_at(each)))
-            self.phase = (nearest if self.phase is None else self.phase) if verdict else None
+        sharpening = _sharpening(following, twist)
+        if sharpening.max() > SHARPER:
+            self.phase, self._final = PHASES[sharpening.argmax()], True
+        elif not ego.open_directions:
+            self._compare(reference, following, ego, twist)
+            if (verdict := self._verdict(beams_are_sharp=sharpening.max() < 1 / SHARPER)) is False:
+                self.phase = None
+            elif verdict and self.phase is None:
+                self.phase = min(PHASES, key=lambda each: abs(following.time_at(each)))
 
-    def _by_agreement(
-        self, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, twist: np.ndarray
-    ) -> bool | None:
-        """Whether the sweeps agree better as they are, if that is clear."""
+    def _compare(self, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, twist: np.ndarray) -> None:
+        """Align the sweeps as they are, and deskewed."""
         assert reference.scan and following.scan
         surfels = reference.scan.things.surfels
         voxels = np.flatnonzero((surfels.valid & (surfels.thickness < 2 * RANGE_NOISE)).take(surfels.labels))
         if len(voxels := voxels[:: len(voxels) // SAMPLES + 1]) < MIN_SAMPLES:
-            return None
+            return
         normals, pair = (
             rigid.rotate(reference.scan.level.T, surfels.normals[surfels.labels[voxels]]),
             (reference, following),
@@ -64,23 +66,30 @@ class CompensationCheck:
         kept_fit, kept = _agreement(clouds[0][0], clouds[1][0], voxels, normals, ego.motion)
         moved_fit, moved = _agreement(undone[0], undone[1], voxels, normals, ego.motion)
         tears = np.sum((kept < WHOLE) & (moved > TORN)), np.sum((moved < WHOLE) & (kept > TORN))
-        self._pairs.append((*tears, kept_fit - moved_fit))
+        self._pairs.append((*map(float, tears), kept_fit - moved_fit))
+
+    def _verdict(self, beams_are_sharp: bool) -> bool | None:
+        """Whether the sweeps agree better as they are, if that is clear. Sharp beams call for more evidence."""
+        if not self._pairs:
+            return None
         for_kept, for_moved, gains = np.array(self._pairs).T
-        # Wherever a thing crosses a seam, the wrong choice tears it from itself.
+        # A surface that has moved in azimuth was measured at another time, so the wrong choice costs millimetres.
+        if gains.mean() > CLEAR_GAIN and not beams_are_sharp:
+            return True
+        # Where a thing crosses a seam, it tears the thing from itself.
         if abs(lead := for_kept.sum() - for_moved.sum()) > MIN_TORN + (for_kept + for_moved).sum() / 2:
             return bool(lead > 0)
-        # Elsewhere it is by millimetres, as a surface that has moved in azimuth was measured at another time.
         if len(gains) < MIN_PAIRS:
             return None
         score = gains.mean() / (gains.std(ddof=1) + 1e-9) * np.sqrt(len(gains))
-        return True if score > 5 else False if score < -2 else None
+        return True if score > 5 else False if score < 0 and lead <= 0 else None
 
 
-def _phase_by_beams(keyframe: Keyframe, twist: np.ndarray) -> float | None:
-    """Compensation scatters each beam's elevations, and undoing it gathers them again."""
+def _sharpening(keyframe: Keyframe, twist: np.ndarray) -> np.ndarray:
+    """Compensation scatters each beam's elevations. For each of PHASES, how many times undoing it gathers them."""
     points, times = keyframe.as_measured(slice(None, None, len(np.asarray(keyframe.frame.points)) // SAMPLES | 1))
-    gathered = [_concentration(deskewed(points, times - keyframe.time_at(each), -twist)) for each in PHASES]
-    return PHASES[int(np.argmax(gathered))] if max(gathered) > SHARPER * _concentration(points) else None
+    undone = [_concentration(deskewed(points, times - keyframe.time_at(each), -twist)) for each in PHASES]
+    return np.array(undone) / _concentration(points)
 
 
 def _concentration(points: np.ndarray) -> float:

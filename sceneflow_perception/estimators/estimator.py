@@ -117,6 +117,8 @@ class Estimator:
         self._remember(reference, following, ego, scene)
         camera = self.camera if self.options.coverage == "camera" else None
         flow = assemble(reference, following, ego, scene, tracked, camera)
+        with timers.stage("refinement"):
+            fits = [pair.finish(fit) for pair, fit in zip(pairs, fits, strict=True)]
         return with_images(flow, reference, pairs, fits).with_problems(*doubts, *problems)
 
     @timers.stage("observing")

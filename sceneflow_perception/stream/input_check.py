@@ -73,11 +73,14 @@ class InputCheck:
         cameras = self._settings.cameras
         infos = [role_of("camera_info", name) for name in cameras if name not in self._described]
         sensors = [role_of("image", name) for name in cameras] + ["points"] * ("points" in self._settings.inputs)
+        sensors += [role for role in self._topics if role.startswith("points/")]
         return sensors + [role for role in infos if not self._inputs[role].count]
 
     def _meanwhile(self, role: str, now: float) -> str:
         """What goes on without an input, if anything does."""
         other = self._inputs["image" if role == "points" else "points"]
+        if role.startswith("points/"):
+            return " (the first LiDAR goes on)" * (other.quiet_for(now) < SILENCE)
         if other.quiet_for(now) >= SILENCE or (role in ("image", "camera_info") and self._settings.needs_images):
             return ""
         return " (meanwhile there is optical flow only)" if role == "points" else " (the LiDAR goes on without it)"
@@ -106,7 +109,9 @@ class InputCheck:
             f"{topic} stopped {quiet:.0f} s ago" if self._inputs[role].count else f"no message on {topic}",
         )
         if link and link.publishers == 0:
-            remedy = "check `other_images`" if split_role(role)[1] else f"remap `{role}` to its topic"
+            kind, name = split_role(role)
+            setting = "other_points" if kind == "points" else "other_images"
+            remedy = f"check `{setting}`" if name else f"remap `{role}` to its topic"
             code, text = "absent", f"no publisher on {topic}; start the driver, or {remedy}"
         elif link and link.best_effort and split_role(role)[0] in _LARGE:
             text += f": if its driver runs, its large best-effort messages are being lost; {_DDS_REMEDY}"
@@ -134,7 +139,11 @@ class InputCheck:
 
     def _unpaired_other(self, role: str, now: float) -> Problem | None:
         name, sensors = split_role(role)[1], (self._inputs[role], self._inputs["points"])
-        if not name or any(each.quiet_for(now) > SILENCE / 2 or each.faulty for each in sensors):
+        if (
+            not name
+            or role.startswith("points")
+            or any(each.quiet_for(now) > SILENCE / 2 or each.faulty for each in sensors)
+        ):
             return None
         since = max(self._arrivals.others_paired_at.get(name, 0.0), *(each.alive_since for each in sensors))
         return self.unpaired(name) if now - since > SILENCE else None
