@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from sceneflow_perception.sweep.things import CAR_LENGTH, VEHICLE_BREADTH
 from sceneflow_perception.tracking.boxes import local
@@ -18,49 +19,64 @@ TORSO = 0.25  # metres: two people are never closer
 
 def match(tracks: np.ndarray, movers: np.ndarray, range_error: float) -> tuple[np.ndarray, np.ndarray]:
     """The best pairs of predicted tracks and this result's movers, as positions in each."""
-    offsets = np.abs(local(movers["centre"][:, :2] - tracks["centre"][:, None, :2], tracks["yaw"][:, None]))
-    halves, own = tracks["size"][:, None, :2] / 2, movers["size"][:, :2] / 2
-    gaps = np.maximum(offsets - np.maximum(halves, own), 0)
+    drift = (
+        SLACK**2 + variances(tracks) * tracks["unseen"] ** 2 + (range_error * np.hypot(*tracks["centre"].T[:2])) ** 2
+    )
     unseen_part = np.maximum(CAR_LENGTH - tracks["size"][:, 0], 0) * vehicle_like(tracks)
-    gaps[..., 0] = np.maximum(gaps[..., 0] - unseen_part[:, None], gaps[..., 0] / 4)
-    noise = variances(tracks)
-    drift = SLACK**2 + noise * tracks["unseen"] ** 2 + (range_error * np.hypot(*tracks["centre"].T[:2])) ** 2
-    spread = (noise + (JOLT[0] + JOLT[1] * speeds(tracks)) ** 2)[:, None] + 2 * variances(movers)
-    changes = ((movers["velocity"] - tracks["velocity"][:, None]) ** 2)[..., :2].sum(2)
-    costs = (gaps**2).sum(2) / drift[:, None] + changes / spread
+    rows, columns, offsets = _close_pairs(tracks, movers, np.sqrt(GATE * drift) + unseen_part)
+    track, mover = tracks[rows], movers[columns]
+    halves = track["size"][:, :2] / 2
+    gaps = np.maximum(offsets - np.maximum(halves, mover["size"][:, :2] / 2), 0)
+    gaps[:, 0] = np.maximum(gaps[:, 0] - unseen_part[rows], gaps[:, 0] / 4)
+    spread = variances(track) + 2 * variances(mover) + (JOLT[0] + JOLT[1] * speeds(track)) ** 2
+    costs = (gaps**2).sum(1) / drift[rows] + _changes(track, mover) ** 2 / spread
     # What fills a track's place is that thing, whatever motion was fitted to it, unless a likelier track has it.
-    likeness = np.abs(np.log(movers["count"] / tracks["count"][:, None]))
-    in_place = (offsets < halves).all(2) & (likeness < np.log(2)) & (tracks["unseen"] < BLINK)[:, None]
+    unlikeness = np.abs(np.log(mover["count"] / track["count"]))
+    in_place = (offsets < halves).all(1) & (unlikeness < np.log(2)) & (track["unseen"] < BLINK)
     costs[in_place] = np.minimum(costs[in_place], 0.9 * GATE)
     # Within the gate, the nearer centre and the more alike size decide: a fragment must not take the whole's track.
-    ties = np.hypot(*offsets.T).T / (halves.max(2) + SLACK) / 2 + UNCONFIRMED * (tracks["id"] == 0)[:, None]
-    ties = np.minimum(ties + likeness / 2, GATE / 2)
-    rows, columns = linear_sum_assignment(np.where(costs < GATE, costs + ties, 2 * GATE))
-    return rows[costs[rows, columns] < GATE], columns[costs[rows, columns] < GATE]
+    ties = np.hypot(*offsets.T) / (halves.max(1) + SLACK) / 2 + UNCONFIRMED * (track["id"] == 0) + unlikeness / 2
+    gains = np.zeros((len(tracks), len(movers)))
+    gains[rows, columns] = np.where(costs < GATE, 2 * GATE - costs - np.minimum(ties, GATE / 2), 0)
+    rows, columns = linear_sum_assignment(gains, maximize=True)
+    return rows[gains[rows, columns] > 0], columns[gains[rows, columns] > 0]
 
 
 def heirs(tracks: np.ndarray) -> np.ndarray:
     """For each track, the position of the one that it is a part of: its own, or a confirmed or older one's."""
     ranks, result = np.arange(len(tracks)) + len(tracks) * (tracks["id"] == 0), np.arange(len(tracks))
-    for pair in np.argwhere(_same_thing(tracks)):
+    rows, columns, offsets = _close_pairs(tracks, tracks, CAR_LENGTH * vehicle_like(tracks))
+    same = (rows != columns) & _same_thing(tracks[rows], tracks[columns], offsets)
+    for pair in np.stack([rows, columns], 1)[same]:
         heir, part = sorted(result[pair], key=ranks.take)
         result[result == part] = heir
     return result
 
 
-def _same_thing(tracks: np.ndarray) -> np.ndarray:
-    """T×T: whether two tracks move alike and fit into one vehicle or person, or one lies within a vehicle."""
-    pace, vehicles, noise, sizes = speeds(tracks), vehicle_like(tracks), 2 * variances(tracks), tracks["size"][:, :2]
-    changes = np.hypot(*(tracks["velocity"] - tracks["velocity"][:, None]).T[:2])
-    alike = changes < ALIKE[0] + ALIKE[1] * pace + np.minimum(np.sqrt(noise + noise[:, None]), pace / 3)
-    offsets = np.abs(local(tracks["centre"][:, :2] - tracks["centre"][:, None, :2], tracks["yaw"][:, None]))
-    reach, larger = (sizes + sizes[:, None]) / 2, np.maximum(sizes, sizes[:, None])
+def _same_thing(first: np.ndarray, second: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Whether two tracks move alike and fit into one vehicle or person, or the second lies within a vehicle."""
+    pace, vehicle, sizes = speeds(second), vehicle_like(first), (first["size"][:, :2], second["size"][:, :2])
+    noise = np.minimum(np.sqrt(2 * (variances(first) + variances(second))), pace / 3)
+    alike = (_changes(first, second) < ALIKE[0] + ALIKE[1] * pace + noise) & (pace > ALIKE[0])
+    reach, larger = np.add(*sizes) / 2, np.maximum(*sizes)
     span, gaps = np.maximum(offsets + reach, larger), offsets - reach
-    in_line = (span[..., 1] < np.maximum(VEHICLE_BREADTH, larger[..., 1] + TORSO)) & (gaps[..., 1] < 2 * SEAM)
-    one_vehicle = vehicles[:, None] & in_line & ((span[..., 0] < CAR_LENGTH + SEAM) | (gaps[..., 0] < SEAM))
-    one_person = np.hypot(offsets[..., 0], offsets[..., 1]) < TORSO
+    in_line = (span[:, 1] < np.maximum(VEHICLE_BREADTH, larger[:, 1] + TORSO)) & (gaps[:, 1] < 2 * SEAM)
+    one_vehicle = vehicle & in_line & ((span[:, 0] < CAR_LENGTH + SEAM) | (gaps[:, 0] < SEAM))
     # No two solids share a place.
-    seen, along = vehicles & (tracks["unseen"] < BLINK), tracks["velocity"] @ tracks["velocity"].T > 0
-    within = (span <= sizes[:, None] + TORSO).all(2) & (tracks["id"] == 0)
-    within = seen[:, None] & (within | ((offsets < sizes[:, None] / 2).all(2) & seen & along))
-    return ((alike & (pace > ALIKE[0]) & (one_vehicle | one_person)) | within) & ~np.eye(len(tracks), dtype=bool)
+    enclosed = (span <= sizes[0] + TORSO).all(1) & (second["id"] == 0)
+    overlapping = (offsets < sizes[0] / 2).all(1) & vehicle_like(second) & (second["unseen"] < BLINK)
+    overlapping &= (first["velocity"] * second["velocity"]).sum(1) > 0
+    within = vehicle & (first["unseen"] < BLINK) & (enclosed | overlapping)
+    return (alike & (one_vehicle | (np.hypot(*offsets.T) < TORSO))) | within
+
+
+def _close_pairs(first: np.ndarray, second: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Boxes that may be within each first one's `reach`: (positions in each, metres apart along the first's axes)."""
+    radii = [np.hypot(*each["size"].T[:2]) / 2 + TORSO for each in (first, second)]
+    distances = cdist(first["centre"][:, :2], second["centre"][:, :2])
+    rows, columns = (distances - radii[1] < (radii[0] + reach)[:, None]).nonzero()
+    return rows, columns, np.abs(local(second["centre"][columns, :2] - first["centre"][rows, :2], first["yaw"][rows]))
+
+
+def _changes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.hypot(*(second["velocity"] - first["velocity"]).T[:2])
