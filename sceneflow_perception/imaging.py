@@ -43,7 +43,13 @@ def is_repeat(image: np.ndarray, next_image: np.ndarray) -> bool:
 
 
 def _without_noise(image: np.ndarray) -> np.ndarray:
-    return cv2.resize(image, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+    return _halved(_halved(image))
+
+
+def _halved(image: np.ndarray) -> np.ndarray:
+    """OpenCV averages areas many times faster for this one ratio."""
+    height, width = (max(side // 2, 1) for side in image.shape)
+    return cv2.resize(image[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
 
 
 def _contrast(image: np.ndarray) -> np.ndarray:

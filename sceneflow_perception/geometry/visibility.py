@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.compiling import compile_kernel
-from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.camera import MIN_DEPTH, Camera
 
 OCCLUDER_DEPTH = 0.85  # a point hides another at up to this share of its depth
 _REACH = 4  # cells, each half the points' spacing, over which it does
@@ -12,8 +12,15 @@ _REACH = 4  # cells, each half the points' spacing, over which it does
 
 def points_in_view(camera: Camera, sweep: np.ndarray) -> np.ndarray:
     """The N×3 points that project into the image, in their order."""
-    ahead = np.compress(sweep[:, 2] > 0, sweep, axis=0)
-    return np.compress(camera.sees(ahead), ahead, axis=0)
+    return sweep.take(rows_in_view(camera, sweep), 0)
+
+
+def rows_in_view(camera: Camera, sweep: np.ndarray) -> np.ndarray:
+    """The rows of N×3 points for which `camera.sees` holds."""
+    seen, lens = np.empty(len(sweep), bool), np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32)
+    with np.errstate(over="ignore"):
+        _find_seen(np.ascontiguousarray(sweep[:, :3], np.float32).ravel(), *lens, camera.width, camera.height, seen)
+    return seen.nonzero()[0]
 
 
 def point_spacing(pixels: np.ndarray) -> float:
@@ -43,6 +50,18 @@ def unhidden(pixels: np.ndarray, depth: np.ndarray) -> np.ndarray:
     quadrant = cv2.erode(nearest, np.ones((_REACH + 1, _REACH + 1), np.uint8), anchor=(0, 0))
     _find_open(columns, rows, depth, quadrant, visible)
     return visible
+
+
+@compile_kernel
+def _find_seen(
+    flat: np.ndarray, fx: float, fy: float, cx: float, cy: float, width: int, height: int, seen: np.ndarray
+) -> None:
+    low, right, bottom = np.float32(-0.5), np.float32(width - 0.5), np.float32(height - 0.5)
+    for i in range(len(seen)):
+        z = flat[3 * i + 2]
+        column, row = flat[3 * i] / z * fx + cx, flat[3 * i + 1] / z * fy + cy
+        ahead = (z >= np.float32(MIN_DEPTH)) & (z < np.float32(np.inf))
+        seen[i] = ahead & (column >= low) & (column < right) & (row >= low) & (row < bottom)
 
 
 @compile_kernel

@@ -1,6 +1,8 @@
 """The scene in the view of a camera with a LiDAR. A proposal only suggests motions; images and sweeps decide."""
 
-from dataclasses import replace
+from concurrent.futures import Future
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -11,17 +13,28 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.imaging import dense_flow, resize_flow
 from sceneflow_perception.problems import NOT_FINITE, Problem
 from sceneflow_perception.rigid_scene import repeats
-from sceneflow_perception.rigid_scene.piecewise.alignment import move
+from sceneflow_perception.rigid_scene.pending import PendingFit, values_of
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
-from sceneflow_perception.rigid_scene.piecewise.dense import better_flow, dense_motion
+from sceneflow_perception.rigid_scene.piecewise.dense import (
+    Dense,
+    better_flow,
+    offer_flow,
+    per_cell,
+    per_pixel,
+    world_flow,
+)
 from sceneflow_perception.rigid_scene.piecewise.ego import borne_out, find_ego_motion, fits_better, polish_ego_motion
 from sceneflow_perception.rigid_scene.piecewise.hints import adopt_outlines, follow_hints
-from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies
+from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
+from sceneflow_perception.rigid_scene.piecewise.outlines import draw_movers
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import enlarged
+from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies, follow_bodies, polish_bodies
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
+from sceneflow_perception.rigid_scene.piecewise.points import at_points
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
-from sceneflow_perception.rigid_scene.sky import fill_sky
+from sceneflow_perception.rigid_scene.sky import find_sky
 from sceneflow_perception.stages import CameraMotion, Expectation, Prediction, Proposal, Scene, Window
-from sceneflow_perception.threads import start, together
+from sceneflow_perception.threads import start
 
 MOST = 0.7  # of the sweep
 
@@ -38,7 +51,28 @@ CONTRADICTS_SWEEPS = Problem(
 )
 
 
+@dataclass(eq=False)
+class _Pair:
+    """Two views, and the work on them that the ego-motion and the fit share."""
+
+    view: View
+    next_view: View
+    ahead: Future[Dense] | None = None
+    """The world's flow by the sweeps' ego-motion. It is computed while they look for movers."""
+
+    @cached_property
+    def free_flow(self) -> np.ndarray:
+        """It needs no ego-motion and finds any mover, but costs more than all the rest."""
+        with timers.stage("optical flow"):
+            return dense_flow(self.view.grey, self.next_view.grey, rough=True)
+
+
 class CameraScene(Scene):
+    _pair: _Pair | None = None
+
+    def forget(self) -> None:
+        self._pair = None
+
     @timers.stage("observing")
     def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> View:
         return build_view(self.camera, frame, self.options.preset.working_pixels, hidden)
@@ -47,69 +81,102 @@ class CameraScene(Scene):
     def ego_motion(self, window: Window, prediction: Prediction) -> CameraMotion:
         """The sweeps' motion if it is certain and rests on more than is in view. Else the camera's own."""
         view, next_view = _views(window, prediction.in_step)
+        pair = self._pair = _Pair(view, next_view)
         if view.blank or next_view.blank:
             return CameraMotion(problem=BLANK_IMAGE)
         both_repeat = prediction.repeated and repeats.same_image(view.frame, next_view.frame)
         has_points = len(view.surface.points) >= MIN_POINTS
         if has_points and (both_repeat or repeats.camera_is_frozen(view, window[-1].view)):
             return CameraMotion(problem=FROZEN_IMAGE)
-        flow = start(lambda: _prepare_fit(view, next_view))
         if not has_points:
-            return CameraMotion(None, flow, NO_POINTS)
+            return CameraMotion(problem=NO_POINTS)
         by_sweeps, sees_most = prediction.by_sweeps, _share_in_view(view) > MOST
         if by_sweeps is not None and prediction.certain and not sees_most:
-            motion = borne_out(view, next_view, by_sweeps)
-            return CameraMotion(by_sweeps, flow, CONTRADICTS_SWEEPS) if motion is None else CameraMotion(motion, flow)
+            if (fitting := borne_out(view, next_view, by_sweeps)) is None:
+                return CameraMotion(by_sweeps, problem=CONTRADICTS_SWEEPS)
+            pair.ahead = start(lambda: _look_ahead(view, window[-1].view, next_view, fitting))
+            return CameraMotion(fitting)
         usable = np.ones(len(view.surface.points), bool)
         if prediction.landmarks:
             usable = prediction.landmarks()[view.indices[view.surface.source]]
-        motion = find_ego_motion(view, next_view, flow.result(), usable)
+        motion = find_ego_motion(view, next_view, pair.free_flow, usable)
         if prediction.repeated and repeats.lidar_is_frozen(view, next_view, motion):
-            return CameraMotion(None, flow, repeats.FROZEN_LIDAR)
+            return CameraMotion(problem=repeats.FROZEN_LIDAR)
         if motion is None:
-            return CameraMotion(None, flow)
+            return CameraMotion()
         decisive = sees_most and by_sweeps is not None and fits_better(view, next_view, motion, by_sweeps)
-        return CameraMotion(motion, flow, None, polish_ego_motion(view, next_view, motion, usable)[1], decisive)
+        return CameraMotion(
+            motion, covariance=polish_ego_motion(view, next_view, motion, np.flatnonzero(usable))[1], decisive=decisive
+        )
 
     @timers.stage("refinement")
     def fit(self, window: Window, ego_motion: CameraMotion, proposal: Proposal, expected: Expectation) -> SceneFlow:
-        """Its `objects` include those too slow to count as moving. Points that it has no finding for are unknown."""
+        """Its `objects` include those too slow to count as moving. Points that it has no finding for are unknown.
+
+        Once the sweeps have a memory, it holds only the movers' points. Its images are ready when it is `finished`.
+        """
         view, next_view = _views(window, expected.in_step)
-        with timers.stage("optical flow"):
-            seed = ego_motion.seed_flow
-            flow = seed.result() if seed else np.full((*view.grey.shape, 2), np.nan, np.float32)
-        better = None
-        if seed and proposal.displacement is not None and NOT_FINITE not in proposal.problems:
-            proposed = resize_flow(proposal.optical_flow, view.camera)
-            better = better_flow(view, next_view, proposed, flow)
-        flow = flow if better is None else better
+        pair, self._pair, motion = self._pair, None, ego_motion.motion
+        if pair is None or (pair.view, pair.next_view) != (view, next_view):
+            pair = _Pair(view, next_view)
         problems = (*proposal.problems, *filter(None, [ego_motion.problem]))
-        result = Proposal(flow, view.points, problems=problems).unrefined(window)
-        result = replace(result, indices=view.indices, object_id=np.zeros(len(view.points), np.uint32))
-        if ego_motion.motion is None or ego_motion.problem:
-            fill_sky(view, None, flow)
-            return replace(result, optical_flow=resize_flow(flow, self.camera))
-        bodies, covariance = find_bodies(view, next_view, flow, ego_motion.motion, expected, self.options.moving_speed)
-        if better is not None and proposal.displacement is not None:
+        usable = proposal.displacement is not None and NOT_FINITE not in proposal.problems
+        proposed = resize_flow(proposal.optical_flow, view.camera) if usable else None
+        if motion is None or ego_motion.problem:
+            flow = resize_flow(_unrefined_flow(pair, proposed, ego_motion.problem), self.camera)
+            result = Proposal(flow, view.points, problems=problems).unrefined(window)
+            return replace(result, indices=view.indices, object_id=np.zeros(len(view.points), np.uint32))
+
+        searches = not expected.settled or expected.heights is None
+        guesses = pair.free_flow if searches else None
+        with timers.stage("optical flow"):
+            dense = pair.ahead.result() if pair.ahead else world_flow(view, next_view, motion)
+        if proposed is not None:
+            guesses = enlarged(dense.flow, view.camera) if guesses is None else guesses
+            better = better_flow(view, next_view, proposed, guesses)
+            proposed, guesses = (None, guesses) if better is None else (proposed, better)
+        fit = MotionFit(view, next_view, dense.flow if guesses is None else per_cell(guesses), motion)
+        bodies = (find_bodies if searches else follow_bodies)(view, next_view, fit, motion, expected)
+        polish_bodies(bodies, view, fit, expected, self.options.moving_speed)
+        if proposed is not None and proposal.displacement is not None:
             follow_hints(bodies, view, proposal.optical_flow, proposal.displacement)
-        in_image, result = together(
-            lambda: dense_motion(view, next_view, bodies, flow),
-            lambda: _at_points(result, view, bodies, measured=len(next_view.surface.points) >= MIN_POINTS),
-        )
-        dense, mask = in_image
-        if better is not None and not proposal.rough:
-            adopt_outlines(bodies, view, proposed, dense)
-        fill_sky(view, bodies.motions[0], dense, mask)
-        if view.camera != self.camera:
-            mask = cv2.resize(mask, (self.camera.width, self.camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
-        return replace(
-            result, optical_flow=resize_flow(dense, self.camera), moving_mask=mask, ego_covariance=covariance
-        )
+        images = start(lambda: self._draw(pair, bodies, dense, proposed, proposal.rough))
+        result = at_points(view, next_view, bodies, everything=searches).with_problems(*problems)
+        return PendingFit(**values_of(result), images=images)
+
+    def _draw(
+        self, pair: _Pair, bodies: Bodies, dense: Dense, proposed: np.ndarray | None, rough: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The optical flow and the mask. A network's flow counts where it fits and, unless `rough`, around movers."""
+        view, camera = pair.view, self.camera
+        draw_movers(dense, view, pair.next_view, bodies)
+        if proposed is not None:
+            offer_flow(dense, view, pair.next_view, proposed)
+        flow, mask = enlarged(dense.flow, view.camera), per_pixel(dense.mask, view.grey.shape)
+        if proposed is not None and not rough:
+            adopt_outlines(bodies, view, proposed, dense, flow)
+        if view.camera != camera:
+            mask = cv2.resize(mask, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
+        return resize_flow(flow, camera), mask
 
 
-def _prepare_fit(view: View, next_view: View) -> np.ndarray:
-    _ = view.layout
-    return dense_flow(view.grey, next_view.grey, rough=True)
+def _look_ahead(view: View, following: View, next_view: View, motion: np.ndarray) -> Dense:
+    """Also prepares the `following` view for the next pair."""
+    if len(following.surface.points) >= MIN_POINTS:
+        _ = following.layout, following.samples
+    # Small errors of the extrinsics and the stamps would show in the flow.
+    return world_flow(view, next_view, polish_ego_motion(view, next_view, motion, view.samples)[0])
+
+
+def _unrefined_flow(pair: _Pair, proposed: np.ndarray | None, problem: Problem | None) -> np.ndarray:
+    """Without an ego-motion. A saturated sky is NaN."""
+    view, next_view = pair.view, pair.next_view
+    if view.blank or next_view.blank or problem == FROZEN_IMAGE:
+        return np.full((*view.grey.shape, 2), np.nan, np.float32)
+    better = None if proposed is None else better_flow(view, next_view, proposed, pair.free_flow)
+    flow = pair.free_flow if better is None else better
+    flow[per_pixel(find_sky(view), flow.shape) > 0] = np.nan
+    return flow
 
 
 def _share_in_view(view: View) -> float:
@@ -123,28 +190,3 @@ def _views(window: Window, in_step: bool) -> tuple[View, View]:
     return view, next_view if in_step else next_view.image_alone
 
 
-def _at_points(unknown: SceneFlow, view: View, bodies: Bodies, *, measured: bool) -> SceneFlow:
-    """Each point moves with its body. Without the next sweep's range, a mover that is new here stays unknown."""
-    points, ego_motion, labels = view.points, bodies.motions[0], bodies.labels_of(view.points)
-    displacement = rigid.apply(ego_motion, points) - points
-    displacement[(labels == 0) & ~bodies.at_rest(len(points))] = np.nan
-    back, objects = rigid.invert(ego_motion), []
-    for body in bodies.covariances:
-        if len(members := np.flatnonzero(labels == body)) == 0:
-            continue
-        if not (measured or body in bodies.expected):
-            displacement[members], labels[members] = np.nan, 0
-            continue
-        displacement[members] = move(bodies.motions[body], points[members]) - points[members]
-        centre = points[members].mean(0, np.float64)
-        velocity = (rigid.apply(back @ bodies.motions[body], centre) - centre) / unknown.dt
-        covariance = back[:3, :3] @ bodies.covariances[body] @ back[:3, :3].T / unknown.dt**2
-        objects.append(MovingObject(int(body), centre, velocity, covariance))
-    return replace(
-        unknown,
-        displacement=displacement,
-        moving=np.isin(labels, [0, *bodies.creeping], invert=True),
-        ego_motion=ego_motion,
-        object_id=labels.astype(np.uint32),
-        objects=tuple(objects),
-    )

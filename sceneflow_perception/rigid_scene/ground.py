@@ -3,10 +3,12 @@
 import cv2
 import numpy as np
 
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.geometry import rigid
 
 MAX_TILT = np.radians(50)  # between the rough direction and the vertical
 MIN_SHARE = 0.08  # of the points; a smaller plane is not called ground
+THICKNESS = 0.03  # camera heights either side of the plane
 CELL = 1.0  # metres
 MAX_SLOPE = 0.06  # against the fitted plane
 MAX_RANGE = 120.0  # metres; the height grid ends here
@@ -32,24 +34,33 @@ def fit_ground_plane(points: np.ndarray, up: np.ndarray | None = None) -> tuple[
         return None
     normals, heights = normals[plausible], heights[plausible, None]
     # In camera heights, so that the cloud's scale does not matter.
-    below = np.einsum("hi,ip->hp", normals / heights, sample.T.copy()) - 1
-    on_plane = np.abs(below) < 0.03
-    # Nothing lies far under the floor, which tells it from a table top or a row of car roofs.
-    support = on_plane.sum(1) - (below > 0.25).sum(1)
+    planes, support = normals / heights, np.empty(len(normals), np.int32)
+    _count_support(planes, sample.T.copy(), support)
     best = support.argmax()
     if support[best] < MIN_SHARE * len(sample):
         return None
-    floor = sample[on_plane[best]].astype(np.float64)
+    floor = sample[np.abs(sample @ planes[best] - 1) < THICKNESS].astype(np.float64)
     normal = np.linalg.eigh(np.cov(floor.T))[1][:, 0]
     normal *= np.sign(normal @ down)
     return normal, float(floor.mean(0) @ normal)
 
 
+@kernel
+def _count_support(planes: np.ndarray, points: np.ndarray, support: np.ndarray) -> None:
+    """Of 3×N points. Nothing lies far under the floor, which tells it from a table top or a row of car roofs."""
+    for plane in range(len(planes)):
+        x, y, z, count = planes[plane, 0], planes[plane, 1], planes[plane, 2], 0
+        for i in range(points.shape[1]):
+            below = x * points[0, i] + y * points[1, i] + z * points[2, i] - np.float32(1)
+            count += (abs(below) < np.float32(THICKNESS)) - (below > np.float32(0.25))
+        support[plane] = count
+
+
 def level_axes(down: np.ndarray) -> np.ndarray:
     """Rows: the unit vectors right, down and forward of a frame that is level with the ground."""
-    right = np.cross(down, (0, 0, 1) if abs(down[2]) < 0.99 else (0, -1, 0))
+    right = rigid.cross_matrix(down) @ ((0, 0, 1) if abs(down[2]) < 0.99 else (0, -1, 0))
     right /= np.linalg.norm(right)
-    return np.stack([right, down, np.cross(right, down)])
+    return np.array([right, down, rigid.cross_matrix(right) @ down])
 
 
 def height_above_ground(points: np.ndarray, down: np.ndarray, camera_height: float) -> np.ndarray:

@@ -46,10 +46,9 @@ class ImageBody:
     def _count(self, optical_flow: np.ndarray, grey: np.ndarray, next_grey: np.ndarray) -> None:
         size = self._small.width, self._small.height
         image, next_image = (cv2.resize(cv2.pyrDown(each), size) for each in (grey, next_grey))
-        flow = cv2.resize(optical_flow, size, interpolation=cv2.INTER_NEAREST) * np.divide(size, self._size, dtype="f4")
-        moved = cv2.remap(
-            next_image, self._pixels + np.nan_to_num(flow), None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
-        )  # type: ignore[call-overload]
+        flow = cv2.patchNaNs(cv2.resize(optical_flow, size, interpolation=cv2.INTER_NEAREST), 0)
+        flow *= np.tile(np.divide(size, self._size, dtype="f4"), (size[0], 1))  # whole rows are many times faster
+        moved = cv2.remap(next_image, self._pixels + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
         in_place, with_world = (
             cv2.resize(cv2.absdiff(image, each), self._cells, interpolation=cv2.INTER_AREA)
             for each in (next_image, moved)

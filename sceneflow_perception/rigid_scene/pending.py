@@ -1,7 +1,8 @@
 """A camera's fit whose images are still being drawn on another core."""
 
 from concurrent.futures import Future
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,5 +22,8 @@ def finished(fit: SceneFlow) -> SceneFlow:
     if not isinstance(fit, PendingFit):
         return fit
     optical_flow, moving_mask = fit.images.result()
-    ready = {each.name: getattr(fit, each.name) for each in fields(SceneFlow)}
-    return SceneFlow(**ready | {"optical_flow": optical_flow, "moving_mask": moving_mask})
+    return replace(SceneFlow(**values_of(fit)), optical_flow=optical_flow, moving_mask=moving_mask)
+
+
+def values_of(fit: SceneFlow) -> dict[str, Any]:
+    return {each.name: getattr(fit, each.name) for each in fields(SceneFlow)}

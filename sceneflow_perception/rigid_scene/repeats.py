@@ -9,9 +9,8 @@ from sceneflow_perception.imaging import grey, is_repeat
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.rigid_scene.piecewise.alignment import match_one
 from sceneflow_perception.rigid_scene.piecewise.residuals import OUT_OF_VIEW
-from sceneflow_perception.rigid_scene.piecewise.surface import build_surface
 from sceneflow_perception.rigid_scene.piecewise.view import View
-from sceneflow_perception.rigid_scene.pnp import MIN_POINTS, spread_in_space
+from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
 
 MISFIT = 0.6  # the cost above which a point contradicts a motion
 VISIBLE_TRAVEL = 0.1  # metres, after which a working camera shows something else
@@ -32,7 +31,7 @@ def camera_alone_is_frozen(frame: Frame, next_frame: Frame) -> bool:
 
 def camera_is_frozen(view: View, next_view: View) -> bool:
     """Whether the image stays the same, but for noise and compression, while the LiDAR sees change."""
-    if len(next_view.surface.points) < MIN_POINTS or not is_repeat(view.grey, next_view.grey):
+    if not is_repeat(view.grey, next_view.grey) or len(next_view.surface.points) < MIN_POINTS:
         return False
     # A live camera that stands still gives such images too. Even then sweeps differ, most of all in foliage, but no
     # more than two halves of one sweep do.
@@ -55,10 +54,10 @@ def lidar_is_frozen(view: View, next_view: View, ego_motion: np.ndarray | None) 
 def _half(view: View, which: int) -> View:
     """One of two halves of the sweep, without the image."""
     chosen = np.random.default_rng(0).integers(0, 2, len(view.points)) == which
-    return replace(view, surface=build_surface(view.camera, view.points[chosen]), textures=(0 * view.textures[0],))
+    return replace(view, points=view.points[chosen], textures=(0 * view.textures[0],))
 
 
 def _misfit_share(view: View, next_view: View, motion: np.ndarray) -> float:
-    match = match_one(view, next_view, spread_in_space(view.surface.points), motion)
+    match = match_one(view, next_view, view.samples, motion)
     costs = match.cost[match.landing != OUT_OF_VIEW]
     return float(np.mean(costs > MISFIT)) if len(costs) else 0.0

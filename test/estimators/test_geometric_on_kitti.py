@@ -26,7 +26,7 @@ def test_optical_flow_with_a_real_sweep(data, index):
     scene = find_scenes(data / "kitti_scene_flow")[index]
     outliers = fl_all(geometric(*with_real_sweep(scene), scene.camera), scene)
     print(f"scene {index}: Fl-all {outliers:.2f} %")
-    assert outliers <= 3
+    assert outliers <= {2: 1.0, 7: 1.8}[index]
 
 
 @ESTIMATORS

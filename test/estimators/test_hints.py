@@ -28,7 +28,7 @@ def hints(in_image, in_space):
 
 def followed(suggested):
     """The surface's points, those of them that were a mover before, and those that are afterwards."""
-    points, bodies = VIEWS[0].surface.points, Bodies(*VIEWS, EGO, VIEWS[0].layout)
+    points, bodies = VIEWS[0].surface.points, Bodies(*VIEWS, EGO, VIEWS[0].layout.above_ground)
     found = (np.abs(points[:, 2] - 12) < 0.1) & (np.abs(points[:, 0]) < 0.5) & (points[:, 1] < 1.4)
     bodies.add(np.flatnonzero(found), MOVER)
     follow_hints(bodies, VIEWS[0], suggested.optical_flow, suggested.displacement)

@@ -63,7 +63,7 @@ def align(
     view: View, next_view: View, groups: Groups, motions: np.ndarray, levels: Sequence[int], prior: Prior
 ) -> tuple[np.ndarray, np.ndarray]:
     """Improve G×4×4 motions by a Gauss-Newton step on each of `levels`. Also gives their G×6×6 information."""
-    centres = groups.mean(view.surface.points[groups.members].astype(np.float64))
+    centres = groups.mean(view.surface.points.take(groups.members, 0))
     weights = np.minimum(1, INDEPENDENT_POINTS / groups.sizes)[:, None, None]
     motions, expected = motions.copy(), np.broadcast_to(prior.motion, motions.shape).copy()
     pivots = move(motions, centres)

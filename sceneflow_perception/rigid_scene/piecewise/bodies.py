@@ -1,12 +1,13 @@
 """Which rigid body each surface point belongs to."""
 
+from functools import cached_property
+
 import numpy as np
 from pykdtree.kdtree import KDTree
 
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.rigid_scene.ground import level_axes
 from sceneflow_perception.rigid_scene.piecewise.alignment import Groups, match, match_one, thin
-from sceneflow_perception.rigid_scene.piecewise.layout import Layout
+from sceneflow_perception.rigid_scene.piecewise.layout import find_feet
 from sceneflow_perception.rigid_scene.piecewise.residuals import HIDDEN, OUT_OF_VIEW, UNMEASURED, Match
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
@@ -22,43 +23,49 @@ GROUND_COST = 0.45  # about what static ground scores, with its weak texture
 class Bodies:
     """An assignment of surface points to rigid motions. It starts with all in body 0, the static world."""
 
-    def __init__(self, view: View, next_view: View, ego_motion: np.ndarray, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, view: View, next_view: View, ego_motion: np.ndarray, tested: np.ndarray) -> None:
+        """Only the surface points where N bool `tested` holds are matched at rest."""
         self._view, self._next_view, self._points = view, next_view, view.surface.points
-        everything = np.arange(len(self._points))
-        self._around = np.where(view.surface.neighbours < 0, everything[:, None], view.surface.neighbours).T.copy()
-        self.match = _match_off_ground(view, next_view, ego_motion, layout)
+        self.match = _match_some(view, next_view, ego_motion, tested)
         """Of each point under its body's motion."""
         self._static_cost = self.match.cost.copy()
         self.motions = [ego_motion]
         """4×4 per body, from this camera frame to the next."""
         self.covariances: dict[int, np.ndarray] = {}
         """By moving body, the 3×3 of its centre's translation."""
-        self.labels = np.zeros(len(everything), np.intp)
+        self.labels = np.zeros(len(tested), np.intp)
         self.creeping: list[int] = []
         """Bodies too slow or too doubtful to be called moving. They fit the images, so they keep their flow."""
         self.expected: list[int] = []
         """Bodies that the sweeps found too."""
 
     @property
+    def counts_as_moving(self) -> np.ndarray:
+        """Per body."""
+        return np.array([body > 0 and body not in self.creeping for body in range(len(self.motions))])
+
+    @property
     def moving(self) -> np.ndarray:
         """Whether each surface point is called moving."""
-        return np.isin(self.labels, [0, *self.creeping], invert=True)
+        return self.counts_as_moving.take(self.labels)
 
     def add(self, members: np.ndarray, motion: np.ndarray) -> None:
         self.motions.append(motion)
         self.assign(members, len(self.motions) - 1)
 
-    def offer(self, members: np.ndarray, motion: np.ndarray, confirmed: bool) -> None:
-        """Add a body that the sweeps found, if it fits better than rest or, once `confirmed`, not clearly worse."""
-        sample = thin(members, 200)
-        moved = match_one(self._view, self._next_view, sample, motion)
-        leaves = np.mean(moved.landing == OUT_OF_VIEW) > 0.5  # then only the sweeps can follow it
-        if leaves or np.mean(moved.cost - self.match.cost[sample]) < (1 if confirmed else -1) * CHANCE / np.sqrt(
-            len(members)
-        ):
-            self.add(members, motion)
-            self.match.cost[members[self.match.landing[members] == OUT_OF_VIEW]] = FOLLOWED_COST
+    def offer(self, parts: list[np.ndarray], motions: np.ndarray, confirmed: bool) -> None:
+        """Add the sweeps' bodies, if they fit better than rest or, once `confirmed`, not clearly worse."""
+        samples, resting = Groups.of([thin(part, 100) for part in parts]), np.tile(self.motions[0], (len(parts), 1, 1))
+        moved, rest = (match(self._view, self._next_view, samples, each) for each in (motions, resting))
+        leaves = samples.mean(moved.landing == OUT_OF_VIEW) > 0.5  # then only the sweeps can follow it
+        chance = (1 if confirmed else -1) * CHANCE / np.sqrt([len(part) for part in parts])
+        for index in np.flatnonzero(leaves | (samples.mean(moved.cost - rest.cost) < chance)):
+            members = parts[index]
+            self.motions.append(motions[index])
+            self.labels[members] = len(self.motions) - 1
+            if not confirmed:  # its points are weighed again, one by one
+                self.assign(members, len(self.motions) - 1)
+                self.match.cost[members[self.match.landing[members] == OUT_OF_VIEW]] = FOLLOWED_COST
 
     def assign(self, members: np.ndarray, body: int) -> None:
         self.labels[members] = body
@@ -68,8 +75,15 @@ class Bodies:
 
     def movers(self) -> dict[int, np.ndarray]:
         """The members of each moving body, largest body first."""
-        sizes = np.bincount(self.labels)
-        return {body: np.flatnonzero(self.labels == body) for body in np.argsort(-sizes) if body and sizes[body]}
+        moving = np.flatnonzero(self.labels > 0)
+        labels = self.labels.take(moving)
+        sizes = np.bincount(labels)
+        return {body: moving[labels == body] for body in np.argsort(-sizes).tolist() if sizes[body]}
+
+    @cached_property
+    def _around(self) -> np.ndarray:
+        neighbours = self._view.surface.neighbours
+        return np.where(neighbours < 0, np.arange(len(neighbours))[:, None], neighbours).T.copy()
 
     def smoothed(self, values: np.ndarray) -> np.ndarray:
         """Values per point, averaged with those of its neighbours in the image."""
@@ -113,9 +127,9 @@ class Bodies:
 
     def attach_feet(self) -> None:
         """Give each mover the low points that lie under it."""
-        moving, low = np.flatnonzero(self.labels), self.layout.feet
-        if self.layout.down is not None and len(moving) and len(low):
-            scaling = level_axes(self.layout.down) / np.array([[FOOT_REACH], [FOOT_DROP], [FOOT_REACH]])
+        moving, low = np.flatnonzero(self.labels), find_feet(self._view.surface, self._view.layout)
+        if len(moving) and len(low):
+            scaling = self._view.layout.level / np.array([[FOOT_REACH], [FOOT_DROP], [FOOT_REACH]])
             tree = KDTree(rigid.rotate(scaling, self._points[moving]))
             distance, nearest = tree.query(rigid.rotate(scaling, self._points[low]), distance_upper_bound=1)
             self.labels[low[distance < 1]] = self.labels[moving[nearest[distance < 1]]]
@@ -140,9 +154,8 @@ class Bodies:
         return found
 
 
-def _match_off_ground(view: View, next_view: View, motion: np.ndarray, layout: Layout) -> Match:
-    """The ground is half of all points, and is not matched: it has no motion of its own to find."""
-    count, members = len(layout.on_ground), np.flatnonzero(~layout.on_ground)
+def _match_some(view: View, next_view: View, motion: np.ndarray, tested: np.ndarray) -> Match:
+    count, members = len(tested), np.flatnonzero(tested)
     result = Match(
         np.full(count, GROUND_COST, np.float32), np.full(count, UNMEASURED, np.int32), np.zeros(count, np.float32)
     )

@@ -22,6 +22,8 @@ PROBE_TRANSLATION = 0.04  # of the median depth
 PROBE_ROTATION = 0.1  # radians
 MIN_COST_RISE = 0.06  # over either; where the cost is flatter, the scene does not fix the motion
 POOR_COST = 0.7
+DISPLACEMENT = 7, 19  # pixels down and across, after which patches match only by chance
+POLISH_POINTS = 700
 PERSON_REACH = 1.0  # metres
 
 _WEAK = np.diag([1.0, 1.0, 1.0, 100.0, 100.0, 100.0])  # 1 m and 0.1 rad: it only keeps a blind direction in place
@@ -71,33 +73,29 @@ def _is_determined(
 
 def borne_out(view: View, next_view: View, motion: np.ndarray) -> np.ndarray | None:
     """The motion, polished if it must be, with which the images alone fit better than by chance. None without one."""
-    samples, images = np.sort(spread_in_space(view.surface.points)), next_view.image_alone
+    samples, images = view.samples[::2], next_view.image_alone
+    aside = rigid.from_vectors(np.array([*DISPLACEMENT, 0]) / view.camera.fx, np.zeros(3))
     for levels in (), (2, 2, 1, 1, 0):
         if levels:  # a small error of the extrinsics or the stamps is several pixels
+            samples = view.samples
             motion = align(view, images, Groups.of([samples]), motion[None], levels, Prior(motion, _NEAR))[0][0]
         # The distance fits any motion, so it must also beat those that images out of their order would have.
-        tried = np.array([motion, np.eye(4), rigid.invert(motion), motion @ motion])
-        cost, *others = mean_costs(view, images, Groups.of([samples], len(tried)), tried)
-        if cost < min(others) + MIN_COST_RISE and (
-            cost < POOR_COST or _beats_chance(view, images, samples, motion, cost)
-        ):
+        tried = np.array([motion, aside @ motion, np.eye(4), rigid.invert(motion), motion @ motion])
+        cost, chance, *others = mean_costs(view, images, Groups.of([samples], len(tried)), tried)
+        if cost < min(others) + MIN_COST_RISE and cost < max(POOR_COST, chance - 2 * MIN_COST_RISE):
             return motion
     return None
 
 
-def _beats_chance(view: View, next_view: View, samples: np.ndarray, motion: np.ndarray, cost: float) -> bool:
-    return bool(cost < match_one(view, _displaced(next_view), samples, motion).cost.mean() - 2 * MIN_COST_RISE)
-
-
 def fits_better(view: View, next_view: View, motion: np.ndarray, other: np.ndarray) -> bool:
     """Whether a motion explains clearly more of the space in view than another does."""
-    groups = Groups.of([np.sort(spread_in_space(view.surface.points))], 2)
+    groups = Groups.of([view.samples], 2)
     cost, other_cost = mean_costs(view, next_view, groups, np.array([motion, other]))
     return bool(cost + MIN_COST_RISE < other_cost)
 
 
 def _displaced(view: View) -> View:
-    return replace(view, textures=(np.roll(view.textures[0], (7, 19), (0, 1)),))
+    return replace(view, textures=(np.roll(view.textures[0], DISPLACEMENT, (0, 1)),))
 
 
 def _swing(points: np.ndarray) -> np.ndarray:
@@ -110,11 +108,11 @@ def _swing(points: np.ndarray) -> np.ndarray:
 def polish_ego_motion(
     view: View, next_view: View, motion: np.ndarray, static: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The motion refitted to the surface points where N bool `static` holds, and its 6×6 covariance."""
-    members = np.flatnonzero(static) if static.sum() >= MIN_POINTS else np.arange(len(static))
-    groups = Groups.of([thin(members, 1500)])
+    """The motion refitted to the surface points with the indices `static`, and its 6×6 covariance."""
+    members = static if len(static) >= MIN_POINTS else np.arange(len(view.surface.points))
+    groups = Groups.of([thin(members, POLISH_POINTS)])
     motions, information = align(view, next_view, groups, motion[None], (0, 0), Prior(motion, _WEAK))
     # `align` rotates about the points' centre; the covariance is wanted about the camera.
     about_camera = np.eye(6)
-    about_camera[:3, 3:] = np.cross(np.eye(3), view.surface.points[groups.members].mean(0))
+    about_camera[:3, 3:] = rigid.cross_matrix(groups.mean(view.surface.points.take(groups.members, 0))[0])
     return motions[0], about_camera @ np.linalg.inv(information[0] + _WEAK) @ about_camera.T

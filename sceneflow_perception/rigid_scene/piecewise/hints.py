@@ -10,7 +10,8 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.rigid_scene.piecewise.alignment import move
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
-from sceneflow_perception.rigid_scene.piecewise.dense import OVERHANG
+from sceneflow_perception.rigid_scene.piecewise.dense import Dense, per_pixel
+from sceneflow_perception.rigid_scene.piecewise.outlines import OVERHANG
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
 REACH = 1.0  # metres from a mover's points
@@ -34,11 +35,12 @@ def follow_hints(bodies: Bodies, view: View, optical_flow: np.ndarray, displacem
     bodies.labels[near[taken]] = labels[taken]
 
 
-def adopt_outlines(bodies: Bodies, view: View, proposed: np.ndarray, flow: np.ndarray) -> None:
+def adopt_outlines(bodies: Bodies, view: View, proposed: np.ndarray, dense: Dense, flow: np.ndarray) -> None:
     """Copy a network's flow into `flow` around each mover whose motion it has right: it knows outlines and limbs.
 
-    Both are at the working resolution.
+    Both are at the working resolution. A saturated sky keeps the flow that it has in `dense`.
     """
+    world = per_pixel(np.isfinite(dense.margin).view(np.uint8), flow.shape)
     for body, members in bodies.movers().items():
         points, pixels = view.surface.points[members], view.surface.pixels[members]
         staying, going = (view.camera.project(rigid.apply(bodies.motions[each], points)) for each in (0, body))
@@ -46,7 +48,8 @@ def adopt_outlines(bodies: Bodies, view: View, proposed: np.ndarray, flow: np.nd
         if np.median(errors) < AGREEMENT * np.median(np.linalg.norm(going - staying, axis=1)):
             rim = OVERHANG * view.camera.fx / points[:, 2].min()
             (left, top), (right, bottom) = np.maximum([pixels.min(0) - rim, pixels.max(0) + rim], 0).astype(int)
-            flow[top:bottom, left:right] = proposed[top:bottom, left:right]
+            around = np.s_[top:bottom, left:right]
+            np.copyto(flow[around], proposed[around], where=world[around][..., None] > 0)
 
 
 def _share(position: np.ndarray, start: np.ndarray, end: np.ndarray, noise: float) -> np.ndarray:

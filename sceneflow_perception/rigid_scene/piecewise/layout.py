@@ -1,11 +1,10 @@
-"""What one view's surface consists of: the ground, and the separate things that stand on it."""
+"""What one view's surface consists of: the ground, and what stands on it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from sceneflow_perception.rigid_scene.ground import fit_ground_plane, height_above_ground
-from sceneflow_perception.rigid_scene.piecewise.segments import split
+from sceneflow_perception.rigid_scene.ground import fit_ground_plane, height_above_ground, level_axes
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface
 
 GROUND_CLEARANCE = 0.25  # metres; lower points could link separate things through the road
@@ -18,26 +17,29 @@ MAX_FOOT_FLATNESS = 0.8  # cosine between such a surface's normal and the vertic
 class Layout:
     down: np.ndarray | None
     """The ground's unit normal, if there is a ground."""
+    level: np.ndarray
+    """3×3 rows: right, down and forward, level with the ground or else with the camera."""
     ground_plane: np.ndarray
     """As in `Surface.planes`; zeros without a ground."""
     on_ground: np.ndarray
     above_ground: np.ndarray
     """N bool each, for the surface's points. Those that are neither are in between."""
-    feet: np.ndarray
-    """Indices of the low points that may belong to something above them."""
-    segments: list[np.ndarray]
-    """The connected parts of what is above the ground, largest first."""
+    height: np.ndarray
+    """N metres above the ground; infinite without one."""
 
 
 def find_layout(surface: Surface, up: np.ndarray | None = None) -> Layout:
     ground = fit_ground_plane(surface.points, up)
     if ground is None:
-        everything = np.ones(len(surface.points), bool)
-        return Layout(None, np.zeros(3), ~everything, everything, np.zeros(0, np.intp), split(surface, everything))
-    down, camera_height = ground
-    height = height_above_ground(surface.points, down, camera_height)
-    on_ground, above_ground = height < GROUND_THICKNESS, height > GROUND_CLEARANCE
-    low = np.flatnonzero(~above_ground & (height > MIN_FOOT_HEIGHT))
-    flatness = np.abs((surface.planes[low] * down).sum(1)) / np.linalg.norm(surface.planes[low], axis=1)
-    feet = low[(flatness < MAX_FOOT_FLATNESS) | ~on_ground[low]]
-    return Layout(down, down / camera_height, on_ground, above_ground, feet, split(surface, above_ground))
+        down, level, plane, height = None, np.eye(3), np.zeros(3), np.full(len(surface.points), np.inf, np.float32)
+    else:
+        down, camera_height = ground
+        level, plane, height = level_axes(down), down / camera_height, height_above_ground(surface.points, *ground)
+    return Layout(down, level, plane, height < GROUND_THICKNESS, height > GROUND_CLEARANCE, height)
+
+
+def find_feet(surface: Surface, layout: Layout) -> np.ndarray:
+    """Indices of the low points that may belong to something above them."""
+    low = np.flatnonzero(~layout.above_ground & (layout.height > MIN_FOOT_HEIGHT))
+    flatness = np.abs((surface.planes[low] * layout.level[1]).sum(1)) / np.linalg.norm(surface.planes[low], axis=1)
+    return low[(flatness < MAX_FOOT_FLATNESS) | ~layout.on_ground[low]]

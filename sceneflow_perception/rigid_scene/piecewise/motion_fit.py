@@ -4,7 +4,6 @@ import numpy as np
 
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.imaging import at_pixels
-from sceneflow_perception.rigid_scene.ground import level_axes
 from sceneflow_perception.rigid_scene.piecewise.alignment import (
     Groups,
     Prior,
@@ -27,6 +26,7 @@ SEARCH_SPEED = 35.0  # m/s: how far to look for a segment that the optical flow 
 MAX_SEGMENTS = 150  # tested per frame, largest first
 MIN_SEARCH_POINTS = 20
 SCREEN_POINTS = 20
+POLISH_POINTS = 400
 MIN_GAIN = 0.08  # in mean cost, of moving over standing still, for a very large segment
 GAIN_NOISE = 1.0  # the further gain that one point would need; n points need 1/√n of it
 SELF_COVER = 1.0  # metres, beyond its distance, by which a mover can cover the place where it was
@@ -40,15 +40,13 @@ MAX_COST = 1.1  # a walking person is this far from rigid
 class MotionFit:
     """Tests segments for a motion of their own. Standing still is the default: moving needs evidence."""
 
-    def __init__(
-        self, view: View, next_view: View, flow: np.ndarray, ego_motion: np.ndarray, down: np.ndarray | None
-    ) -> None:
-        """`down` is the ground's normal, if there is a ground."""
+    def __init__(self, view: View, next_view: View, flow: np.ndarray, ego_motion: np.ndarray) -> None:
+        """`flow` is optical flow for each cell. It only suggests motions."""
         self._view, self._next_view, self._flow, self._ego_motion = view, next_view, flow, ego_motion
         self._points = view.surface.points
         self.dt = (next_view.frame.stamp_ns - view.frame.stamp_ns) / 1e9
-        self._axes = level_axes(np.array([0.0, 1, 0]) if down is None else down)
-        self._prior = Prior(ego_motion, self._prior_information(on_ground=down is not None))
+        self._axes = view.layout.level
+        self._prior = Prior(ego_motion, self._prior_information(on_ground=view.layout.down is not None))
 
     def find_movers(
         self, segments: list[np.ndarray], present: Match, searches: int
@@ -84,13 +82,13 @@ class MotionFit:
             motions[lost[better]] = found[better]
         return [(segments[index], motions[index]) for index in np.flatnonzero(self._moves(segments, motions, present))]
 
-    def polish(self, bodies: list[np.ndarray], motions: np.ndarray) -> np.ndarray:
-        return align(self._view, self._next_view, _sampled(bodies, 500), motions, (1, 0, 0, 0), self._prior)[0]
-
-    def covariances(self, bodies: list[np.ndarray], motions: np.ndarray) -> np.ndarray:
-        """G×3×3, of the translation of each body's centre."""
-        information = align(self._view, self._next_view, _sampled(bodies, 80), motions, (0,), self._prior)[1]
-        return np.linalg.inv(information + self._prior.information)[:, :3, :3]
+    def polish(self, bodies: list[np.ndarray], motions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The motions, and the G×3×3 covariances of the translation of each body's centre."""
+        views, groups, few = (self._view, self._next_view), _sampled(bodies, POLISH_POINTS), _sampled(bodies, 30)
+        polished, information = align(*views, groups, motions, (1, 0, 0, 0), self._prior)
+        leaves = few.mean(match(*views, few, motions).landing == OUT_OF_VIEW) >= 0.8  # the prior alone would stop it
+        motions = np.where(leaves[:, None, None], motions, polished)
+        return motions, np.linalg.inv(information + self._prior.information)[:, :3, :3]
 
     def speeds(self, groups: Groups, motions: np.ndarray) -> np.ndarray:
         """Of each group's centre under its motion, in m/s with the ego-motion removed."""
@@ -148,7 +146,7 @@ class MotionFit:
         """S×7×3 translations: none, those of five points that follow the flow onto the next surface, and a median."""
         members = _evenly(segments, 25).ravel()
         pixels, next_surface = self._view.surface.pixels[members], self._next_view.surface
-        ends = pixels + np.nan_to_num(at_pixels(self._flow, pixels))
+        ends = pixels + np.nan_to_num(at_pixels(self._flow, pixels / CELL))
         static = rigid.apply(self._ego_motion, self._points[members])
         depth = static[:, 2]
         if len(next_surface.points):

@@ -1,6 +1,4 @@
-"""The optical flow of a surface whose points belong to rigid bodies."""
-
-from collections.abc import Sequence
+"""The optical flow of a surface that moves rigidly. It is worked out for cells, and enlarged to pixels last."""
 
 import numpy as np
 
@@ -10,87 +8,131 @@ from sceneflow_perception.geometry.visibility import points_in_view
 from sceneflow_perception.rigid_scene.piecewise.layout import Layout, find_layout
 from sceneflow_perception.rigid_scene.piecewise.surface import CELL, Surface, build_surface
 
+MIN_APPROACH = 0.05  # of its depth, that a point which the camera passes is taken to keep
+MAX_STEP = 2.0  # pixels between the flows of neighbouring cells on one surface
+
 
 def static_surface_flow(camera: Camera, points: np.ndarray, ego_motion: np.ndarray) -> np.ndarray:
     """The H×W×2 pixels by which the surface through N×3 points shifts if only the sensor moves; zero without any."""
     surface = build_surface(camera, points_in_view(camera, points))
     if len(surface.points) == 0:
         return np.zeros((camera.height, camera.width, 2), np.float32)
-    flow, labels = np.empty((camera.height, camera.width, 2), np.float32), np.zeros(len(surface.points), np.intp)
-    fill_rigid_flow(flow, camera, surface, find_layout(surface), [ego_motion], labels, surface.owner)
+    inverse_depth, _ = complete_depth(surface, find_layout(surface), surface.owner)
+    return enlarged(rigid_flow(reprojection(camera, ego_motion), inverse_depth), camera)
+
+
+def reprojection(camera: Camera, motion: np.ndarray) -> np.ndarray:
+    """The 3×4 that gives the next pixel's homogeneous coordinates from (column, row, 1, inverse depth)."""
+    matrix = camera.matrix
+    projection = matrix @ motion[:3]
+    projection[:, :3] = projection[:, :3] @ np.linalg.inv(matrix)
+    return projection.astype(np.float32)
+
+
+def complete_depth(
+    surface: Surface, layout: Layout, owner: np.ndarray, corner: tuple[int, int] = (0, 0)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per cell, the inverse depth on its owner's plane and its distance to that point in reaches.
+
+    `owner` may be a part of the image, whose first cell has the row and column `corner`.
+    """
+    inverse_depth, gap = np.empty((2, *owner.shape), np.float32)
+    _complete(surface, layout.on_ground, layout.ground_plane.astype(np.float32), owner, *corner, inverse_depth, gap)
+    return inverse_depth, gap
+
+
+def rigid_flow(projection: np.ndarray, inverse_depth: np.ndarray, corner: tuple[int, int] = (0, 0)) -> np.ndarray:
+    """h×w×2 pixels, at each cell's first pixel."""
+    flow = np.empty((*inverse_depth.shape, 2), np.float32)
+    _reproject(projection, inverse_depth, *corner, flow.reshape(len(flow), -1))
     return flow
 
 
-def fill_rigid_flow(
-    flow: np.ndarray,
-    camera: Camera,
-    surface: Surface,
-    layout: Layout,
-    motions: Sequence[np.ndarray],
-    labels: np.ndarray,
-    owner: np.ndarray,
-) -> np.ndarray:
-    """Write the flow on each owner's plane and body, and return each cell's distance to its owner in reaches.
-
-    `flow` has an entry for each pixel or for each cell. `labels` gives each surface point's index into `motions`.
-    Cells whose owner is −1 are left out.
-    """
-    # Row i gives the next pixel's i-th homogeneous coordinate from (column, row, 1, inverse depth).
-    projections = camera.matrix @ np.array(motions)[:, :3]
-    projections[..., :3] = projections[..., :3] @ np.linalg.inv(camera.matrix)
-    gap, side = np.empty(owner.shape, np.float32), 1 if flow.shape[:2] == owner.shape else CELL
-    _fill(surface, owner, labels, layout.on_ground, layout.ground_plane, projections, side, flow, gap)
-    return gap
-
-
-@kernel
-def _fill(
-    surface: Surface,
-    owner: np.ndarray,
-    labels: np.ndarray,
-    on_ground: np.ndarray,
-    ground_plane: np.ndarray,
-    projections: np.ndarray,
-    side: int,
-    flow: np.ndarray,
-    gap: np.ndarray,
-) -> None:
-    """`side` is the number of the flow's entries along a cell."""
-    pixels, points, planes = surface.pixels, surface.points, surface.planes
-    fx, fy, _, _ = surface.lens
-    for cell_row in range(owner.shape[0]):
-        for cell_column in range(owner.shape[1]):
-            if owner[cell_row, cell_column] < 0:
-                continue
-            point, column, row = np.uint32(owner[cell_row, cell_column]), cell_column * CELL, cell_row * CELL
-            right, below = column - pixels[point, 0], row - pixels[point, 1]
-            gap[cell_row, cell_column] = reaches = np.sqrt(right**2 + below**2) / surface.reach
-            trust = 1 / max(reaches, 1.0)  # a small plane's tilt is too noisy to carry far
-            # The ground goes on below the lowest beam, where its own tilt takes over.
-            trust, rest = (trust**2, 1 - trust**2) if on_ground[point] else (trust, 0.0)
-            across = (planes[point, 0] * trust + ground_plane[0] * rest) / fx
-            down = (planes[point, 1] * trust + ground_plane[1] * rest) / fy
-            inverse_depth = 1 / points[point, 2] + across * right + down * below
-            if inverse_depth < 0:
-                inverse_depth = across = down = 0.0
-            body, plane = np.uint32(labels[point]), (inverse_depth, across, down)
-            x = _projected(projections, body, 0, column, row, plane)
-            y = _projected(projections, body, 1, column, row, plane)
-            w = _projected(projections, body, 2, column, row, plane)
-            for i in range(CELL):
-                for j in range(CELL):
-                    at_row, at_column = np.uint32(cell_row * side + i), np.uint32(cell_column * side + j)
-                    if max(i, j) < side and at_row < flow.shape[0] and at_column < flow.shape[1]:
-                        scale = 1 / max(w[0] + w[1] * j + w[2] * i, 0.05)
-                        flow[at_row, at_column, 0] = (x[0] + x[1] * j + x[2] * i) * scale - (column + j)
-                        flow[at_row, at_column, 1] = (y[0] + y[1] * j + y[2] * i) * scale - (row + i)
+def enlarged(flow: np.ndarray, camera: Camera) -> np.ndarray:
+    """The cells' flow for every pixel. It is interpolated within a surface, and never across an edge."""
+    result = np.empty((camera.height, camera.width, 2), np.float32)
+    _enlarge(flow.reshape(len(flow), -1), result.reshape(len(result), -1))
+    return result
 
 
 @helper
-def _projected(
-    projections: np.ndarray, body: int, axis: int, column: int, row: int, plane: tuple[float, float, float]
-) -> tuple[float, float, float]:
-    """A homogeneous coordinate of a pixel's end, and its steps across and down, from the same of its inverse depth."""
-    per_column, per_row, parallax = projections[body, axis, 0], projections[body, axis, 1], projections[body, axis, 3]
-    here = per_column * column + per_row * row + projections[body, axis, 2] + parallax * plane[0]
-    return here, per_column + parallax * plane[1], per_row + parallax * plane[2]
+def flow_at(p: tuple, column: np.float32, row: np.float32, inverse_depth: np.float32) -> tuple[np.float32, np.float32]:
+    """`p` is a reprojection, from `unpacked`."""
+    scale = np.float32(1) / max(p[8] * column + p[9] * row + p[10] + p[11] * inverse_depth, np.float32(MIN_APPROACH))
+    return (
+        (p[0] * column + p[1] * row + p[2] + p[3] * inverse_depth) * scale - column,
+        (p[4] * column + p[5] * row + p[6] + p[7] * inverse_depth) * scale - row,
+    )
+
+
+@helper
+def unpacked(p: np.ndarray) -> tuple:
+    """A 3×4 as a tuple, which stays in registers."""
+    return p[0, 0], p[0, 1], p[0, 2], p[0, 3], p[1, 0], p[1, 1], p[1, 2], p[1, 3], p[2, 0], p[2, 1], p[2, 2], p[2, 3]
+
+
+@kernel
+def _complete(
+    surface: Surface,
+    on_ground: np.ndarray,
+    ground_plane: np.ndarray,
+    owner: np.ndarray,
+    top: int,
+    left: int,
+    inverse_depth: np.ndarray,
+    gap: np.ndarray,
+) -> None:
+    pixels, points, planes, one = surface.pixels, surface.points, surface.planes, np.float32(1)
+    per_fx, per_fy, per_reach = np.float32(1 / surface.lens[0]), np.float32(1 / surface.lens[1]), 1 / surface.reach
+    for i in range(owner.shape[0]):
+        for j in range(owner.shape[1]):
+            point = np.uint32(owner[i, j])
+            right, below = (
+                np.float32((left + j) * CELL) - pixels[point, 0],
+                np.float32((top + i) * CELL) - pixels[point, 1],
+            )
+            gap[i, j] = reaches = np.sqrt(right * right + below * below) * np.float32(per_reach)
+            right, below = right * per_fx, below * per_fy
+            change = planes[point, 0] * right + planes[point, 1] * below
+            if reaches > one:  # a small plane's tilt is too noisy to carry far
+                if on_ground[point]:  # it goes on below the lowest beam, where its own tilt takes over
+                    level = ground_plane[0] * right + ground_plane[1] * below
+                    change = level + (change - level) / (reaches * reaches)
+                else:
+                    change /= reaches
+            inverse_depth[i, j] = max(one / points[point, 2] + change, np.float32(0))
+
+
+@kernel
+def _reproject(projection: np.ndarray, inverse_depth: np.ndarray, top: int, left: int, flow: np.ndarray) -> None:
+    p = unpacked(projection)
+    for i in range(len(inverse_depth)):
+        row, given, out = np.float32((top + i) * CELL), inverse_depth[i], flow[i]
+        for j in range(len(given)):
+            out[2 * j], out[2 * j + 1] = flow_at(p, np.float32(np.int32((left + j) * CELL)), row, given[j])
+
+
+@kernel
+def _enlarge(cells: np.ndarray, flow: np.ndarray) -> None:
+    """Rows hold both components in turn."""
+    height, width = flow.shape
+    for i in range(len(cells)):
+        given, out = cells[i], flow[2 * i]
+        for j in range(len(given) // 2 - 1):
+            out[4 * j], out[4 * j + 1] = given[2 * j], given[2 * j + 1]
+            out[4 * j + 2] = _halfway(given[2 * j], given[2 * j + 2])
+            out[4 * j + 3] = _halfway(given[2 * j + 1], given[2 * j + 3])
+        for j in range(2 * len(given) - 4, width):
+            out[j] = given[len(given) - 2 + j % 2]
+        if i > 0:
+            above, between = flow[2 * i - 2], flow[2 * i - 1]
+            for j in range(width):
+                between[j] = _halfway(above[j], out[j])
+    for j in range(width * (1 - height % 2)):
+        flow[height - 1, j] = flow[height - 2, j]
+
+
+@helper
+def _halfway(value: np.float32, following: np.float32) -> np.float32:
+    step = following - value
+    return value + step * np.float32(0.5) if abs(step) < np.float32(MAX_STEP) else value

@@ -2,17 +2,14 @@
 
 import numpy as np
 
-from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.alignment import Groups
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
-from sceneflow_perception.rigid_scene.piecewise.ego import polish_ego_motion
-from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
+from sceneflow_perception.rigid_scene.piecewise.motion_fit import MIN_POINTS, MotionFit
 from sceneflow_perception.rigid_scene.piecewise.residuals import OUT_OF_VIEW, UNSEEN
 from sceneflow_perception.rigid_scene.piecewise.segments import split
 from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.stages import Expectation
 from sceneflow_perception.sweep.suspects import MAX_CLEARANCE
-from sceneflow_perception.threads import together
 
 SEARCHES = (8, 3)  # for whole segments, and for parts of them
 SHARED = 0.2  # of its points, for a body to be one of the sweeps' movers
@@ -21,79 +18,78 @@ MIN_HEIGHT = 0.6  # metres to its top, likewise
 SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
 
-def find_bodies(
-    view: View, next_view: View, flow: np.ndarray, ego_motion: np.ndarray, expected: Expectation, moving_speed: float
-) -> tuple[Bodies, np.ndarray]:
-    """The bodies, and the 6×6 covariance of the ego-motion, which is refitted without the movers.
-
-    `flow` is optical flow at the views' working resolution. It only suggests motions; the sensors decide.
-    """
-    layout = view.layout
-    fit = MotionFit(view, next_view, flow, ego_motion, layout.down)
-    bodies = Bodies(view, next_view, ego_motion, layout)
-    if expected.settled:  # the sweeps' movers come first, and nothing is lost that would need a search
-        _offer_expected(bodies, view, expected, fit.dt)
-    for members, motion in fit.find_movers(layout.segments, bodies.match, 0 if expected.settled else SEARCHES[0]):
+def find_bodies(view: View, next_view: View, fit: MotionFit, ego_motion: np.ndarray, expected: Expectation) -> Bodies:
+    """Without a memory the sweeps miss movers, so everything that stands on the ground is tested."""
+    bodies = Bodies(view, next_view, ego_motion, ~view.layout.on_ground)
+    segments = split(view.surface, view.layout.above_ground)
+    for members, motion in fit.find_movers(segments, bodies.match, SEARCHES[0]):
         bodies.add(members, motion)
-    parts = []
-    if not expected.settled:
-        _offer_expected(bodies, view, expected, fit.dt)
-        parts = _add_parts(bodies, view, fit)
-    static = bodies.labels == 0
-    _, polished = together(
-        lambda: _complete_movers(bodies, fit, layout.segments + parts),
-        lambda: polish_ego_motion(view, next_view, ego_motion, static),
-    )
-    for body, members in bodies.movers().items():
-        (speed,) = fit.speeds(Groups.of([members]), bodies.motions[body][None])
-        rows = view.surface.source[members]
-        if shared := expected.labels is not None and np.mean(expected.labels[rows] >= 0) > SHARED:
+    _offer_expected(bodies, view, expected, fit.dt)
+    segments += _add_parts(bodies, view, fit, segments)
+    if bodies.labels.any():
+        bodies.gather(segments)
+        bodies.release_static()
+        bodies.attach_feet()
+    return bodies
+
+
+def follow_bodies(view: View, next_view: View, fit: MotionFit, ego_motion: np.ndarray, expected: Expectation) -> Bodies:
+    """With a memory the sweeps' movers are taken over, and only what they had no verdict on is tested."""
+    assert expected.heights is not None
+    rows = view.surface.source
+    undecided = np.isfinite(expected.heights.take(rows)) & view.layout.above_ground
+    bodies = Bodies(view, next_view, ego_motion, undecided)
+    _offer_expected(bodies, view, expected, fit.dt)
+    segments = [each for each in split(view.surface, undecided) if len(each) >= MIN_POINTS]
+    for members, motion in fit.find_movers(
+        [each for each in segments if _stands(rows[each], expected)], bodies.match, 0
+    ):
+        bodies.add(members, motion)
+    return bodies
+
+
+def polish_bodies(bodies: Bodies, view: View, fit: MotionFit, expected: Expectation, moving_speed: float) -> None:
+    """Refit each mover to all of its points, and tell which of them count as moving."""
+    if not (movers := bodies.movers()):
+        return
+    parts, before = list(movers.values()), np.array([bodies.motions[body] for body in movers])
+    motions, covariances = fit.polish(parts, before)
+    bodies.covariances = dict(zip(movers, covariances, strict=True))
+    speeds = fit.speeds(Groups.of(parts), motions)
+    for (body, members), motion, speed in zip(movers.items(), motions, speeds, strict=True):
+        bodies.motions[body], rows = motion, view.surface.source.take(members)
+        if shared := expected.labels is not None and np.count_nonzero(expected.labels.take(rows) >= 0) > SHARED * len(
+            rows
+        ):
             bodies.expected.append(body)
         if not (speed >= moving_speed if shared else speed > moving_speed + CLEAR and _stands(rows, expected)):
             bodies.creeping.append(body)
-    bodies.motions[0], covariance = polished
-    return bodies, covariance
 
 
 def _offer_expected(bodies: Bodies, view: View, expected: Expectation, dt: float) -> None:
-    """Add those of the sweeps' movers that have no body yet, and whose motion fits about as well as rest."""
+    """Offer those of the sweeps' movers that have no body yet."""
     if expected.labels is None or expected.velocities is None:
         return
     rows = view.surface.source
-    moving = np.flatnonzero(expected.labels[rows] >= 0)
+    moving = np.flatnonzero(expected.labels.take(rows) >= 0)
     labels = expected.labels[rows[moving]]
-    for label in np.unique(labels):
-        members = moving[labels == label]
-        step = expected.velocities[rows[members]].mean(0, np.float64) * dt
-        if np.mean(bodies.labels[members] > 0) < 0.5:
-            bodies.offer(members, bodies.motions[0] @ rigid.compose(np.eye(3), step), expected.settled)
+    parts = [moving[labels == label] for label in np.bincount(labels).nonzero()[0]]
+    if parts := [part for part in parts if 2 * np.count_nonzero(bodies.labels.take(part)) < len(part)]:
+        groups, steps = Groups.of(parts), np.tile(np.eye(4), (len(parts), 1, 1))
+        steps[:, :3, 3] = groups.mean(expected.velocities.take(rows.take(groups.members), 0)) * dt
+        bodies.offer(parts, bodies.motions[0] @ steps, expected.settled)
 
 
-def _add_parts(bodies: Bodies, view: View, fit: MotionFit) -> list[np.ndarray]:
+def _add_parts(bodies: Bodies, view: View, fit: MotionFit, segments: list[np.ndarray]) -> list[np.ndarray]:
     """Two things that touch share a segment and its verdict, but the mismatch of the smaller one stands out."""
     unexplained = (bodies.match.landing != OUT_OF_VIEW) & (bodies.smoothed(bodies.match.cost) > 2 * UNSEEN - 0.1)
-    tested = {(segment[0], len(segment)) for segment in view.layout.segments}
+    tested = {(segment[0], len(segment)) for segment in segments}
     parts = split(view.surface, view.layout.above_ground & unexplained)
     parts = [part for part in parts if (part[0], len(part)) not in tested]
     discounted = bodies.match._replace(cost=bodies.match.cost - SELECTION_BIAS)
     for members, motion in fit.find_movers(parts, discounted, SEARCHES[1]):
         bodies.add(members, motion)
     return parts
-
-
-def _complete_movers(bodies: Bodies, fit: MotionFit, segments: list[np.ndarray]) -> None:
-    if not bodies.labels.any():
-        return
-    bodies.gather(segments)
-    bodies.release_static()
-    bodies.attach_feet()
-    if movers := bodies.movers():
-        parts, motions = list(movers.values()), np.array([bodies.motions[body] for body in movers])
-        motions = fit.polish(parts, motions)
-        bodies.covariances = dict(zip(movers, fit.covariances(parts, motions), strict=True))
-        for (body, members), motion in zip(movers.items(), motions, strict=True):
-            if np.mean(bodies.match.landing[members] == OUT_OF_VIEW) < 0.8:  # or the prior alone would stop it
-                bodies.motions[body] = motion
 
 
 def _stands(rows: np.ndarray, expected: Expectation) -> bool:

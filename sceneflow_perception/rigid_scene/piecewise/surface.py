@@ -5,12 +5,12 @@ It assumes no scan pattern, so 16 beams, 128 beams and randomly drawn points are
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.geometry.visibility import point_spacing, unhidden
+from sceneflow_perception.rigid_scene.piecewise.nearest import nearest_seed
 
 CELL = 2  # pixels along the side of a cell of the owner map
 MIN_BASELINE = 3.5  # pixels to a neighbour; nearer ones would turn range noise into slope
@@ -40,50 +40,59 @@ class Surface(NamedTuple):
 
 def build_surface(camera: Camera, points: np.ndarray) -> Surface:
     """The surface through N×3 points in view. An empty one has the owner −1 throughout."""
+    shape, lens = (-(-camera.height // CELL), -(-camera.width // CELL)), (camera.fx, camera.fy, camera.cx, camera.cy)
+    points = np.asarray(points, np.float32)
     pixels = camera.project(points)
     visible = np.flatnonzero(unhidden(pixels, points[:, 2]))
-    shape = (-(-camera.height // CELL), -(-camera.width // CELL))
-    seeds = np.full(shape, -1, np.int32)
-    seeds[_cells(shape, np.take(pixels, visible, axis=0))] = visible
-    source = seeds[seeds >= 0]
-    points, pixels = np.take(points, source, axis=0), np.take(pixels, source, axis=0)
-    lens = (camera.fx, camera.fy, camera.cx, camera.cy)
-    if len(points) == 0:
-        return Surface(
-            points, source, pixels, points, np.zeros((0, 4), np.int32), np.zeros(0, np.float32), seeds, 0.0, lens
-        )
-    owner = nearest_point_map(shape, pixels)
-    neighbours, slopes = np.full((len(points), 4), -1, np.int32), np.zeros((len(points), 2), np.float32)
+    seeds = seed_map(shape, pixels.take(visible, 0))
+    source = visible[: _in_raster_order(seeds.ravel(), visible.copy(), visible)] if len(visible) else visible
+    points, pixels, count = points.take(source, 0), pixels.take(source, 0), len(source)
+    planes, neighbours = np.zeros((count, 3), np.float32), np.full((count, 4), -1, np.int32)
+    if count == 0:
+        return Surface(points, source, pixels, planes, neighbours, np.zeros(0, np.float32), seeds, 0.0, lens)
+    front, owner = np.empty(count, np.float32), nearest_seed(seeds)
+    surface = Surface(points, source, pixels, planes, neighbours, front, owner, 2.5 * point_spacing(pixels), lens)
     _find_neighbours(pixels, owner, neighbours)
-    inverse_depth = 1 / points[:, 2]
-    _fit_slopes(pixels, inverse_depth, neighbours, slopes)
-    across, down = slopes.T
-    centre = inverse_depth - across * (pixels[:, 0] - camera.cx) - down * (pixels[:, 1] - camera.cy)
-    planes = np.stack([across * camera.fx, down * camera.fy, centre], 1).astype(np.float32)
-    front = np.append(points[:, 2], np.float32(np.inf))  # the last entry answers for a missing neighbour
-    for _ in range(2):
-        front[:-1] = np.minimum(front[:-1], np.minimum(front[neighbours[:, 0]], front[neighbours[:, 1]]))
-    return Surface(points, source, pixels, planes, neighbours, front[:-1], owner, 2.5 * point_spacing(pixels), lens)
+    _fit_planes(surface, 1 / points[:, 2])
+    return surface
 
 
-def nearest_point_map(shape: tuple[int, ...], pixels: np.ndarray) -> np.ndarray:
-    """For each cell, the index of the nearest of N×2 pixels, which must lie in distinct cells in raster order."""
-    empty = np.ones(shape, np.uint8)
-    empty[_cells(shape, pixels)] = 0
-    return cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)[1] - 1
+def seed_map(shape: tuple[int, ...], pixels: np.ndarray) -> np.ndarray:
+    """For each cell, the index of the last of N×2 pixels in it, or −1."""
+    seeds = np.full(shape, -1, np.int32)
+    _scatter(pixels, seeds)
+    return seeds
 
 
-def _cells(shape: tuple[int, ...], pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    columns, rows = ((pixels.T + 0.5) / CELL).astype(np.intp)
-    return rows.clip(max=shape[0] - 1), columns.clip(max=shape[1] - 1)
+@kernel
+def _scatter(pixels: np.ndarray, seeds: np.ndarray) -> None:
+    for point in range(len(pixels)):
+        seeds[_cell(seeds, pixels[point, 0], pixels[point, 1])] = point
+
+
+@kernel
+def _in_raster_order(seeds: np.ndarray, rows: np.ndarray, source: np.ndarray) -> int:
+    """Number the seeds anew, list their `rows` in `source`, and count them."""
+    count = 0
+    for cell in range(len(seeds)):
+        if seeds[cell] >= 0:
+            source[count], seeds[cell] = rows[seeds[cell]], count
+            count += 1
+    return count
+
+
+@helper
+def _cell(grid: np.ndarray, column: float, row: float) -> tuple[np.uint32, np.uint32]:
+    return (
+        np.uint32(min(max(int((row + 0.5) / CELL), 0), grid.shape[0] - 1)),
+        np.uint32(min(max(int((column + 0.5) / CELL), 0), grid.shape[1] - 1)),
+    )
 
 
 @helper
 def owner_at(owner: np.ndarray, column: float, row: float) -> int:
     """The point nearest to a pixel position, which is clamped to the image."""
-    cell_row = min(max(int((row + 0.5) / CELL), 0), owner.shape[0] - 1)
-    cell_column = min(max(int((column + 0.5) / CELL), 0), owner.shape[1] - 1)
-    return owner[cell_row, cell_column]
+    return owner[_cell(owner, column, row)]
 
 
 @kernel
@@ -101,12 +110,22 @@ def _find_neighbours(pixels: np.ndarray, owner: np.ndarray, neighbours: np.ndarr
 
 
 @kernel
-def _fit_slopes(pixels: np.ndarray, inverse_depth: np.ndarray, neighbours: np.ndarray, slopes: np.ndarray) -> None:
-    """Fill in the N×2 change of inverse depth per pixel, which is constant on a plane.
+def _fit_planes(surface: Surface, inverse_depth: np.ndarray) -> None:
+    """Fill in `planes`, from the change of inverse depth per pixel, which is constant on a plane. Also `front`.
 
     The harmonic mean of the two one-sided slopes (van Leer's limiter) keeps a depth edge from tilting the plane.
     """
+    pixels, neighbours, slopes = surface.pixels, surface.neighbours, surface.planes
+    fx, fy, cx, cy = surface.lens
     for point in range(len(pixels)):
+        nearest = inverse_depth[point]
+        for side in range(2):
+            other = neighbours[point, side]
+            if other >= 0:
+                nearest = max(nearest, inverse_depth[other])
+                if neighbours[other, side] >= 0:
+                    nearest = max(nearest, inverse_depth[neighbours[other, side]])
+        surface.front[point] = 1 / nearest
         for sweep in range(1, 4):  # the axes in turn, because neighbours lie off them
             axis, found, first, last = sweep % 2, 0, 0.0, 0.0
             for side in range(2 * axis, 2 * axis + 2):
@@ -122,3 +141,6 @@ def _fit_slopes(pixels: np.ndarray, inverse_depth: np.ndarray, neighbours: np.nd
             elif found == 1 and abs(last) < 0.01 * inverse_depth[point]:  # a steeper one is an edge
                 slope = last
             slopes[point, axis] = slope
+        across, down = slopes[point, 0], slopes[point, 1]
+        slopes[point, 2] = inverse_depth[point] - across * (pixels[point, 0] - cx) - down * (pixels[point, 1] - cy)
+        slopes[point, 0], slopes[point, 1] = across * fx, down * fy

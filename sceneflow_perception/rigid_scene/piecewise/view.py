@@ -3,23 +3,23 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import cv2
 import numpy as np
 
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.geometry.visibility import rows_in_view
 from sceneflow_perception.imaging import at_pixels, grey, is_blank, working_camera
 from sceneflow_perception.rigid_scene.piecewise.layout import Layout, find_layout
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface, build_surface
+from sceneflow_perception.rigid_scene.piecewise.textures import pyramid, texture
+from sceneflow_perception.rigid_scene.pnp import spread_in_space
 from sceneflow_perception.settings.quality import PRESETS
-from sceneflow_perception.threads import together
-
-LEVELS = 4
-NOISE_FLOOR = 4.0  # grey levels; weaker texture is not amplified to full contrast
 
 
 @dataclass(frozen=True, eq=False)
 class View:
+    """What follows from the points is found when first asked for, so that a caller can give it to a free core."""
+
     frame: Frame
     full_camera: Camera
     points: np.ndarray
@@ -28,20 +28,31 @@ class View:
     """N: their rows in the sweep."""
     camera: Camera
     """The working camera, to which all that follows refers."""
-    grey: np.ndarray
-    blank: bool
+    greys: tuple[np.ndarray, ...]
     textures: tuple[np.ndarray, ...]
-    """The image at halving resolutions, free of local brightness and contrast, so that exposure may change."""
-    surface: Surface
+    """These two are the image at halving resolutions."""
+    blank: bool
+
+    @property
+    def grey(self) -> np.ndarray:
+        return self.greys[0]
+
+    @cached_property
+    def surface(self) -> Surface:
+        return build_surface(self.camera, self.points)
 
     @cached_property
     def layout(self) -> Layout:
-        """Found when first asked for, so that a caller can choose a moment when a core is free."""
         return find_layout(self.surface, self.frame.up)
 
     @cached_property
+    def samples(self) -> np.ndarray:
+        """Surface points that are spread evenly over space. In raster order, in which they are read much faster."""
+        return np.sort(spread_in_space(self.surface.points))
+
+    @cached_property
     def image_alone(self) -> "View":
-        return replace(self, surface=build_surface(self.camera, self.points[:0]))
+        return replace(self, points=self.points[:0])
 
 
 def build_view(
@@ -49,31 +60,9 @@ def build_view(
 ) -> View:
     """`hidden` is H×W bool: the pixels that do not show the world. The points behind them count as out of view."""
     assert frame.points is not None and frame.rgb is not None
-    working = working_camera(camera, pixels)
-    rows = np.flatnonzero(frame.points[:, 2] > 0)
-    ahead = frame.points.take(rows, 0)
-    in_view = camera.sees(ahead)
+    working, rows = working_camera(camera, pixels), rows_in_view(camera, frame.points)
     if hidden is not None:
-        in_view[in_view] = ~at_pixels(hidden, camera.project(np.compress(in_view, ahead, axis=0)))
-    points = np.compress(in_view, ahead, axis=0)
-    image = grey(frame.rgb, working)
-
-    surface, rest = together(lambda: build_surface(working, points), lambda: (is_blank(image), _textures(image)))
-    blank, textures = rest
-    return View(frame, camera, points, rows[in_view], working, image, blank, textures, surface)
-
-
-def _textures(image: np.ndarray) -> tuple[np.ndarray, ...]:
-    pyramid: list[np.ndarray] = [image.astype(np.float32)]
-    while len(pyramid) < LEVELS:
-        pyramid.append(cv2.pyrDown(pyramid[-1]))
-    return tuple(_texture(level) for level in pyramid)
-
-
-def _texture(image: np.ndarray) -> np.ndarray:
-    detail: np.ndarray = cv2.GaussianBlur(image, (3, 3), 0)
-    detail -= cv2.blur(image, (9, 9))
-    contrast: np.ndarray = cv2.blur(np.abs(detail), (9, 9))
-    contrast += NOISE_FLOOR / 2
-    detail /= contrast
-    return detail
+        rows = rows[~at_pixels(hidden, camera.project(frame.points.take(rows, 0)))]
+    greys = pyramid(grey(frame.rgb, working))
+    textures = tuple(map(texture, greys))
+    return View(frame, camera, frame.points.take(rows, 0), rows, working, greys, textures, is_blank(greys[0]))
