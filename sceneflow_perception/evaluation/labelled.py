@@ -75,7 +75,12 @@ TABLES = [
     ),
     Table(
         "Image",
-        (Column("epe2d", "EPE2D", "px"), Column("fl", "Fl", "%"), Column("depth_error", "Depth error", "%")),
+        (
+            Column("epe2d", "EPE2D", "px"),
+            Column("acc1px", "ACC1px", "%", True),
+            Column("fl", "Fl", "%"),
+            Column("depth_error", "Depth error", "%"),
+        ),
         "Optical flow over the whole image; Fl is the share of it that is off by more than 3 px and 5 %.",
     ),
 ]
