@@ -63,7 +63,7 @@ def _from_above(points: np.ndarray) -> np.ndarray:
 
 
 def _overview(scene: LevelScene, boxes: list[_Shown], fault: Fault, radius: float) -> np.ndarray:
-    reach = float(np.clip(np.abs(fault.centre[:2]).max() + 2 * radius, 12, REACH + 5))
+    reach = float(np.clip(1.1 * np.abs(fault.centre[:2]).max() + 2 * radius, 12, REACH + 8))
     axes = _axes(np.zeros(2), reach, "metres to the right", "metres ahead")
     _points(axes, scene, _from_above, np.abs(scene.points[:, :2]).max(1) < reach, 1.2)
     _outlines(axes, boxes, _from_above, 0.9)
@@ -99,11 +99,13 @@ def _camera_view(result: Result, scene: LevelScene, boxes: list[_Shown], fault: 
     pixels = radius * camera.fx / rigid.apply(to_camera, fault.centre)[2]
     reach = min(max(2 * pixels, 60), size.min() / 2)
     axes = _axes(np.clip(spot, reach, size - reach), reach)
-    axes.imshow(result.image)
+    (left, top), (right, bottom) = (np.clip(spot + side * reach, 0, size).astype(int) for side in (-1, 1))
+    brightness = np.clip(np.median(result.image[top:bottom, left:right]) / 255, 0.02, 0.3)
+    axes.imshow((result.image / np.float32(255)) ** float(np.log(0.3) / np.log(brightness)))  # lifts a shadow
     axes.invert_yaxis()
     axes.set_axis_off()
     _dots(axes, project(scene.points[scene.verdicts == MOVING]), 3, _MOVING)
-    _outlines(axes, [each for each in boxes if each.text], project, 1.4)
+    _outlines(axes, [each for each in boxes if horizontal(each.box.centre - fault.centre) < radius], project, 1.4)
     return _finish(axes, spot, min(pixels, 0.95 * reach))
 
 

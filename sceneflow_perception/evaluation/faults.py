@@ -86,7 +86,7 @@ class FaultLog:
         self._pictured: set[_Episode] = set()
 
     def add(self, seconds: float, fault: Fault, draw: Draw) -> None:
-        self._open = [each for each in self._open if abs(seconds - each.end) <= _LONGEST_GAP]
+        self._open = [each for each in self._open if seconds - each.end <= _LONGEST_GAP]
         if (episode := next((each for each in self._open if each.continues(fault)), None)) is None:
             self._episodes.append(episode := _Episode(seconds, seconds, fault, fault, seconds))
             self._open.append(episode)

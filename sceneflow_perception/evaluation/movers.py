@@ -36,7 +36,8 @@ TABLES = [
         (_MOVERS, TRACKED, FALSE_OBJECTS, ID_SWITCHES, Column("split", "Split", "0-1"), OBJECT_ERROR),
         f"A mover is one labelled box in one result, at {MIN_SPEED} m/s or more, within {REACH} m and with "
         f"{MIN_POINTS} points or more. It is tracked if an object lies in its box. A ghost is an object that moves "
-        "where nothing does. The velocity error is the median over tracked movers.",
+        "where no label does, so it may be a mover that the labels miss. "
+        "The velocity error is the median over tracked movers.",
     ),
     Table(
         "Movers' points",

@@ -16,6 +16,7 @@ from sceneflow_perception.stream.result import Result
 _SHORT = 1.0  # seconds
 _MOST_ACCELERATION, _LEAST_JUMP = 10.0, 1.5  # m/s², about what tyres bear; and m/s that noise may add
 _LEAST_DRIFT = 2.5  # metres; a box's centre shifts as more of a car is seen
+_LONGEST_UNLISTED = 2.0  # seconds after which a hidden one does not come back
 _TRAIL = 20  # results
 
 TRACKS = Column("tracks", "Tracks", "", None)
@@ -44,6 +45,8 @@ class _Track:
     travel: deque[np.ndarray] = field(default_factory=lambda: deque(maxlen=_TRAIL))
     """What its velocity claimed from each place of the trail to the next."""
     seen: float = 0.0
+    unlisted: float = 0.0
+    """Seconds, like `seen`."""
     near: bool = False
     erratic: bool = False
     glimpse: tuple[float, Fault, Draw] | None = None
@@ -71,13 +74,18 @@ class TrackScores:
         ego_motion, to_level = (each @ rigid.invert(to_cloud) for each in (to_cloud @ flow.ego_motion, scene.to_level))
         self._listed |= scene.objects is not None
         for name in self._tracks.keys() - {each.id for each in flow.objects}:
-            self._end(self._tracks.pop(name))
+            track = self._tracks[name]
+            track.unlisted += flow.dt
+            track.trail.clear()
+            track.travel.clear()
+            if track.unlisted > _LONGEST_UNLISTED:
+                self._end(self._tracks.pop(name))
         for listed, level in zip(
             (each.transformed(to_cloud) for each in flow.objects), scene.objects or (), strict=True
         ):
             track = self._tracks.setdefault(listed.id, _Track(cut=self._dt is None))
             seen, speed = scene.has_points(listed), float(horizontal(level.velocity))
-            track.seen += flow.dt * seen
+            track.seen, track.unlisted = track.seen + flow.dt * seen, 0.0
             if horizontal(level.centre) < REACH:
                 track.near = True
                 trail = rigid.apply(to_level, np.array([*track.trail, listed.centre]))
@@ -93,7 +101,7 @@ class TrackScores:
             track.advance(listed, ego_motion, flow.dt)
         self._dt = flow.dt if continued else None
         while self._tracks and not continued:
-            self._end(self._tracks.popitem()[1], cut=True)
+            self._end(self._tracks.popitem()[1])
 
     def figures(self) -> Values:
         if not self._listed:
@@ -116,8 +124,8 @@ class TrackScores:
             return f"is {drift:.1f} m from where its velocity should have taken it"
         return ""
 
-    def _end(self, track: _Track, cut: bool = False) -> None:
-        glimpse = None if cut or track.cut else track.glimpse
+    def _end(self, track: _Track) -> None:
+        glimpse = track.glimpse if track.unlisted and not track.cut else None
         if glimpse:
             self.faults.add(*glimpse)
         if track.near:

@@ -1,8 +1,7 @@
 """A KITTI drive as the topics that the car's sensors would have published."""
 
-import heapq
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,8 @@ from sceneflow_perception.io.recording import (
     CAMERA_FRAME,
     CAMERA_INFO_TOPIC,
     FIRST_STAMP_NS,
-    Record,
-    Recording,
-    Topic,
 )
-from sceneflow_perception.stream.messages import rosbags_messages
+from sceneflow_perception.io.scheduled_recording import TF_TYPE, Link, ScheduledRecording
 
 IMAGE_TOPIC, POINTS_TOPIC = "/camera/image_rect", "/velodyne_points"
 LIDAR_FRAME, BODY_FRAME, FIXED_FRAME = "velodyne", "base_link", "odom"
@@ -32,16 +28,12 @@ _EARTH_RADIUS = 6378137.0
 _TWIST_COLUMNS = [8, 9, 10, 20, 21, 22]  # velocity and turn rate about forward, left and up
 _SWEEP_TYPE = np.dtype([(name, "<f4") for name in ("x", "y", "z", "intensity")])
 
-Link = tuple[str, str, np.ndarray]  # parent frame, child frame, and 4×4 from the child to the parent
-Builder = Callable[[int, int], Any]  # frame number and stamp to message
 
-
-class KittiRecording(Recording):
+class KittiRecording(ScheduledRecording):
     def __init__(self, drive: KittiDrive) -> None:
         super().__init__(drive.path)
         self.drive = drive
         self.sources += drive.sources()
-        self._build = rosbags_messages()
         self.metadata = {"camera_height": str(CAMERA_HEIGHT)}
         self._images = numbered_files(drive.images, ".png", ".jpg")
         self.sweep_files = numbered_files(drive.sweeps, ".bin")
@@ -50,20 +42,10 @@ class KittiRecording(Recording):
         self.calibration = read_kitti_calibration(drive.calibration, drive.camera)
         self.camera = self.calibration.camera(*self._image_size())
         self._oxts = drive.read_oxts()
-        self._sources: dict[str, tuple[dict[int, int], Builder]] = {}
         self.image_stamps = self._stamps("image", self._images)
         """Nanoseconds by frame number."""
         self.sweep_stamps = self._stamps("sweep", self.sweep_files)
         self._add_topics()
-
-    def messages(self, topics: Collection[str] | None = None) -> Iterator[Record]:
-        names = [name for name in self._sources if topics is None or name in topics]
-        schedules = [
-            [(stamp, order, number) for number, stamp in self._sources[name][0].items()]
-            for order, name in enumerate(names)
-        ]
-        for stamp, order, number in heapq.merge(*schedules):
-            yield Record(names[order], stamp, self._sources[names[order]][1](number, stamp))
 
     def image(self, number: int) -> np.ndarray:
         return read_image(self._images[number])
@@ -96,22 +78,17 @@ class KittiRecording(Recording):
         sweep_stamps, oxts_stamps = self.sweep_stamps, self._stamps("oxts", self._oxts)
         if links := self._static_links():
             start = min([*self.image_stamps.values(), *sweep_stamps.values(), *oxts_stamps.values()], default=0)
-            self._add("/tf_static", "tf2_msgs/msg/TFMessage", {0: start}, lambda _, t: self._transforms(t, links))
+            self._add("/tf_static", TF_TYPE, {0: start}, lambda _, t: self._transforms(t, links))
         elif sweep_stamps and self.image_stamps:
             self.note(f"{self.drive.calibration} does not place the LiDAR; unpack KITTI's calibration archive over it")
         if len(links) == 2:
-            self._add("/tf", "tf2_msgs/msg/TFMessage", oxts_stamps, self._moving_link)
+            self._add("/tf", TF_TYPE, oxts_stamps, self._moving_link)
             self._add("/odom", "nav_msgs/msg/Odometry", oxts_stamps, self._odometry)
         elif oxts_stamps:
             self.note(f"{self.drive.calibration} does not place the IMU, so oxts gives no odometry")
         self._add(CAMERA_INFO_TOPIC, "sensor_msgs/msg/CameraInfo", self.image_stamps, self._camera_info)
         self._add(POINTS_TOPIC, "sensor_msgs/msg/PointCloud2", sweep_stamps, self._sweep)
         self._add(IMAGE_TOPIC, "sensor_msgs/msg/Image", self.image_stamps, self._image)
-
-    def _add(self, topic: str, type_name: str, stamps: dict[int, int], builder: Builder) -> None:
-        if stamps:
-            self.topics[topic] = Topic(topic, type_name, len(stamps))
-            self._sources[topic] = stamps, builder
 
     def _static_links(self) -> list[Link]:
         lidar_to_camera, imu_to_lidar = self.calibration.lidar_to_camera, self.calibration.imu_to_lidar
@@ -129,10 +106,6 @@ class KittiRecording(Recording):
     def _sweep(self, number: int, stamp: int) -> Any:
         points = read_sweep(self.sweep_files[number]).reshape(-1).view(_SWEEP_TYPE)
         return self._build.cloud(self._build.header(stamp, LIDAR_FRAME), points)
-
-    def _transforms(self, stamp: int, links: list[Link]) -> Any:
-        stamped = [self._build.transform(self._build.header(stamp, name), child, pose) for name, child, pose in links]
-        return self._build.new("tf2_msgs/msg/TFMessage", transforms=stamped)
 
     def _moving_link(self, number: int, stamp: int) -> Any:
         return self._transforms(stamp, [(FIXED_FRAME, BODY_FRAME, self._body_pose(number))])

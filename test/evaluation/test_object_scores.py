@@ -167,7 +167,7 @@ def test_without_labels_short_lived_and_erratic_tracks_are_shown():
         car, walker, trolley = (flow := perfect(index)).objects
         wire = replace(listed(4, index), velocity=np.array([20.0, 0, 0]))
         walker = replace(walker, velocity=walker.velocity + np.array([4, 0, 0]) * (index == 5))
-        objects = (car, walker, wire, *[trolley] * (2 <= index < 5))
+        objects = (car, walker, wire, *[trolley] * (index in (2, 3, 5)))
         evaluation.add(Result(replace(flow, objects=objects), None, None, None, "lidar"))
     card = evaluation.finish("oracle")
     assert [card.metrics[key] for key in ("tracks", "short_lived_tracks", "erratic_tracks")] == [4, 1, 2]
