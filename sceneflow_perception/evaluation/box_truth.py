@@ -18,8 +18,7 @@ _MAX_BOX_DRIFT = 0.5  # m/s that the box of a parked car may seem to move; up to
 _BOX_MARGIN = 0.2  # metres; boxes are drawn tightly, and mirrors stick out
 _ROAD_CLEARANCE = 0.15  # metres above a box's base, up to which a point may as well be the road
 _BEFORE, _AFTER = 2, 3  # labelled sweeps that a box's motion is fitted to: labels jitter by centimetres
-_CONFIRMING_NS = 450_000_000
-_LEAST_TRAVEL = 0.25  # metres; the points cannot tell less from rest
+_CONFIRMING_NS = 250_000_000, 450_000_000  # a nearer sweep does not tell motion from rest
 _BETTER_FIT = 0.75
 _MAX_MISFIT = 0.5  # metres; what a sweep does not show must not swamp the mean
 
@@ -90,16 +89,17 @@ class BoxTruth(Truth):
         """A box's motion is real if its points fit an earlier and a later sweep clearly better with it than at rest."""
         doubtful = [box for box in boxes if box.confirmed is None and box.speed >= MIN_SPEED]
         bodies = {box: body for box in doubtful if len(body := points[body_rows(box, points)]) >= MIN_POINTS}
-        reached = [each for each in stamps if abs(each - stamp) <= _CONFIRMING_NS]
+        reached = [each for each in stamps if abs(each - stamp) <= _CONFIRMING_NS[1]]
         misfits = {box: np.zeros(2) for box in bodies}  # in motion, and at rest
-        for other in {reached[0], reached[-1]} - {stamp} if bodies else ():
+        for other in (each for each in (reached[0], reached[-1]) if bodies and abs(each - stamp) >= _CONFIRMING_NS[0]):
             seen = rigid.apply(self._sweeps.motion(other, stamp), self._sweeps.points(other))
             for box, body in bodies.items():
                 travel = box.velocities(body) * (other - stamp) / 1e9
                 nearby = seen[box.rows(seen, np.abs(travel).max() * 2 + _MAX_MISFIT)]
-                if box.speed * abs(other - stamp) / 1e9 >= _LEAST_TRAVEL:
-                    misfits[box] += _misfit(body + travel, nearby), _misfit(body, nearby)
-        verdicts = {box: bool(moved < _BETTER_FIT * rested) for box, (moved, rested) in misfits.items() if rested}
+                misfits[box] += _misfit(body + travel, nearby), _misfit(body, nearby)
+        verdicts = {
+            box: bool(moved < _BETTER_FIT * rested) for box, (moved, rested) in misfits.items() if moved + rested
+        }
         return [replace(box, confirmed=verdicts.get(box, box.confirmed)) for box in boxes]
 
     def _flow(self, sweep: LabelledSweep, first: int, last: int) -> SceneFlow:

@@ -136,6 +136,8 @@ class DriveEvaluation:
             figures, faults = self._movers.add(scene)
             for key, value in figures.items():
                 tally.add(key, value)
+            if any(box.confirmed is False and box.speed >= movers.MIN_SPEED for box in scene.labels.boxes):
+                self._ledger.warn("a box moves, but its points do not bear that out, so it counts as no mover")
             for fault in faults:
                 self._faults.add(seconds, fault, draw)
         elif labels:

@@ -52,7 +52,7 @@ def render_report(card: Scorecard) -> str:
         ego_only=card.values.get(EGO_ONLY, {}),
         best=_best,
         legend={each.name: each.color for each in series[::-1]},
-        fault_legend=FAULT_COLORS,
+        fault_legend={name: color for name, color in FAULT_COLORS.items() if card.breakdowns or "label" not in name},
         plots={
             column.label: _plot(card, column, series)
             for column in _measured(card, card.plotted)

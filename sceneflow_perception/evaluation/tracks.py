@@ -52,6 +52,10 @@ class _Track:
     glimpse: tuple[float, Fault, Draw] | None = None
     """Its last sighting, while it is young."""
 
+    def forget(self) -> None:
+        self.trail.clear()
+        self.travel.clear()
+
     def advance(self, listed: MovingObject, ego_motion: np.ndarray, dt: float) -> None:
         self.trail.append(listed.centre)
         self.travel.append(listed.velocity * dt)
@@ -76,8 +80,7 @@ class TrackScores:
         for name in self._tracks.keys() - {each.id for each in flow.objects}:
             track = self._tracks[name]
             track.unlisted += flow.dt
-            track.trail.clear()
-            track.travel.clear()
+            track.forget()
             if track.unlisted > _LONGEST_UNLISTED:
                 self._end(self._tracks.pop(name))
         for listed, level in zip(
@@ -95,6 +98,7 @@ class TrackScores:
                     track.glimpse = seconds, fault._replace(text=text), draw
                 if oddity := self._oddity(track, listed):
                     track.erratic = True
+                    track.forget()  # so that one jump counts once
                     self.faults.add(seconds, fault._replace(kind=ERRATIC, text=oddity), draw)
             if track.seen > _SHORT - 1e-3:
                 track.glimpse = None

@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def read_box_csv(file: Path, stamps: Sequence[int]) -> dict[int, FrameLabels]:
 
 def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's line number and its cells by column. A title above the header is passed over."""
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    lines = unicodedata.normalize("NFKC", file.read_text(encoding="utf-8-sig", errors="replace")).splitlines()
     headers = [
         (number, delimiter, [_column(cell) for cell in line.split(delimiter)])
         for number, line in enumerate(lines[:20], 1)
@@ -104,8 +105,8 @@ def _sweep(row: dict[str, str], stamps: np.ndarray, tolerance: float) -> int:
 def _box(row: dict[str, str]) -> Box:
     values = np.array([_number(row, name) for name in _NUMBERS])
     centre, size, yaw = values[:3], values[3:6], values[6]
-    if not row["id"]:
-        raise ValueError("the box has no id; give each thing one that it keeps from sweep to sweep")
+    if not (row["id"] and row["id"].isprintable()):
+        raise ValueError("the box has no readable id; give each thing one that it keeps from sweep to sweep")
     if not 0 < size.min() <= size.max() < _LONGEST_BOX:
         raise ValueError(f"a box of {' x '.join(f'{side:g}' for side in size)} cannot be; give its size in metres")
     if abs(yaw) > 2 * np.pi + 0.01:

@@ -171,7 +171,7 @@ def test_without_labels_short_lived_and_erratic_tracks_are_shown():
         evaluation.add(Result(replace(flow, objects=objects), None, None, None, "lidar"))
     card = evaluation.finish("oracle")
     assert [card.metrics[key] for key in ("tracks", "short_lived_tracks", "erratic_tracks")] == [4, 1, 2]
-    assert faults(card) == {("short-lived", "object 3", 1), ("erratic", "object 2", 2), ("erratic", "object 4", 7)}
+    assert faults(card) == {("short-lived", "object 3", 1), ("erratic", "object 2", 2), ("erratic", "object 4", 4)}
     assert len(card.worst[0][1]()) == 3 and "seen for only 0.3 s" in card.text()
 
 
