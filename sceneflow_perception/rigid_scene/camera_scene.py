@@ -1,15 +1,14 @@
 """The scene in the view of a camera with a LiDAR. A proposal only suggests motions; images and sweeps decide."""
 
 from concurrent.futures import Future
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
 import numpy as np
 
 from sceneflow_perception import timers
-from sceneflow_perception.frames import Frame, MovingObject, SceneFlow
-from sceneflow_perception.geometry import rigid
+from sceneflow_perception.frames import Frame, SceneFlow
 from sceneflow_perception.imaging import dense_flow, resize_flow
 from sceneflow_perception.problems import NOT_FINITE, Problem
 from sceneflow_perception.rigid_scene import repeats
@@ -27,10 +26,10 @@ from sceneflow_perception.rigid_scene.piecewise.ego import borne_out, find_ego_m
 from sceneflow_perception.rigid_scene.piecewise.hints import adopt_outlines, follow_hints
 from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
 from sceneflow_perception.rigid_scene.piecewise.outlines import draw_movers
+from sceneflow_perception.rigid_scene.piecewise.points import at_points
 from sceneflow_perception.rigid_scene.piecewise.rigid_flow import enlarged
 from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies, follow_bodies, polish_bodies
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
-from sceneflow_perception.rigid_scene.piecewise.points import at_points
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
 from sceneflow_perception.rigid_scene.sky import find_sky
 from sceneflow_perception.stages import CameraMotion, Expectation, Prediction, Proposal, Scene, Window
@@ -188,5 +187,3 @@ def _views(window: Window, in_step: bool) -> tuple[View, View]:
     """A mover cannot fit both images and sweeps that span different times, so then the next sweep is left out."""
     view, next_view = (exposure.view for exposure in window)
     return view, next_view if in_step else next_view.image_alone
-
-

@@ -113,8 +113,8 @@ def _decompress(message: Message) -> np.ndarray:
 
 
 def _video_colors(image: VideoImage) -> np.ndarray:
-    # ffmpeg_image_transport writes "CODEC;PIXEL FORMAT;ENCODED;SOURCE", and encodes a mosaic as if it were luma.
-    if mosaic := re.match(r"[^;]*;[^;]*;(bayer_[rgb]{4})8", image.format):
+    # ffmpeg_image_transport writes "CODEC;PIXEL FORMAT;ENCODED;SOURCE", and encodes one channel as if it were luma.
+    if mosaic := re.match(r"[^;]*;[^;]*;(bayer_[rgb]{4}|mono)8", image.format):
         luma = image.frame.planes[0]
         pixels = np.ndarray((luma.height, luma.width), np.uint8, luma, strides=(luma.line_size, 1))
         return cv2.cvtColor(pixels, _BAYER.get(mosaic[1], cv2.COLOR_GRAY2RGB))

@@ -32,6 +32,8 @@ class Sweep(NamedTuple):
 
 @dataclass
 class _Revolution:
+    frame: str
+    """The sensor's, which for clouds in a fixed frame is known only once TF has come."""
     parts: list[CloudPart]
     covered: np.ndarray
     """By direction."""
@@ -70,7 +72,7 @@ class Revolutions:
         return any(bytes(part.cloud.data) == bytes(cloud.data) for part in parts)
 
     def add(self, stamp: int, cloud: Message) -> list[Sweep]:
-        _, to_sensor = self._geometry.sensor_of(cloud)
+        frame, to_sensor = self._geometry.sensor_of(cloud)
         sample = decode_cloud(cloud, _SAMPLE, to_sensor)
         rows, columns = _directions(sample.points)
         covered = _coverage(rows, columns)
@@ -81,13 +83,14 @@ class Revolutions:
             # Both ways, since a driver's first cloud is often a fraction of the whole ones that follow.
             shared = np.count_nonzero(known.covered & covered) / np.count_nonzero(known.covered)
             new = bool(max(known.covered[rows, columns].mean(), shared) < _MAX_OVERLAP)
+            new &= frame == known.frame
             self.shared_stamps |= stamp == known.parts[-1].stamp and (new or len(known.parts) > 1)
         if self._open and not self._continues(stamp, cloud, new or (len(rows) == 0 and self._expected > 1)):
             self._sizes.append(len(self._open.parts))
             done = self.flush()
         elif new and not self._open:  # the last one lacked this part
             self._sizes.clear()
-        self._open = current = self._open or _Revolution([], np.zeros((_ROWS, _COLUMNS), bool), 0)
+        self._open = current = self._open or _Revolution(frame, [], np.zeros((_ROWS, _COLUMNS), bool), 0)
         current.parts.append(CloudPart(stamp, cloud))
         current.covered |= covered
         current.end = max(current.end, end)

@@ -58,6 +58,10 @@ def test_livox(tmp_path, package, encoding, frame):
     assert (read_fields(cloud)["intensity"] == 77).all() and (read_fields(cloud)["ring"] == np.arange(7) % 4).all()
 
 
+def test_an_empty_livox_message_is_an_empty_cloud(tmp_path):
+    assert first_cloud(tmp_path, vendors.livox(build.header(START, "livox"), POINTS[:0], [], 0)).width == 0
+
+
 @pytest.mark.parametrize("encoding", ["cdr", "ros1"])
 def test_velodyne_packets(tmp_path, encoding):
     pytest.importorskip("velodyne_decoder")

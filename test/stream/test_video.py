@@ -1,8 +1,9 @@
 from contextlib import suppress
 
+import av
 import numpy as np
 import pytest
-from support.drivers import grey
+from support.drivers import grey, mosaic
 from support.streams import MS, START, build, frames
 from support.vendors import encoded
 
@@ -61,3 +62,12 @@ def test_the_size_limit_holds(monkeypatch):
     monkeypatch.setattr(video, "MAX_PIXELS", 5000)
     with pytest.raises(SceneFlowError, match="over the limit"):
         video.VideoDecoder("h264").add(packet(*encoded(IMAGES[:1])[0], "h264"))
+
+
+def test_a_mosaic_that_was_encoded_as_luma():
+    color = np.tile(np.uint8([200, 120, 30]), (16, 24, 1))
+    planes = np.vstack([mosaic(color, "grbg"), np.zeros((8, 24), np.uint8)])
+    image = video.VideoImage(
+        None, "hevc;yuv420p;bayer_grbg8;bayer_grbg8", av.VideoFrame.from_ndarray(planes, "yuv420p")
+    )
+    np.testing.assert_array_equal(decode_image(image), color)

@@ -11,9 +11,7 @@ from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
 
 
-def at_points(
-    view: View, next_view: View, bodies: Bodies, *, everything: bool
-) -> SceneFlow:
+def at_points(view: View, next_view: View, bodies: Bodies, *, everything: bool) -> SceneFlow:
     """Each point moves with its body, and the ego-motion is refitted without the movers.
 
     Unless `everything` is wanted, it holds only the movers' points.
