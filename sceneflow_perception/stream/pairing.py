@@ -247,7 +247,11 @@ class SweepPairer:
         return [*captures, Capture(stamp, image, sweep.message, sweep.stamp - stamp, images, arrived=sweep.arrived)]
 
     def _usual_offset(self) -> int:
-        """Until a sweep has had an image, the next one tells."""
+        """Until a sweep has had an image, the next one tells. It starts anew when a clock is found to be off."""
+        facing, reach = self._facing(FIRST_CAMERA), min(self._max_gap or 0, self._lidar.period // 2 + _TIE_NS)
+        if facing is not None and self._first.offsets and abs(facing - self._first.offset) > reach:
+            self._first.offsets.clear()
+            self._first.offsets.append(facing)
         if self._first.offsets or not (self._cameras and self._lidar.waiting):
             return self._first.offset
         _, best = self._match(FIRST_CAMERA, following := self._lidar.waiting[0].stamp)
