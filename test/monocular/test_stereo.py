@@ -90,15 +90,16 @@ def test_an_unrelated_earlier_image_changes_nothing():
     assert np.array_equal(matched(FORWARD, earlier=earlier)[0].ends, matched(FORWARD)[0].ends)
 
 
+@pytest.mark.parametrize("across", [5, -42])  # the free flow loses the fast one
 @pytest.mark.parametrize("motion", [FORWARD, np.eye(4), rigid.compose(FORWARD[:3, :3], np.zeros(3))])
-def test_a_mover_keeps_its_own_flow_whether_the_camera_drives_stands_or_turns(motion):
+def test_a_mover_keeps_its_own_flow_whether_the_camera_drives_stands_or_turns(motion, across):
     def add_mover(image, index):
-        image[40 + 3 * index :, 50 + 5 * index :][:40, :60] = TEXTURE[:40, :60].clip(0, 255)
+        image[40 + 3 * index :, 50 + across * index :][:40, :60] = (TEXTURE[:40, :60] / 2 - 20).clip(0, 255)
         return image
 
     result, error, _, _ = matched(motion, paint=add_mover)
     flow = (result.ends.transpose(1, 2, 0) - PIXELS)[44:76, 54:106]
-    assert np.mean(np.linalg.norm(flow - (5, 3), axis=-1) < 1) > 0.9
+    assert np.mean(np.linalg.norm(flow - (across, 3), axis=-1) < 1) > 0.9
     assert np.mean(error[:, 130:] < 1) > 0.93
     assert result.measured[44:76, 54:106].mean() < 0.15
     assert result.measured.any() == motion[:3, 3].any()

@@ -6,48 +6,51 @@ Costs are in differences of texture, summed over pixels.
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
 from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.monocular.stereo.superpixels import SIDE, Superpixels
-from sceneflow_perception.monocular.stereo.views import HIDDEN_WEIGHT, MAX_DIFFERENCE, PosedImage
+from sceneflow_perception.monocular.stereo.superpixels import SIDE, Superpixels, area
+from sceneflow_perception.monocular.stereo.views import (
+    DOUBLING,
+    HIDDEN,
+    HIDDEN_WEIGHT,
+    MAX_DIFFERENCE,
+    OUT_OF_VIEW,
+    PosedImage,
+)
 
 Plane = tuple[np.float32, np.float32, np.float32]
 
 PASSES = 3
 PERTURBATIONS = 4
 PERTURBATION = 0.05  # of the inverse depth
-OUT_OF_VIEW = 0.5  # a little less than unrelated textures cost, or what leaves the view would find a false match
-GAP, KINK = 0.7, 0.3  # for each pixel of a border at which two planes do not meet; are not the same
-SAME_DEPTH = 0.05  # share of the inverse depth
+GAP, KINK = 1.0, 0.45  # for each pixel of a border at which two planes do not meet; are not the same
+SAME_DEPTH = 0.1  # share of the inverse depth
 UNDERGROUND, UNDERGROUND_DEPTH = 0.1, 0.1  # for each pixel; the share of the camera's height that costs it in full
 SLANT, STEEP = 0.02, 5.0  # for each pixel; the tangent of the slant that costs half of it
 INHERITED = 0.8  # share of a neighbour's confidence
 
 
-def fit_surfaces(
+def refine_planes(
     camera: Camera,
     regions: Superpixels,
     others: Sequence[PosedImage],
-    candidates: np.ndarray,
+    fitted: np.ndarray,
     confidence: np.ndarray,
     ground: np.ndarray,
     far: float,
 ) -> np.ndarray:
-    """N×3 planes, from K×N×3 `candidates` of which the first are borne out with an H×W `confidence` of 0 to 1.
+    """N×3 planes, from K×N×3 `fitted` ones that are borne out with an H×W `confidence` of 0 to 1.
 
     `ground` is a plane. Inverse depths below `far` differ little.
     """
-    # Twice the size makes the nearest pixel good enough.
-    textures = np.stack([cv2.resize(view.texture, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC) for view in others])
-    doubling = np.array([[2, 0, 1], [0, 2, 1], [0, 0, 1]])
-    projections = np.array([doubling @ view.projection(camera) for view in others], np.float32)
-    order = np.argsort(-regions.at_centres(cv2.blur(confidence, (4 * SIDE, 4 * SIDE))), kind="stable")
-    trust = np.minimum(2 * regions.at_centres(cv2.blur(confidence, (SIDE, SIDE))) + 0.02, 1).astype(np.float32)
-    candidates = np.concatenate([candidates, np.broadcast_to(ground, candidates[:1].shape)], dtype=np.float32)
-    planes, costs, noise = candidates[0].copy(), np.full(len(order), np.nan, np.float32), np.random.default_rng(0)
+    textures = others[0].doubled, others[-1].doubled
+    projections = np.array([DOUBLING @ view.projection(camera) for view in others], np.float32)
+    order = np.argsort(-regions.around(confidence, 4 * SIDE), kind="stable")
+    trust = np.minimum(2 * regions.around(confidence, SIDE) + 0.02, 1).astype(np.float32)
+    candidates = np.array([*fitted, np.broadcast_to(ground, fitted[0].shape)], np.float32)
+    planes, costs, noise = fitted[0].copy(), np.full(len(order), np.nan, np.float32), np.random.default_rng(0)
     for _ in range(PASSES):
         steps = noise.standard_normal((len(order), PERTURBATIONS, 3), np.float32)
         steps[:, ::2, :2] = steps[:, 1::2, 2] = 0  # in turn the depth and the slant
@@ -62,7 +65,7 @@ def _improve(
     order: np.ndarray,
     candidates: np.ndarray,
     steps: np.ndarray,
-    textures: np.ndarray,
+    textures: tuple[np.ndarray, np.ndarray],
     projections: np.ndarray,
     focal: float,
     far: float,
@@ -132,7 +135,7 @@ def _prior(
     if plane != ground:
         slant = np.sqrt(plane[0] ** 2 + plane[1] ** 2) * focal / (own + far)
         cost += SLANT * slant / (slant + STEEP)
-    cost *= 2 * (regions.first_sample[region + 1] - regions.first_sample[region])
+    cost *= area(regions, region)
     for link in range(regions.first_neighbour[region], regions.first_neighbour[region + 1]):
         neighbour = regions.neighbours[link]
         other, (u, v) = _plane(planes[neighbour]), regions.centres[neighbour]
@@ -145,26 +148,34 @@ def _prior(
 
 
 @helper
-def _mismatch(regions: Superpixels, region: int, plane: Plane, textures: np.ndarray, projections: np.ndarray) -> float:
-    first, last = regions.first_sample[region], regions.first_sample[region + 1]
-    columns, rows, values = (
-        regions.samples[0, first:last],
-        regions.samples[1, first:last],
-        regions.samples[2, first:last],
-    )
+def _mismatch(
+    regions: Superpixels, region: int, plane: Plane, textures: tuple[np.ndarray, np.ndarray], projections: np.ndarray
+) -> float:
     best, worst = np.inf, 0.0
-    for view in range(len(textures)):
-        p, texture, total = projections[view], textures[view], np.float32(0)
-        height, width = np.float32(texture.shape[0]), np.float32(texture.shape[1])
-        for index in range(len(values)):
-            x, y = columns[index], rows[index]
-            inverse_depth = max(_at(plane, x, y), np.float32(0))
-            scale = np.float32(1) / max(p[2, 0] * x + p[2, 1] * y + p[2, 2] + p[2, 3] * inverse_depth, np.float32(0.05))
-            u = (p[0, 0] * x + p[0, 1] * y + p[0, 2] + p[0, 3] * inverse_depth) * scale
-            v = (p[1, 0] * x + p[1, 1] * y + p[1, 2] + p[1, 3] * inverse_depth) * scale
-            if (u >= 0) & (v >= 0) & (u < width) & (v < height):
-                total += min(abs(texture[np.uint32(v), np.uint32(u)] - values[index]), np.float32(MAX_DIFFERENCE))
-            else:
-                total += np.float32(OUT_OF_VIEW)
-        best, worst = min(best, float(total)), max(worst, float(total))
-    return 2 * ((1 - HIDDEN_WEIGHT) * best + HIDDEN_WEIGHT * worst)  # every other pixel is a sample
+    for view in range(len(projections)):
+        cost = region_mismatch(regions, region, plane, textures[view], projections[view])
+        best, worst = min(best, cost), max(worst, cost)
+    return min((1 - HIDDEN_WEIGHT) * best + HIDDEN_WEIGHT * worst, HIDDEN * area(regions, region))
+
+
+@helper
+def region_mismatch(regions: Superpixels, region: int, plane: Plane, texture: np.ndarray, p: np.ndarray) -> float:
+    """With a doubled `texture`, into which `p` is the 3×4 projection."""
+    first, last = regions.first_sample[region], regions.first_sample[region + 1]
+    columns, rows, values = regions.columns[first:last], regions.rows[first:last], regions.textures[first:last]
+    across, down, ahead = _folded(p[0], plane), _folded(p[1], plane), _folded(p[2], plane)
+    height, width, total = np.float32(texture.shape[0]), np.float32(texture.shape[1]), np.float32(0)
+    for index in range(len(values)):  # without branches, so that it is vectorised
+        x, y = columns[index], rows[index]
+        scale = np.float32(1) / max(_at(ahead, x, y), np.float32(0.05))
+        u, v = _at(across, x, y) * scale, _at(down, x, y) * scale
+        inside = (u >= 0) & (v >= 0) & (u < width) & (v < height)
+        found = texture[np.uint32(v if inside else np.float32(0)), np.uint32(u if inside else np.float32(0))]
+        total += min(abs(found - values[index]), np.float32(MAX_DIFFERENCE)) if inside else np.float32(OUT_OF_VIEW)
+    return 2 * float(total)  # every other pixel is a sample
+
+
+@helper
+def _folded(row: np.ndarray, plane: Plane) -> Plane:
+    """A row of the plane's homography, from that of a projection."""
+    return row[0] + row[3] * plane[0], row[1] + row[3] * plane[1], row[2] + row[3] * plane[2]

@@ -58,8 +58,8 @@ def _sweep(camera: Camera, image: np.ndarray, other: PosedImage, inverse_depths:
     other_image = np.maximum(_shrunk(other, camera), 1)  # 0 is left for what is out of view
     projection, unpad = other.projection(camera), np.array([[1, 0, -RADIUS], [0, 1, -RADIUS], [0, 0, 1]])
     costs, bits = np.empty((LABELS, *image.shape), np.uint8), np.empty_like(image)
-    for cost, inverse_depth in zip(costs, inverse_depths, strict=True):
-        homography = projection @ np.vstack([unpad, [0, 0, inverse_depth]])
+    far, by_inverse_depth = projection[:, :3] @ unpad, np.outer(projection[:, 3], [0, 0, 1])
+    for cost, homography in zip(costs, far + inverse_depths[:, None, None] * by_inverse_depth, strict=True):
         warped = cv2.warpPerspective(
             other_image, homography, padded.shape[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         )

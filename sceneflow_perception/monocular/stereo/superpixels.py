@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from sceneflow_perception.compiling import kernel
+from sceneflow_perception.compiling import helper, kernel
 
 SIDE = 12  # pixels
-COMPACTNESS = 2.0  # squared grey levels that weigh as much as a squared pixel
+COMPACTNESS = 1.0  # squared grey levels that weigh as much as a squared pixel
 DEPTH_CONTRAST = 45.0  # grey levels that weigh as much as a factor e in depth
 EDGE = 30.0  # grey levels between neighbours, across which surfaces often end
 MIN_BOND = 0.3  # that such an edge leaves
@@ -20,8 +21,10 @@ class Superpixels(NamedTuple):
     centres: np.ndarray
     """N×2 float32 pixels."""
     first_sample: np.ndarray
-    samples: np.ndarray
-    """3×M float32: column, row and texture of every other pixel. Region i's are first_sample[i] to [i + 1]."""
+    columns: np.ndarray
+    rows: np.ndarray
+    textures: np.ndarray
+    """These three are float32 samples of every other pixel. Region i's are first_sample[i] to [i + 1]."""
     first_neighbour: np.ndarray
     neighbours: np.ndarray
     bonds: np.ndarray
@@ -33,6 +36,14 @@ class Superpixels(NamedTuple):
         _paint(self.labels, np.ascontiguousarray(planes), field)
         return field
 
+    def means(self, field: np.ndarray) -> np.ndarray:
+        labels, count = self.labels[::2, ::2].ravel(), len(self.centres)
+        return np.bincount(labels, field[::2, ::2].ravel(), count) / np.maximum(np.bincount(labels, None, count), 1)
+
+    def around(self, field: np.ndarray, side: int) -> np.ndarray:
+        """The N means of an H×W field in squares around the centres."""
+        return self.at_centres(cv2.blur(field, (side, side)))
+
     def at_centres(self, field: np.ndarray) -> np.ndarray:
         columns, rows = self.centres.astype(np.intp).T
         return field[rows, columns]
@@ -43,6 +54,11 @@ class Superpixels(NamedTuple):
         planes[:, 2] = self.at_centres(field)
         _fit_planes(field, weights, self.centres, self.at_centres(tolerance), stride, planes)
         return planes
+
+
+@helper
+def area(regions: Superpixels, region: int) -> int:
+    return 2 * (regions.first_sample[region + 1] - regions.first_sample[region])
 
 
 def find_superpixels(grey: np.ndarray, texture: np.ndarray, log_depth: np.ndarray) -> Superpixels:
@@ -57,9 +73,12 @@ def find_superpixels(grey: np.ndarray, texture: np.ndarray, log_depth: np.ndarra
         _assign(means, features, distances, labels)
     _average(labels, features, means)
 
-    row, column = np.nonzero((np.arange(height)[:, None] ^ np.arange(width)) & 1)
-    owners = labels[row, column].astype(np.uint16)  # for a radix sort
-    samples = np.array([column, row, texture[row, column]], np.float32).take(np.argsort(owners, kind="stable"), 1)
+    pixels = np.arange(grey.size, dtype=np.int32).reshape(grey.shape)
+    pixels = np.concatenate([pixels[::2, 1::2].ravel(), pixels[1::2, ::2].ravel()])
+    owners = labels.take(pixels).astype(np.uint16)  # for a radix sort
+    pixels = pixels.take(np.argsort(owners, kind="stable"))
+    rows, columns = (index.astype(np.float32) for index in np.divmod(pixels, width))
+    textures = texture.take(pixels)
     first_sample = np.concatenate([[0], np.cumsum(np.bincount(owners, minlength=count))])
 
     borders = np.zeros((count, count), np.uint8)
@@ -68,7 +87,9 @@ def find_superpixels(grey: np.ndarray, texture: np.ndarray, log_depth: np.ndarra
     likeness = np.exp(-np.abs(means[region, 2] - means[neighbours, 2]) / EDGE)
     bonds = (borders[region, neighbours] * (MIN_BOND + (1 - MIN_BOND) * likeness)).astype(np.float32)
     first_neighbour = np.searchsorted(region, np.arange(count + 1))
-    return Superpixels(labels, means[:, :2].copy(), first_sample, samples, first_neighbour, neighbours, bonds)
+    return Superpixels(
+        labels, means[:, :2].copy(), first_sample, columns, rows, textures, first_neighbour, neighbours, bonds
+    )
 
 
 @kernel

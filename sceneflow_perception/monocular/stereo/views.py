@@ -1,4 +1,4 @@
-"""The images around a reference image, and where its pixels fall in them.
+"""The images around a reference image, and how well they match it.
 
 Inverse depth is in units of the distance travelled to the next image, as in `epipolar`. A plane is the 3-vector that
 gives it from a pixel's (column, row, 1).
@@ -11,10 +11,26 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.monocular.photometry import NOISE
 
-MAX_DIFFERENCE = 1.0  # of two textures; a larger one tells no more
-HIDDEN_WEIGHT = 0.3  # of the worse of two views, in which something may hide the pixel
+NOISE = 0.7  # grey levels, at least
+PLAIN = 0.05  # share of an image that is taken to show nothing but noise
+
+# Differences of texture. Unrelated ones differ by about 0.65.
+MAX_DIFFERENCE = 1.0  # a larger one tells no more
+HIDDEN = 0.62  # the most that a region costs, as what is hidden matches nothing
+OUT_OF_VIEW = 0.54  # less still, or what leaves the view would find a false match in it
+
+HIDDEN_WEIGHT = 0.3  # of the worse of two images, in which something may hide the pixel
+DOUBLING = np.array([[2, 0, 1], [0, 2, 1], [0, 0, 1]])  # from a position to its index in `doubled`, once rounded down
+
+
+def texture_of(grey: np.ndarray) -> np.ndarray:
+    """H×W float32 less the local mean, over the local contrast, so that shade counts as much as sunlight."""
+    detail = grey.astype(np.float32)
+    detail -= cv2.GaussianBlur(detail, (9, 9), 1.5)
+    grain = np.abs(cv2.Sobel(grey, cv2.CV_32F, 2, 2, scale=1 / 6))  # of noise, but hardly of edges (Immerkær, 1996)
+    noise = max(NOISE, np.quantile(cv2.blur(grain, (9, 9))[::9, ::9], PLAIN))
+    return detail / (cv2.blur(np.abs(detail), (5, 5)) + np.float32(noise))
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +42,12 @@ class PosedImage:
 
     @cached_property
     def texture(self) -> np.ndarray:
-        """H×W float32 less the local mean, over the local contrast, so that shade counts as much as sunlight."""
-        detail = self.grey.astype(np.float32)
-        detail -= cv2.GaussianBlur(detail, (9, 9), 1.5)
-        return detail / (cv2.blur(np.abs(detail), (5, 5)) + np.float32(NOISE))
+        return texture_of(self.grey)
+
+    @cached_property
+    def doubled(self) -> np.ndarray:
+        """`texture` at twice the size, where the nearest pixel is good enough."""
+        return cv2.resize(self.texture, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
 
     def projection(self, camera: Camera) -> np.ndarray:
         """3×4 from a reference pixel's (column, row, 1, inverse depth) to its homogeneous position here."""
@@ -37,8 +55,24 @@ class PosedImage:
         projection[:, :3] = projection[:, :3] @ np.linalg.inv(camera.matrix)
         return projection
 
+    def difference(self, texture: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """H×W from the reference's `texture`, for its pixels' 2×H×W positions here. NaN out of view."""
+        warped = cv2.remap(self.texture, ends[0], ends[1], cv2.INTER_LINEAR, borderValue=(np.nan,))
+        return np.minimum(np.abs(warped - texture), np.float32(MAX_DIFFERENCE))
 
-def difference(reference: PosedImage, other: PosedImage, ends: np.ndarray) -> np.ndarray:
-    """H×W between the textures, for each pixel's 2×H×W position in `other`."""
-    warped = cv2.remap(other.texture, ends[0], ends[1], cv2.INTER_LINEAR)
-    return np.minimum(cv2.absdiff(warped, reference.texture), np.float32(MAX_DIFFERENCE))
+
+def advantage(grey: np.ndarray, difference: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """By how much one H×W `difference` is less than the other around each pixel, where both are in view.
+
+    A guided filter (He et al., 2010) keeps to the edges of the image.
+    """
+    gain, guide, window = filled(other - difference, 0), grey.astype(np.float32), (11, 11)
+    mean, level = cv2.blur(guide, window), cv2.blur(gain, window)
+    variance = cv2.blur(guide * guide, window) - mean * mean
+    slope = (cv2.blur(guide * gain, window) - mean * level) / (variance + 200)
+    return cv2.blur(slope, window) * guide + cv2.blur(level - slope * mean, window)
+
+
+def filled(field: np.ndarray, value: float) -> np.ndarray:
+    """A float32 field with `value` for NaN."""
+    return cv2.patchNaNs(field.copy(), value)
