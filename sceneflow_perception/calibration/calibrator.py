@@ -17,6 +17,7 @@ from sceneflow_perception.problems import OK, Problem
 SAMPLES = 40
 FEWEST, MOST = 4, 12  # frames in a row that are looked at, before it is one in each PAUSE_NS
 PAUSE_NS = 1_500_000_000
+SAME_SCENE_NS = 300_000_000  # samples that are closer share their errors
 MIN_TRAVEL = 0.02  # metres between the images, or ten times the radians
 MIN_SHARE, MIN_INLIERS = 0.35, 15  # of a sample that counts; traffic may have the rest
 SURPRISES = 3  # samples in a row that contradict the others, after which the camera has been knocked
@@ -71,6 +72,7 @@ class Calibrator:
         step = np.abs(path.poses(np.array([0.1]))[0] - np.eye(4))
         if max(step[:3, 3].max(), 10 * step[:3, :3].max()) < MIN_TRAVEL:
             return
+        weight = min(1.0, abs(stamp_ns - self._looked_ns) / SAME_SCENE_NS) if self._looks else 1.0
         self._looks, self._looked_ns = self._looks + 1, stamp_ns
         if len((sighting := sight()).tracks) < MIN_TRACKS:
             return
@@ -78,6 +80,7 @@ class Calibrator:
         sample = Sample(sighting, path, guess)
         fit = sample.alignment
         if fit.share >= MIN_SHARE and fit.inliers >= MIN_INLIERS and fit.evidence > 0:
+            sample.weight = weight
             sample.add_edges(sighting)
             self._open.append((sample, trajectory, stamp_ns))
             self._add(sample)
@@ -126,10 +129,11 @@ class Calibrator:
         """Once begun, it follows the estimate in steps, as each change costs the cameras' work on one frame."""
         found, applied = self._found, self.estimate.applied
         rotation, offset = np.array(found.measured.rotation), found.measured.time_offset
-        covariance = self._errors.covariance[ROTATION, ROTATION] + ROTATION_FLOOR**2 * np.eye(3)
-        clear = np.linalg.norm(rotation) > LEAST_ROTATION and rotation @ np.linalg.solve(covariance, rotation) > 16
+        angle = np.linalg.norm(rotation) + 1e-12
+        sigma = np.sqrt(rotation @ self._errors.covariance[ROTATION, ROTATION] @ rotation) / angle
+        clear = angle > max(LEAST_ROTATION, 3 * (sigma + ROTATION_FLOOR))
         if (clear or any(applied.rotation)) and np.linalg.norm(rotation - applied.rotation) > ROTATION_STEP:
-            needed = np.linalg.norm(rotation) > LEAST_ROTATION / 2
+            needed = angle > LEAST_ROTATION / 2
             applied = replace(applied, rotation=found.measured.rotation if needed else Correction.rotation)
         clear = abs(offset) > max(LEAST_OFFSET, 2.5 * found.time_offset_sigma)
         if (clear or applied.time_offset) and abs(offset - applied.time_offset) > OFFSET_STEP:

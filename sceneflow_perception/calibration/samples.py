@@ -40,16 +40,16 @@ class Sample:
     """A sighting, aligned from a guess of the errors. Its cost is quadratic in all the others, for each of OFFSETS."""
 
     def __init__(self, sighting: Sighting, path: Path, guess: Errors) -> None:
-        self._seconds, self._origin = sighting.seconds, guess.mean[:6]
-        self._extrinsics = [stepped(each, self._origin) for each in sighting.extrinsics]
-        motions, poses, noise = self._predict(path, guess.mean[OFFSET] + np.array([0, 0.01]))
+        self._seconds, self._guess = np.array(sighting.seconds), guess.mean
+        self._extrinsics = [stepped(each, guess.mean[:6]) for each in sighting.extrinsics]
+        motions, poses = self._predict(path, guess.mean[OFFSET] + np.array([0, 0.01]))
         self._jacobian = np.zeros((12, OFFSET))
         self._jacobian[:, :6] = np.vstack([np.eye(6) - rigid.adjoint(motions[0]), np.eye(6)])
         self._jacobian[:3, 6], self._jacobian[3:6, 7] = to_vectors(motions)[0].reshape(2, 3)
         jacobian = np.column_stack([self._jacobian, _steps(motions, poses, motions[0], poses[0])[1] / 0.01])
-        covariance = jacobian @ guess.covariance @ jacobian.T + np.diag(noise[0] ** 2)
+        covariance = jacobian @ guess.covariance @ jacobian.T + self._noise(path, motions[0])
         self.alignment: Alignment = align(sighting, motions[0], poses[0], covariance)
-        self._edges = NO_EDGES
+        self._edges, self.weight = NO_EDGES, 1.0
 
     def add_edges(self, sighting: Sighting) -> None:
         pose = self.alignment.pose
@@ -57,31 +57,30 @@ class Sample:
 
     def tabulate(self, path: Path) -> None:
         """Again when the path has grown. With x = (the other errors, 1), the χ² at each offset is x·`costs`·x."""
-        fit, (motions, poses, noise) = self.alignment, self._predict(path, OFFSETS)
-        hessian = fit.hessian + 1e-3 * np.eye(12)
-        steps = _steps(motions, poses, fit.motion, fit.pose)
-        rows = np.empty((len(OFFSETS), 12, len(PRIOR)))
-        rows[..., :-1], rows[..., -1] = self._jacobian, steps - self._jacobian[:, :6] @ self._origin
-        covariances = np.linalg.inv(hessian) + noise[..., None] ** 2 * np.eye(12)
+        fit, rows = self.alignment, np.empty((len(OFFSETS), 12, len(PRIOR)))
+        steps = _steps(*self._predict(path, OFFSETS), fit.motion, fit.pose)
+        rows[..., :-1], rows[..., -1] = self._jacobian, steps - self._jacobian[:, :6] @ self._guess[:6]
         edges = self._edges.row @ rows[:, 6:]
         edges[:, -1] -= self._edges.angle
-        rows[..., -1] += np.linalg.solve(hessian, fit.gradient)
-        self.costs = rows.swapaxes(1, 2) @ np.linalg.solve(covariances, rows)
+        covariance = np.linalg.inv(fit.hessian + 1e-3 * np.eye(12))
+        rows[..., -1] += covariance @ fit.gradient
+        self.costs = rows.swapaxes(1, 2) @ np.linalg.inv(covariance + self._noise(path, fit.motion)) @ rows
         self.costs += edges[:, None] * edges[..., None] / self._edges.sigma**2
-        volumes = np.linalg.slogdet(covariances)[1]
-        self.vagueness = volumes - volumes.min()
 
-    def _predict(self, path: Path, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(T×4×4 motions, T×4×4 poses, T×12 of their 1σ) by the sweeps."""
-        times = [seconds - offsets for seconds in self._seconds]
+    def _predict(self, path: Path, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(T×4×4 motions, T×4×4 poses) by the sweeps."""
         poses, next_poses = (
-            extrinsics @ np.linalg.inv(path.poses(at)) for extrinsics, at in zip(self._extrinsics, times, strict=True)
+            extrinsics @ np.linalg.inv(path.poses(seconds - offsets))
+            for extrinsics, seconds in zip(self._extrinsics, self._seconds, strict=True)
         )
-        motions, dt = next_poses @ np.linalg.inv(poses), self._seconds[1] - self._seconds[0]
-        noise = np.tile(np.append(MOTION_NOISE, POSE_NOISE), (len(offsets), 1))
-        noise[:, :3] += SPEED_SHARE * np.linalg.norm(motions[:, :3, 3], axis=1, keepdims=True)
-        noise[:, :6] += ACCELERATION * dt * np.abs([path.beyond(at) for at in times]).max(0)[:, None]
-        return motions, poses, noise
+        return next_poses @ np.linalg.inv(poses), poses
+
+    def _noise(self, path: Path, motion: np.ndarray) -> np.ndarray:
+        """12×12. It is the same for every offset, or else the path's ends would attract or repel the estimate."""
+        beyond = np.abs(path.beyond(self._seconds - self._guess[OFFSET])).max()
+        sigmas = MOTION_NOISE + ACCELERATION * np.ptp(self._seconds) * beyond
+        sigmas[:3] += SPEED_SHARE * np.linalg.norm(motion[:3, 3])
+        return np.diag(np.append(sigmas, POSE_NOISE) ** 2)
 
 
 def _steps(motions: np.ndarray, poses: np.ndarray, motion: np.ndarray, pose: np.ndarray) -> np.ndarray:
@@ -91,19 +90,17 @@ def _steps(motions: np.ndarray, poses: np.ndarray, motion: np.ndarray, pose: np.
 
 def solve(samples: Sequence[Sample]) -> tuple[Errors, np.ndarray]:
     """(the posterior, each sample's χ²). Samples that disagree with the rest count less."""
-    costs, vagueness = np.array([each.costs for each in samples]), np.array([each.vagueness for each in samples])
-    weights = np.ones(len(samples))
+    costs = np.array([each.costs for each in samples])
+    weights = own = np.array([each.weight for each in samples])
     for _ in range(4):
         total = np.einsum("s,stij->tij", weights, costs)
         covariances = np.linalg.inv(total[:, :-1, :-1] + np.diag(PRIOR[:-1] ** -2))
         means = -np.einsum("tij,tj->ti", covariances, total[:, :-1, -1])
-        profile = (
-            total[:, -1, -1] + (means * total[:, :-1, -1]).sum(1) + weights @ vagueness + (OFFSETS / PRIOR[OFFSET]) ** 2
-        )
+        profile = total[:, -1, -1] + (means * total[:, :-1, -1]).sum(1) + (OFFSETS / PRIOR[OFFSET]) ** 2
         best = int(profile.argmin())
         x = np.append(means[best], 1)
         misfits = costs[:, best] @ x @ x
-        weights = np.minimum(1, USUAL_COST / np.maximum(misfits, 1e-9))
+        weights = own * np.minimum(1, USUAL_COST / np.maximum(misfits, 1e-9))
     chances = np.exp((profile[best] - profile) / 2)
     chances, errors = chances / chances.sum(), np.column_stack([means, OFFSETS])
     covariance = np.cov(errors.T, aweights=chances, ddof=0)

@@ -87,8 +87,8 @@ def _calibration_values(estimates: Mapping[str, CalibrationEstimate]) -> dict[st
     """Only what the motion so far has told."""
     values = {}
     for name, each in estimates.items():
-        if each.tells_rotation:
+        if each.tells_rotation or any(each.applied.rotation):
             values[role_of("rotation error (deg)", name)] = f"{each.degrees:.2f}"
-        if each.tells_time_offset:
+        if each.tells_time_offset or each.applied.time_offset:
             values[role_of("time offset error (ms)", name)] = f"{each.measured.time_offset * 1e3:.0f}"
     return values
