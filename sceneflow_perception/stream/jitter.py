@@ -1,4 +1,4 @@
-"""A LiDAR spins steadily, while stamps that its driver takes on arrival do not. This finds their errors."""
+"""A sensor runs steadily, while stamps that its driver takes on arrival do not. This finds their errors."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -16,7 +16,8 @@ _MAX_ERROR = 0.35  # periods; stamps that stray further have no steady rate behi
 class Cadence:
     """One sensor's latest stamps."""
 
-    def __init__(self) -> None:
+    def __init__(self, tolerance_ns: int = 0) -> None:
+        self._tolerance_ns = tolerance_ns  # RMS jitter that is let be
         self.stamps: deque[int] = deque(maxlen=_HISTORY)
 
     def add(self, stamp: int) -> None:
@@ -26,7 +27,7 @@ class Cadence:
             self.stamps.append(stamp)
 
     def error_ns(self, stamp: int, rhythm: Sequence[int] = ()) -> int:
-        """How much later a stamp is than the line through all. `rhythm` holds a camera's, which may share its rate."""
+        """How much later a stamp is than the line through all. `rhythm` holds a sensor's that may share its rate."""
         if len(self.stamps) < 3 or stamp not in self.stamps:
             return 0
         times = np.array(sorted(each - stamp for each in self.stamps), float)
@@ -41,9 +42,11 @@ class Cadence:
         # Jitter leaves no trace in the next stamp. Errors that add up are a changing rate, or a clock that was set.
         if np.abs(errors).max() > _MAX_ERROR * period or errors.var() > 1.2 * np.diff(errors).var():
             return 0
+        if errors.std() < self._tolerance_ns:
+            return 0
         beats = np.diff(rhythm)
         if len(beats) > 1 and (beat := np.median(beats)) > 0 and np.mean(np.abs(beats - beat) < _EXACT_NS) > 0.6:
-            # A few stamps tell the rate poorly, so the camera's counts until they contradict it.
+            # A few stamps tell the rate poorly, so the other's counts until they contradict it.
             doubt = np.sqrt(np.square(errors).sum() / (len(times) - 2) / np.square(turns).sum())
             shared = round(period / beat) * beat
             if abs(shared - period) < (3 + 20 / len(times)) * doubt:

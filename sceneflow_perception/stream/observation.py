@@ -1,5 +1,6 @@
 """Decoding a capture, and placing its sweep and its rectified images in one frame."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.keyframe import Keyframe
-from sceneflow_perception.frames import CameraImage, Frame
+from sceneflow_perception.frames import CameraImage, Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import ERROR, Problem
@@ -122,12 +123,14 @@ class Decoder:
         self._settings, self._geometry = settings, geometry
         self._rectifiers: dict[str, Rectifier] = {}
         self._checks: dict[str, RectificationCheck] = {}
+        self._sent: deque[tuple[int, int]] = deque(maxlen=32)
         self._levels: dict[str, Levels] = {}
 
     def decode(self, capture: Capture) -> Observation:
         """What is of no use is left out, and it says why. Raises SceneFlowError if that is an image that is needed."""
         if capture.observation is None:
-            seen = Observation(capture.stamp_ns)
+            seen = Observation(capture.stamp_ns - capture.image_jitter_ns)
+            self._sent.append((seen.stamp_ns, capture.stamp_ns))
             if "points" in self._settings.inputs:
                 seen.problems += filter(None, [self._add_sweep(seen, capture)])
             if capture.image is not None:
@@ -142,6 +145,15 @@ class Decoder:
             seen.problems += filter(None, (_misnamed(name, self._checks[name]) for name in seen.views))
             capture.observation = seen
         return capture.observation
+
+    def with_sent_stamps(self, flow: SceneFlow) -> SceneFlow:
+        """Under the stamps that the first camera's images came with, in place of the smoothed ones."""
+        sent = dict(self._sent)
+        image_flows = tuple(
+            replace(each, stamp_ns=sent.get(each.stamp_ns, each.stamp_ns)) if each.name == FIRST_CAMERA else each
+            for each in flow.image_flows
+        )
+        return replace(flow, stamp_ns=sent.get(flow.stamp_ns, flow.stamp_ns), image_flows=image_flows)
 
     def _add_sweep(self, seen: Observation, capture: Capture) -> Problem | None:
         if capture.cloud is None:
@@ -158,7 +170,7 @@ class Decoder:
             sweep = replace(sweep, times=None)
         seen.sweep, seen.cloud, seen.cloud_frame = sweep, capture.cloud, frame
         if self._settings.deskew:
-            gap = (capture.gap_ns - capture.jitter_ns * (not sweep.own_clock)) / 1e9
+            gap = (capture.gap_ns + capture.image_jitter_ns - capture.jitter_ns * (not sweep.own_clock)) / 1e9
             seen.point_times = gap if sweep.times is None else sweep.times + np.float32(gap)
         seen.pose, seen.up = self._geometry.lidar_pose(frame, seen.stamp_ns), self._geometry.up(frame, seen.stamp_ns)
         if seen.up is None and _is_optical(sample):

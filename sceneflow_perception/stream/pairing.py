@@ -41,6 +41,8 @@ class Capture:
     """By camera."""
     jitter_ns: int = 0
     """How much later the sweep's stamp is than a steady LiDAR's would be."""
+    image_jitter_ns: int = 0
+    """Likewise for the first camera's image."""
     arrived: float = field(default_factory=time.monotonic)
     """When the sweep came, or else the image, for measuring latency."""
     observation: Any = None

@@ -115,6 +115,7 @@ class Pipeline:
             flow = replace(flow, indices=reference.sweep.rows.take(flow.indices))
         if "points" in self.settings.inputs and not (reference.sweep and following.sweep):
             flow = replace(flow, problems=tuple(each for each in flow.problems if each.code not in _OF_MISSING_POINTS))
+        flow = self.decoder.with_sent_stamps(flow)
         result = Result(
             flow,
             keyframes[-2].frame.image,

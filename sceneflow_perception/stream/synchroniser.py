@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sceneflow_perception.errors import SceneFlowError
+from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.arrivals import IMAGELESS, LATE, UNUSED, Arrivals
 from sceneflow_perception.stream.clouds import TIME_FIELDS, decode_cloud, facing_time, read_fields
 from sceneflow_perception.stream.images import check_image
@@ -22,6 +23,7 @@ Captures = tuple[Capture, ...]
 """The window of one result, oldest first."""
 
 ZERO_STAMPS = "its stamps are zero; make the driver fill in header.stamp"
+_IMAGE_JITTER_NS = 4_000_000  # below it, `interval` had better end exactly at the next image's stamp
 _FACING_SAMPLE = 2000  # points
 
 
@@ -46,6 +48,7 @@ class Synchroniser:
         self.measured_offsets_ns: dict[str, int] = {}
         """By camera: what the LiDAR's stamps were found to lack. It only steers the choice of images."""
         self._sweeps, self._cadence = SweepAssembler(geometry, self.arrivals), Cadence()
+        self._image_cadence = Cadence(_IMAGE_JITTER_NS)
         self._videos: dict[str, VideoDecoder] = {}
         self._image_frames: dict[str, str] = {}
         self._facing_ns: defaultdict[str, deque[int]] = defaultdict(lambda: deque(maxlen=9))
@@ -93,6 +96,8 @@ class Synchroniser:
         captures = []
         for image in images:
             self.arrivals.accepted(role_of("image", camera), stamp := stamp_ns(image))
+            if camera == FIRST_CAMERA:
+                self._image_cadence.add(stamp)
             self._image_frames[camera] = image.header.frame_id
             captures += self.pairer.add_image(stamp, image, camera)
         return self._windows(captures)
@@ -142,6 +147,8 @@ class Synchroniser:
             if capture.cloud is not None:
                 images = self.arrivals.inputs["image"].stamps_ns
                 capture.jitter_ns = self._cadence.error_ns(capture.stamp_ns + capture.gap_ns, images)
+            if capture.image is not None:
+                capture.image_jitter_ns = self._image_cadence.error_ns(capture.stamp_ns, self._cadence.stamps)
             if capture.image is None:
                 self.arrivals.counts[IMAGELESS] += bool(self._settings.cameras)
                 if self._settings.needs_images:

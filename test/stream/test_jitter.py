@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from support.boxes import World, car, street
-from support.streams import MS, START, cloud, pipeline_for, results_of
+from support.ros_sensors import restamped
+from support.streams import MS, SPEED, START, cloud, drive, edited, pipeline_for, results_of
 
 from sceneflow_perception.stream.jitter import Cadence
 
@@ -53,3 +54,14 @@ def test_speeds_are_right_under_the_stamps_that_came(absolute_times):
     results = results_of(messages, pipeline)
     assert [result.flow.stamp_ns for result in results] == stamps[:-1]
     assert [result.twist[0] for result in results] == pytest.approx([10] * 9, abs=0.1 if absolute_times else 0.4)
+
+
+def test_so_they_are_if_the_camera_jitters():
+    stamps = [START + time * MS for time in (15, 82, 210, 288, 405)]
+    remaining, pipeline = iter(stamps), pipeline_for()
+    pipeline.synchroniser.hold(1000 * MS, 0)
+    results = results_of(edited(drive(5, 0), "image", lambda image: restamped(image, next(remaining))), pipeline)
+    assert [result.flow.stamp_ns for result in results] == stamps[:-1]
+    assert [result.flow.dt for result in results] == pytest.approx([0.1] * 4, abs=1e-4)
+    assert [result.twist[0] for result in results] == pytest.approx([SPEED] * 4, rel=0.03)
+    assert not any(result.problems for result in results)
