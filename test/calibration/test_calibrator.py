@@ -84,7 +84,7 @@ def test_small_errors_are_corrected_and_points_stay_in_the_given_axes():
 
 
 def test_a_new_transform_ends_the_old_correction():
-    flows, found = run(frames(rotated(0, 2, 0), count=3) + frames(count=6)[3:])
+    flows, _ = run(frames(rotated(0, 2, 0), count=3) + frames(count=6)[3:])
     assert codes(flows[1]) == {"corrected_calibration"} and not flows[-1].problems
 
 
