@@ -15,15 +15,18 @@ from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.problems import OK, Problem
 
 SAMPLES = 40
-FEWEST, MOST = 4, 12  # frames in a row that are looked at, before it is one in each PAUSE_NS
+# Frames in a row that are looked at, before it is one in each PAUSE_NS: if all is well, if little is known, and if
+# something is being corrected.
+FEWEST, MORE, MOST = 4, 12, 25
 PAUSE_NS = 1_500_000_000
 SAME_SCENE_NS = 300_000_000  # samples that are closer share their errors
 MIN_TRAVEL = 0.02  # metres between the images, or ten times the radians
 MIN_SHARE, MIN_INLIERS = 0.35, 15  # of a sample that counts; traffic may have the rest
+ODD_COST = 5 * USUAL_COST
 SURPRISES = 3  # samples in a row that contradict the others, after which the camera has been knocked
 # Below the least nothing is corrected, so that a good calibration stays as it is. Above the most, images are refused.
 LEAST_ROTATION, MOST_ROTATION, ROTATION_STEP = np.radians([0.6, 4.0, 0.15])
-LEAST_OFFSET, MOST_OFFSET, OFFSET_STEP = 0.015, 0.25, 0.005
+LEAST_OFFSET, MOST_OFFSET, OFFSET_STEP = 0.015, 0.24, 0.005
 # 1σ of what averaging does not remove. The first samples also rest on a path of very few poses.
 ROTATION_FLOOR, OFFSET_FLOOR, EARLY_OFFSET = np.radians(0.1), 0.003, 0.025
 
@@ -41,7 +44,7 @@ class Calibrator:
         self._open: list[tuple[Sample, Trajectory, int]] = []  # those whose path may yet grow
         self._errors, self._suspicion = Errors.prior(), mistakes.Suspicion(self._camera)
         self._looks = self._surprises = self._looked_ns = 0
-        self._joint_moves = False
+        self._joint_moves, self._misfit = False, 0.0
 
     @property
     def refusal(self) -> Problem | None:
@@ -84,17 +87,19 @@ class Calibrator:
             sample.add_edges(sighting)
             self._open.append((sample, trajectory, stamp_ns))
             self._add(sample)
-        too_large = self._out_of_range()
-        mistake = self._suspicion.weigh(sighting, path, fit, too_large)
+        too_large, applied = self._out_of_range(sigmas=1 if len(self._samples) < MORE // 2 else 0), self._correction()
+        odd = self._looks < MOST and (applied != Correction() or self._misfit > ODD_COST)
+        mistake = self._suspicion.weigh(sighting, path, fit, too_large, odd)
         if self._suspicion.pending or mistake != too_large or (mistake and mistakes.off_centre(self._camera)):
             self.estimate = CalibrationEstimate(mistake=mistake)  # the small errors are only symptoms
         else:
-            applied = Correction() if mistake else self._correction()
+            applied = Correction() if self._out_of_range(sigmas=0) else applied
             self.estimate = replace(self._found, applied=applied, mistake=mistake)
 
     def _is_due(self, stamp_ns: int) -> bool:
         known = self.estimate.mistake or (self.estimate.tells_rotation and self.estimate.tells_time_offset)
-        eager = self.thorough or self._surprises or self._looks < (FEWEST if known else MOST)
+        wanted = MOST if self.notice else FEWEST if known else MORE
+        eager = self.thorough or self._surprises or self._looks < wanted
         return bool(eager) or abs(stamp_ns - self._looked_ns) >= PAUSE_NS
 
     def _add(self, sample: Sample) -> None:
@@ -105,7 +110,8 @@ class Calibrator:
         self._samples.append(sample)
         self._errors, misfits = solve(self._samples)
         usual = max(float(np.median(misfits)), USUAL_COST)
-        self._surprises = self._surprises + 1 if misfits[-1] > 8 * usual else 0
+        self._misfit = float(misfits[-1])
+        self._surprises = self._surprises + 1 if self._misfit > 8 * usual else 0
         if self._surprises == SURPRISES:
             self._samples = deque(list(self._samples)[-SURPRISES:], SAMPLES)
             self._errors, self._surprises, self._looks = solve(self._samples)[0], 0, 0
@@ -119,11 +125,13 @@ class Calibrator:
             samples=len(self._samples),
         )
 
-    def _out_of_range(self) -> str | None:
-        found = self._found
-        if np.radians(found.degrees) - found.rotation_sigma > MOST_ROTATION:
+    def _out_of_range(self, sigmas: float) -> str | None:
+        if not (found := self._found).samples:
+            return None
+        if np.radians(found.degrees) - sigmas * found.rotation_sigma > MOST_ROTATION:
             return mistakes.off_centre(self._camera) or mistakes.ROTATED.format(found.degrees)
-        return mistakes.CLOCK if abs(found.measured.time_offset) - found.time_offset_sigma > MOST_OFFSET else None
+        beyond = abs(found.measured.time_offset) - sigmas * found.time_offset_sigma > MOST_OFFSET
+        return mistakes.CLOCK if beyond else None
 
     def _correction(self) -> Correction:
         """Once begun, it follows the estimate in steps, as each change costs the cameras' work on one frame."""

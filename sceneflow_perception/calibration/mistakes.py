@@ -21,6 +21,8 @@ OFF_CENTRE = 0.15, 0.25  # of the width and of the height; the sky is often crop
 INVERTED = "the transform between the LiDAR and the camera is inverted; swap its parent and child"
 QUATERNION = "the transform's quaternion is in the wrong order; ROS wants x y z w"
 TURNED = "the camera is turned by {} degrees against its transform; put that into TF"
+BACKWARDS = "the camera looks the opposite way to its transform; check which camera TF describes"
+MIRRORED = "the images are mirrored; turn that off in the camera's driver"
 ROTATED = "the camera's rotation is about {:.0f} degrees off; correct the transform (`sceneflow doctor` measures it)"
 CLOCK = "the sensors' clocks are more than 0.2 s apart; put both on one clock, or set `time_offset`"
 BARREL = (
@@ -53,13 +55,16 @@ class Suspicion:
         self.pending = False
         """Whether a mistake leads, if not yet by enough. Small errors would only be its symptoms."""
 
-    def weigh(self, sighting: Sighting, path: Path, fit: Alignment, out_of_range: str | None) -> str | None:
-        """Take one more alignment under the given calibration, and say what is wrong with that, if anything."""
-        sound = fit.share >= GOOD_SHARE and fit.evidence >= GOOD_EVIDENCE * len(sighting.tracks)
+    def weigh(self, sighting: Sighting, path: Path, fit: Alignment, out_of_range: str | None, odd: bool) -> str | None:
+        """Take one more alignment under the given calibration, and say what is wrong with that, if anything.
+
+        It is `odd` if it calls for a correction, which a large mistake may do as well as a small error.
+        """
+        sound = not odd and fit.share >= GOOD_SHARE and fit.evidence >= GOOD_EVIDENCE * len(sighting.tracks)
         self._doubts = 0 if sound and not (self._named or self.pending or out_of_range) else self._doubts + 1
         # A truck that fills the view fits no better than a wrong calibration does.
         hopeless = fit.evidence < 0 and fit.share < HOPELESS_SHARE and sighting.open_view
-        self._hopeless = self._hopeless + 1 if hopeless else 0
+        self._hopeless = 0 if fit.share >= CREDIBLE_SHARE and fit.evidence > 0 else self._hopeless + hopeless
         if self._doubts and (not self._evidence or self._doubts in (2, 4, 8) or self._doubts % 16 == 0):
             self._named = self._likeliest(sighting, path, fit)
         unexplained = (off_centre(self._camera) or UNKNOWN) if self._hopeless >= 2 else None
@@ -81,16 +86,20 @@ class Suspicion:
 
 def _undone(camera: Camera, seen: Sighting) -> Iterator[tuple[str | None, Sighting]]:
     given, working = seen.extrinsics[0], seen.camera
+    centre = working.lift(np.array([working.width - 1, working.height - 1]) / 2, np.ones(()))[:2]
 
     def placed(extrinsics: np.ndarray) -> Sighting:
         return replace(seen, extrinsics=(extrinsics, extrinsics))
 
-    def refocused(scale: float, centre: np.ndarray | float = 0.0, barrel: float = 0.0) -> Sighting:
+    def refocused(scale: np.ndarray | float, centre: np.ndarray | float = 0.0, barrel: float = 0.0) -> Sighting:
         rays = [(each[:, :2] - centre) / scale for each in (seen.tracks.rays, seen.tracks.next_rays)]
         rays = [each * (1 + barrel * np.square(each).sum(1, keepdims=True)) for each in rays]
         ends = [np.column_stack([each, np.ones(len(each))]) for each in rays]
         return replace(
-            seen, tracks=replace(seen.tracks, rays=ends[0], next_rays=ends[1], focal=seen.tracks.focal * scale)
+            seen,
+            tracks=replace(
+                seen.tracks, rays=ends[0], next_rays=ends[1], focal=seen.tracks.focal * float(np.max(scale))
+            ),
         )
 
     yield INVERTED, placed(rigid.invert(given))
@@ -101,11 +110,12 @@ def _undone(camera: Camera, seen: Sighting) -> Iterator[tuple[str | None, Sighti
             yield QUATERNION, placed(rigid.invert(link))
     for degrees in 90, -90, 180:
         yield TURNED.format(abs(degrees)), placed(rigid.from_vectors(np.radians([0, 0, degrees]), np.zeros(3)) @ given)
+    yield BACKWARDS, placed(rigid.from_vectors(np.array([0, np.pi, 0]), np.zeros(3)) @ given)
+    yield MIRRORED, refocused(np.array([-1, 1]), centre * [2, 0])
     for seconds in -0.45, -0.15, 0.15, 0.45:  # the small ones keep an offset that can be corrected from being refused
         later = replace(seen, seconds=(seen.seconds[0] + seconds, seen.seconds[1] + seconds))
         yield CLOCK if abs(seconds) > 0.25 else None, later
     if suspicion := off_centre(camera):
-        centre = working.lift(np.array([working.width, working.height]) / 2, np.ones(()))[:2]
         scales = 1, working.width / 2 / max(working.cx, 1), working.width / 1.7 / working.fx  # or an 80° lens
         yield from ((suspicion, refocused(scale, centre)) for scale in scales)
     yield from ((FOCAL.format("short" if scale > 1 else "long"), refocused(scale)) for scale in (0.5, 0.75, 1.33, 2))

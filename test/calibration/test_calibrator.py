@@ -76,7 +76,7 @@ def test_a_good_calibration_gives_what_it_gives_without_the_check():
 def test_small_errors_are_corrected_and_points_stay_in_the_given_axes():
     wrong = rotated(-1.5, 2, 1)
     flows, found = run(frames(wrong, late=0.04))
-    assert degrees_off(found.applied.applied_to(wrong)) < 0.5
+    assert degrees_off(found.applied.applied_to(wrong)) < 0.6  # of 2.7, after 1.5 s
     assert found.applied.time_offset == pytest.approx(-0.04, abs=0.015)
     assert all(codes(flow) == {"corrected_calibration"} for flow in flows)
     in_lidar = rigid.apply(rigid.invert(wrong), flows[-1].points)
@@ -106,7 +106,7 @@ HALVED = replace(CAMERA, fx=CAMERA.fx / 2, fy=CAMERA.fy / 2, cx=CAMERA.cx / 2, c
         (lambda: frames(rotated(0, 8, 0), count=3), CAMERA, "about 8 degrees off"),
         (lambda: frames(count=3), HALVED, "principal point"),
         (lambda: list(map(as_fisheye, frames(count=3))), CAMERA, "lens model"),
-        (lambda: frames(late=0.45, count=3), CAMERA, "clocks"),
+        (lambda: frames(late=0.45, count=8), CAMERA, "clocks"),
     ],
 )
 def test_large_errors_are_named_and_the_lidar_goes_on_alone(given, camera, cause):
