@@ -25,7 +25,7 @@ setup(
         *((f"share/{NAME}/{folder}", glob(f"{folder}/*.*")) for folder in ("launch", "config", "rviz")),
     ],
     install_requires=[
-        "av>=14.2",
+        "av>=16",  # older ones hide a lost H.265 frame, and give smeared images
         "jinja2>=3.0",
         "lz4>=3.1",
         "matplotlib>=3.8.4",  # Ubuntu's older ones cannot load under NumPy 2
