@@ -17,6 +17,7 @@ from sceneflow_perception.monocular.tracks import Tracks
 
 MIN_TRACKS = 25
 MIN_SHARE = 0.1  # of the tracks, that a motion must explain
+PLAIN_SHARE = 0.7  # with which an expected motion is taken at once
 MAX_DIRECTION_ERROR = 0.1  # radians
 STILL_WITHIN = 0.5  # pixels from a pure rotation
 NOISE = 0.3  # pixels: the scale of the robust loss
@@ -51,7 +52,10 @@ def relative_poses(tracks: Tracks, expected: np.ndarray | None, count: int) -> I
     for _ in range(count):
         if len(tracks) < needed:
             return
-        best = min((_refined(tracks, start) for start in _initial_guesses(tracks, expected)), key=_penalised_cost)
+        poses = (_refined(tracks, start) for start in _initial_guesses(tracks, expected))
+        best = next(poses)
+        if expected is None or best.inliers.mean() < PLAIN_SHARE:
+            best = min([best, *poses], key=_penalised_cost)
         if best.inliers.sum() >= needed and np.trace(best.covariance[:3, :3]) < MAX_DIRECTION_ERROR**2:
             yield best
         tracks = tracks[~best.inliers]

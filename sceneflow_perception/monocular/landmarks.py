@@ -34,6 +34,11 @@ class Landmarks:
             *(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
+    def points(self) -> np.ndarray:
+        """N×3 metres, of those whose depth is known within a tenth."""
+        known = self.inverse_depth > 10 * np.sqrt(self.variance)
+        return self.rays[known] / self.inverse_depth[known, None]
+
     def scaled(self, factor: float) -> "Landmarks":
         """In a world that is so many times as large."""
         return Landmarks(self.rays, self.inverse_depth / factor, self.variance / factor**2)

@@ -1,6 +1,7 @@
 """Visual odometry: one camera's motion in metres, with a memory of landmarks, the ground and the scale."""
 
-from dataclasses import dataclass, replace
+from collections import deque
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -11,10 +12,10 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.imaging import at_pixels, resize_flow
 from sceneflow_perception.monocular import epipolar, scale
+from sceneflow_perception.monocular.bonnet import Bonnet
 from sceneflow_perception.monocular.down import carries, expected_down, find_ground
 from sceneflow_perception.monocular.epipolar import PureRotation, RelativePose
 from sceneflow_perception.monocular.landmarks import Landmarks
-from sceneflow_perception.monocular.photometry import detail
 from sceneflow_perception.monocular.road import MAX_TRAVEL, SLOW_TRAVEL, Road, find_road, level
 from sceneflow_perception.monocular.scale_filter import MAX_TRUST, ODOMETRY_ERROR, Distance
 from sceneflow_perception.monocular.tracks import Tracks, cell_side, find_corners, track
@@ -27,6 +28,8 @@ MEMORY = 1.0  # seconds for which the velocity and the ground outlast the last r
 # Ground that has not moved belongs to a bonnet or a vehicle ahead, or else shows that the camera stands still.
 MIN_SUPPORT, MIN_SUPPORT_IF_STILL = 0.15, 0.6
 MIN_PARALLAX = 1.5  # pixels, for a point that tells where the ground can be
+HEADROOM = 1.6  # times the landmarks' distance, up to which a ground that is trusted is sought
+USUAL_GROUND = 100  # frames, over which crests and dips even out
 SAME_GROUND = 0.98  # cosine between normals
 
 CRAWL = 0.3  # m/s, below which the images may not tell travel from standing
@@ -61,7 +64,12 @@ class Travel:
     source: str = scale.NO_SCALE
     """Of the scale."""
     problems: tuple[Problem, ...] = ()
-    tracks: Tracks | None = None
+    landmarks: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
+    """N×3 metres: static points whose depth earlier frames gave."""
+
+    @property
+    def distance(self) -> float:
+        return 0.0 if self.motion is None else scale.travel(self.motion)
 
     @property
     def is_metric(self) -> bool:
@@ -108,6 +116,13 @@ class VisualOdometry:
 
     def forget(self) -> None:
         self._memory: _Memory | None = None
+        self._normals: deque[np.ndarray] = deque(maxlen=USUAL_GROUND)
+        self._bonnet = Bonnet(self.sizes.small)
+
+    def hidden(self, view: View) -> np.ndarray:
+        """The pixels of the small image that are known or have been found not to show the world."""
+        masks = [mask for mask in (view.hidden, self._bonnet.mask) if mask is not None]
+        return np.logical_or.reduce(masks) if masks else np.zeros(view.small.shape, bool)
 
     def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> View:
         return View.of(self.sizes, frame.rgb, hidden)
@@ -117,7 +132,7 @@ class VisualOdometry:
         """The motion between the last two of a window of `observe`d images. A dense `flow` starts the tracker."""
         frame, stamp_ns = window[-2].frame, window[-1].frame.stamp_ns
         if self._memory and not 0 <= frame.stamp_ns - self._memory.stamp_ns <= MEMORY * 1e9:
-            self.forget()
+            self._memory = None
         views = equally_sharp(window[-2].view, window[-1].view)
         landmarks, tracks = self._follow(frame.stamp_ns, views, flow)
         if len(tracks) < epipolar.MIN_TRACKS:
@@ -126,6 +141,8 @@ class VisualOdometry:
         guess = self._guess(pair, landmarks, stamp_ns)
         pose, road = self._relative_pose(pair, guess)
         travel, distance = self._scaled(pair, pose, road, guess) if pose else self._without_parallax(pair, guess)
+        if pose and travel.motion is not None and travel.plane is not None:
+            self._bonnet.learn((views[0].small, views[1].small), travel.motion, travel.plane)
         if distance and travel.motion is not None:
             if not (guess and guess.located):
                 landmarks = Landmarks.new(tracks.rays)
@@ -134,8 +151,8 @@ class VisualOdometry:
             twist, plane = rigid.to_twist(travel.motion, pair.dt), _moved_plane(travel.plane, travel.motion)
             self._memory = _Memory(stamp_ns, twist, plane, landmarks.advanced(tracks, travel.motion), distance)
             if not distance.is_known:
-                travel = _unscaled(pair, pose, road, NO_ROAD)
-        return replace(travel, tracks=tracks)
+                return _unscaled(pair, pose, road, NO_ROAD)
+        return replace(travel, landmarks=landmarks.points())
 
     def _follow(self, stamp_ns: int, views: tuple[View, View], flow: np.ndarray) -> tuple[Landmarks, Tracks]:
         """The landmarks, and new corners in the cells that have none, with their tracks."""
@@ -146,7 +163,7 @@ class VisualOdometry:
             landmarks = self._memory.landmarks + landmarks
         pixels = small.project(landmarks.rays)
         _, first = np.unique(pixels // cell_side(view.small) @ (1, small.width), return_index=True)
-        landmarks = landmarks[first if view.hidden is None else first[~at_pixels(view.hidden, pixels[first])]]
+        landmarks = landmarks[first[~at_pixels(self.hidden(view), pixels[first])]]
         corners = camera.project(landmarks.rays).astype(np.float32)
         tracks = track(camera, view.grey, views[1].grey, corners, resize_flow(flow, camera))
         return landmarks[tracks.corners], tracks
@@ -167,38 +184,44 @@ class VisualOdometry:
         located = guess.motion if guess and guess.located else None
         expected = pair.odometry if located is None else located
         for pose in epipolar.relative_poses(pair.tracks, expected, count):
-            road = self._find_road(pair, pose)
+            road = self._find_road(pair, pose, located)
             road = road if road and road.support >= support else None
             agrees = expected is not None and scale.agrees(pose.motion, expected)
             if (road and (agrees or located is None)) or (agrees and not pair.rotation.explains_all_parts):
                 return pose, road
         return None, None
 
-    def _find_road(self, pair: _Pair, pose: RelativePose) -> Road | None:
+    def _find_road(self, pair: _Pair, pose: RelativePose, located: np.ndarray | None) -> Road | None:
         inverse_depth, gain, missed = epipolar.triangulate(pair.tracks, pose.motion)
         measured = (missed < epipolar.TOLERANCE) & (inverse_depth * gain > MIN_PARALLAX)
         points, path = pair.tracks.rays[measured] / inverse_depth[measured, None], pose.motion[:3, 3]
-        expected, search = expected_down(pair.frame, path), partial(self._search, pair.views, pose.motion)
-        memory = self._memory
+        expected, memory = expected_down(pair.frame, path), self._memory
         if memory and memory.plane is not None:
             down = level(memory.plane, path)
             expected = expected if expected @ down > SAME_GROUND else down
-            if memory.distance.trust == MAX_TRUST:
-                road = search(expected)
+            if located is not None and memory.distance.trust == MAX_TRUST:
+                most = HEADROOM * scale.travel(located) * float(np.linalg.norm(memory.plane))
+                road = self._search(pair.views, pose.motion, most, expected)
                 return road if road and carries(road, points) else None
+        search = partial(self._search, pair.views, pose.motion, MAX_TRAVEL)
         return find_ground(search, points, path, expected, given=pair.frame.up is not None)
 
-    def _search(self, views: tuple[View, View], motion: np.ndarray, down: np.ndarray) -> Road | None:
-        """A slow camera needs the full resolution, and can afford it because the search is short."""
-        road = find_road(self.sizes.small, (views[0].detail, views[1].detail), motion, down, MAX_TRAVEL)
-        if self.sizes.shrink == 1 or (road and 1 / road.height > SLOW_TRAVEL):
-            return road
-        images = detail(views[0].grey), detail(views[1].grey)
-        return find_road(self.sizes.working, images, motion, down, 1.3 * SLOW_TRAVEL) or road
+    def _search(self, views: tuple[View, View], motion: np.ndarray, most: float, down: np.ndarray) -> Road | None:
+        """Over a travel of at `most` so many camera heights. A short search can afford the resolution that it needs."""
+        road, slow = None, 1.3 * SLOW_TRAVEL
+        if most > slow or self.sizes.shrink == 1:
+            road = find_road(self.sizes.small, (views[0].detail, views[1].detail), motion, down, most)
+            if self.sizes.shrink == 1 or (road and 1 / road.height > SLOW_TRAVEL) or most < MAX_TRAVEL:
+                return road
+        images = views[0].fine_detail, views[1].fine_detail
+        return find_road(self.sizes.working, images, motion, down, min(most, slow)) or road
 
     def _scaled(
         self, pair: _Pair, pose: RelativePose, road: Road | None, guess: _Guess | None
     ) -> tuple[Travel, Distance | None]:
+        if road:
+            road = road.curved(pose.motion[:3, 3], np.median(self._normals, 0) if self._normals else None)
+            self._normals.append(road.normal)
         by_height = self._camera_height / road.height if road and self._camera_height else None
         found, path = scale.choose_scale(pose.motion, pair.odometry, by_height), pose.motion[:3, 3]
         distance = measured = Distance.measured(found, road) if found else None

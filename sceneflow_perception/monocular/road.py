@@ -36,7 +36,7 @@ MAX_ERROR = 0.06  # relative standard deviation of the height
 # How far the plane may be expected to tilt from the assumed one, in radians.
 TILT_ALONG_PATH = 0.01  # a vehicle moves parallel to the ground, but for BOUNCE
 TILT_ACROSS_PATH = 0.1
-CURVED = 0.7  # of a tilt along the path; the rest is the bounce, and the error in the path
+CURVED = 0.25, 0.9  # the share of such a tilt that is the road's: if the plane lies as usual; if it does not
 BOUNCE = 0.003  # of the suspension between frames, in camera heights
 MAX_BOUNCE_SLOPE = 0.02  # a creeping vehicle hardly bounces
 
@@ -46,13 +46,29 @@ class Road:
     plane: np.ndarray
     """The vector a with a·X = 1 for points X of the ground in the reference camera, in units of distance travelled."""
     height: float
-    """Of the camera above the ground beneath it, in the same units."""
+    """Of the camera, in the same units."""
     error: float
     """The relative standard deviation of `height`."""
     support: float
     """The patches on it, as a share of those and the ones that did not move at all."""
     patches: int
     """How many lie on it."""
+    bend: float
+    """The share by which `height` is too great, if all of the plane's tilt along the path comes from a dip."""
+
+    @property
+    def normal(self) -> np.ndarray:
+        return self.plane / np.linalg.norm(self.plane)
+
+    def curved(self, path: np.ndarray, usual_normal: np.ndarray | None) -> "Road":
+        """With the height above the ground beneath the camera, which is parallel to the path.
+
+        A plane that tilts against the path is a tangent to a crest or a dip, and a parabola's tangent has the height of
+        its vertex half way to where it touches. But an error in the path tilts it too, and not against the camera.
+        """
+        tilt = self.normal @ path
+        unusual = 0 if usual_normal is None else np.clip(1 - usual_normal @ path * tilt / (tilt**2 + 1e-9), 0, 1)
+        return replace(self, height=self.height * (1 - self.bend * np.interp(unusual, (0, 1), CURVED)))
 
 
 def level(down: np.ndarray, direction: np.ndarray) -> np.ndarray:
@@ -69,9 +85,7 @@ def find_road(
         return _find_road(camera, *images, motion, down, max_travel)
     # Driving forward, all that the later image shows is in the earlier one, but not the other way round.
     road = _find_road(camera, images[1], images[0], rigid.invert(motion), down, max_travel)
-    if road is None:
-        return None
-    return replace(road, plane=road.plane @ motion[:3, :3] / (1 - road.plane @ motion[:3, 3]))
+    return road and replace(road, plane=road.plane @ motion[:3, :3] / (1 - road.plane @ motion[:3, 3]))
 
 
 def _find_road(
@@ -108,13 +122,11 @@ def _find_road(
         return None
     # Second peaks do not matter here: a zebra crossing that stands still also matches one stripe on.
     unmoved = np.count_nonzero((score > MIN_MATCH) & (np.abs(parallax) < MIN_PARALLAX / 2))
-    # Beneath the camera the ground is parallel to the path, so a plane that tilts is a tangent to a crest or a dip.
-    # A parabola's tangent has the height of its vertex half way to where it touches.
-    bend = CURVED * plane[1] * np.average(positions[:, 1] / travels[moved], weights=lane_weights * inliers) / 2
-    height, support = (1 - bend) / np.hypot(plane[0], plane[2]), inliers.sum() / (inliers.sum() + unmoved)
-    aside = min(np.average(np.abs(positions[:, 2]), weights=lane_weights * inliers), MAX_SIDEWAYS)
-    error = np.sqrt(error**2 + (CURVED * bend) ** 2 + (CAMBER * aside) ** 2)
-    return Road(plane @ axes, height, error, support, int(inliers.sum()))
+    weights, support = lane_weights * inliers, inliers.sum() / (inliers.sum() + unmoved)
+    bend = plane[1] * np.average(positions[:, 1] / travels[moved], weights=weights) / 2
+    aside = min(np.average(np.abs(positions[:, 2]), weights=weights), MAX_SIDEWAYS)
+    error = np.sqrt(error**2 + (bend / 2) ** 2 + (CAMBER * aside) ** 2)
+    return Road(plane @ axes, 1 / np.hypot(plane[0], plane[2]), error, support, int(inliers.sum()), bend)
 
 
 def _choose_patches(camera: Camera, image: np.ndarray, axes: np.ndarray) -> np.ndarray:
@@ -142,7 +154,7 @@ def _fit_plane(
         return planes @ design.T - 1 / errors  # in standard deviations
 
     # RANSAC, with less credit for planes that lean; then reweighted least squares.
-    triples = np.random.default_rng(0).choice(len(positions), (400, 3), p=lane_weights / lane_weights.sum())
+    triples = np.random.default_rng(0).choice(len(positions), (250, 3), p=lane_weights / lane_weights.sum())
     priors = _prior_deviations(np.median(travels[triples], axis=1))[:, :, None] ** -2 * np.eye(3)
     rows = design[triples].swapaxes(1, 2)
     planes = np.linalg.solve(rows @ design[triples] + priors, rows @ (1 / errors[triples])[..., None])[..., 0]

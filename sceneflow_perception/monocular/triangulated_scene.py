@@ -1,21 +1,26 @@
 """The scene of one camera, from an optical flow alone."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from sceneflow_perception import timers
-from sceneflow_perception.frames import MOVING, Frame, SceneFlow
+from sceneflow_perception.frames import MOVING, UNKNOWN, Frame, MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.imaging import resize_flow
-from sceneflow_perception.monocular import results, scale, structure
+from sceneflow_perception.monocular import results, scale
 from sceneflow_perception.monocular.grid import PointGrid
 from sceneflow_perception.monocular.lines import EpipolarLines
+from sceneflow_perception.monocular.movers.evidence import Evidence
+from sceneflow_perception.monocular.movers.mover import Mover
+from sceneflow_perception.monocular.movers.search import Verdicts, find_movers
 from sceneflow_perception.monocular.odometry import Travel, VisualOdometry
 from sceneflow_perception.monocular.photometry import Comparison
 from sceneflow_perception.monocular.recovery import recover_lost
+from sceneflow_perception.monocular.stereo.matching import Stereo, match
+from sceneflow_perception.monocular.stereo.views import PosedImage
 from sceneflow_perception.monocular.view import View
 from sceneflow_perception.rigid_scene.repeats import camera_alone_is_frozen
 from sceneflow_perception.settings.options import Options
@@ -23,31 +28,44 @@ from sceneflow_perception.stages import CameraMotion, Expectation, Proposal, Sce
 from sceneflow_perception.threads import together
 
 
+@dataclass(frozen=True)
+class _LastPair:
+    stamp_ns: int
+    """Of its later image."""
+    grey: np.ndarray
+    """Its earlier image, at the small size."""
+    travel: Travel
+    movers: list[Mover]
+    """As they should be at the stamp."""
+
+
 class TriangulatedScene(Scene):
-    """Ego-motion by visual odometry, the static world by triangulation, and movers by where they touch the ground."""
+    """Ego-motion by visual odometry, the static world by motion stereo, and movers by where they touch the ground."""
 
     def __init__(self, camera: Camera, options: Options) -> None:
         super().__init__(camera, options)
         self._grid, self._odometry = PointGrid(camera, options.stride), VisualOdometry(camera, options)
         self._small = self._odometry.sizes.small
         self._small_pixels = self._small.pixel_grid().transpose(2, 0, 1).copy()
+        self._last: _LastPair | None = None
 
     def forget(self) -> None:
         self._odometry.forget()
+        self._last = None
 
     @timers.stage("observing")
     def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> View:
         return self._odometry.observe(frame, hidden)
 
+    @timers.stage("refinement")
     def fit(self, window: Window, ego_motion: CameraMotion, proposal: Proposal, expected: Expectation) -> SceneFlow:
-        view, next_view = window[-2].view, window[-1].view
-        frames = window[-2].frame, window[-1].frame
-        if view.blank or next_view.blank:
+        views, frames = (window[-2].view, window[-1].view), (window[-2].frame, window[-1].frame)
+        if views[0].blank or views[1].blank:
             return results.flow_only(self._grid, *frames, None, results.BLANK)
         if camera_alone_is_frozen(*frames):
             self.forget()  # a driver that wakes up has all the hang's travel in one interval
             return results.frozen(self._grid, *frames)
-        images = Comparison(view.detail, next_view.detail)
+        images = Comparison(views[0].detail, views[1].detail)
         proposed = self._small_pixels + resize_flow(proposal.optical_flow, self._small).transpose(2, 0, 1)
         travel, ends = together(
             lambda: self._odometry.track(window, proposal.optical_flow, ego_motion.motion),
@@ -55,36 +73,68 @@ class TriangulatedScene(Scene):
         )
         return self._reconstruct(window, travel, images, ends)
 
-    @timers.stage("refinement")
     def _reconstruct(self, window: Window, travel: Travel, images: Comparison, ends: np.ndarray) -> SceneFlow:
-        frames = window[-2].frame, window[-1].frame
+        views, frames = (window[-2].view, window[-1].view), (window[-2].frame, window[-1].frame)
         if travel.motion is None:
             return self._flow_only(frames, travel, ends)
-        distance = scale.travel(travel.motion)
-        if distance < scale.MIN_TRAVEL:
-            mask = structure.mask_without_parallax(EpipolarLines(self._small, travel.motion), images, ends)
-            return replace(self._flow_only(frames, travel, ends), moving_mask=self._enlarged(mask))
-        lines = EpipolarLines(self._small, rigid.compose(travel.motion[:3, :3], travel.motion[:3, 3] / distance))
-        scene = structure.triangulate(lines, images, ends, None if travel.plane is None else travel.plane * distance)
-        result = self._flow_only(frames, travel, scene.ends)
-        if not travel.is_metric:
+        last = self._last if self._last and self._last.stamp_ns == frames[0].stamp_ns else None
+        unit = travel.distance or 1
+        lines = EpipolarLines(self._small, rigid.compose(travel.motion[:3, :3], travel.motion[:3, 3] / unit))
+        plane = None if travel.plane is None else travel.plane * unit
+        stereo = self._match(lines, (views[0].small, views[1].small), images, ends, plane, _earlier(last, travel))
+        dt, hidden = (frames[1].stamp_ns - frames[0].stamp_ns) / 1e9, self._odometry.hidden(views[0])
+        evidence = Evidence(views, dt, travel, lines, images, ends, stereo, ~hidden)
+        verdicts = find_movers(evidence, last.movers if last else [], self.options.moving_speed)
+        self._last = _LastPair(frames[1].stamp_ns, views[0].small, travel, verdicts.expected)
+        return self._result(frames, evidence, verdicts)
+
+    def _match(
+        self,
+        lines: EpipolarLines,
+        greys: tuple[np.ndarray, np.ndarray],
+        images: Comparison,
+        ends: np.ndarray,
+        plane: np.ndarray | None,
+        earlier: PosedImage | None,
+    ) -> Stereo:
+        return match(lines, greys, images, ends, plane, earlier)
+
+    def _result(self, frames: tuple[Frame, Frame], evidence: Evidence, verdicts: Verdicts) -> SceneFlow:
+        travel, stereo = evidence.travel, evidence.stereo
+        result = replace(self._flow_only(frames, travel, stereo.ends), moving_mask=self._enlarged(verdicts.mask))
+        if not travel.is_metric or travel.motion is None:
             return result
-        depth, mask = self._enlarged(np.float32(distance) / scene.inverse_depth), self._enlarged(scene.mask)
-        points = self._grid.points(depth)
+        measured = stereo.measured & verdicts.placed
+        depth = np.float32(travel.distance) / np.where(measured, stereo.inverse_depth, np.float32(np.nan))
+        objects, steps = [], np.zeros((len(verdicts.movers) + 1, 3), np.float32)
+        for label, mover in enumerate(verdicts.movers, 1):
+            assert travel.plane is not None
+            points = mover.points(evidence)
+            depth[tuple(mover.pixels.T[::-1].astype(np.intp))] = points[:, 2]
+            up = -travel.plane / np.linalg.norm(travel.plane)
+            rotation = np.c_[mover.facing, np.cross(up, mover.facing), up]
+            objects.append(
+                MovingObject(label, points.mean(0), mover.velocity, mover.noise + mover.bias, rotation=rotation)
+            )
+            steps[label] = mover.velocity * evidence.dt
+        depth, labels = self._enlarged(depth), self._grid.sample(self._enlarged(verdicts.labels))
+        points, mask = self._grid.points(depth), self._grid.sample(self._enlarged(verdicts.mask))
+        moved = points + steps.take(labels, 0)
+        moved[mask == UNKNOWN] = np.nan
         return replace(
             result,
             points=points,
-            displacement=rigid.apply(travel.motion, points) - points,
-            moving=self._grid.sample(mask) == MOVING,
-            moving_mask=mask,
+            displacement=rigid.apply(travel.motion, moved) - points,
+            moving=mask == MOVING,
             depth=depth,
+            object_id=labels.astype(np.uint32),
+            objects=tuple(objects),
         )
 
     def _flow_only(self, frames: tuple[Frame, Frame], travel: Travel, ends: np.ndarray) -> SceneFlow:
         flow = resize_flow(cv2.merge(list(ends - self._small_pixels)), self.camera)
         result = results.flow_only(self._grid, *frames, flow, *travel.problems)
-        if travel.is_metric:
-            assert travel.motion is not None
+        if travel.is_metric and travel.motion is not None:
             return replace(
                 result, ego_motion=travel.motion, ego_covariance=travel.covariance, scale_source=travel.source
             )
@@ -94,3 +144,12 @@ class TriangulatedScene(Scene):
 
     def _enlarged(self, field: np.ndarray) -> np.ndarray:
         return cv2.resize(field, (self.camera.width, self.camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def _earlier(last: _LastPair | None, travel: Travel) -> PosedImage | None:
+    """The image before the reference, in units of the distance travelled. Without a scale, the speed lasts."""
+    if last is None or last.travel.motion is None or not (last.travel.distance and travel.distance):
+        return None
+    back = rigid.invert(last.travel.motion)
+    back[:3, 3] /= travel.distance if travel.is_metric and last.travel.is_metric else last.travel.distance
+    return PosedImage(last.grey, back)

@@ -61,6 +61,21 @@ class View:
         return detail(self.small)
 
     @cached_property
+    def fine_detail(self) -> np.ndarray:
+        """Of `grey`."""
+        return detail(self.grey)
+
+    def at_focal(self, focal: float) -> tuple[Camera, np.ndarray]:
+        """The smallest of its sizes that has about the detail of a focal length."""
+        if focal > 1.25 * self.sizes.small.fx:
+            return self.sizes.working, self.grey
+        return self.sizes.small, self.small if focal > 0.7 * self.sizes.small.fx else self._soft
+
+    @cached_property
+    def _soft(self) -> np.ndarray:
+        return cv2.GaussianBlur(self.small, (5, 5), 0.9)
+
+    @cached_property
     def sharpness(self) -> float:
         """Fine contrast over coarse contrast, along the axis that has less."""
         image = self.small

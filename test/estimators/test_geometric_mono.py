@@ -11,7 +11,7 @@ import pytest
 
 import sceneflow_perception as sf
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
+from sceneflow_perception.frames import MOVING, STATIC
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
 from sceneflow_perception.imaging import at_pixels
@@ -92,7 +92,8 @@ def test_the_cameras_height_gives_speed_and_depth(extrinsics):
     assert np.linalg.norm(rigid.rotation_vector(error)) < 0.002
     static = truth.moving_mask == STATIC
     assert_depth(flow.depth[static], truth.depth[static], coverage=0.25)
-    assert np.nanmax(np.abs(flow.velocity)) < 0.01
+    assert np.nanmax(np.abs(flow.velocity[~flow.moving])) < 0.01
+    assert (flow.moving_mask[static] == MOVING).mean() < 0.02
     assert np.all(np.linalg.eigvalsh(flow.ego_covariance) > 0)
 
 
@@ -118,17 +119,33 @@ def test_without_a_scale_there_is_optical_flow_only():
     image, next_image, truth = simulated(camera_height=1.65)
     flow = estimate(image, next_image)
     assert_no_metres(flow, odometry.NEEDS_SCALE)
-    assert flow.scale_source == "none" and np.isnan(flow.ego_motion).all() and (flow.moving_mask == UNKNOWN).all()
+    assert flow.scale_source == "none" and np.isnan(flow.ego_motion).all()
     assert np.nanmedian(np.linalg.norm(flow.optical_flow - truth.optical_flow, axis=-1)) < 1
 
 
-@pytest.mark.parametrize("motion", [{"shift": 5}, {"zoom": 1.0}], ids=["crossing", "driving ahead"])
-def test_a_mover_is_marked_and_gets_no_depth(motion):
-    image, next_image, _ = simulated(camera_height=1.65)
-    box, inside = (110, 190, 190, 280), np.s_[118:182, 198:272]
-    flow = estimate(with_board(image, box), with_board(next_image, box, **motion), camera_height=1.65)
-    assert np.isfinite(flow.ego_motion).all()
-    assert (flow.moving_mask[inside] == MOVING).mean() > 0.7 and np.isfinite(flow.depth[inside]).mean() < 0.05
+def with_vehicle(depth, columns, right=0.0, ahead=0.0):
+    """The result for a board that stands on the road and moves so many m/s, and its pixels."""
+    image, next_image, truth = simulated(camera_height=1.65)
+    foot = round(CAMERA.cy + CAMERA.fy * 1.65 / depth)
+    box, left = (112, foot, *columns), depth - scale.travel(truth.ego_motion) + ahead / 10
+    shift = CAMERA.fx * (rigid.rotation_vector(truth.ego_motion)[1] + right / 10 / left)
+    flow = estimate(with_board(image, box), with_board(next_image, box, shift, depth / left), camera_height=1.65)
+    return flow, np.s_[box[0] + 4 : box[1] - 10, box[2] + 5 : box[3] - 5]
+
+
+@pytest.mark.parametrize(
+    ("depth", "columns", "velocity"),
+    [(8, (190, 280), (4, 0)), (8, (190, 280), (0, 10)), (12, (130, 185), (0, -12))],
+    ids=["crossing", "driving ahead", "oncoming"],
+)
+def test_a_mover_gets_its_depth_and_velocity_from_its_foot(depth, columns, velocity):
+    flow, inside = with_vehicle(depth, columns, *velocity)
+    assert (flow.moving_mask[inside] == MOVING).mean() > 0.8
+    assert np.nanmedian(flow.depth[inside]) == pytest.approx(depth, rel=0.15)
+    on_it = np.zeros(flow.depth.shape, bool)
+    on_it[inside] = True
+    found = np.nanmedian(flow.velocity[on_it[::2, ::2].ravel()], 0)
+    assert found[::2] == pytest.approx(velocity, abs=0.2 * np.hypot(*velocity) + 1)
 
 
 def test_a_low_vehicle_that_crosses_fast_is_followed():
@@ -139,23 +156,10 @@ def test_a_low_vehicle_that_crosses_fast_is_followed():
     assert (flow.moving_mask[inside] == MOVING).mean() > 0.7
 
 
-def test_an_oncoming_vehicle_gets_no_depth():
-    image, next_image, truth = simulated(camera_height=1.65)
-    depth, box, inside = 12, (115, 156, 130, 185), np.s_[118:152, 134:181]  # its foot is on the road
-    zoom = depth / (depth - 2.2 * scale.travel(truth.ego_motion))
-    turn = CAMERA.fx * rigid.rotation_vector(truth.ego_motion)[1]
-    flow = estimate(with_board(image, box), with_board(next_image, box, turn, zoom), camera_height=1.65)
-    assert np.isfinite(flow.ego_motion).all() and np.isfinite(flow.depth[inside]).mean() < 0.25
-
-
-@pytest.mark.parametrize(("share", "coverage"), [(0, 1), (0.2, 0)], ids=["parked", "slow"])
-def test_a_slow_vehicle_in_the_next_lane_gets_no_depth(share, coverage):
-    image, next_image, truth = simulated(camera_height=1.65)
-    depth, box, inside = 8, (115, 180, 300, 380), np.s_[120:174, 306:374]  # its foot is on the road
-    zoom = depth / (depth - (1 - share) * scale.travel(truth.ego_motion))
-    turn = CAMERA.fx * rigid.rotation_vector(truth.ego_motion)[1]
-    flow = estimate(with_board(image, box), with_board(next_image, box, turn, zoom), camera_height=1.65)
-    assert np.isfinite(flow.depth[inside]).mean() == pytest.approx(coverage, abs=0.2)
+@pytest.mark.parametrize(("speed", "static"), [(0, 1), (2, 0)], ids=["parked", "slow"])
+def test_a_slow_vehicle_in_the_next_lane_is_not_called_static(speed, static):
+    flow, inside = with_vehicle(8, (300, 380), ahead=speed)
+    assert (flow.moving_mask[inside] == STATIC).mean() == pytest.approx(static, abs=0.2)
 
 
 @pytest.mark.parametrize("yaw", [0, 0.02], ids=["standing", "turning"])

@@ -1,0 +1,114 @@
+"""The search for movers in a pair of images, which starts from those of the last pair."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
+from sceneflow_perception.imaging import at_pixels
+from sceneflow_perception.monocular.movers.doubts import find_doubts
+from sceneflow_perception.monocular.movers.evidence import Evidence
+from sceneflow_perception.monocular.movers.figure import find_figure
+from sceneflow_perception.monocular.movers.mover import MAX_HIDDEN, Mover, judge
+from sceneflow_perception.monocular.movers.seeds import Seed, Suspects
+from sceneflow_perception.monocular.movers.stance import Stance
+from sceneflow_perception.monocular.photometry import GOOD_MATCH, WINDOW
+
+MAX_KNOWN, MAX_NEW = 6, 3  # figures that are looked at in one frame
+MIN_PIXELS = 5  # of a seed
+BEHIND = 1.4  # times as far
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Fields are at the small size."""
+
+    mask: np.ndarray
+    """Of STATIC, MOVING and UNKNOWN."""
+    placed: np.ndarray
+    """Where the static world's depth holds, if only roughly for a walker."""
+    labels: np.ndarray
+    """1 for the first of `movers` and so on, or 0."""
+    movers: list[Mover]
+    expected: list[Mover]
+    """In the next frame: these, and those that were lost only lately."""
+
+
+def find_movers(evidence: Evidence, known: list[Mover], moving_speed: float) -> Verdicts:
+    """`known` are those that the last pair expected."""
+    doubts = find_doubts(evidence)
+    suspects, search = Suspects(evidence, doubts), _Search(evidence, moving_speed)
+    if evidence.travel.is_metric and evidence.travel.plane is not None:
+        search.follow(sorted(known, key=lambda each: each.distance)[:MAX_KNOWN])
+        search.discover(suspects)
+    moving = search.moving | suspects.off_lines() & ~search.settled
+    doubtful = (
+        suspects.stray | doubts.sunken | doubts.rooted | doubts.floating | search.doubtful | _dilated(moving, WINDOW[0])
+    )
+    placed = (evidence.stereo.mismatch < GOOD_MATCH) & evidence.world & ~doubtful
+    mask = np.full(moving.shape, UNKNOWN, np.uint8)
+    mask[placed & ~doubts.hidden & ~doubts.slender], mask[moving] = STATIC, MOVING
+    expected = [mover.carried_on(evidence) for mover in search.movers + search.lost]
+    return Verdicts(mask, placed, search.labels, search.movers, [each for each in expected if len(each.pixels)])
+
+
+class _Search:
+    def __init__(self, evidence: Evidence, moving_speed: float) -> None:
+        self._evidence, self._moving_speed = evidence, moving_speed
+        self.labels = np.zeros(evidence.ground.shape, np.uint8)
+        self.moving, self.doubtful = np.zeros((2, *self.labels.shape), bool)
+        self.settled = self.moving.copy()
+        """What moves, with its fringe and its shadow."""
+        self.movers: list[Mover] = []
+        self.lost: list[Mover] = []
+
+    def follow(self, known: list[Mover]) -> None:
+        """Nearest first."""
+        for last in known:
+            seed, further = last.seed(self._evidence), np.zeros_like(self.labels)
+            free = at_pixels(self.labels, seed.pixels) == 0
+            if free.sum() < max(MIN_PIXELS, len(free) / 4):
+                continue
+            for other in known:  # it may pass in front of one that moves alike
+                if other.distance > BEHIND * last.distance:
+                    _fill(further, other.pixels, 1)
+            _fill(further, last.pixels, 0)
+            found = self._look(Seed(seed.pixels[free], seed.ends[free], known=True), last, further | self.moving)
+            if not found and last.hidden < MAX_HIDDEN / 2:
+                self.lost.append(last)
+                _fill(self.doubtful.view(np.uint8), last.pixels, 1)
+
+    def discover(self, suspects: Suspects) -> None:
+        seeds, tried = suspects.seeds(self.settled), np.zeros_like(self.labels)
+        for _ in range(MAX_NEW):
+            seeds = [seed for seed in seeds if at_pixels(tried, seed.pixels).mean() < 0.5]
+            if not seeds:
+                return
+            if self._look(seeds[0], None, self.moving):  # the rest of its seed may be another mover
+                seeds = suspects.seeds(self.settled)
+            else:
+                _fill(tried, seeds[0].pixels, 1)
+
+    def _look(self, seed: Seed, last: Mover | None, taken: np.ndarray) -> bool:
+        figure = find_figure(self._evidence, seed, taken > 0)
+        if figure is None or (stance := Stance.of(figure)) is None:
+            return False
+        verdict, mover = judge(self._evidence, stance, last, self._moving_speed)
+        if verdict != STATIC:
+            self.doubtful |= figure.closeup.paste(stance.surroundings())
+        if mover:
+            self.movers.append(mover)
+            self.labels[tuple(mover.pixels.T[::-1].astype(np.intp))] = len(self.movers)
+        if verdict == MOVING:
+            self.moving |= self.labels > 0 if mover else figure.closeup.paste(stance.outline(np.inf))
+            self.settled |= _dilated(figure.closeup.paste(figure.body) & self.doubtful | self.moving, WINDOW[0])
+        return verdict == MOVING
+
+
+def _fill(mask: np.ndarray, pixels: np.ndarray, value: int) -> None:
+    cv2.fillConvexPoly(mask, cv2.convexHull(pixels.astype(np.int32)), (value,))
+
+
+def _dilated(region: np.ndarray, side: int) -> np.ndarray:
+    return cv2.dilate(region.view(np.uint8), np.ones((side, side), np.uint8)) > 0

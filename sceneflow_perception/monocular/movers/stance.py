@@ -1,0 +1,164 @@
+"""The upright part of a figure, and where it touches the ground."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from sceneflow_perception.monocular.movers.figure import MIN_GAIN, Figure
+
+HALO = 2  # pixels around a figure that the matching takes for it
+OFF_LINE = 0.4  # pixels from its epipolar line, which no static thing is
+TALL = 0.35  # of the tallest column; a shadow beside a mover is lower
+MIN_ROW_GAIN = 0.14
+MIN_FILL = 0.35  # of its box
+HIDDEN = 0.07  # by this much less cost than the ground's, something static explains what is beneath the foot
+LEGS = 0.6  # of its greatest width
+
+# Metres.
+MIN_HEIGHT, MIN_WIDTH = 0.9, 0.3
+MAX_WIDTH = 6.0  # of what may be the landscape
+SHOULDERS, BICYCLE = 0.8, 1.9  # widths
+CAR = 1.5, 1.3  # its least height and width
+WAIST, HEAD = 1.1, 2.1
+SOLE = 0.2  # up to which a mover cannot be told from its shadow
+SURROUNDINGS = 0.4
+MAX_ASPECT = 1.5  # height over width, of what is taller than a person
+
+
+@dataclass(frozen=True)
+class Stance:
+    figure: Figure
+    rows: slice
+    columns: slice
+    """These two are its box in the close-up."""
+
+    @classmethod
+    def of(cls, figure: Figure) -> "Stance | None":
+        """Only columns that reach down count: the distance behind a vehicle ahead has the same flow as it."""
+        view, body = figure.closeup, figure.body
+        for _ in range(2):
+            counts = cv2.blur(body.sum(0, dtype=np.float32)[None], (5, 1))[0]
+            columns = _best_run(counts - TALL * counts.max())
+            if columns.stop - columns.start <= 2 * HALO:
+                return None
+            gain = np.where(figure.body[:, columns], figure.gain[:, columns], np.float32(0))
+            rows = _best_run(cv2.blur(gain, (max(3, gain.shape[1] // 3), 1)).max(1) - MIN_ROW_GAIN)
+            if rows.stop - rows.start <= 2 * HALO:
+                return None
+            metre = cls(figure, rows, columns).foot * view.focal / view.height
+            body = figure.body[max(0, rows.stop - max(round(WAIST * metre), 2 * HALO)) : rows.stop]
+        if columns.stop - columns.start > CAR[1] * metre:
+            figure, rows = _completed(figure, rows, columns, round(CAR[0] * metre))
+        tallest = round(max(HEAD * metre, MAX_ASPECT * (columns.stop - columns.start))) + 2 * HALO
+        return cls(figure, slice(max(rows.start, rows.stop - tallest), rows.stop), columns)
+
+    @property
+    def foot(self) -> float:
+        """The tangent below the horizon at which it ends."""
+        return float(self.figure.closeup.y[self.rows.stop - 1 - HALO, 0])
+
+    @property
+    def _body(self) -> np.ndarray:
+        return self.figure.body[self.rows, self.columns]
+
+    def size(self, distance: float) -> np.ndarray:
+        """Its height and width in metres."""
+        return (np.array(self._body.shape) - 2 * HALO) * distance / self.figure.closeup.focal
+
+    def is_upright(self, distance: float) -> bool:
+        """Whether it has a mover's size. A shadow lies flat, and so seems low."""
+        height, width = self.size(distance)
+        return bool(height > MIN_HEIGHT and width > MIN_WIDTH and self._body.mean() > MIN_FILL)
+
+    def foot_is_seen(self, landmarks: np.ndarray) -> bool:
+        """Whether there is ground beneath it. N×3 landmarks tell that also while the camera stands."""
+        view, foot = self.figure.closeup, self.foot
+        first = self.rows.stop + HALO
+        beneath = np.s_[first : first + max(4, round(0.15 * foot * view.focal)), self.columns]
+        if first >= len(view.y) or self.is_cut:
+            return False
+        points = landmarks @ view.axes.T
+        x, y = points[:, :2].T / np.maximum(points[:, 2], 1e-3)
+        in_front = (x > view.x[self.columns][0]) & (x < view.x[self.columns][-1]) & (y > foot) & (y < 1.5 * foot)
+        raised = np.count_nonzero(in_front & (points[:, 1] < 0.7 * view.height))
+        return bool(self.figure.off_ground[beneath].mean() < HIDDEN and raised < 2)
+
+    def foot_is_just_out_of_view(self) -> bool:
+        """Whether the image's border or the bonnet cuts off no more than a person's legs or a cyclist's wheels."""
+        widths = self._body.sum(1)
+        tapers = widths[-3 * HALO : -HALO].mean() < LEGS * widths.max()
+        slim = self.size(self.figure.closeup.height / self.foot)[1] < (BICYCLE if tapers else SHOULDERS)
+        return bool(self.is_cut and slim and not self._is_endless)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether it goes on beneath the image, or behind the bonnet."""
+        seen = self.figure.closeup.seen
+        above_border = self.figure.body[:-HALO] & ~seen[HALO:]
+        return bool(above_border[(self.rows.start + self.rows.stop) // 2 :, self.columns].sum() > 2 * HALO)
+
+    def may_be_static(self) -> bool:
+        """Whether a static thing at another distance would have its motion, and could have its shape."""
+        figure, view, rows, columns = self.figure, self.figure.closeup, self.rows, self.columns
+        centre, (height, width) = np.array([view.x[columns].mean(), view.y[rows].mean()]), self._body.shape
+        radius = np.hypot(height, width) / (4 * view.focal)  # its growth counts like the motion of its edges
+        along, moved = (
+            np.append(each[:2] - centre * each[2], radius * each[2]) for each in (view.travel, figure.motion)
+        )
+        inverse_depth = max(along @ moved / (along @ along + 1e-12), 0)
+        if np.linalg.norm(moved - inverse_depth * along) > 0.25 * np.linalg.norm(moved) + OFF_LINE / view.focal:
+            return False
+        if inverse_depth * view.height < self.foot:  # so does the landscape behind a crest, but that has no end
+            return self._is_endless or bool(self.size(view.height / self.foot)[1] > MAX_WIDTH)
+        # A sign floats too, but for its post. Beneath a vehicle or a walker there is only road.
+        gap = figure.gain[rows.stop + HALO : np.searchsorted(view.y[:, 0], 0.85 * inverse_depth * view.height), columns]
+        if len(gap) <= HALO or self._is_endless:
+            return True
+        post, road = (1.5 * MIN_GAIN, -MIN_GAIN / 2) if width > 0.7 * height else (0, -1.5 * MIN_GAIN)
+        return bool(gap.mean(0).max() > post or gap.mean() > road)
+
+    @property
+    def _is_endless(self) -> bool:
+        body, columns = self.figure.body, self.columns
+        return bool(body[:3, columns].mean() > 0.4 or min(columns.start, body.shape[1] - columns.stop) < 3)
+
+    def outline(self, distance: float) -> np.ndarray:
+        """H×W bool. Plain paintwork between a mover's edges gives no evidence of its own."""
+        figure, box = self.figure, (self.rows, self.columns)
+        between = figure.gain[box] > -0.1
+        for axis in 0, 1:
+            between &= np.logical_or.accumulate(self._body, axis)
+            between &= np.flip(np.logical_or.accumulate(np.flip(self._body, axis), axis), axis)
+        filled = np.zeros(figure.body.shape, np.uint8)
+        filled[box] = between
+        filled[:] = cv2.erode(filled, np.ones((2 * HALO - 1, 2 * HALO - 1), np.uint8))
+        filled[max(0, round(self.rows.stop - HALO - SOLE * figure.closeup.focal / distance)) :] = 0
+        return filled > 0
+
+    def surroundings(self) -> np.ndarray:
+        """H×W bool: what may belong to it, or to its shadow."""
+        figure, rows, columns = self.figure, self.rows, self.columns
+        metre = self.foot * figure.closeup.focal / figure.closeup.height
+        spare, around = round(SURROUNDINGS * metre), np.zeros_like(figure.body)
+        top = max(0, min(rows.start - spare, rows.stop - round(HEAD * metre)))
+        area = np.s_[top : rows.stop + spare, max(0, columns.start - spare) : columns.stop + spare]
+        around[area] = figure.gain[area] > -0.2
+        return around
+
+
+def _completed(figure: Figure, rows: slice, columns: slice, height: int) -> tuple[Figure, slice]:
+    """Near the point that the camera heads for, all flows are alike, so only a vehicle's lower part stands out."""
+    above, body = np.s_[max(0, rows.stop - height) : (rows.start + rows.stop) // 2, columns], figure.body.copy()
+    alike = figure.matches[above] & (figure.gain[above] > -MIN_GAIN / 2) | body[above]
+    count = int(np.append(0, np.cumsum(alike.mean(1)[::-1] - MIN_FILL)).argmax())
+    top = above[0].stop - count
+    body[top : above[0].stop, columns] = alike[len(alike) - count :]
+    return replace(figure, body=body), slice(min(top, rows.start), rows.stop)
+
+
+def _best_run(scores: np.ndarray) -> slice:
+    """The slice with the greatest sum."""
+    sums = np.append(0, np.cumsum(scores))
+    stop = int(np.argmax(sums - np.minimum.accumulate(sums)))
+    return slice(int(sums[: stop + 1].argmin()), stop)
