@@ -66,6 +66,8 @@ class Travel:
     problems: tuple[Problem, ...] = ()
     landmarks: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
     """N×3 metres: static points whose depth earlier frames gave."""
+    apparent: np.ndarray = field(default_factory=lambda: np.eye(4))
+    """Without a `motion`: the one that explains most of the image, whether or not that is the world."""
 
     @property
     def distance(self) -> float:
@@ -139,7 +141,7 @@ class VisualOdometry:
             return Travel(problems=(FEW_TRACKS,))
         pair = _Pair(frame, (stamp_ns - frame.stamp_ns) / 1e9, views, tracks, epipolar.fit_rotation(tracks), odometry)
         guess = self._guess(pair, landmarks, stamp_ns)
-        pose, road = self._relative_pose(pair, guess)
+        pose, road, apparent = self._relative_pose(pair, guess)
         travel, distance = self._scaled(pair, pose, road, guess) if pose else self._without_parallax(pair, guess)
         if pose and travel.motion is not None and travel.plane is not None:
             self._bonnet.learn((views[0].small, views[1].small), travel.motion, travel.plane)
@@ -151,8 +153,8 @@ class VisualOdometry:
             twist, plane = rigid.to_twist(travel.motion, pair.dt), _moved_plane(travel.plane, travel.motion)
             self._memory = _Memory(stamp_ns, twist, plane, landmarks.advanced(tracks, travel.motion), distance)
             if not distance.is_known:
-                return _unscaled(pair, pose, road, NO_ROAD)
-        return replace(travel, landmarks=landmarks.points())
+                return replace(_unscaled(pair, pose, road, NO_ROAD), apparent=apparent)
+        return replace(travel, landmarks=landmarks.points(), apparent=apparent)
 
     def _follow(self, stamp_ns: int, views: tuple[View, View], flow: np.ndarray) -> tuple[Landmarks, Tracks]:
         """The landmarks, and new corners in the cells that have none, with their tracks."""
@@ -177,19 +179,21 @@ class VisualOdometry:
         motion, covariance = located or predicted
         return _Guess(motion, covariance, located is not None)
 
-    def _relative_pose(self, pair: _Pair, guess: _Guess | None) -> tuple[RelativePose | None, Road | None]:
-        """The first motion that the landmarks, the ground or the odometry confirm as the camera's own."""
+    def _relative_pose(self, pair: _Pair, guess: _Guess | None) -> tuple[RelativePose | None, Road | None, np.ndarray]:
+        """The first motion that the landmarks, the ground or the odometry confirm as the camera's own; `apparent`."""
         # Passing traffic can imitate travel, so a camera that seems to stand needs stronger evidence.
         count, support = (1, MIN_SUPPORT_IF_STILL) if pair.rotation.explains_most else (2, MIN_SUPPORT)
         located = guess.motion if guess and guess.located else None
         expected = pair.odometry if located is None else located
+        motions = []
         for pose in epipolar.relative_poses(pair.tracks, expected, count):
+            motions.append(pose.motion)
             road = self._find_road(pair, pose, located)
             road = road if road and road.support >= support else None
             agrees = expected is not None and scale.agrees(pose.motion, expected)
             if (road and (agrees or located is None)) or (agrees and not pair.rotation.explains_all_parts):
-                return pose, road
-        return None, None
+                return pose, road, motions[0]
+        return None, None, motions[0] if motions and not pair.rotation.explains_most else pair.rotation.motion
 
     def _find_road(self, pair: _Pair, pose: RelativePose, located: np.ndarray | None) -> Road | None:
         inverse_depth, gain, missed = epipolar.triangulate(pair.tracks, pose.motion)

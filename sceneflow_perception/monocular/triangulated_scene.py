@@ -18,14 +18,12 @@ from sceneflow_perception.monocular.movers.mover import Mover
 from sceneflow_perception.monocular.movers.search import Verdicts, find_movers
 from sceneflow_perception.monocular.odometry import Travel, VisualOdometry
 from sceneflow_perception.monocular.photometry import Comparison
-from sceneflow_perception.monocular.recovery import recover_lost
 from sceneflow_perception.monocular.stereo.matching import Stereo, match
 from sceneflow_perception.monocular.stereo.views import PosedImage
 from sceneflow_perception.monocular.view import View
 from sceneflow_perception.rigid_scene.repeats import camera_alone_is_frozen
 from sceneflow_perception.settings.options import Options
 from sceneflow_perception.stages import CameraMotion, Expectation, Proposal, Scene, Window
-from sceneflow_perception.threads import together
 
 
 @dataclass(frozen=True)
@@ -66,24 +64,23 @@ class TriangulatedScene(Scene):
             self.forget()  # a driver that wakes up has all the hang's travel in one interval
             return results.frozen(self._grid, *frames)
         images = Comparison(views[0].detail, views[1].detail)
-        proposed = self._small_pixels + resize_flow(proposal.optical_flow, self._small).transpose(2, 0, 1)
-        travel, ends = together(
-            lambda: self._odometry.track(window, proposal.optical_flow, ego_motion.motion),
-            lambda: recover_lost(images, proposed),
-        )
+        ends = self._small_pixels + resize_flow(proposal.optical_flow, self._small).transpose(2, 0, 1)
+        travel = self._odometry.track(window, proposal.optical_flow, ego_motion.motion)
         return self._reconstruct(window, travel, images, ends)
 
     def _reconstruct(self, window: Window, travel: Travel, images: Comparison, ends: np.ndarray) -> SceneFlow:
         views, frames = (window[-2].view, window[-1].view), (window[-2].frame, window[-1].frame)
-        if travel.motion is None:
-            return self._flow_only(frames, travel, ends)
+        if travel.motion is None:  # a motion that may be a truck's still helps the flow
+            lines = EpipolarLines(self._small, travel.apparent)
+            stereo = self._match(lines, (views[0].small, views[1].small), images, ends, None, None)
+            return self._flow_only(frames, travel, stereo.ends)
         last = self._last if self._last and self._last.stamp_ns == frames[0].stamp_ns else None
         unit = travel.distance or 1
         lines = EpipolarLines(self._small, rigid.compose(travel.motion[:3, :3], travel.motion[:3, 3] / unit))
         plane = None if travel.plane is None else travel.plane * unit
         stereo = self._match(lines, (views[0].small, views[1].small), images, ends, plane, _earlier(last, travel))
         dt, hidden = (frames[1].stamp_ns - frames[0].stamp_ns) / 1e9, self._odometry.hidden(views[0])
-        evidence = Evidence(views, dt, travel, lines, images, ends, stereo, ~hidden)
+        evidence = Evidence(views, dt, travel, lines, images, stereo, ~hidden)
         verdicts = find_movers(evidence, last.movers if last else [], self.options.moving_speed)
         self._last = _LastPair(frames[1].stamp_ns, views[0].small, travel, verdicts.expected)
         return self._result(frames, evidence, verdicts)

@@ -21,14 +21,13 @@ class Evidence:
     travel: Travel
     lines: EpipolarLines
     images: Comparison
-    free_ends: np.ndarray
     stereo: Stereo
     world: np.ndarray
     """The pixels that do not show the vehicle itself."""
 
     @cached_property
     def free_mismatch(self) -> np.ndarray:
-        return self.images.mismatch(self.free_ends)
+        return self.images.mismatch(self.stereo.free_ends)
 
     @property
     def motion(self) -> np.ndarray:

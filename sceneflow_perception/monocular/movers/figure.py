@@ -52,7 +52,7 @@ def find_figure(evidence: Evidence, seed: Seed, taken: np.ndarray) -> Figure | N
 
     # The static world's ends, with what seems to be under the ground lifted onto it.
     ground_ends = view.moved(view.travel, np.maximum(view.y, 0) / np.float32(view.height))
-    stereo_ends, free_ends = view.ends_of(evidence.stereo.static_ends), view.ends_of(evidence.free_ends)
+    stereo_ends, free_ends = view.ends_of(evidence.stereo.static_ends), view.ends_of(evidence.stereo.free_ends)
     ground_cost, stereo_cost, free_cost = view.cost(ground_ends), view.cost(stereo_ends), view.cost(free_ends)
     above = view.sample(evidence.stereo.inverse_depth - evidence.ground) > 0
     for _ in range(2):

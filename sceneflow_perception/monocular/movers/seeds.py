@@ -38,7 +38,12 @@ class Suspects:
     """The pixels that a static world on the ground does not explain."""
 
     def __init__(self, evidence: Evidence, doubts: Doubts) -> None:
-        lines, stereo, ends, mismatch = evidence.lines, evidence.stereo, evidence.free_ends, evidence.free_mismatch
+        lines, stereo, ends, mismatch = (
+            evidence.lines,
+            evidence.stereo,
+            evidence.stereo.free_ends,
+            evidence.free_mismatch,
+        )
         apart = length(ends - stereo.static_ends) > MIN_MOTION + 0.1 * length(ends - lines.far)
         better = (mismatch < GOOD_MATCH) & (stereo.mismatch > mismatch + CLEARLY_BETTER)
         self.stray = _opened(apart & better & lines.in_view(stereo.static_ends, margin=3), 3) & evidence.world
@@ -74,7 +79,7 @@ class Suspects:
     def off_lines(self) -> np.ndarray:
         """The large, upright regions of stray flow that no depth at all explains: flow slips along edges."""
         evidence, moving = self._evidence, np.zeros(self.stray.shape, np.uint8)
-        lines, ends = evidence.lines, evidence.free_ends
+        lines, ends = evidence.lines, evidence.stereo.free_ends
         parallax = np.maximum(lines.parallax_to(ends), lines.parallax_of(np.maximum(evidence.ground, 0) / 2))
         off = self.stray & (length(lines.ends(parallax) - ends) > 2 * MIN_MOTION + 0.1 * parallax)
         for at in _regions(_opened(off, 5), PLAIN_AREA):
