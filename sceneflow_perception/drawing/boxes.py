@@ -1,6 +1,6 @@
 """How a tracked object looks, whatever draws it: its colour, box, arrow, label and trail."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import combinations, product
 
 import numpy as np
@@ -12,7 +12,7 @@ from sceneflow_perception.timeline import follows
 ARROW_SECONDS = 0.5  # an arrow ends where its object will be after this long
 TRAIL_SECONDS = 3.0
 ALARM_SECONDS = 3.0  # a sooner collision is shown
-ALARM_COLOR = (255, 40, 40)
+ALARM_COLOR = (255, 70, 70)
 
 # None is near the alarm's red, or the blue of static points.
 _COLORS = (
@@ -36,8 +36,19 @@ def object_color(mover: MovingObject) -> tuple[int, int, int]:
 
 
 def object_label(mover: MovingObject, unit: str = " m/s") -> str:
-    alarm = f" collision in {mover.time_to_collision:.1f} s" * (mover.time_to_collision < ALARM_SECONDS)
+    alarm = f", collision in {mover.time_to_collision:.1f} s" * (mover.time_to_collision < ALARM_SECONDS)
     return f"#{mover.id}: {np.linalg.norm(mover.velocity):.1f}{unit}{alarm}"
+
+
+def by_urgency(objects: Iterable[MovingObject]) -> list[MovingObject]:
+    """Those that will soon collide, and then the nearest."""
+    return sorted(objects, key=lambda each: (min(each.time_to_collision, ALARM_SECONDS), np.linalg.norm(each.centre)))
+
+
+def trail_lines(mover: MovingObject, trails: Paths) -> np.ndarray:
+    """K×2×3."""
+    path = trails.get(mover.id, np.empty((0, 3)))
+    return np.stack([path[:-1], path[1:]], 1)
 
 
 def box_edges(mover: MovingObject) -> np.ndarray:

@@ -71,7 +71,7 @@ def _overlap(box: Box, other: Box) -> bool:
 def _write(picture: np.ndarray, text: str, box: Box, color: tuple[int, int, int]) -> None:
     """On the darkened box."""
     (left, top, right, bottom), scale = box, text_scale(picture)
-    picture[top:bottom, left:right] //= 4
+    picture[top:bottom, left:right] //= 8
     baseline = top + _MARGIN + cv2.getTextSize(text, _FONT, scale, 1)[0][1]
     cv2.putText(picture, text, (left + _MARGIN, baseline), _FONT, scale, color, 1, cv2.LINE_AA)
 

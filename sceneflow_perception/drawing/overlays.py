@@ -5,7 +5,15 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from sceneflow_perception.drawing.boxes import Paths, arrow, box_edges, object_color, object_label
+from sceneflow_perception.drawing.boxes import (
+    Paths,
+    arrow,
+    box_edges,
+    by_urgency,
+    object_color,
+    object_label,
+    trail_lines,
+)
 from sceneflow_perception.drawing.flow_colors import FULL_COLOR_SHARE, color_wheel, flow_to_rgb
 from sceneflow_perception.drawing.labels import Labels, draw_arrow, draw_label, draw_lines, text_scale
 from sceneflow_perception.frames import MOVING, MovingObject, SceneFlow
@@ -17,6 +25,7 @@ UNKNOWN_COLOR = (150, 150, 150)
 PANEL_WIDTH = 1280  # of one picture, at most
 
 _CLIP_DEPTH = 0.3  # metres
+_MOST_PROMINENT, _HIDDEN_SHARE = 8, 0.85
 _NEAR, _FAR = 3.0, 80.0  # metres at the ends of the depth colours
 
 
@@ -65,21 +74,31 @@ def draw_movers(
     mask = cv2.resize((moving_mask == MOVING).view(np.uint8), image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     tinted = cv2.add(cv2.convertScaleAbs(image, alpha=0.6), (*(0.4 * c for c in MOVING_COLOR), 0))  # type: ignore[call-overload]
     picture = cv2.copyTo(tinted, mask, image.copy())
-    shown = [each for each in objects if camera.sees(np.vstack([each.centre, *box_edges(each)])).any()]
-    shown.sort(key=lambda each: float(np.linalg.norm(each.centre)))
-    scale, labels = text_scale(picture), Labels(picture)
-    for mover in reversed(shown):
-        color, path = object_color(mover), (trails or {}).get(mover.id, np.empty((0, 3)))
-        draw_lines(picture, _projected(camera, np.stack([path[:-1], path[1:]], 1)), color, round(4 * scale))
-        draw_lines(picture, _projected(camera, box_edges(mover)), color, round(3 * scale))
+    _draw_objects(picture, camera, objects, trails or {})
+    return picture
+
+
+def _draw_objects(picture: np.ndarray, camera: Camera, objects: Iterable[MovingObject], trails: Paths) -> None:
+    """In a crowd, those that are far or hidden get only a thin box."""
+    scale, covered = text_scale(picture), np.zeros(picture.shape[:2], bool)
+    prominent: list[tuple[MovingObject, tuple[int, int]]] = []  # with the middle of its upper edge
+    for mover in by_urgency(objects):
+        if len(edges := _projected(camera, box_edges(mover))):
+            corners = edges.reshape(-1, 2).clip(0, picture.shape[1::-1]).astype(int)
+            (left, top), (right, bottom) = corners.min(0), corners.max(0)
+            area = covered[top:bottom, left:right]
+            draw_lines(picture, edges, object_color(mover), 1)
+            if area.size and area.mean() < _HIDDEN_SHARE and len(prominent) < _MOST_PROMINENT:
+                prominent.append((mover, ((left + right) // 2, top)))
+            area[:] = True
+    for mover, _ in reversed(prominent):
+        lines = np.concatenate([box_edges(mover), trail_lines(mover, trails)])
+        draw_lines(picture, _projected(camera, lines), object_color(mover), round(3 * scale))
         for start, tip in _projected(camera, arrow(mover)[None]):
             draw_arrow(picture, start, tip, 0.8 * scale)
-    for mover in shown:
-        corners = _projected(camera, box_edges(mover)).reshape(-1, 2).clip(0, picture.shape[1::-1])
-        if len(corners):
-            (left, top), right = corners.min(0), corners[:, 0].max()
-            labels.add(object_label(mover), (int(left + right) // 2, int(top)), object_color(mover))
-    return picture
+    labels = Labels(picture)
+    for mover, place in prominent:
+        labels.add(object_label(mover), place, object_color(mover))
 
 
 def _projected(camera: Camera, lines: np.ndarray) -> np.ndarray:

@@ -5,7 +5,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from sceneflow_perception.drawing.boxes import Paths, arrow, box_edges, object_color, object_label
+from sceneflow_perception.drawing.boxes import (
+    Paths,
+    arrow,
+    box_edges,
+    by_urgency,
+    object_color,
+    object_label,
+    trail_lines,
+)
 from sceneflow_perception.drawing.flow_colors import flow_to_rgb
 from sceneflow_perception.drawing.labels import Labels, draw_arrow, draw_lines
 from sceneflow_perception.frames import MovingObject, SceneFlow
@@ -137,12 +145,11 @@ class _Canvas:
 
     def objects(self, objects: list[MovingObject], trails: Paths) -> None:
         """In a crowd, the nearer ones get the text."""
-        shown = [each for each in objects if self.cells(each.centre[None])[0][0]]
-        shown.sort(key=lambda each: float(np.linalg.norm(each.centre)))
+        shown = by_urgency(each for each in objects if self.cells(each.centre[None])[0][0])
         labels, tops = Labels(self.picture), []
         for mover in shown:
-            color, path = object_color(mover), self.pixels(trails.get(mover.id, np.empty((0, 3))))
-            draw_lines(self.picture, np.stack([path[:-1], path[1:]], 1), color, 1)
+            color = object_color(mover)
+            draw_lines(self.picture, self.pixels(trail_lines(mover, trails)), color, 1)
             outline = self.pixels(box_edges(replace(mover, size=np.maximum(mover.size, _MIN_BOX / self.scale))))
             draw_lines(self.picture, outline, color, 1)
             start, tip = self.pixels(arrow(mover))

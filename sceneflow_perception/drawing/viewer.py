@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sceneflow_perception.drawing.boxes import Paths, above, arrow, box_edges, object_color, object_label
+from sceneflow_perception.drawing.boxes import Paths, above, arrow, box_edges, object_color, object_label, trail_lines
 from sceneflow_perception.drawing.labels import WHITE, label_picture
 from sceneflow_perception.drawing.overlays import depth_colors, motion_colors, ramp_colors
 from sceneflow_perception.errors import SceneFlowError
@@ -48,12 +48,8 @@ class ViewedCloud(NamedTuple):
         """The boxes, trails, velocities and labels as M×2×3 lines, and their M×3 colours."""
         parts: list[tuple[np.ndarray, Any]] = [(np.zeros((1, 2, 3)), WHITE)]  # Open3D complains of an empty line set
         for mover in self.objects:
-            path, color = self.trails[mover.id], object_color(mover)
-            parts += [
-                (box_edges(mover), color),
-                (np.stack([path[:-1], path[1:]], 1), color),
-                (arrow(mover)[None], WHITE),
-            ]
+            color = object_color(mover)
+            parts += [(box_edges(mover), color), (trail_lines(mover, self.trails), color), (arrow(mover)[None], WHITE)]
             if (anchor := rigid.apply(to_eye, above(mover, 0.4)))[2] > 0:
                 label = label_picture(object_label(mover), color)
                 parts.append((rigid.apply(rigid.invert(to_eye), _strokes(label, anchor, focal)), label.reshape(-1, 3)))
