@@ -8,7 +8,10 @@ import time
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
+
 from sceneflow_perception.cli import run, simulate
+from sceneflow_perception.drawing.boxes import by_urgency
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.evaluation.drive import DriveEvaluation
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION
@@ -17,6 +20,7 @@ from sceneflow_perception.io import Recording, open_recording
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.io.results import decode_placed, static_transforms
 from sceneflow_perception.settings.specs import classical
+from sceneflow_perception.stream.decoding import READABLE
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 
@@ -24,8 +28,9 @@ _SENSORS: dict[str, str] = {"camlidar": "Camera + LiDAR", "lidar": "LiDAR alone"
 _HEADLINE = {
     "camlidar": ("epe3d", "epe3d_moving", "moving_f1", "fl", "ego_translation_error"),
     "lidar": ("epe3d", "epe3d_moving", "moving_f1", "ego_translation_error"),
-    "mono": ("epe3d_static", "depth_error", "coverage", "fl", "ego_translation_error"),  # movers have no depth
+    "mono": ("epe3d_static", "depth_error", "coverage", "fl", "ego_translation_error"),
 }
+_LISTED = 4  # objects
 
 Timed = list[tuple[Result, float]]
 """Results, each with its latency in seconds."""
@@ -57,6 +62,7 @@ def main(arguments: argparse.Namespace) -> None:
             print(f"\n{sensors}, {'played at 10 Hz to the live node over DDS' if live else 'offline'}", flush=True)
             _print_score(recording, mode, (_live if live else _offline)(recording, mode), arguments.frames)
     print(f"\nOpen {folder / 'camlidar.html'} for the report, and camlidar.mp4 beside it for the video.")
+    print("The bags beside them hold the cloud and the objects' markers, for Foxglove or `sceneflow view`.")
 
 
 def _show(command: ModuleType, *words: object) -> None:
@@ -70,7 +76,8 @@ def _show(command: ModuleType, *words: object) -> None:
 def _live(recording: Recording, mode: str) -> Timed:
     from sceneflow_perception.ros.live_run import run_live  # imports rclpy
 
-    tree, published = static_transforms(recording), run_live(recording.path, mode, {"estimator": classical(mode).name})
+    tree = static_transforms(recording)
+    published = run_live(recording.path, mode, {"estimator": classical(mode).name}, READABLE)
     return [(decode_placed(each.messages, tree), each.latency_s) for each in published.results]
 
 
@@ -82,6 +89,17 @@ def _offline(recording: Recording, mode: str) -> Timed:
     return timed
 
 
+def _print_objects(result: Result) -> None:
+    """What a planner gets."""
+    objects = by_urgency(result.objects)
+    print(f"  ~/objects ends with {len(objects)}" + ", and the most urgent are" * bool(objects))
+    for each in objects[:_LISTED]:
+        size, speed = " x ".join(f"{side:.1f}" for side in each.size), np.linalg.norm(each.velocity)
+        course = f", collision in {each.time_to_collision:.1f} s" if np.isfinite(each.time_to_collision) else ""
+        place = f"{np.linalg.norm(each.centre):4.1f} m away"
+        print(f"    #{each.id:<3}{size} m, {place}, {speed:4.1f} m/s, tracked for {each.age:.1f} s{course}")
+
+
 def _print_score(recording: Recording, mode: str, timed: Timed, frames: int) -> None:
     evaluation = DriveEvaluation(recording.path, find_truth(recording))
     for result, _ in timed:
@@ -89,8 +107,11 @@ def _print_score(recording: Recording, mode: str, timed: Timed, frames: int) -> 
     card = evaluation.finish(classical(mode).name)
     latency = statistics.median(seconds for _, seconds in timed)
     print(f"  {len(timed)} results from {frames} frames, with a median latency of {latency * 1000:.0f} ms")
-    columns = {column.key: column for table in card.tables for column in table.columns}
+    _print_objects(timed[-1][0])
     print(f"  {'':24}{classical(mode).name:>16}{'ego-motion only':>18}{'no motion':>12}")
+    for column in card.leading[0].columns:
+        print(f"  {column.label:24}{column.format(card.metrics):>16}")
+    columns = {column.key: column for table in card.tables for column in table.columns}
     for column in (columns[key] for key in _HEADLINE[mode]):
         ours, ego_only, no_motion = (column.format(card.values[method]) for method in (ESTIMATE, EGO_ONLY, NO_MOTION))
         print(f"  {column.label:24}{ours:>16}{ego_only:>18}{no_motion:>12}")

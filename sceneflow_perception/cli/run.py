@@ -82,7 +82,9 @@ def _run(replay: Replay, arguments: argparse.Namespace, inputs: list[Input]) -> 
         from sceneflow_perception.evaluation.truth import find_truth
 
         report = Output(arguments.report, force, inputs)
-        evaluation = DriveEvaluation(replay.recording.path, find_truth(replay.recording), color_scale)
+        evaluation = DriveEvaluation(
+            replay.recording.path, find_truth(replay.recording, replay.settings.time_offset), color_scale
+        )
         sinks.append(evaluation.add)
     writers: list[tuple[ExitStack, Callable[[Result], None]]] = []
     if arguments.video:

@@ -12,6 +12,7 @@ def test_the_demo_scores_every_node_and_leaves_its_files(tmp_path, capsys, live)
     assert main(["demo", "--out", str(tmp_path), "--frames", "3", *([] if live else ["--offline"])]) == 0
     printed = capsys.readouterr().out
     assert ("over DDS" in printed) == live and printed.count("median latency") == 3
+    assert len(re.findall(r"#\d+ +[\d.]+ x .* m/s, tracked for", printed)) >= 8 and "Ghosts" in printed
     rows = re.findall(r"EPE3D(?: static)? \(m\) +(\S+) +(\S+) +(\S+)", printed)
     assert len(rows) == 3
     for error, _, without_motion in rows:
