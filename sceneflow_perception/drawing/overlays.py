@@ -25,7 +25,7 @@ UNKNOWN_COLOR = (150, 150, 150)
 PANEL_WIDTH = 1280  # of one picture, at most
 
 _CLIP_DEPTH = 0.3  # metres
-_MOST_PROMINENT, _HIDDEN_SHARE = 8, 0.85
+_MOST_PROMINENT, _HIDDEN_SHARE = 8, 0.65
 _NEAR, _FAR = 3.0, 80.0  # metres at the ends of the depth colours
 
 

@@ -1,8 +1,9 @@
 """Tracked objects as the rows of `~/objects`, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from sceneflow_perception.frames import MovingObject
@@ -12,18 +13,29 @@ _QUATERNION = ["qx", "qy", "qz", "qw"]
 _COVARIANCE = [["var_vx", "cov_vxy", "cov_vxz"], ["cov_vxy", "var_vy", "cov_vyz"], ["cov_vxz", "cov_vyz", "var_vz"]]
 _FIELDS = [*_CENTRE, *_SIZE, "yaw", *_VELOCITY, "var_vx", "var_vy", "cov_vxy", "age", "time_to_collision", "id"]
 _FIELDS += ["var_vz", "cov_vxz", "cov_vyz", *_QUATERNION]  # for frames whose z is not up, such as a camera's
+_ATTRIBUTES: dict[str, ArrayLike] = {
+    "centre": _CENTRE,
+    "size": _SIZE,
+    "velocity": _VELOCITY,
+    "velocity_covariance": _COVARIANCE,
+}
+_ATTRIBUTES |= {name: name for name in ("id", "yaw", "age", "time_to_collision")}
 OBJECT_TYPE = np.dtype([(name, "<u4" if name == "id" else "<f4") for name in _FIELDS])
 
 
-def object_rows(objects: Iterable[MovingObject]) -> np.ndarray:
+def object_rows(objects: Sequence[MovingObject]) -> np.ndarray:
     """A structured array of OBJECT_TYPE."""
-    rows = []
-    for each in objects:
-        vectors = each.centre, each.size, each.velocity, Rotation.from_matrix(each.rotation).as_quat()
-        names = _CENTRE, _SIZE, _VELOCITY, _QUATERNION, *_COVARIANCE
-        values = dict(zip(np.concatenate(names), np.concatenate([*vectors, *each.velocity_covariance]), strict=True))
-        rows.append(tuple(values[name] if name in values else getattr(each, name) for name in _FIELDS))
-    return np.array(rows, OBJECT_TYPE)
+    rows = np.zeros(len(objects), OBJECT_TYPE)
+
+    def fill(names: ArrayLike, values: ArrayLike) -> None:
+        for name, column in zip(np.ravel(names), np.reshape(values, (len(rows), -1)).T, strict=True):
+            rows[name] = column
+
+    if objects:
+        fill(_QUATERNION, Rotation.from_matrix(np.array([each.rotation for each in objects])).as_quat())
+        for attribute, names in _ATTRIBUTES.items():
+            fill(names, [getattr(each, attribute) for each in objects])
+    return rows
 
 
 def objects_from_rows(rows: np.ndarray) -> list[MovingObject]:
