@@ -76,9 +76,9 @@ class ResultVideo(ExitStack):
         draft = self._files.enter_context(self._output.draft())
         self._video = self._files.enter_context(VideoWriter(draft, max(1, round(1 / first.flow.dt))))
         self._start_ns = first.flow.stamp_ns
-        if with_camera:
+        if with_camera and (camera := with_camera.camera):
             self._size = self._picture(with_camera, {}).shape[1::-1]  # type: ignore[assignment]
-            self._panel_ns, self._aspect = self._start_ns, min(np.divide(*np.shape(with_camera.image)[:2]), 1.0)
+            self._panel_ns, self._aspect = self._start_ns, min(camera.height / camera.width, 1.0)
 
     def _picture(self, result: Result, trails: Paths) -> np.ndarray:
         """A sweep without an image keeps the camera's last pictures, for as long as a next image may follow them."""
