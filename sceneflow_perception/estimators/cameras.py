@@ -98,9 +98,9 @@ class ImagePair:
         elif stages.name in earlier.stale_images:
             motion = CameraMotion(problem=FROZEN_IMAGE)
         elif earlier.stale and not prediction.repeated:
-            motion = CameraMotion(None, motion.seed_flow, FROZEN_LIDAR)
+            motion = CameraMotion(problem=FROZEN_LIDAR)
         elif motion.problem != BLANK_IMAGE and (refusal := stages.calibrator.refusal):
-            motion = CameraMotion(None, motion.seed_flow, refusal)
+            motion = CameraMotion(problem=refusal)
         return cls(stages, keyframes, exposures, motion, prediction.in_step)
 
     @property
@@ -127,7 +127,7 @@ class ImagePair:
         if ego.twist is not None and (overruled or self.motion.motion is None):
             images = [keyframe.images[self.stages.name] for keyframe in self.keyframes]
             problem = CONTRADICTS_SWEEPS if overruled else self.motion.problem
-            self.motion = CameraMotion(_camera_motion(images, ego.twist), self.motion.seed_flow, problem)
+            self.motion = CameraMotion(_camera_motion(images, ego.twist), problem=problem)
 
     def propose(self) -> None:
         for exposure in self.exposures:
