@@ -80,7 +80,9 @@ def main(arguments: argparse.Namespace) -> None:
                 for name, (evaluate, _) in others.items():
                     if not stopped_after():
                         with suppress(KeyboardInterrupt):  # before its first result; `deferred` raises it again
-                            card.compared[name + " (2)" * (name in card.runs)] = evaluate()
+                            card.compared[name + " (2)" * (name in (card.facts["estimator"], card.facts["source"]))] = (
+                                evaluate()
+                            )
                 if figures:
                     figures.write_json(card.json())
                 if report:

@@ -151,9 +151,3 @@ def result_panel(
     for tile, title in zip(tiles, titles, strict=True):
         draw_label(tile, title)
     return np.vstack([tiles[0], np.hstack(tiles[1:])])
-
-
-def draw_motion(
-    image: np.ndarray, camera: Camera, points: np.ndarray, velocity: np.ndarray, moving_mask: np.ndarray
-) -> np.ndarray:
-    return draw_movers(image, camera, moving_mask)

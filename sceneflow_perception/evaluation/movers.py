@@ -23,6 +23,7 @@ _MARGIN = _CLEARANCE = 0.25  # metres around a box, and above its floor
 _RANGES = tuple(pairwise(range(0, REACH + 1, 10)))
 _CELL, _CLUSTER_GAP = 0.25, 4  # metres, and cells
 _TOLERATED_ERROR, _TOLERATED_SHARE = 0.6, 0.2  # m/s, and of the speed: a fault exceeds both
+_CALLED = {"found": "called moving", "static": "called static"}
 
 TRACKED, FOUND = Column("tracked", "Tracked", "0-1", True), Column("found", "Found", "0-1", True)
 FALSE_OBJECTS = Column("false_objects", "Ghosts", "per result")
@@ -118,7 +119,7 @@ class MoverScores:
         verdict, point_error = _verdict(scene, box, count)
         mover = _Mover(box.kind, float(horizontal(box.centre)), box.speed, verdict, point_error)
         tolerated, speed = max(_TOLERATED_ERROR, _TOLERATED_SHARE * box.speed), f"moves at {box.speed:.1f} m/s"
-        points = f"its points are {'called moving' if verdict == 'found' else verdict}"
+        points = f"its points are {_CALLED.get(verdict, verdict)}"
         if scene.objects is None:
             if verdict != "found":
                 fault(MISSED, f"{speed}, but {points}", box.speed)

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from sceneflow_perception.drawing.overlays import draw_motion, draw_points, flow_picture
+from sceneflow_perception.drawing.overlays import draw_movers, draw_points, flow_picture
 from sceneflow_perception.drawing.top_view import TopView
 from sceneflow_perception.evaluation.labelled import covering_camera
 from sceneflow_perception.imaging import grey
@@ -46,9 +46,7 @@ def result_pictures(result: Result, top_view: TopView, color_scale: float) -> di
     flow, pictures = result.flow, {}
     if (seen := ImageResult.of(result)) and seen.flow.moving_mask is not None:
         full = color_scale * seen.camera.width
-        pictures["Moving objects"] = draw_motion(
-            seen.image, seen.camera, flow.points, flow.velocity, seen.flow.moving_mask
-        )
+        pictures["Moving objects"] = draw_movers(seen.image, seen.camera, seen.flow.moving_mask, flow.objects)
         pictures[f"Optical flow, full colour at {full:.0f} px"] = flow_picture(seen.optical_flow, full)
     if flow.depth is None:
         pictures["From above"] = top_view.draw(flow, result.camera_to_cloud, _TOP_VIEW_SIZE)

@@ -112,7 +112,9 @@ class Scorecard:
 
     @property
     def runs(self) -> dict[str, "Scorecard"]:
-        return {self.facts["estimator"]: self, **self.compared}
+        """By name. Among bags of results, the first goes by its path as the others do."""
+        alone = all(each.facts["source"] == self.facts["source"] for each in self.compared.values())
+        return {self.facts["estimator" if alone else "source"]: self, **self.compared}
 
     @property
     def shown_facts(self) -> dict[str, Any]:
