@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -72,25 +73,32 @@ def main(arguments: argparse.Namespace) -> None:
         figures, report = (
             path and Output(path, arguments.force, inputs) for path in (arguments.json, arguments.report)
         )
-        if report:
-            from sceneflow_perception.evaluation.report import write_report  # plotting takes long to load
+        if report:  # a broken plotting library must show before the work
+            import_module("sceneflow_perception.evaluation.report")
         with deferred():
             card = evaluate()
             try:
                 for name, (evaluate, _) in others.items():
+                    name += " (2)" * (name in (card.facts["estimator"], card.facts["source"]))
                     if not stopped_after():
                         with suppress(KeyboardInterrupt):  # before its first result; `deferred` raises it again
-                            card.compared[name + " (2)" * (name in (card.facts["estimator"], card.facts["source"]))] = (
-                                evaluate()
-                            )
-                if figures:
-                    figures.write_json(card.json())
-                if report:
-                    write_report(report, card)
-            finally:  # neither a closed pipe nor a full disk may lose a long run's figures
-                print(card.text())
+                            card.compared[name] = evaluate()
+            finally:  # a run that fails must not lose those before it
+                _deliver(card, figures, report)
     if written := [str(path) for path in (arguments.submission, arguments.json, arguments.report) if path]:
         print(f"\nWrote {', '.join(written)}")
+
+
+def _deliver(card: Scorecard, figures: Output | None, report: Output | None) -> None:
+    try:
+        if figures:
+            figures.write_json(card.json())
+        if report:
+            from sceneflow_perception.evaluation.report import write_report  # plotting takes long to load
+
+            write_report(report, card)
+    finally:  # neither a closed pipe nor a full disk may lose a long run's figures
+        print(card.text())
 
 
 def _add_estimator(parser: argparse.ArgumentParser) -> Any:
@@ -224,6 +232,8 @@ def _av2(arguments: argparse.Namespace, _: ExitStack) -> Evaluation:
     if not (arguments.mode or arguments.estimator in SPECS or arguments.image or arguments.weights):
         chosen.mode = "lidar"  # as on the leaderboard
     settings = settings_from(chosen)
+    if "points" not in settings.inputs or not settings.refine:
+        raise SceneFlowError("Argoverse 2 scores sweeps without their ego-motion; use a LiDAR mode, with `refine` on")
 
     def evaluate(folder: Path | None = None) -> Scorecard:
         if folder:

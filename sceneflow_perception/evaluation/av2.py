@@ -113,8 +113,6 @@ def _pairs(
         with Av2Recording(path) as recording:
             log, replay = recording.log, replay_of(recording)
             choice = replay.pipeline.choice
-            if not choice.spec.uses_points:
-                raise SceneFlowError(f"{choice.name} is monocular, and this benchmark scores sweeps; use `eval bag`")
             facts |= {"estimator": choice.name, "device": choice.device}
             facts |= {"weights": str(choice.weights)} if choice.weights else {}
             stamps = [stamp for stamp in log.sweep_files if stamp in log.poses]
