@@ -21,6 +21,8 @@
     iterations: 0
     # Average raft-msf with a second pass on the mirrored images.
     mirror: false
+    # Without camera_height or odometry, take raft-msf's own scale. It holds for a rig like KITTI's only.
+    learned_scale: false
     # Metres a second over the ground, from which a thing counts as moving.
     moving_speed: 0.5
     # Metres around the sensor that an object must not enter, for its time to collision.

@@ -31,6 +31,9 @@ class Options:
     stride: int = setting(0, "Pixels between the points of the published cloud; 0 chooses.", limits=(1, 4096))
     iterations: int = setting(0, "Refinement iterations of raft-msf; 0 leaves them to quality.", limits=(1, 1000))
     mirror: bool = setting(False, "Average raft-msf with a second pass on the mirrored images.")
+    learned_scale: bool = setting(
+        False, "Without camera_height or odometry, take raft-msf's own scale. It holds for a rig like KITTI's only."
+    )
     coverage: str = setting(
         "camera",
         "The LiDAR's points that a result holds: the whole sweep, or those in the camera's view.",

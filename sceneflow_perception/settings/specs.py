@@ -71,10 +71,10 @@ SPECS = {  # of each mode, `auto` prefers the first
             "mono",
             source="flow.raft_msf:RaftMsfSource",
             scene="monocular.depth_scene:DepthScene",
-            options=("refine", "iterations", "mirror", "size", "gpu_path", *_MONO_OPTIONS),
+            options=("refine", "iterations", "mirror", "size", "gpu_path", "learned_scale", *_MONO_OPTIONS),
             window_size=3,
             network="raft-msf",
-            protocol={"mirror": True},
+            protocol={"mirror": True, "learned_scale": True},
         ),
         EstimatorSpec(
             "geometric-mono",
