@@ -33,7 +33,8 @@ class Closeup:
         self._small, self._rotations = small, (self.axes.T, motion[:3, :3] @ self.axes.T)
 
         x, y = self.tangents(pixels).T
-        lowest = max(y.max(), foot, 0.02)
+        self.foot = lowest = max(y.max(), foot, 0.02)
+        """A first guess of its y."""
         metre = lowest / self.height
         low = np.array([x.min() - BESIDE * metre, min(y.min() - BESIDE / 2 * metre, lowest - ABOVE * metre)])
         high = np.array([x.max() + BESIDE * metre, BELOW * lowest])
@@ -49,7 +50,8 @@ class Closeup:
 
         self._camera, image = evidence.views[0].at_focal(self.focal)
         self._next_image = evidence.views[1].at_focal(self.focal)[1]
-        self.texture = texture(self._warp(image, self._camera.matrix @ self._rotations[0]))
+        self.grey = self._warp(image, self._camera.matrix @ self._rotations[0])
+        self.texture = texture(self.grey)
         self.seen = self.sample(evidence.world.view(np.uint8), cv2.BORDER_CONSTANT) > 0
 
     def tangents(self, pixels: np.ndarray, image: int = 0) -> np.ndarray:

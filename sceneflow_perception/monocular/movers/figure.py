@@ -13,6 +13,7 @@ from sceneflow_perception.monocular.movers.seeds import Seed
 MIN_GAIN = 0.08  # of the cost, for a pixel of the figure
 KNOWN = 0.07  # that a pixel is credited with for having moved before
 SAME_FLOW = 0.5  # pixels
+CHEST = 1.2  # metres
 LIMBS = 0.05  # the cost of following the free flow, as legs and wheels do
 MIN_AREA = 40  # pixels
 RESIDUAL = 0.5  # of textures: the scale of the robust loss
@@ -47,6 +48,7 @@ def find_figure(evidence: Evidence, seed: Seed, taken: np.ndarray) -> Figure | N
     credit = np.zeros(view.texture.shape, np.float32)
     if seed.known:
         cv2.fillConvexPoly(credit, cv2.convexHull(np.c_[columns, rows]), (KNOWN,))
+        credit[:] = cv2.dilate(credit, np.ones((5, 5), np.uint8))
     body, free = _morphed(seeded, cv2.MORPH_DILATE, 5), view.sample(taken.view(np.uint8)) == 0
     free &= view.seen
 
@@ -62,6 +64,7 @@ def find_figure(evidence: Evidence, seed: Seed, taken: np.ndarray) -> Figure | N
         ends = view.moved(motion)
         # Where the static world has the figure's own flow, it is the figure at a seeming depth.
         other = above & (length(stereo_ends - ends) > 0.25 * length(ground_ends - ends) + SAME_FLOW / view.focal)
+        other |= view.y < view.foot * (1 - CHEST / view.height)  # higher up, it may as well be the distance behind
         static_ends, static_cost = np.where(other, stereo_ends, ground_ends), np.where(other, stereo_cost, ground_cost)
         cost = view.cost(ends)
         follows = length(free_ends - ends) < 0.7 * length(free_ends - static_ends)

@@ -11,10 +11,12 @@ from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.movers.seeds import MAX_PIXELS, MAX_RANGE, Seed
 from sceneflow_perception.monocular.movers.stance import Stance
 from sceneflow_perception.monocular.photometry import GOOD_MATCH
+from sceneflow_perception.monocular.scale_filter import MAX_ERROR
 
 MAX_SPEED, MAX_CLIMB = 45.0, 1.0  # m/s
 MAX_HIDDEN = 0.55  # seconds for which a distance is carried on without a sight of the foot
 NARROW = 1.2  # metres: a person's width, or a cyclist's from behind
+PLAIN_AREA = 300  # pixels; a smaller one counts when it is seen again
 SIGNIFICANT, STILL_SIGNIFICANT, SURPRISING = 4.0, 2.5, 4.0  # standard deviations
 
 # Standard deviations.
@@ -118,7 +120,9 @@ def judge(evidence: Evidence, stance: Stance, last: Mover | None, moving_speed: 
     pixels = np.argwhere(view.paste(stance.outline(distance)))[:, ::-1].astype(float)
     axes, foot = view.axes, np.array([view.x[stance.columns].mean() * distance, view.height, distance])
     mover = Mover(foot @ axes, axes[2], velocity @ axes, axes.T @ noise @ axes, axes.T @ bias @ axes, pixels, hidden)
-    return (MOVING, mover) if len(pixels) else (UNKNOWN, None)
+    if not len(pixels):
+        return UNKNOWN, None
+    return UNKNOWN if is_new and len(pixels) < PLAIN_AREA else MOVING, mover
 
 
 def _velocity(evidence: Evidence, stance: Stance, distance: float, error: float) -> tuple[np.ndarray, ...]:
@@ -129,8 +133,12 @@ def _velocity(evidence: Evidence, stance: Stance, distance: float, error: float)
     flow_error = FLOW_ERROR / evidence.views[0].sizes.working.fx
     noise = (figure.covariance + flow_error**2 * np.diag([1, 1, (2 / foot) ** 2])) * (distance / dt) ** 2
     share = error**2 + (HORIZON_ERROR**2 + (FOOT_ERROR / view.focal) ** 2) / foot**2
+    velocity, travel = relative - view.travel / dt, view.travel / dt
     ego = view.axes @ evidence.travel.covariance[:3, :3] @ view.axes.T / dt**2
-    return relative - view.travel / dt, noise + SWAY**2 * np.eye(3), share * np.outer(relative, relative) + ego
+    # An error in the scale is one in the distance too, and so makes nothing move.
+    scale = min(travel @ ego @ travel / (travel @ travel + 1e-6) ** 2, MAX_ERROR**2)
+    ego += scale * (np.outer(velocity, velocity) - 0.8 * np.outer(travel, travel))
+    return velocity, noise + SWAY**2 * np.eye(3), share * np.outer(relative, relative) + ego
 
 
 def _sigmas(velocity: np.ndarray, covariance: np.ndarray) -> float:

@@ -32,7 +32,7 @@ class Verdicts:
     """1 for the first of `movers` and so on, or 0."""
     movers: list[Mover]
     expected: list[Mover]
-    """In the next frame: these, and those that were lost only lately."""
+    """In the next frame: these, and those that are in doubt."""
 
 
 def find_movers(evidence: Evidence, known: list[Mover], moving_speed: float) -> Verdicts:
@@ -42,14 +42,14 @@ def find_movers(evidence: Evidence, known: list[Mover], moving_speed: float) -> 
     if evidence.travel.is_metric and evidence.travel.plane is not None:
         search.follow(sorted(known, key=lambda each: each.distance)[:MAX_KNOWN])
         search.discover(suspects)
-    moving = search.moving | suspects.off_lines() & ~search.settled
+    moving = search.moving | suspects.off_lines(search.settled)
     doubtful = (
         suspects.stray | doubts.sunken | doubts.rooted | doubts.floating | search.doubtful | _dilated(moving, WINDOW[0])
     )
     placed = (evidence.stereo.mismatch < GOOD_MATCH) & evidence.world & ~doubtful
     mask = np.full(moving.shape, UNKNOWN, np.uint8)
     mask[placed & ~doubts.hidden & ~doubts.slender], mask[moving] = STATIC, MOVING
-    expected = [mover.carried_on(evidence) for mover in search.movers + search.lost]
+    expected = [mover.carried_on(evidence) for mover in search.movers + search.unconfirmed]
     return Verdicts(mask, placed, search.labels, search.movers, [each for each in expected if len(each.pixels)])
 
 
@@ -61,7 +61,7 @@ class _Search:
         self.settled = self.moving.copy()
         """What moves, with its fringe and its shadow."""
         self.movers: list[Mover] = []
-        self.lost: list[Mover] = []
+        self.unconfirmed: list[Mover] = []
 
     def follow(self, known: list[Mover]) -> None:
         """Nearest first."""
@@ -76,7 +76,7 @@ class _Search:
             _fill(further, last.pixels, 0)
             found = self._look(Seed(seed.pixels[free], seed.ends[free], known=True), last, further | self.moving)
             if not found and last.hidden < MAX_HIDDEN / 2:
-                self.lost.append(last)
+                self.unconfirmed.append(last)
                 _fill(self.doubtful.view(np.uint8), last.pixels, 1)
 
     def discover(self, suspects: Suspects) -> None:
@@ -85,7 +85,9 @@ class _Search:
             seeds = [seed for seed in seeds if at_pixels(tried, seed.pixels).mean() < 0.5]
             if not seeds:
                 return
-            if self._look(seeds[0], None, self.moving):  # the rest of its seed may be another mover
+            settled = np.count_nonzero(self.settled)
+            self._look(seeds[0], None, self.moving)
+            if np.count_nonzero(self.settled) > settled:  # the rest of its seed may be another mover
                 seeds = suspects.seeds(self.settled)
             else:
                 _fill(tried, seeds[0].pixels, 1)
@@ -97,13 +99,16 @@ class _Search:
         verdict, mover = judge(self._evidence, stance, last, self._moving_speed)
         if verdict != STATIC:
             self.doubtful |= figure.closeup.paste(stance.surroundings())
-        if mover:
+        if mover and verdict == UNKNOWN:
+            self.unconfirmed.append(mover)
+        elif mover:
             self.movers.append(mover)
             self.labels[tuple(mover.pixels.T[::-1].astype(np.intp))] = len(self.movers)
         if verdict == MOVING:
             self.moving |= self.labels > 0 if mover else figure.closeup.paste(stance.outline(np.inf))
-            self.settled |= _dilated(figure.closeup.paste(figure.body) & self.doubtful | self.moving, WINDOW[0])
-        return verdict == MOVING
+            fringe = figure.body & stance.surroundings() | stance.shadow()
+            self.settled |= _dilated(figure.closeup.paste(fringe) | self.moving, WINDOW[0])
+        return verdict == MOVING or mover is not None
 
 
 def _fill(mask: np.ndarray, pixels: np.ndarray, value: int) -> None:

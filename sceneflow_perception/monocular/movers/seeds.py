@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.monocular.lines import length
-from sceneflow_perception.monocular.movers.doubts import Doubts
+from sceneflow_perception.monocular.movers.doubts import ANKLE, Doubts
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.photometry import GOOD_MATCH
 
@@ -51,7 +51,9 @@ class Suspects:
         near = (evidence.below_horizon > 0.5 / MAX_RANGE) & ~doubts.hidden & evidence.world
         ground_parallax = lines.parallax_of(evidence.ground)
         slower = ground_parallax - lines.parallax_of(stereo.inverse_depth) > MIN_MOTION / 2
-        sunken = _opened(doubts.sunken & slower & (stereo.mismatch < GOOD_MATCH) & near, 3)
+        sunken = _opened(
+            (stereo.inverse_depth * (1 + ANKLE) < evidence.ground) & slower & (stereo.mismatch < GOOD_MATCH) & near, 3
+        )
         low = evidence.ground > (1 - MAX_FLOATING) * stereo.inverse_depth
         floating = _opened(doubts.floating & low & stereo.measured & near, 3)
         parallax = lines.parallax_to(ends)
@@ -73,16 +75,17 @@ class Suspects:
                     foot = np.clip(seeming / 2, foot, 3 * foot)
                 if foot > 1 / MAX_RANGE:
                     seed = Seed(np.c_[at[::-1]].astype(float), self._ends[:, at[0], at[1]].T, foot)
-                    found.append((weight * len(rows) / foot, seed))
+                    found.append((weight * len(rows) / foot**0.5, seed))
         return [seed for _, seed in sorted(found, key=lambda each: -each[0])]
 
-    def off_lines(self) -> np.ndarray:
+    def off_lines(self, settled: np.ndarray) -> np.ndarray:
         """The large, upright regions of stray flow that no depth at all explains: flow slips along edges."""
         evidence, moving = self._evidence, np.zeros(self.stray.shape, np.uint8)
         lines, ends = evidence.lines, evidence.stereo.free_ends
         parallax = np.maximum(lines.parallax_to(ends), lines.parallax_of(np.maximum(evidence.ground, 0) / 2))
         off = self.stray & (length(lines.ends(parallax) - ends) > 2 * MIN_MOTION + 0.1 * parallax)
-        for at in _regions(_opened(off, 5), PLAIN_AREA):
+        off &= evidence.stereo.mismatch > GOOD_MATCH
+        for at in _regions(_opened(off & ~settled, 5), PLAIN_AREA):
             below = evidence.below_horizon[at]
             moving[at] = below.min() <= (1 - SHADOW) * below.max() or below.max() < 0
         # Plain paintwork between a mover's edges gives no evidence of its own.

@@ -10,7 +10,8 @@ from sceneflow_perception.monocular.movers.figure import MIN_GAIN, Figure
 HALO = 2  # pixels around a figure that the matching takes for it
 OFF_LINE = 0.4  # pixels from its epipolar line, which no static thing is
 TALL = 0.35  # of the tallest column; a shadow beside a mover is lower
-MIN_ROW_GAIN = 0.14
+MIN_ROW_GAIN, PLAIN_GAIN = 0.14, 0.16
+RIM = 4  # pixels
 MIN_FILL = 0.35  # of its box
 HIDDEN = 0.07  # by this much less cost than the ground's, something static explains what is beneath the foot
 LEGS = 0.6  # of its greatest width
@@ -38,7 +39,7 @@ class Stance:
         """Only columns that reach down count: the distance behind a vehicle ahead has the same flow as it."""
         view, body = figure.closeup, figure.body
         for _ in range(2):
-            counts = cv2.blur(body.sum(0, dtype=np.float32)[None], (5, 1))[0]
+            counts = cv2.blur(body.sum(0, dtype=np.float32)[None], (5, 1))[0] - 2 * HALO
             columns = _best_run(counts - TALL * counts.max())
             if columns.stop - columns.start <= 2 * HALO:
                 return None
@@ -118,6 +119,11 @@ class Stance:
         post, road = (1.5 * MIN_GAIN, -MIN_GAIN / 2) if width > 0.7 * height else (0, -1.5 * MIN_GAIN)
         return bool(gap.mean(0).max() > post or gap.mean() > road)
 
+    def shadow(self) -> np.ndarray:
+        """H×W bool: what moves with it, and is too low to be another mover."""
+        view = self.figure.closeup
+        return self.figure.body & (view.y > self.foot * (1 - TALL * WAIST / view.height) - 2 * HALO / view.focal)
+
     @property
     def _is_endless(self) -> bool:
         body, columns = self.figure.body, self.columns
@@ -126,15 +132,19 @@ class Stance:
     def outline(self, distance: float) -> np.ndarray:
         """H×W bool. Plain paintwork between a mover's edges gives no evidence of its own."""
         figure, box = self.figure, (self.rows, self.columns)
-        between = figure.gain[box] > -0.1
+        plain = self._body & (figure.matches[box] | (figure.gain[box] > PLAIN_GAIN))
+        between = figure.gain[box] > -PLAIN_GAIN
         for axis in 0, 1:
-            between &= np.logical_or.accumulate(self._body, axis)
-            between &= np.flip(np.logical_or.accumulate(np.flip(self._body, axis), axis), axis)
+            between &= np.logical_or.accumulate(plain, axis)
+            between &= np.flip(np.logical_or.accumulate(np.flip(plain, axis), axis), axis)
         filled = np.zeros(figure.body.shape, np.uint8)
         filled[box] = between
-        filled[:] = cv2.erode(filled, np.ones((2 * HALO - 1, 2 * HALO - 1), np.uint8))
-        filled[max(0, round(self.rows.stop - HALO - SOLE * figure.closeup.focal / distance)) :] = 0
-        return filled > 0
+        # The matching blurs the outline, and the strongest edge within its rim is the true one.
+        inside = cv2.distanceTransform(filled, cv2.DIST_C, 3)
+        markers = (inside == 0) + 2 * (inside > max(1, min(RIM, inside.max() / 2))).astype(np.int32)
+        outlined = cv2.watershed(cv2.cvtColor(figure.closeup.grey, cv2.COLOR_GRAY2BGR), markers) == 2
+        outlined[max(0, round(self.rows.stop - HALO - SOLE * figure.closeup.focal / distance)) :] = False
+        return outlined
 
     def surroundings(self) -> np.ndarray:
         """H×W bool: what may belong to it, or to its shadow."""
