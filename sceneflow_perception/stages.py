@@ -5,7 +5,6 @@ A `FlowSource` proposes motion. A `Scene` finds the ego-motion, and decides from
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,8 +54,6 @@ class Prediction:
 class CameraMotion:
     motion: np.ndarray | None = None
     """4×4 that takes a static point from the reference camera's coordinates to the next's."""
-    seed_flow: Future[np.ndarray] | None = None
-    """Classical optical flow at the working resolution. It is computed beside the other stages."""
     problem: Problem | None = None
     """Why this camera does not count."""
     covariance: np.ndarray | None = None

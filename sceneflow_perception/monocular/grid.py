@@ -15,6 +15,7 @@ class PointGrid:
         stride = stride or math.ceil(math.sqrt(camera.width * camera.height / DEFAULT_POINTS))
         self._camera, self._stride = camera, stride
         columns, rows = (np.arange(0, size, stride, dtype=np.float32) for size in (camera.width, camera.height))
+        self.shape = len(rows), len(columns)
         self._pixels = np.stack(np.meshgrid(columns, rows), -1).reshape(-1, 2)
 
     def sample(self, field: np.ndarray) -> np.ndarray:

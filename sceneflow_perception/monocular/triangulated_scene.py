@@ -6,19 +6,20 @@ import cv2
 import numpy as np
 
 from sceneflow_perception import timers
-from sceneflow_perception.frames import MOVING, UNKNOWN, Frame, MovingObject, SceneFlow
+from sceneflow_perception.frames import MOVING, UNKNOWN, Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.imaging import resize_flow
 from sceneflow_perception.monocular import results, scale
 from sceneflow_perception.monocular.grid import PointGrid
+from sceneflow_perception.monocular.layout import Layout
 from sceneflow_perception.monocular.lines import EpipolarLines
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.movers.mover import Mover
 from sceneflow_perception.monocular.movers.search import Verdicts, find_movers
 from sceneflow_perception.monocular.odometry import Travel, VisualOdometry
 from sceneflow_perception.monocular.photometry import Comparison
-from sceneflow_perception.monocular.stereo.matching import Stereo, match
+from sceneflow_perception.monocular.stereo.matching import match
 from sceneflow_perception.monocular.stereo.views import PosedImage
 from sceneflow_perception.monocular.view import View
 from sceneflow_perception.rigid_scene.repeats import camera_alone_is_frozen
@@ -72,50 +73,29 @@ class TriangulatedScene(Scene):
         views, frames = (window[-2].view, window[-1].view), (window[-2].frame, window[-1].frame)
         if travel.motion is None:  # a motion that may be a truck's still helps the flow
             lines = EpipolarLines(self._small, travel.apparent)
-            stereo = self._match(lines, (views[0].small, views[1].small), images, ends, None, None)
+            stereo = match(lines, (views[0].small, views[1].small), images, ends, None, None)
             return self._flow_only(frames, travel, stereo.ends)
         last = self._last if self._last and self._last.stamp_ns == frames[0].stamp_ns else None
         unit = travel.distance or 1
         lines = EpipolarLines(self._small, rigid.compose(travel.motion[:3, :3], travel.motion[:3, 3] / unit))
         plane = None if travel.plane is None else travel.plane * unit
-        stereo = self._match(lines, (views[0].small, views[1].small), images, ends, plane, _earlier(last, travel))
+        stereo = match(lines, (views[0].small, views[1].small), images, ends, plane, _earlier(last, travel))
         dt, hidden = (frames[1].stamp_ns - frames[0].stamp_ns) / 1e9, self._odometry.hidden(views[0])
         evidence = Evidence(views, dt, travel, lines, images, stereo, ~hidden)
         verdicts = find_movers(evidence, last.movers if last else [], self.options.moving_speed)
         self._last = _LastPair(frames[1].stamp_ns, views[0].small, travel, verdicts.expected)
-        return self._result(frames, evidence, verdicts)
+        return self._result(frames, travel, self._layout(evidence, verdicts))
 
-    def _match(
-        self,
-        lines: EpipolarLines,
-        greys: tuple[np.ndarray, np.ndarray],
-        images: Comparison,
-        ends: np.ndarray,
-        plane: np.ndarray | None,
-        earlier: PosedImage | None,
-    ) -> Stereo:
-        return match(lines, greys, images, ends, plane, earlier)
+    def _layout(self, evidence: Evidence, verdicts: Verdicts) -> Layout:
+        return Layout.of(evidence, verdicts)
 
-    def _result(self, frames: tuple[Frame, Frame], evidence: Evidence, verdicts: Verdicts) -> SceneFlow:
-        travel, stereo = evidence.travel, evidence.stereo
-        result = replace(self._flow_only(frames, travel, stereo.ends), moving_mask=self._enlarged(verdicts.mask))
+    def _result(self, frames: tuple[Frame, Frame], travel: Travel, layout: Layout) -> SceneFlow:
+        result = replace(self._flow_only(frames, travel, layout.ends), moving_mask=self._enlarged(layout.mask))
         if not travel.is_metric or travel.motion is None:
             return result
-        measured = stereo.measured & verdicts.placed
-        depth = np.float32(travel.distance) / np.where(measured, stereo.inverse_depth, np.float32(np.nan))
-        objects, steps = [], np.zeros((len(verdicts.movers) + 1, 3), np.float32)
-        for label, mover in enumerate(verdicts.movers, 1):
-            assert travel.plane is not None
-            points = mover.points(evidence)
-            depth[tuple(mover.pixels.T[::-1].astype(np.intp))] = points[:, 2]
-            up = -travel.plane / np.linalg.norm(travel.plane)
-            rotation = np.c_[mover.facing, np.cross(up, mover.facing), up]
-            objects.append(
-                MovingObject(label, points.mean(0), mover.velocity, mover.noise + mover.bias, rotation=rotation)
-            )
-            steps[label] = mover.velocity * evidence.dt
-        depth, labels = self._enlarged(depth), self._grid.sample(self._enlarged(verdicts.labels))
-        points, mask = self._grid.points(depth), self._grid.sample(self._enlarged(verdicts.mask))
+        steps = np.array([(0, 0, 0), *(each.velocity * result.dt for each in layout.objects)], np.float32)
+        depth, labels = self._enlarged(layout.depth), self._grid.sample(self._enlarged(layout.labels))
+        points, mask = self._grid.points(depth), self._grid.sample(self._enlarged(layout.mask))
         moved = points + steps.take(labels, 0)
         moved[mask == UNKNOWN] = np.nan
         return replace(
@@ -125,7 +105,7 @@ class TriangulatedScene(Scene):
             moving=mask == MOVING,
             depth=depth,
             object_id=labels.astype(np.uint32),
-            objects=tuple(objects),
+            objects=layout.objects,
         )
 
     def _flow_only(self, frames: tuple[Frame, Frame], travel: Travel, ends: np.ndarray) -> SceneFlow:

@@ -49,10 +49,10 @@ class Stance:
                 return None
             metre = cls(figure, rows, columns).foot * view.focal / view.height
             body = figure.body[max(0, rows.stop - max(round(WAIST * metre), 2 * HALO)) : rows.stop]
-        if columns.stop - columns.start > CAR[1] * metre:
-            figure, rows = _completed(figure, rows, columns, round(CAR[0] * metre))
-        tallest = round(max(HEAD * metre, MAX_ASPECT * (columns.stop - columns.start))) + 2 * HALO
-        return cls(figure, slice(max(rows.start, rows.stop - tallest), rows.stop), columns)
+        width = columns.stop - columns.start
+        top = max(0, rows.stop - round(max(HEAD * metre, MAX_ASPECT * width)) - 2 * HALO)
+        figure, start = _completed(figure, slice(top, rows.stop), columns, metre)
+        return cls(figure, slice(max(top, min(start, rows.start)), rows.stop), columns)
 
     @property
     def foot(self) -> float:
@@ -157,14 +157,21 @@ class Stance:
         return around
 
 
-def _completed(figure: Figure, rows: slice, columns: slice, height: int) -> tuple[Figure, slice]:
-    """Near the point that the camera heads for, all flows are alike, so only a vehicle's lower part stands out."""
-    above, body = np.s_[max(0, rows.stop - height) : (rows.start + rows.stop) // 2, columns], figure.body.copy()
-    alike = figure.matches[above] & (figure.gain[above] > -MIN_GAIN / 2) | body[above]
-    count = int(np.append(0, np.cumsum(alike.mean(1)[::-1] - MIN_FILL)).argmax())
-    top = above[0].stop - count
-    body[top : above[0].stop, columns] = alike[len(alike) - count :]
-    return replace(figure, body=body), slice(min(top, rows.start), rows.stop)
+def _completed(figure: Figure, rows: slice, columns: slice, metre: float) -> tuple[Figure, int]:
+    """The figure with its upper part, where a static thing has the same flow, and its first row.
+
+    It goes on up as long as it matches and its flanks do not. Near the point that the camera heads for they all do,
+    so a vehicle has a car's height at least.
+    """
+    alike, body = (figure.matches & (figure.gain > -MIN_GAIN / 2) | figure.body)[rows], figure.body.copy()
+    flanks = np.r_[columns.start - 3 * HALO : columns.start - HALO, columns.stop + HALO : columns.stop + 3 * HALO]
+    beside = alike.take(flanks, 1, mode="clip").mean(1)[::-1]
+    if columns.stop - columns.start > CAR[1] * metre:
+        beside[: round(CAR[0] * metre)] = 0
+    count = int(np.append(0, np.cumsum(alike[::-1, columns].mean(1) - beside - MIN_FILL)).argmax())
+    upper = np.s_[len(alike) - count : len(alike) - max(0, round(TALL * WAIST * metre)), columns]
+    body[rows][upper] = alike[upper]
+    return replace(figure, body=body), rows.stop - count
 
 
 def _best_run(scores: np.ndarray) -> slice:
