@@ -88,7 +88,7 @@ class Calibrator:
             self._open.append((sample, trajectory, stamp_ns))
             self._add(sample)
         too_large, applied = self._out_of_range(sigmas=1 if len(self._samples) < MORE // 2 else 0), self._correction()
-        odd = self._looks < MOST and (applied != Correction() or self._misfit > ODD_COST)
+        odd = applied != Correction() or self._misfit > ODD_COST
         mistake = self._suspicion.weigh(sighting, path, fit, too_large, odd)
         if self._suspicion.pending or mistake != too_large or (mistake and mistakes.off_centre(self._camera)):
             self.estimate = CalibrationEstimate(mistake=mistake)  # the small errors are only symptoms

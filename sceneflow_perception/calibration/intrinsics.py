@@ -1,4 +1,4 @@
-"""The check of one camera alone: whether the direction of travel bears out a principal point that is far off centre."""
+"""The check of one camera alone. Two images prove little, so they only settle what the calibration makes suspect."""
 
 from collections import deque
 from dataclasses import replace
@@ -12,30 +12,46 @@ from sceneflow_perception.calibration.sighting import MIN_TRACKS, follow_corners
 from sceneflow_perception.frames import Frame, SceneFlow, odometry_motion
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.monocular.scale import NO_SCALE
+from sceneflow_perception.monocular.tracks import Tracks
 from sceneflow_perception.problems import Problem
 
 VOTES = 7
 NEARER = 0.6  # times as far from the image's centre as from where it is expected, for an epipole that contradicts
+TANGENTIAL = 0.01  # real lenses stay below it, but a fisheye's third and fourth coefficients need not
+BETTER_FIT = 0.02  # of a fit from 0 to 1
+WIDE = 0.7  # the tangent of half the field of view
+
+FISHEYE = (
+    "the lens model is wrong: the coefficients are a fisheye's; its distortion_model is equidistant, not plumb_bob"
+)
 
 
 class IntrinsicsCheck:
-    """A cropped image keeps its epipole where the intrinsics expect it. With another image's, it is in the centre."""
-
     def __init__(self, camera: Camera) -> None:
-        self._camera, self._suspicion = camera, off_centre(camera)
+        self._camera = camera
+        self.distortion: tuple[float, ...] = ()
+        """The plumb_bob coefficients with which the images were rectified, if known."""
         self.reset()
 
     def reset(self) -> None:
-        self._votes: deque[bool] = deque(maxlen=VOTES)
+        self._votes: deque[str | None] = deque(maxlen=VOTES)
         self._looked_ns = 0
 
     @property
+    def has_doubts(self) -> bool:
+        return bool(off_centre(self._camera)) or self._may_be_fisheye
+
+    @property
     def mistake(self) -> str | None:
-        return self._suspicion if sum(self._votes) > len(self._votes) / 2 else None
+        return max(self._votes, key=self._votes.count, default=None)
+
+    @property
+    def _may_be_fisheye(self) -> bool:
+        return max(map(abs, self.distortion[2:4]), default=0) > TANGENTIAL and not any(self.distortion[4:])
 
     def checked(self, flow: SceneFlow, reference: Frame, following: Frame) -> SceneFlow:
         """The result, or only its optical flow if the intrinsics are wrong."""
-        if self._suspicion and (len(self._votes) < VOTES or abs(reference.stamp_ns - self._looked_ns) >= PAUSE_NS):
+        if self.has_doubts and (len(self._votes) < VOTES or abs(reference.stamp_ns - self._looked_ns) >= PAUSE_NS):
             self._looked_ns = reference.stamp_ns
             self._vote(reference, following)
         if self.mistake is None:
@@ -59,10 +75,37 @@ class IntrinsicsCheck:
         # A pure rotation, or a single plane, leaves the epipole open.
         if fundamental is None or cv2.findHomography(starts, ends, cv2.USAC_DEFAULT, 1)[1].sum() > 0.9 * inliers.sum():
             return
+        if self._may_be_fisheye and _fits_as_fisheye(tracks, np.array(self.distortion[:4])):
+            self._votes.append(FISHEYE)
+            return
+        # A cropped image keeps its epipole where the intrinsics expect it. With another image's, it is in the centre.
         odometry = odometry_motion(reference, following)
         expected = working.matrix @ (np.array([0, 0, 1]) if odometry is None else odometry[:3, 3])
         epipole = np.linalg.svd(fundamental)[2][-1]
         with np.errstate(divide="ignore", invalid="ignore"):
             places = np.array([[working.width / 2, working.height / 2], expected[:2] / expected[2]])
             from_centre, from_expected = np.linalg.norm(places - epipole[:2] / epipole[2], axis=1)
-        self._votes.append(bool(from_centre < NEARER * from_expected))
+        self._votes.append(off_centre(self._camera) if from_centre < NEARER * from_expected else None)
+
+
+def _fits_as_fisheye(tracks: Tracks, coefficients: np.ndarray) -> bool:
+    given = np.concatenate([tracks.rays, tracks.next_rays])
+    raw = cv2.projectPoints(given, np.zeros(3), np.zeros(3), np.eye(3), coefficients)[0]
+    other = cv2.convertPointsToHomogeneous(cv2.fisheye.undistortPoints(raw, np.eye(3), coefficients))[:, 0]
+    magnified = np.linalg.norm(other[: len(tracks)], axis=1) / np.linalg.norm(tracks.rays, axis=1)
+    as_fisheye = _epipolar_fit(*np.split(other, 2), focal=tracks.focal / magnified)
+    as_given = _epipolar_fit(tracks.rays, tracks.next_rays, np.full(len(tracks), tracks.focal))
+    # In a wide view, a tangential distortion this large would show, so then it is the given model that must win.
+    glaring = np.abs(coefficients[2:]).max() > 3 * TANGENTIAL and np.abs(tracks.rays[:, :2]).max() > WIDE
+    return as_fisheye > as_given + (-BETTER_FIT if glaring else BETTER_FIT)
+
+
+def _epipolar_fit(rays: np.ndarray, next_rays: np.ndarray, focal: np.ndarray) -> float:
+    """From 0 to 1. `focal` is the N pixels for a unit of each ray."""
+    threshold = 0.6 / float(np.median(focal))
+    essential, _ = cv2.findEssentialMat(rays[:, :2], next_rays[:, :2], np.eye(3), cv2.USAC_ACCURATE, 0.999, threshold)
+    if essential is None:
+        return 0.0
+    lines = rays @ essential[:3].T
+    pixels = focal * (lines * next_rays).sum(1) / np.hypot(lines[:, 0], lines[:, 1])
+    return float(np.mean(1 / (1 + (pixels / 0.3) ** 2)))

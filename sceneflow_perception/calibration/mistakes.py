@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -45,12 +46,13 @@ def off_centre(camera: Camera) -> str | None:
 
 
 class Suspicion:
-    """The evidence for each mistake. Trying them costs some twenty alignments, so it is done ever more rarely."""
+    """The evidence for each mistake. Trying them costs up to twenty alignments, so it is done ever more rarely."""
 
     def __init__(self, camera: Camera) -> None:
         self._camera = camera
         self._evidence: dict[str | None, float] = {}  # None stands for the calibration as it is
         self._doubts = self._hopeless = 0  # samples in a row
+        self._searches = 0
         self._named: str | None = None
         self.pending = False
         """Whether a mistake leads, if not yet by enough. Small errors would only be its symptoms."""
@@ -60,19 +62,22 @@ class Suspicion:
 
         It is `odd` if it calls for a correction, which a large mistake may do as well as a small error.
         """
+        odd = odd and self._searches < 2
         sound = not odd and fit.share >= GOOD_SHARE and fit.evidence >= GOOD_EVIDENCE * len(sighting.tracks)
         self._doubts = 0 if sound and not (self._named or self.pending or out_of_range) else self._doubts + 1
         # A truck that fills the view fits no better than a wrong calibration does.
         hopeless = fit.evidence < 0 and fit.share < HOPELESS_SHARE and sighting.open_view
         self._hopeless = 0 if fit.share >= CREDIBLE_SHARE and fit.evidence > 0 else self._hopeless + hopeless
-        if self._doubts and (not self._evidence or self._doubts in (2, 4, 8) or self._doubts % 16 == 0):
-            self._named = self._likeliest(sighting, path, fit)
+        if self._doubts and (not self._searches or self._doubts in (2, 4, 8) or self._doubts % 16 == 0):
+            self._searches += 1
+            gross = fit.share < GOOD_SHARE or bool(out_of_range or self._named)
+            self._named = self._likeliest(sighting, path, fit, gross)
         unexplained = (off_centre(self._camera) or UNKNOWN) if self._hopeless >= 2 else None
         return self._named or out_of_range or unexplained
 
-    def _likeliest(self, sighting: Sighting, path: Path, given: Alignment) -> str | None:
+    def _likeliest(self, sighting: Sighting, path: Path, given: Alignment, gross: bool) -> str | None:
         found: dict[str | None, float] = {None: given.evidence}
-        for text, undone in _undone(self._camera, sighting):
+        for text, undone in chain(_subtle(self._camera, sighting), _gross(sighting) if gross else ()):
             fit = Sample(undone, path, Errors.prior()).alignment
             credible = fit.share >= CREDIBLE_SHARE and fit.inliers >= max(MIN_TRACKS, 0.9 * given.inliers)
             found[text] = max(found.get(text, given.evidence), fit.evidence if credible else -np.inf)
@@ -84,23 +89,15 @@ class Suspicion:
         return best if lead > margin else None
 
 
-def _undone(camera: Camera, seen: Sighting) -> Iterator[tuple[str | None, Sighting]]:
-    given, working = seen.extrinsics[0], seen.camera
-    centre = working.lift(np.array([working.width - 1, working.height - 1]) / 2, np.ones(()))[:2]
+def _gross(seen: Sighting) -> Iterator[tuple[str, Sighting]]:
+    """The mistakes that leave hardly anything to fit."""
+    given = seen.extrinsics[0]
 
     def placed(extrinsics: np.ndarray) -> Sighting:
         return replace(seen, extrinsics=(extrinsics, extrinsics))
 
-    def refocused(scale: np.ndarray | float, centre: np.ndarray | float = 0.0, barrel: float = 0.0) -> Sighting:
-        rays = [(each[:, :2] - centre) / scale for each in (seen.tracks.rays, seen.tracks.next_rays)]
-        rays = [each * (1 + barrel * np.square(each).sum(1, keepdims=True)) for each in rays]
-        ends = [np.column_stack([each, np.ones(len(each))]) for each in rays]
-        return replace(
-            seen,
-            tracks=replace(
-                seen.tracks, rays=ends[0], next_rays=ends[1], focal=seen.tracks.focal * float(np.max(scale))
-            ),
-        )
+    def turned(*degrees: float) -> Sighting:
+        return placed(rigid.from_vectors(np.radians(degrees), np.zeros(3)) @ given)
 
     yield INVERTED, placed(rigid.invert(given))
     for shift in -1, 1:
@@ -108,15 +105,36 @@ def _undone(camera: Camera, seen: Sighting) -> Iterator[tuple[str | None, Sighti
         link[:3, :3] = Rotation.from_quat(np.roll(Rotation.from_matrix(link[:3, :3]).as_quat(), shift)).as_matrix()
         if np.linalg.norm(rigid.rotation_vector(given @ link)) > 0.5:  # some rotations read the same both ways
             yield QUATERNION, placed(rigid.invert(link))
-    for degrees in 90, -90, 180:
-        yield TURNED.format(abs(degrees)), placed(rigid.from_vectors(np.radians([0, 0, degrees]), np.zeros(3)) @ given)
-    yield BACKWARDS, placed(rigid.from_vectors(np.array([0, np.pi, 0]), np.zeros(3)) @ given)
-    yield MIRRORED, refocused(np.array([-1, 1]), centre * [2, 0])
+    yield from ((TURNED.format(abs(degrees)), turned(0, 0, degrees)) for degrees in (90, -90, 180))
+    yield BACKWARDS, turned(0, 180, 0)
+    yield MIRRORED, _refocused(seen, np.array([-1, 1]), _centre(seen.camera) * [2, 0])
+
+
+def _subtle(camera: Camera, seen: Sighting) -> Iterator[tuple[str | None, Sighting]]:
+    """Those that a wrong pose can partly make up for."""
     for seconds in -0.45, -0.15, 0.15, 0.45:  # the small ones keep an offset that can be corrected from being refused
         later = replace(seen, seconds=(seen.seconds[0] + seconds, seen.seconds[1] + seconds))
         yield CLOCK if abs(seconds) > 0.25 else None, later
     if suspicion := off_centre(camera):
-        scales = 1, working.width / 2 / max(working.cx, 1), working.width / 1.7 / working.fx  # or an 80° lens
-        yield from ((suspicion, refocused(scale, centre)) for scale in scales)
-    yield from ((FOCAL.format("short" if scale > 1 else "long"), refocused(scale)) for scale in (0.5, 0.75, 1.33, 2))
-    yield from ((BARREL if barrel > 0 else PINCUSHION, refocused(1, barrel=barrel)) for barrel in (0.35, -0.2))
+        scales = 1, camera.width / 2 / max(camera.cx, 1), camera.width / 1.7 / camera.fx  # or an 80° lens
+        yield from ((suspicion, _refocused(seen, scale, _centre(camera))) for scale in scales)
+    for scale in 0.5, 0.75, 1.33, 2:
+        yield FOCAL.format("short" if scale > 1 else "long"), _refocused(seen, scale)
+    yield BARREL, _refocused(seen, barrel=0.35)
+    yield PINCUSHION, _refocused(seen, barrel=-0.2)
+
+
+def _centre(camera: Camera) -> np.ndarray:
+    """The x and y of the ray through the middle of the image."""
+    return camera.lift(np.array([camera.width - 1, camera.height - 1]) / 2, np.ones(()))[:2]
+
+
+def _refocused(
+    seen: Sighting, scale: np.ndarray | float = 1.0, centre: np.ndarray | float = 0.0, barrel: float = 0.0
+) -> Sighting:
+    """With `scale` times the focal length, the principal point on the ray `centre`, and a radial distortion undone."""
+    rays = [(each[:, :2] - centre) / scale for each in (seen.tracks.rays, seen.tracks.next_rays)]
+    rays = [each * (1 + barrel * np.square(each).sum(1, keepdims=True)) for each in rays]
+    starts, ends = (np.column_stack([each, np.ones(len(each))]) for each in rays)
+    focal = seen.tracks.focal * float(np.max(scale))
+    return replace(seen, tracks=replace(seen.tracks, rays=starts, next_rays=ends, focal=focal))

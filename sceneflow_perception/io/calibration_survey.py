@@ -120,7 +120,8 @@ class CalibrationSurvey:
         else:
             self._skip, self._fruitless = _FRUITLESS_PAUSE, 0
         if not estimator.spec.uses_points:
-            self._done = estimator.camera is not None and (not off_centre(estimator.camera) or self._used >= _PATIENCE)
+            trusted = [not each.intrinsics.has_doubts for each in estimator.cameras.values()]
+            self._done = any(trusted) or self._used >= _PATIENCE
         elif not self._pipeline.settings.cameras:  # a few sweeps in motion tell whether they come deskewed
             self._done = self._fruitless == _PATIENCE - 1
         elif estimates:

@@ -149,7 +149,8 @@ class Pipeline:
                 if not (name in self._rectifiers and view.rectifier.resembles(self._rectifiers[name])):
                     blind = view.rectifier.blind if self.estimator.uses_sweeps else None
                     self.estimator.set_camera(view.rectifier.camera, name, blind)
-                    self._rectifiers[name] = view.rectifier
+                    self._rectifiers[name], lens = view.rectifier, view.rectifier.calibration
+                    self.estimator.cameras[name].intrinsics.distortion = () if lens.fisheye else lens.distortion
             seen.keyframe = self.estimator.keyframe(seen.frame())
         return seen.keyframe
 

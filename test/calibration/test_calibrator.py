@@ -88,9 +88,9 @@ def test_a_new_transform_ends_the_old_correction():
     assert codes(flows[1]) == {"corrected_calibration"} and not flows[-1].problems
 
 
-def as_fisheye(frame):
+def as_fisheye(frame, coefficients=(0.0, 0.0, 0.0, 0.0)):
     source = cv2.fisheye.undistortPoints(
-        CAMERA.pixel_grid().reshape(-1, 1, 2), CAMERA.matrix, np.zeros(4), P=CAMERA.matrix
+        CAMERA.pixel_grid().reshape(-1, 1, 2), CAMERA.matrix, np.array(coefficients), P=CAMERA.matrix
     )
     return replace(frame, image=cv2.remap(frame.image, source.reshape(CAMERA.height, -1, 2), None, cv2.INTER_CUBIC))
 
@@ -124,6 +124,16 @@ def test_one_camera_gives_no_speed_with_the_intrinsics_of_another_size_but_may_b
     cropped = [replace(frame, image=frame.image[:, 220:]) for frame in images]
     (flow,), _ = run(cropped, replace(CAMERA, width=400, cx=CAMERA.cx - 220), "geometric-mono", camera_height=1.65)
     assert "wrong_calibration" not in codes(flow)
+
+
+def test_one_camera_gives_no_speed_with_a_fisheyes_coefficients_as_plumb_bobs():
+    coefficients, sent = np.array([-0.002, 0.037, -0.036, 0.006]), []
+    for frame in frames(count=2):
+        header = streams.build.header(frame.stamp_ns, "camera")
+        sent += [("camera_info", replace(streams.build.camera_info(header, CAMERA), d=coefficients))]
+        sent += [("image", streams.build.image(header, as_fisheye(frame, coefficients).image, "rgb8"))]
+    (result,) = streams.results_of(sent, streams.pipeline_for("mono", camera_height=1.65))
+    assert np.isnan(result.twist).all() and any("equidistant" in problem.text for problem in result.problems)
 
 
 def test_an_offset_of_a_sweep_and_more_gives_each_sweep_its_own_image_again():
