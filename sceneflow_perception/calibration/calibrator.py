@@ -27,8 +27,8 @@ SURPRISES = 3  # samples in a row that contradict the others, after which the ca
 # Below the least nothing is corrected, so that a good calibration stays as it is. Above the most, images are refused.
 LEAST_ROTATION, MOST_ROTATION, ROTATION_STEP = np.radians([0.6, 4.0, 0.15])
 LEAST_OFFSET, MOST_OFFSET, OFFSET_STEP = 0.015, 0.24, 0.005
-# 1σ of what averaging does not remove. The first samples also rest on a path of very few poses.
-ROTATION_FLOOR, OFFSET_FLOOR, EARLY_OFFSET = np.radians(0.1), 0.003, 0.025
+ROTATION_FLOOR, OFFSET_FLOOR = np.radians(0.1), 0.003  # 1σ of what averaging does not remove
+EARLY_ROLL, EARLY_OFFSET = np.radians(0.45), 0.025  # the first samples rest on one stretch of ground, and few poses
 
 
 class Calibrator:
@@ -43,6 +43,7 @@ class Calibrator:
         self._samples: deque[Sample] = deque(maxlen=SAMPLES)
         self._open: list[tuple[Sample, Trajectory, int]] = []  # those whose path may yet grow
         self._errors, self._suspicion = Errors.prior(), mistakes.Suspicion(self._camera)
+        self._spread = self._errors.covariance[ROTATION, ROTATION]
         self._looks = self._surprises = self._looked_ns = 0
         self._joint_moves, self._misfit = False, 0.0
 
@@ -116,9 +117,10 @@ class Calibrator:
             self._samples = deque(list(self._samples)[-SURPRISES:], SAMPLES)
             self._errors, self._surprises, self._looks = solve(self._samples)[0], 0, 0
         mean, covariance = self._errors.mean, self._errors.covariance * usual / USUAL_COST
+        self._spread = covariance[ROTATION, ROTATION] + np.diag([0, 0, EARLY_ROLL**2 / len(self._samples)])
         self._found = CalibrationEstimate(
             measured=Correction(tuple(mean[ROTATION].tolist()), float(mean[OFFSET])),
-            rotation_sigma=float(np.sqrt(np.linalg.eigvalsh(covariance[ROTATION, ROTATION])[-1] + ROTATION_FLOOR**2)),
+            rotation_sigma=float(np.sqrt(np.linalg.eigvalsh(self._spread)[-1] + ROTATION_FLOOR**2)),
             time_offset_sigma=float(
                 np.linalg.norm([covariance[OFFSET, OFFSET] ** 0.5, OFFSET_FLOOR, EARLY_OFFSET / len(self._samples)])
             ),
@@ -138,7 +140,7 @@ class Calibrator:
         found, applied = self._found, self.estimate.applied
         rotation, offset = np.array(found.measured.rotation), found.measured.time_offset
         angle = np.linalg.norm(rotation) + 1e-12
-        sigma = np.sqrt(rotation @ self._errors.covariance[ROTATION, ROTATION] @ rotation) / angle
+        sigma = np.sqrt(rotation @ self._spread @ rotation) / angle
         clear = angle > max(LEAST_ROTATION, 3 * (sigma + ROTATION_FLOOR))
         if (clear or any(applied.rotation)) and np.linalg.norm(rotation - applied.rotation) > ROTATION_STEP:
             needed = angle > LEAST_ROTATION / 2
