@@ -106,7 +106,8 @@ def _gross(seen: Sighting) -> Iterator[tuple[str, Sighting]]:
         if np.linalg.norm(rigid.rotation_vector(given @ link)) > 0.5:  # some rotations read the same both ways
             yield QUATERNION, placed(rigid.invert(link))
     yield from ((TURNED.format(abs(degrees)), turned(0, 0, degrees)) for degrees in (90, -90, 180))
-    yield BACKWARDS, turned(0, 180, 0)
+    if seen.open_view:  # a truck that overtakes looks just like reversing
+        yield BACKWARDS, turned(0, 180, 0)
     yield MIRRORED, _refocused(seen, np.array([-1, 1]), _centre(seen.camera) * [2, 0])
 
 
