@@ -34,6 +34,7 @@ def match(tracks: np.ndarray, movers: np.ndarray, range_error: float) -> tuple[n
     unlikeness = np.abs(np.log(mover["count"] / track["count"]))
     in_place = (offsets < halves).all(1) & (unlikeness < np.log(2)) & (track["unseen"] < BLINK)
     costs[in_place] = np.minimum(costs[in_place], 0.9 * GATE)
+    costs += GATE / 2 * (vehicle_like(mover) & ~vehicle_like(track) & (track["age"] > 1))  # a car beside a walker
     # Within the gate, the nearer centre and the more alike size decide: a fragment must not take the whole's track.
     ties = np.hypot(*offsets.T) / (halves.max(1) + SLACK) / 2 + UNCONFIRMED * (track["id"] == 0) + unlikeness / 2
     gains = np.zeros((len(tracks), len(movers)))

@@ -25,18 +25,25 @@ def local(vectors: np.ndarray, yaws: np.ndarray) -> np.ndarray:
     return result
 
 
-def fit(tracks: np.ndarray, which: np.ndarray, points: np.ndarray, members: Grouping, dt: float) -> None:
-    """Turn, grow and move some tracks' boxes so that each holds its `members` of N×3 points, and keeps its size."""
+def fit(
+    tracks: np.ndarray, which: np.ndarray, points: np.ndarray, members: Grouping, dt: float, range_error: float
+) -> None:
+    """Turn, grow and move some tracks' boxes so that each holds its `members` of N×3 points, and keeps its size.
+
+    With a `range_error`, the points are a sheet that faces the sensor, and tell neither the sides nor the thickness.
+    """
     seen = tracks[which]
     steered = speeds(seen) ** 2 > STEERING_SIGMAS**2 * variances(seen)
     yaws = np.where(steered | (seen["hits"] <= 1), np.arctan2(*seen["velocity"].T[1::-1]), seen["yaw"])
     low, high = np.empty((2, len(seen), 3))
-    _enclose(points, members.rows, members.starts, members.sizes, yaws, low, high)
+    _enclose(points, members.rows, members.starts, members.sizes, not range_error, yaws, low, high)
     extent, sure = high - low, seen["sure_size"]
     sure[np.abs(np.sin(yaws - seen["yaw"])) > np.sin(SWERVE), :2] = 0
     sure[:, :2] *= np.where(vehicle_like(seen), 1, np.exp(-dt / RELAXATION))[:, None]
     sure = np.maximum(sure, np.minimum(extent, seen["extent"]))
     size = np.maximum(sure, extent)
+    if range_error:
+        size[:, :2] = np.maximum(size[:, :2], np.minimum(size[:, :2].max(1, keepdims=True), OUTLINED))
     # The side that faces the sensor is where it was measured, and the part that is hidden lies behind it.
     first, last = high - size / 2, low + size / 2
     centre = np.clip(local(seen["centre"], yaws), first, last)
@@ -44,6 +51,7 @@ def fit(tracks: np.ndarray, which: np.ndarray, points: np.ndarray, members: Grou
     centre[:, :2] = np.where(np.abs(facing - centre) < FACE, facing, centre)[:, :2]
     seen["centre"], seen["yaw"], seen["count"], seen["unseen"] = local(centre, -yaws), yaws, members.sizes, 0
     seen["size"], seen["sure_size"], seen["extent"] = size, sure, extent
+    seen["middle"] = local((low + high) / 2, -yaws)
     tracks[which] = seen
 
 
@@ -53,6 +61,7 @@ def _enclose(
     rows: np.ndarray,
     starts: np.ndarray,
     sizes: np.ndarray,
+    outlined: bool,
     yaws: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
@@ -61,7 +70,7 @@ def _enclose(
     for n in range(len(starts)):
         own = rows[starts[n] : starts[n] + sizes[n]]
         _bounds(points, own, yaws[n], low[n], high[n])
-        if max(high[n, 0] - low[n, 0], high[n, 1] - low[n, 1]) < OUTLINED:
+        if not outlined or max(high[n, 0] - low[n, 0], high[n, 1] - low[n, 1]) < OUTLINED:
             continue
         heading, least, step = yaws[n], 1e9, len(own) // OUTLINE_SAMPLES + 1
         for slip in SLIP:

@@ -13,7 +13,6 @@ from sceneflow_perception.tracking.detections import Detections
 from sceneflow_perception.tracking.surroundings import Surroundings, near_boxes
 from sceneflow_perception.tracking.tracks import (
     BLINK,
-    BRISK,
     BROAD,
     ESTABLISHED,
     LARGE,
@@ -33,7 +32,8 @@ PROBATION = 0.19  # seconds that a mover must last, unless it is plain to see
 PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 6.0
 JOURNEY = 0.7  # metres that a track must have come, to be followed when it stops
 LEAST_SHARE, LEAST_POINTS = 0.25, 4  # of a track's last points, to count as seen again
-BOX_NOISE = 0.06  # metres (1σ)
+BRAKING = 1.5  # m/s²; what was faster than this allows is not yet at rest, whatever one result says
+BOX_NOISE = 0.05  # metres (1σ)
 NEARBY = 20.0  # metres
 
 
@@ -71,7 +71,7 @@ class Tracker:
         self._fit(found, rows, owners, dt)
         self._confirm(around.clear, first=not dt)
         ids[rows] = self._tracks["id"].take(owners)
-        doubted = rows[(found.verdicts.take(rows) == STATIC) & (speeds(self._tracks) > BRISK).take(owners)]
+        doubted = rows[(found.verdicts.take(rows) == STATIC) & (speeds(self._tracks) > self._moving_speed).take(owners)]
         self._forget_the_lost()
         return Tracked(ids, self._objects(), corrections, doubted)
 
@@ -96,7 +96,9 @@ class Tracker:
         movers["velocity"] = found.velocities[present] @ level.T
         movers["covariance"], movers["hits"] = level @ found.covariances[present] @ level.T, 1
         points = rigid.rotate(found.level, found.points.take(rows, 0))
-        boxes.fit(movers, np.arange(len(movers)), points, Grouping(members.rows, members.sizes[present]), 0)
+        boxes.fit(
+            movers, np.arange(len(movers)), points, Grouping(members.rows, members.sizes[present]), 0, found.range_error
+        )
         movers["extent"] = 0  # it is fitted again with the others
         tracks = self._tracks
         continued, matched = association.match(tracks, movers, found.range_error)
@@ -123,7 +125,7 @@ class Tracker:
     def _find_again(self, around: Surroundings) -> np.ndarray:
         """Which tracks no mover continues, but have points in their boxes: they stopped, or the fit to them failed."""
         tracks, pace = self._tracks, speeds(self._tracks)
-        at_rest = around.resting & (pace < BRISK)
+        at_rest = around.resting & (pace < self._moving_speed + BRAKING * np.minimum(tracks["still"], BLINK))
         seen = (tracks["still"] > 0) & (tracks["id"] > 0) & (tracks["path"] > JOURNEY) & around.clear
         seen &= around.held >= np.maximum(LEAST_SHARE * tracks["count"], LEAST_POINTS)
         seen &= (pace < self._moving_speed) | ((tracks["unseen"] < BLINK) & (at_rest | (tracks["still"] < MAX_UNSEEN)))
@@ -131,18 +133,18 @@ class Tracker:
         return seen
 
     def _fit(self, found: Detections, rows: np.ndarray, owners: np.ndarray, dt: float) -> None:
-        """Fit the boxes. Where no velocity was measured, how a box has moved stands in for it."""
+        """Fit the boxes. Where no velocity was measured, how far the points have come stands in for it."""
         tracks, members = self._tracks, Grouping.by(owners, np.arange(len(rows)), len(self._tracks))
-        seen, predicted, waited = members.sizes.nonzero()[0], tracks["centre"].copy(), tracks["unseen"].copy()
-        points = rigid.rotate(found.level, found.points.take(rows, 0))
-        boxes.fit(tracks, seen, points, Grouping(members.rows, members.sizes[seen]), dt)
+        seen, points = members.sizes.nonzero()[0], rigid.rotate(found.level, found.points.take(rows, 0))
+        blind = seen[tracks["still"][seen] > 0]
+        before = tracks[blind]
+        boxes.fit(tracks, seen, points, Grouping(members.rows, members.sizes[seen]), dt, found.range_error)
         tracks["path"][seen] += speeds(tracks)[seen] * dt
-        if len(blind := seen[tracks["still"][seen] > 0]):
-            noise = BOX_NOISE + tracks["size"][blind, 0] * BOX_NOISE
-            lag = (tracks["centre"] - predicted)[blind] * [1, 1, 0] / waited[blind, None]
-            correct(
-                tracks, blind, tracks["velocity"][blind] + lag, (noise / waited[blind])[:, None, None] ** 2 * np.eye(3)
-            )
+        if len(blind):
+            after, waited = tracks[blind], before["unseen"][:, None]
+            lead = (after["middle"] - before["middle"]) * [1, 1, 0] / waited
+            noise = (BOX_NOISE + np.abs(after["extent"] - before["extent"])[:, :2].max(1, keepdims=True) / 2) / waited
+            correct(tracks, blind, after["velocity"] + lead, noise[..., None] ** 2 * np.eye(3))
 
     def _confirm(self, clear: np.ndarray, first: bool) -> None:
         """Only the `first` result of a run lists what it has seen once.
@@ -190,5 +192,5 @@ class Tracker:
 def warm_up_tracking() -> None:
     """Compile the kernels, which would otherwise wait for the first mover."""
     tracks, points = np.zeros(1, TRACK), np.zeros((1, 3), np.float32)
-    boxes.fit(tracks, np.arange(1), points, Grouping(np.arange(1), np.ones(1, np.intp)), 0)
+    boxes.fit(tracks, np.arange(1), points, Grouping(np.arange(1), np.ones(1, np.intp)), 0, 0)
     near_boxes(tracks, points, np.eye(4))

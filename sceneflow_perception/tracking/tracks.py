@@ -10,6 +10,7 @@ TRACK = np.dtype(
         ("size", "f8", 3),
         ("sure_size", "f8", 3),  # what two sightings in a row have shown, so that one bad cluster leaves no trace
         ("extent", "f8", 3),  # of the last sighting
+        ("middle", "f8", 3),  # likewise, moved on as the centre is
         ("count", "i8"),  # its points
         ("velocity", "f8", 3),
         ("covariance", "f8", (3, 3)),
@@ -27,7 +28,7 @@ ACCELERATION = 0.5  # (m/s)² a second: the spectral density of a mover's, about
 UNMODELLED = 0.08, 0.015  # m/s, and a share of the speed (1σ), that results share, so that no filter averages it out
 SURPRISE = 11.3  # χ² with three degrees of freedom, at 99 %
 BLINK = 0.35  # seconds that even a new track may be missed
-MAX_ACCELERATION = 12.0  # m/s², more than any tyre gives
+MAX_ACCELERATION = 12.0, 6.0  # m/s²: more than any tyre gives, and than legs do
 ESTABLISHED = 3  # hits
 LARGE, BROAD, BRISK = 2.3, 1.3, 2.5  # metres, metres and m/s: more than a cyclist's length and width, and than a walk
 
@@ -49,7 +50,8 @@ def vehicle_like(tracks: np.ndarray) -> np.ndarray:
 def predict(tracks: np.ndarray, transform: np.ndarray, dt: float) -> None:
     """Move on by `dt` seconds, and by a 4×4 into the next level frame."""
     turn = transform[:3, :3]
-    tracks["centre"] = (tracks["centre"] + tracks["velocity"] * dt) @ turn.T + transform[:3, 3]
+    for place in ("centre", "middle"):
+        tracks[place] = (tracks[place] + tracks["velocity"] * dt) @ turn.T + transform[:3, 3]
     tracks["yaw"] += np.arctan2(turn[1, 0], turn[0, 0])
     tracks["velocity"] = tracks["velocity"] @ turn.T
     tracks["covariance"] = turn @ tracks["covariance"] @ turn.T + ACCELERATION * dt * np.eye(3)
@@ -70,7 +72,7 @@ def correct(tracks: np.ndarray, which: np.ndarray, velocities: np.ndarray, covar
 def impossible(tracks: np.ndarray, velocities: np.ndarray) -> np.ndarray:
     """Whether each track cannot have changed to its K×3 velocity. Twice in a row, it is the track that errs."""
     changes = np.linalg.norm(velocities - tracks["velocity"], axis=1)
-    possible = MAX_ACCELERATION * tracks["still"] + 3 * np.sqrt(variances(tracks))
+    possible = np.where(vehicle_like(tracks), *MAX_ACCELERATION) * tracks["still"] + 3 * np.sqrt(variances(tracks))
     return (changes > possible) & (tracks["hits"] >= ESTABLISHED) & ~tracks["doubted"]
 
 
