@@ -44,7 +44,7 @@ class Calibrator:
         self._open: list[tuple[Sample, Trajectory, int]] = []  # those whose path may yet grow
         self._errors, self._suspicion = Errors.prior(), mistakes.Suspicion(self._camera)
         self._spread = self._errors.covariance[ROTATION, ROTATION]
-        self._looks = self._surprises = self._looked_ns = 0
+        self._looks = self._surprises = self.looked_ns = 0
         self._joint_moves, self._misfit = False, 0.0
 
     @property
@@ -76,8 +76,8 @@ class Calibrator:
         step = np.abs(path.poses(np.array([0.1]))[0] - np.eye(4))
         if max(step[:3, 3].max(), 10 * step[:3, :3].max()) < MIN_TRAVEL:
             return
-        weight = min(1.0, abs(stamp_ns - self._looked_ns) / SAME_SCENE_NS) if self._looks else 1.0
-        self._looks, self._looked_ns = self._looks + 1, stamp_ns
+        weight = min(1.0, abs(stamp_ns - self.looked_ns) / SAME_SCENE_NS) if self._looks else 1.0
+        self._looks, self.looked_ns = self._looks + 1, stamp_ns
         if len((sighting := sight()).tracks) < MIN_TRACKS:
             return
         guess = replace(self._errors, covariance=self._errors.covariance + np.diag((PRIOR / 4) ** 2))
@@ -101,13 +101,13 @@ class Calibrator:
         known = self.estimate.mistake or (self.estimate.tells_rotation and self.estimate.tells_time_offset)
         wanted = MOST if self.notice else FEWEST if known else MORE
         eager = self.thorough or self._surprises or self._looks < wanted
-        return bool(eager) or abs(stamp_ns - self._looked_ns) >= PAUSE_NS
+        return bool(eager) or abs(stamp_ns - self.looked_ns) >= PAUSE_NS
 
     def _add(self, sample: Sample) -> None:
         for each, trajectory, stamp_ns in self._open:
             if path := trajectory.around(stamp_ns):
                 each.tabulate(path)
-        self._open = [each for each in self._open if 0 <= self._looked_ns - each[2] < MOST_OFFSET * 1e9]
+        self._open = [each for each in self._open if 0 <= self.looked_ns - each[2] < MOST_OFFSET * 1e9]
         self._samples.append(sample)
         self._errors, misfits = solve(self._samples)
         usual = max(float(np.median(misfits)), USUAL_COST)

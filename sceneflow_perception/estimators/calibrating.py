@@ -1,6 +1,6 @@
 """Showing each camera's calibrator its images and the sweeps, and putting its correction to use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -28,6 +28,20 @@ def extended(
 
 
 def calibrate(
+    held: Mapping[CameraStages, Sequence[Keyframe] | None],
+    window: Sequence[Keyframe],
+    trajectory: Trajectory | None,
+    memory: sweep.Memory,
+) -> None:
+    """So that many cameras keep up with the sweeps, only one gets a look in each window, and they take turns."""
+    free = True
+    for stages in sorted(held, key=lambda each: each.calibrator.looked_ns):
+        calibrator, before = stages.calibrator, stages.calibrator.looked_ns
+        _calibrate(stages, held[stages], window, trajectory if free or calibrator.thorough else None, memory)
+        free &= calibrator.looked_ns == before
+
+
+def _calibrate(
     stages: CameraStages,
     keyframes: Sequence[Keyframe] | None,
     window: Sequence[Keyframe],

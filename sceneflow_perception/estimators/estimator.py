@@ -172,8 +172,7 @@ class Estimator:
     ) -> None:
         """Check the cameras against the sweeps' motion, and give the keyframes their corrections."""
         self._trajectory = extended(self._trajectory, window[0], window[1], ego)
-        for stages, keyframes in held.items():
-            calibrate(stages, keyframes, window, self._trajectory, self._memory)
+        calibrate(held, window, self._trajectory, self._memory)
 
     def rigid_scene(
         self, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, pairs: Sequence[ImagePair]
