@@ -21,7 +21,7 @@ MAX_ROUGHNESS = 0.03  # share of the depth; more is foliage or a silhouette
 POINTS_PER_CELL, MIN_POINTS = 8, 8
 INLIER, OUTLIER_SPREAD = 3.0, 10.0  # σ
 SLACKS = 4.0, 2.0, 1.0, 0.5, 0.2, 0.0  # pixels that widen the robust kernel, in each round
-_MAX_POINTS = 16_000
+_MAX_POINTS, _MAX_CELLS = 16_000, 300  # the cells are those of one side
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,11 @@ def _planes(rays: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarra
         return planes, roughness
     inverse = 1 / ahead[2]
     x, y = ahead[:2] * inverse
-    size = max(np.sqrt(12 * x.std() * y.std() * POINTS_PER_CELL / len(x)), 0.004)
+    size = max(
+        np.sqrt(12 * x.std() * y.std() * POINTS_PER_CELL / len(x)),
+        np.ptp(rays[:, :2], axis=0).max() / _MAX_CELLS,
+        0.004,
+    )
     low = rays[:, :2].min(0) - 2 * size
     column, row = ((rays[:, :2] - low) / size).astype(np.intp).T
     width, height = column.max() + 3, row.max() + 3

@@ -93,7 +93,7 @@ def _fits_as_fisheye(tracks: Tracks, coefficients: np.ndarray) -> bool:
     raw = cv2.projectPoints(given, np.zeros(3), np.zeros(3), np.eye(3), coefficients)[0]
     other = cv2.convertPointsToHomogeneous(cv2.fisheye.undistortPoints(raw, np.eye(3), coefficients))[:, 0]
     magnified = np.linalg.norm(other[: len(tracks)], axis=1) / np.linalg.norm(tracks.rays, axis=1)
-    as_fisheye = _epipolar_fit(*np.split(other, 2), focal=tracks.focal / magnified)
+    as_fisheye = _epipolar_fit(other[: len(tracks)], other[len(tracks) :], tracks.focal / magnified)
     as_given = _epipolar_fit(tracks.rays, tracks.next_rays, np.full(len(tracks), tracks.focal))
     # In a wide view, a tangential distortion this large would show, so then it is the given model that must win.
     glaring = np.abs(coefficients[2:]).max() > 3 * TANGENTIAL and np.abs(tracks.rays[:, :2]).max() > WIDE

@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import chain
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from sceneflow_perception.calibration.alignment import Alignment
 from sceneflow_perception.calibration.samples import Errors, Sample
@@ -22,7 +21,7 @@ OFF_CENTRE = 0.15, 0.25  # of the width and of the height; the sky is often crop
 INVERTED = "the transform between the LiDAR and the camera is inverted; swap its parent and child"
 QUATERNION = "the transform's quaternion is in the wrong order; ROS wants x y z w"
 TURNED = "the camera is turned by {} degrees against its transform; put that into TF"
-BACKWARDS = "the camera looks the opposite way to its transform; check which camera TF describes"
+BACKWARDS = "the camera looks another way than its transform says; check which camera TF describes"
 MIRRORED = "the images are mirrored; turn that off in the camera's driver"
 ROTATED = "the camera's rotation is about {:.0f} degrees off; correct the transform (`sceneflow doctor` measures it)"
 CLOCK = "the sensors' clocks are more than 0.2 s apart; put both on one clock, or set `time_offset`"
@@ -91,6 +90,8 @@ class Suspicion:
 
 def _gross(seen: Sighting) -> Iterator[tuple[str, Sighting]]:
     """The mistakes that leave hardly anything to fit."""
+    from scipy.spatial.transform import Rotation  # slow to import, and rarely needed
+
     given = seen.extrinsics[0]
 
     def placed(extrinsics: np.ndarray) -> Sighting:

@@ -3,8 +3,6 @@
 from collections import deque
 
 import numpy as np
-from scipy.interpolate import CubicSpline
-from scipy.spatial.transform import Rotation
 
 from sceneflow_perception.geometry import rigid
 
@@ -35,26 +33,42 @@ class Trajectory:
 
 
 class Path:
-    """A spline through K×4×4 poses. Beyond its ends, the nearest interval's velocity goes on."""
+    """A natural cubic spline through K×4×4 poses. Beyond its ends, the nearest interval's velocity goes on.
+
+    SciPy's splines and rotations would add half to the estimator's time to import.
+    """
 
     def __init__(self, seconds: np.ndarray, poses: np.ndarray) -> None:
-        self._ends, knots = seconds[[0, -1]], to_vectors(poses)
-        self._spline = CubicSpline(seconds, knots, bc_type="natural")
-        self._velocities = (np.diff(knots, axis=0) / np.diff(seconds)[:, None])[[0, -1]]
+        self._seconds, self._knots, self._steps = seconds, to_vectors(poses), np.diff(seconds)
+        steps, self._velocities = self._steps, np.diff(self._knots, axis=0) / self._steps[:, None]
+        self._bends = np.zeros_like(self._knots)  # a sixth of the second derivatives
+        if len(steps) > 1:
+            system = np.diag(2 * (steps[:-1] + steps[1:])) + np.diag(steps[1:-1], 1) + np.diag(steps[1:-1], -1)
+            self._bends[1:-1] = np.linalg.solve(system, np.diff(self._velocities, axis=0))
 
     def beyond(self, seconds: np.ndarray) -> np.ndarray:
         """For how long each pose is extrapolated; negative before the start."""
-        return seconds - seconds.clip(*self._ends)
+        return seconds - seconds.clip(self._seconds[0], self._seconds[-1])
 
     def poses(self, seconds: np.ndarray) -> np.ndarray:
         """T×4×4, from the LiDAR's axes at each time to those at zero."""
-        beyond = self.beyond(seconds)
-        vectors = self._spline(seconds - beyond) + beyond[:, None] * self._velocities[(beyond > 0).astype(int)]
-        poses = np.tile(np.eye(4), (len(seconds), 1, 1))
-        poses[:, :3, 3], poses[:, :3, :3] = vectors[:, :3], Rotation.from_rotvec(vectors[:, 3:]).as_matrix()
-        return poses
+        at = np.searchsorted(self._seconds[1:-1], seconds)
+        since, step = (seconds - self._seconds[at])[:, None], self._steps[at, None]
+        share = (since / step).clip(0, 1)
+        bend = (2 - share) * self._bends[at] + (1 + share) * self._bends[at + 1]
+        return from_vectors(self._knots[at] + since * self._velocities[at] - share * (1 - share) * step**2 * bend)
 
 
 def to_vectors(motions: np.ndarray) -> np.ndarray:
-    """T×4×4 as T×6: the translation and the rotation vector."""
-    return np.hstack([motions[:, :3, 3], Rotation.from_matrix(motions[:, :3, :3]).as_rotvec()])
+    """T×4×4 as T×6: the translation and the rotation vector, for rotations short of a half turn."""
+    sines = (motions[:, [2, 0, 1], [1, 2, 0]] - motions[:, [1, 2, 0], [2, 0, 1]]) / 2
+    angles = np.arctan2(np.linalg.norm(sines, axis=1), (np.trace(motions, axis1=1, axis2=2) - 2) / 2)
+    return np.hstack([motions[:, :3, 3], sines / np.sinc(angles / np.pi)[:, None]])
+
+
+def from_vectors(vectors: np.ndarray) -> np.ndarray:
+    turns = np.linalg.norm(vectors[:, 3:], axis=1)[:, None, None] / np.pi
+    cross, motions = np.cross(np.eye(3), vectors[:, None, 3:]), np.tile(np.eye(4), (len(vectors), 1, 1))
+    motions[:, :3, :3] += np.sinc(turns) * cross + np.sinc(turns / 2) ** 2 / 2 * cross @ cross
+    motions[:, :3, 3] = vectors[:, :3]
+    return motions
