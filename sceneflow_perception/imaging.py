@@ -25,7 +25,10 @@ def grey(rgb: np.ndarray, camera: Camera | None = None) -> np.ndarray:
     image = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
     if camera is None or image.shape == (camera.height, camera.width):
         return image
-    return cv2.resize(image, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
+    while image.shape[1] >= 2 * camera.width and not (image.shape[0] % 2 or image.shape[1] % 2):
+        image = _halved(image)
+    method = cv2.INTER_LINEAR if image.shape[1] < 2 * camera.width else cv2.INTER_AREA  # the first skips no pixel yet
+    return cv2.resize(image, (camera.width, camera.height), interpolation=method)
 
 
 def is_blank(image: np.ndarray) -> bool:

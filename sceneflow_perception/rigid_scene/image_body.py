@@ -28,6 +28,7 @@ class ImageBody:
 
     def forget(self) -> None:
         self._score = np.zeros(self._cells[::-1], np.int8)
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
         self.mask = self._given
         """H×W bool, or None while there is none."""
 
@@ -39,13 +40,18 @@ class ImageBody:
             self._outline()
         if self.mask is None:
             return flow
-        optical_flow, moving_mask = flow.optical_flow.copy(), flow.moving_mask.copy()
-        optical_flow[self.mask], moving_mask[self.mask] = np.nan, UNKNOWN
+        mask = np.ascontiguousarray(self.mask).view(np.uint8)
+        left, top, width, height = cv2.boundingRect(mask)
+        around = np.s_[top : top + height, left : left + width]
+        optical_flow, moving_mask = flow.optical_flow.astype(np.float32, order="C"), flow.moving_mask.copy()
+        # As one value a pixel, the flow is masked many times faster.
+        np.copyto(optical_flow.view(np.complex64)[..., 0][around], complex(np.nan, np.nan), where=self.mask[around])
+        np.copyto(moving_mask[around], UNKNOWN, where=self.mask[around])
         return replace(flow, optical_flow=optical_flow, moving_mask=moving_mask)
 
     def _count(self, optical_flow: np.ndarray, grey: np.ndarray, next_grey: np.ndarray) -> None:
         size = self._small.width, self._small.height
-        image, next_image = (cv2.resize(cv2.pyrDown(each), size) for each in (grey, next_grey))
+        image, next_image = self._reduced(grey), self._reduced(next_grey)
         flow = cv2.patchNaNs(cv2.resize(optical_flow, size, interpolation=cv2.INTER_NEAREST), 0)
         flow *= np.tile(np.divide(size, self._size, dtype="f4"), (size[0], 1))  # whole rows are many times faster
         moved = cv2.remap(next_image, self._pixels + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
@@ -55,6 +61,12 @@ class ImageBody:
         )
         rides = (in_place <= UNCHANGED) & (with_world > CHANGED)
         self._score = (self._score + rides - 2 * (in_place > CHANGED)).clip(0, MAX_SCORE).astype(np.int8)
+
+    def _reduced(self, grey: np.ndarray) -> np.ndarray:
+        """One result's second image is the next one's first."""
+        if self._last is None or self._last[0] is not grey:
+            self._last = grey, cv2.resize(cv2.pyrDown(grey), (self._small.width, self._small.height))
+        return self._last[1]
 
     def _outline(self) -> None:
         self.mask, body = self._given, np.zeros(self._score.shape, np.uint8)

@@ -6,7 +6,7 @@ from sceneflow_perception.compiling import helper, kernel
 
 STRAIGHT, DIAGONAL = 12, 17  # the cost of a step, in grey levels
 _SHIFT = 32  # a key holds the distance over the seed, so that one minimum finds both
-_FAR = 1 << 60
+_NONE = (1 << 60) + (1 << _SHIFT) - 1  # far from the seed −1
 
 
 def nearest_seed(seeds: np.ndarray, guide: np.ndarray | None = None) -> np.ndarray:
@@ -19,25 +19,26 @@ def nearest_seed(seeds: np.ndarray, guide: np.ndarray | None = None) -> np.ndarr
 
 @kernel
 def _spread(seeds: np.ndarray, guide: np.ndarray, keys: np.ndarray, nearest: np.ndarray) -> None:
+    """Down the rows and to the right, then up and to the left."""
     height, width = keys.shape
-    for i in range(height):
-        row, given, levels = keys[i], seeds[i], guide[i]
-        for j in range(width):
-            row[j] = given[j] if given[j] >= 0 else _FAR + (1 << _SHIFT) - 1
-        if i > 0:
-            _from_row(row, levels, keys[i - 1], guide[i - 1])
-        key = row[0]
-        for j in range(width - 1):
-            row[j + 1] = key = min(row[j + 1], key + _step(STRAIGHT, levels[j + 1], levels[j]))
-    for i in range(height - 1, -1, -1):
-        row, out, levels = keys[i], nearest[i], guide[i]
-        if i < height - 1:
-            _from_row(row, levels, keys[i + 1], guide[i + 1])
-        key = row[width - 1]
-        for j in range(width - 1):
-            at, last = np.uint32(width - 2 - j), np.uint32(width - 1 - j)
-            row[at] = key = min(row[at], key + _step(STRAIGHT, levels[at], levels[last]))
-        for j in range(width):
+    for turn in range(2 * height):
+        step = 1 if turn < height else -1
+        i = turn if step > 0 else 2 * height - 1 - turn
+        row, levels, given, out = keys[i], guide[i], seeds[i], nearest[i]
+        for j in range(width * (step > 0)):
+            row[j] = given[j] if given[j] >= 0 else _NONE
+        if 0 <= i - step < height:
+            _from_row(row, levels, keys[i - step], guide[i - step])
+        at = 0 if step > 0 else width - 1
+        key, level = row[at], levels[at]
+        for _ in range(width - 1):
+            at += step
+            key, level = (
+                min(row[np.uint32(at)], key + _step(STRAIGHT, levels[np.uint32(at)], level)),
+                levels[np.uint32(at)],
+            )
+            row[np.uint32(at)] = key
+        for j in range(width * (step < 0)):
             out[j] = np.int32(row[j])
 
 

@@ -97,12 +97,17 @@ def owner_at(owner: np.ndarray, column: float, row: float) -> int:
 
 @kernel
 def _find_neighbours(pixels: np.ndarray, owner: np.ndarray, neighbours: np.ndarray) -> None:
+    height, width = owner.shape
     for point in range(len(pixels)):
+        row, column = _cell(owner, pixels[point, 0], pixels[point, 1])
         for side in range(4):
             axis, sign = side // 2, 2 * (side % 2) - 1
-            for step in range(2 * CELL, MAX_BASELINE // 2, CELL):
-                column = pixels[point, 0] + (1 - axis) * sign * step
-                other = owner_at(owner, column, pixels[point, 1] + axis * sign * step)
+            for step in range(2, MAX_BASELINE // 2 // CELL):
+                i, j = (
+                    min(max(row + axis * sign * step, 0), height - 1),
+                    min(max(column + (1 - axis) * sign * step, 0), width - 1),
+                )
+                other = np.uint32(owner[np.uint32(i), np.uint32(j)])
                 along = sign * (pixels[other, axis] - pixels[point, axis])
                 if along >= MIN_BASELINE and along >= abs(pixels[other, 1 - axis] - pixels[point, 1 - axis]):
                     neighbours[point, side] = other
