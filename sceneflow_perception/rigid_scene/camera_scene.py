@@ -93,7 +93,7 @@ class CameraScene(Scene):
         if by_sweeps is not None and prediction.certain and not sees_most:
             if (fitting := borne_out(view, next_view, by_sweeps)) is None:
                 return CameraMotion(by_sweeps, problem=CONTRADICTS_SWEEPS)
-            pair.ahead = start(lambda: _look_ahead(view, window[-1].view, next_view, fitting))
+            pair.ahead = start(lambda: _look_ahead(view, next_view, fitting))
             return CameraMotion(fitting)
         usable = np.ones(len(view.surface.points), bool)
         if prediction.landmarks:
@@ -141,6 +141,7 @@ class CameraScene(Scene):
             follow_hints(bodies, view, proposal.optical_flow, proposal.displacement)
         images = start(lambda: self._draw(pair, bodies, dense, proposed, proposal.rough))
         result = at_points(view, next_view, bodies, everything=searches).with_problems(*problems)
+        images.add_done_callback(lambda _: start(lambda: _prepare_reference(window[-1].view)))
         return PendingFit(**values_of(result), images=images)
 
     def _draw(
@@ -159,12 +160,15 @@ class CameraScene(Scene):
         return resize_flow(flow, camera), mask
 
 
-def _look_ahead(view: View, following: View, next_view: View, motion: np.ndarray) -> Dense:
-    """Also prepares the `following` view for the next pair."""
-    if len(following.surface.points) >= MIN_POINTS:
-        _ = following.layout, following.samples
+def _look_ahead(view: View, next_view: View, motion: np.ndarray) -> Dense:
     # Small errors of the extrinsics and the stamps would show in the flow.
     return world_flow(view, next_view, polish_ego_motion(view, next_view, motion, view.samples)[0])
+
+
+def _prepare_reference(view: View) -> None:
+    """What the next pair will ask of it."""
+    if len(view.surface.points) >= MIN_POINTS:
+        _ = view.samples, view.layout
 
 
 def _unrefined_flow(pair: _Pair, proposed: np.ndarray | None, problem: Problem | None) -> np.ndarray:

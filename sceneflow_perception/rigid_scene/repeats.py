@@ -54,7 +54,7 @@ def lidar_is_frozen(view: View, next_view: View, ego_motion: np.ndarray | None) 
 def _half(view: View, which: int) -> View:
     """One of two halves of the sweep, without the image."""
     chosen = np.random.default_rng(0).integers(0, 2, len(view.points)) == which
-    return replace(view, points=view.points[chosen], textures=(0 * view.textures[0],))
+    return replace(view.with_surface(view.points[chosen]), textures=(0 * view.textures[0],))
 
 
 def _misfit_share(view: View, next_view: View, motion: np.ndarray) -> float:

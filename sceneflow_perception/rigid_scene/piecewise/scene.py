@@ -40,11 +40,12 @@ def follow_bodies(view: View, next_view: View, fit: MotionFit, ego_motion: np.nd
     undecided = np.isfinite(expected.heights.take(rows)) & view.layout.above_ground
     bodies = Bodies(view, next_view, ego_motion, undecided)
     _offer_expected(bodies, view, expected, fit.dt)
-    segments = [each for each in split(view.surface, undecided) if len(each) >= MIN_POINTS]
-    for members, motion in fit.find_movers(
-        [each for each in segments if _stands(rows[each], expected)], bodies.match, 0
-    ):
+    segments = split(view.surface, undecided)
+    standing = [each for each in segments if len(each) >= MIN_POINTS and _stands(rows[each], expected)]
+    for members, motion in fit.find_movers(standing, bodies.match, 0):
         bodies.add(members, motion)
+    if segments:
+        bodies.gather(segments)
     return bodies
 
 

@@ -1,5 +1,6 @@
 """One camera + LiDAR frame, prepared for alignment with its neighbours in time."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,12 +15,11 @@ from sceneflow_perception.rigid_scene.piecewise.surface import Surface, build_su
 from sceneflow_perception.rigid_scene.piecewise.textures import pyramid, texture
 from sceneflow_perception.rigid_scene.pnp import spread_in_space
 from sceneflow_perception.settings.quality import PRESETS
+from sceneflow_perception.threads import start
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """What follows from the points is found when first asked for, so that a caller can give it to a free core."""
-
     frame: Frame
     full_camera: Camera
     points: np.ndarray
@@ -32,17 +32,19 @@ class View:
     textures: tuple[np.ndarray, ...]
     """These two are the image at halving resolutions."""
     blank: bool
+    pending_surface: Future[Surface]
 
     @property
     def grey(self) -> np.ndarray:
         return self.greys[0]
 
-    @cached_property
+    @property
     def surface(self) -> Surface:
-        return build_surface(self.camera, self.points)
+        return self.pending_surface.result()
 
     @cached_property
     def layout(self) -> Layout:
+        """Found when first asked for, as the next is, so that a caller can choose a moment when a core is free."""
         return find_layout(self.surface, self.frame.up)
 
     @cached_property
@@ -52,7 +54,12 @@ class View:
 
     @cached_property
     def image_alone(self) -> "View":
-        return replace(self, points=self.points[:0])
+        return self.with_surface(self.points[:0])
+
+    def with_surface(self, points: np.ndarray) -> "View":
+        surface = Future[Surface]()
+        surface.set_result(build_surface(self.camera, points))
+        return replace(self, pending_surface=surface)
 
 
 def build_view(
@@ -63,6 +70,6 @@ def build_view(
     working, rows = working_camera(camera, pixels), rows_in_view(camera, frame.points)
     if hidden is not None:
         rows = rows[~at_pixels(hidden, camera.project(frame.points.take(rows, 0)))]
-    greys = pyramid(grey(frame.rgb, working))
-    textures = tuple(map(texture, greys))
-    return View(frame, camera, frame.points.take(rows, 0), rows, working, greys, textures, is_blank(greys[0]))
+    points = frame.points.take(rows, 0)
+    surface, greys = start(lambda: build_surface(working, points)), pyramid(grey(frame.rgb, working))
+    return View(frame, camera, points, rows, working, greys, tuple(map(texture, greys)), is_blank(greys[0]), surface)
