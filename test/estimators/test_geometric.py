@@ -233,3 +233,26 @@ def test_a_creeping_thing_is_static_but_keeps_its_optical_flow():
     flow = geometric(*(render([*street(), near], index, speed=0) for index in (0, 1)))
     assert not flow.moving.any()
     np.testing.assert_allclose(np.median(flow.optical_flow[30:140, 200:400], (0, 1)), (360 * 0.035 / 2.5, 0), atol=0.3)
+
+
+def test_a_vehicle_keeps_its_flow_where_both_sensors_look_through_its_window():
+    sides = [((-4, 0.6), (0, 1.4)), ((-4, -0.3), (0, -0.1)), ((-4, -0.1), (-3.4, 0.6)), ((-0.6, -0.1), (0, 0.6))]
+    van = [Board((*low, 12), (*high, 12), velocity=(6, 0, 0)) for low, high in sides]
+    flow = geometric(*(render([*street(), *van], index) for index in (0, 1)))
+    window = np.s_[86:102, 210:280]
+    pixels = CAMERA.pixel_grid()[window]
+    expected = CAMERA.project(CAMERA.lift(pixels, np.full(pixels.shape[:2], 12.0)) + np.array([0.6, 0, -0.8])) - pixels
+    assert np.mean(np.linalg.norm(flow.optical_flow[window] - expected, axis=-1) < 1) > 0.95
+    assert (flow.moving_mask[window] == MOVING).mean() > 0.95
+
+
+def test_what_hangs_above_the_top_beam_gets_its_own_depth_from_the_images():
+    sign = Board((2, -2.5, 12), (6, -1, 12))
+    frames = [render([*street()[:2], Board((-50, -20, 20), (50, 1.6, 20)), sign], index) for index in (0, 1)]
+    flow = geometric(
+        *(replace(frame, points=frame.points[CAMERA.project(frame.points)[:, 1] > 80]) for frame in frames)
+    )
+    for part, depth in (np.s_[20:46, 376:474], 12.0), (np.s_[10:60, 200:340], 20.0):
+        pixels = CAMERA.pixel_grid()[part]
+        expected = (pixels - (CAMERA.cx, CAMERA.cy)) * 0.8 / (depth - 0.8)
+        assert np.mean(np.linalg.norm(flow.optical_flow[part] - expected, axis=-1) < 1) > 0.9

@@ -54,7 +54,9 @@ class Bodies:
         self.assign(members, len(self.motions) - 1)
 
     def offer(self, parts: list[np.ndarray], motions: np.ndarray, confirmed: bool) -> None:
-        """Add the sweeps' bodies, if they fit better than rest or, once `confirmed`, not clearly worse."""
+        """Add the parts whose motion fits better than rest or, if it is `confirmed`, not clearly worse."""
+        if not parts:
+            return
         samples, resting = Groups.of([thin(part, 100) for part in parts]), np.tile(self.motions[0], (len(parts), 1, 1))
         moved, rest = (match(self._view, self._next_view, samples, each) for each in (motions, resting))
         leaves = samples.mean(moved.landing == OUT_OF_VIEW) > 0.5  # then only the sweeps can follow it

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.compiling import helper, kernel
-from sceneflow_perception.frames import MOVING, STATIC
+from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.alignment import thin
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
@@ -65,7 +65,7 @@ def draw_movers(dense: Dense, view: View, next_view: View, bodies: Bodies) -> No
         lead, score = np.empty((2, *mover.gap.shape), np.float32)
         _weigh(dense, view.surface, view.layout.on_ground, bodies.labels, mover, *errors, lead, score)
         taken = _guided(score, view.greys[1][around].astype(np.float32)) > 0
-        _take(dense, mover, lead, taken, MOVING if counts_as_moving[body] else STATIC)
+        _take(dense, bodies.labels, mover, lead, taken, MOVING if counts_as_moving[body] else STATIC)
         if not mover.is_vehicle and height >= MIN_LIMBS:
             limb_margin[around][taken], has_limbs = LIMB_MARGIN, True
         else:
@@ -165,11 +165,15 @@ def _covers(mover: _Candidate, i: int, j: int, across: float, down: float) -> bo
 
 
 @kernel
-def _take(dense: Dense, mover: _Candidate, lead: np.ndarray, taken: np.ndarray, code: int) -> None:
+def _take(dense: Dense, labels: np.ndarray, mover: _Candidate, lead: np.ndarray, taken: np.ndarray, code: int) -> None:
     for i in range(len(taken)):
         for j in range(taken.shape[1]):
+            row, column = np.uint32(mover.corner[0] + i), np.uint32(mover.corner[1] + j)
             if taken[i, j]:
-                row, column = np.uint32(mover.corner[0] + i), np.uint32(mover.corner[1] + j)
                 dense.flow[row, column, 0], dense.flow[row, column, 1] = mover.flow[i, j, 0], mover.flow[i, j, 1]
                 dense.mask[row, column] = code
                 dense.margin[row, column] = max(lead[i, j], LEAD_OWN) if mover.is_vehicle else LIMB_MARGIN
+            elif (
+                code == MOVING and labels[dense.owner[row, column]] == mover.body and dense.margin[row, column] < np.inf
+            ):
+                dense.mask[row, column] = UNKNOWN  # its nearest point moves

@@ -15,6 +15,7 @@ SEARCHES = (8, 3)  # for whole segments, and for parts of them
 SHARED = 0.2  # of its points, for a body to be one of the sweeps' movers
 CLEAR = 0.2  # m/s over the limit, for one that is not
 MIN_HEIGHT = 0.6  # metres to its top, likewise
+MIN_BODY_POINTS = 20
 SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
 
@@ -35,15 +36,25 @@ def find_bodies(view: View, next_view: View, fit: MotionFit, ego_motion: np.ndar
 
 def follow_bodies(view: View, next_view: View, fit: MotionFit, ego_motion: np.ndarray, expected: Expectation) -> Bodies:
     """With a memory the sweeps' movers are taken over, and only what they had no verdict on is tested."""
-    assert expected.heights is not None
+    assert expected.heights is not None and expected.velocities is not None
     rows = view.surface.source
     undecided = np.isfinite(expected.heights.take(rows)) & view.layout.above_ground
     bodies = Bodies(view, next_view, ego_motion, undecided)
     _offer_expected(bodies, view, expected, fit.dt)
+    # What has no verdict and yet may not move is the robot's own body, which rides with the camera.
+    carried = np.isnan(expected.velocities[:, 0].take(rows)) & view.layout.above_ground & ~undecided
+    if np.count_nonzero(carried) >= MIN_BODY_POINTS:
+        parts = [each for each in split(view.surface, carried) if len(each) >= MIN_BODY_POINTS]
+        bodies.offer(parts, np.tile(np.eye(4), (len(parts), 1, 1)), confirmed=False)
     segments = split(view.surface, undecided)
     standing = [each for each in segments if len(each) >= MIN_POINTS and _stands(rows[each], expected)]
-    for members, motion in fit.find_movers(standing, bodies.match, 0):
-        bodies.add(members, motion)
+    if found := fit.find_movers(standing, bodies.match, 0):
+        alone = np.zeros_like(undecided)  # not a fragment of something static, such as a parked car's window
+        for whole in split(view.surface, view.layout.above_ground & (bodies.labels == 0)):
+            alone[whole] = 2 * np.count_nonzero(undecided[whole]) > len(whole)
+        for members, motion in found:
+            if alone[members[0]]:
+                bodies.add(members, motion)
     if segments:
         bodies.gather(segments)
     return bodies
