@@ -27,7 +27,7 @@ from sceneflow_perception.rigid_scene.piecewise.hints import adopt_outlines, fol
 from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
 from sceneflow_perception.rigid_scene.piecewise.outlines import draw_movers
 from sceneflow_perception.rigid_scene.piecewise.points import at_points
-from sceneflow_perception.rigid_scene.piecewise.rigid_flow import enlarged
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import enlarged, quantise
 from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies, follow_bodies, polish_bodies
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
@@ -157,7 +157,9 @@ class CameraScene(Scene):
             adopt_outlines(bodies, view, proposed, dense, flow)
         if view.camera != camera:
             mask = cv2.resize(mask, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
-        return resize_flow(flow, camera), mask
+        flow = resize_flow(flow, camera)
+        quantise(flow.reshape(-1))
+        return flow, mask
 
 
 def _look_ahead(view: View, next_view: View, motion: np.ndarray) -> Dense:

@@ -44,6 +44,7 @@ def test_conventions_of_a_result(pair):
     np.testing.assert_allclose(
         flow.optical_flow[110, 245], CAMERA.project(start + np.array([0.6, 0, -0.8])) - (245, 110), atol=0.5
     )
+    assert not (flow.optical_flow * 64 % 1).any()
     assert (flow.moving_mask[110, 245], flow.moving_mask[170, 450]) == (MOVING, STATIC)
 
 

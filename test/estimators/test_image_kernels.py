@@ -25,7 +25,7 @@ def test_each_cell_gets_about_the_nearest_seed(shape):
     seeds.flat[chosen] = range(9)
     cells = np.indices(shape).reshape(2, -1).T
     distances = np.linalg.norm(cells[:, None] - cells[chosen], axis=-1)
-    assert (distances[np.arange(len(cells)), nearest_seed(seeds).ravel()] <= 1.09 * distances.min(1) + 0.6).all()
+    assert (distances[np.arange(len(cells)), nearest_seed(seeds).ravel()] <= 1.09 * distances.min(1)).all()
 
 
 def test_a_seed_stops_at_an_edge():

@@ -44,8 +44,10 @@ def _spread(seeds: np.ndarray, guide: np.ndarray, keys: np.ndarray, nearest: np.
 
 @helper
 def _from_row(row: np.ndarray, levels: np.ndarray, other: np.ndarray, other_levels: np.ndarray) -> None:
-    for j in (0, len(row) - 1):
-        row[j] = min(row[j], other[j] + _step(STRAIGHT, levels[j], other_levels[j]))
+    last = len(row) - 1
+    for j, inner in ((0, min(1, last)), (last, max(last - 1, 0))):
+        straight = other[j] + _step(STRAIGHT, levels[j], other_levels[j])
+        row[j] = min(row[j], straight, other[inner] + _step(DIAGONAL, levels[j], other_levels[inner]))
     for j in range(len(row) - 2):
         row[j + 1] = min(
             row[j + 1],

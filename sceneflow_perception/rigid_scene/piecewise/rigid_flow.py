@@ -9,6 +9,7 @@ from sceneflow_perception.rigid_scene.piecewise.layout import Layout, find_layou
 from sceneflow_perception.rigid_scene.piecewise.surface import CELL, Surface, build_surface
 
 MIN_APPROACH = 0.05  # of its depth, that a point which the camera passes is taken to keep
+STEPS = 64  # per pixel, as in KITTI's files
 MAX_STEP = 2.0  # pixels between the flows of neighbouring cells on one surface
 
 
@@ -53,6 +54,13 @@ def enlarged(flow: np.ndarray, camera: Camera) -> np.ndarray:
     result = np.empty((camera.height, camera.width, 2), np.float32)
     _enlarge(flow.reshape(len(flow), -1), result.reshape(len(result), -1))
     return result
+
+
+@kernel
+def quantise(values: np.ndarray) -> None:
+    """Round a flat array of pixels. Its low bits are noise, and would be most of a compressed bag."""
+    for i in range(len(values)):
+        values[i] = np.rint(values[i] * np.float32(STEPS)) * np.float32(1 / STEPS)
 
 
 @helper
