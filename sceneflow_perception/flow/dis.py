@@ -8,5 +8,4 @@ from sceneflow_perception.stages import CameraMotion, FlowSource, Proposal, Wind
 class DisSource(FlowSource):
     @timers.stage("optical flow")
     def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
-        has_scale = ego_motion.motion is not None or self.options.camera_height > 0  # then the scene polishes it
-        return Proposal(dense_flow(window[-2].view.grey, window[-1].view.grey, rough=has_scale))
+        return Proposal(dense_flow(window[-2].view.grey, window[-1].view.grey, rough=True))

@@ -12,9 +12,7 @@ from sceneflow_perception.flow.self_check import Probed, checked_runner
 from sceneflow_perception.flow.virtual_camera import VirtualCamera
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry.camera import MIN_DEPTH, Camera
-from sceneflow_perception.imaging import grey, is_blank
 from sceneflow_perception.monocular.grid import PointGrid
-from sceneflow_perception.monocular.results import BLANK
 from sceneflow_perception.monocular.scale import LEARNED
 from sceneflow_perception.networks.raft_msf import mirror as mirroring
 from sceneflow_perception.networks.raft_msf import projection
@@ -28,7 +26,6 @@ from sceneflow_perception.stages import CameraMotion, Exposure, FlowSource, Prop
 
 @dataclass(eq=False)
 class _Encoded:
-    blank: bool
     image: Tensor
     features: Tensor
     last_volume: tuple[Tensor, Tensor] | None = None
@@ -63,19 +60,14 @@ class RaftMsfSource(FlowSource):
 
     @timers.stage("network")
     def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
-        encoded = [exposure.features for exposure in window]
-        if self.options.refine and any(each.blank for each in encoded):  # it would answer with what it expects
-            return Proposal(np.full((self.camera.height, self.camera.width, 2), np.nan, np.float32), problems=(BLANK,))
-        *fields, finite = self._predict(self._runner, *encoded)
+        *fields, finite = self._predict(self._runner, *(exposure.features for exposure in window))
         depth, scene_flow, flow = map(self._virtual.to_image, fields)
         points = self._grid.points(np.minimum(depth[..., 0], projection.MAX_DEPTH))
         problems = () if finite else (NOT_FINITE,)
         return Proposal(flow, points, self._grid.sample(scene_flow), depth[..., 0], LEARNED, problems=problems)
 
     def _encode(self, runner: Runner[RaftMsf], frame: Frame) -> _Encoded:
-        crop = self._virtual.cut(frame.rgb)
-        image, features = runner.stage(self._features, runner.upload(crop))
-        return _Encoded(is_blank(grey(crop)), image, features)
+        return _Encoded(*runner.stage(self._features, runner.upload(self._virtual.cut(frame.rgb))))
 
     def _predict(
         self, runner: Runner[RaftMsf], previous: _Encoded, middle: _Encoded, following: _Encoded

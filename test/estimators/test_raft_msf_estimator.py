@@ -13,8 +13,11 @@ from sceneflow_perception.flow import raft_msf, virtual_camera
 from sceneflow_perception.flow.virtual_camera import KITTI, VirtualCamera
 from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA, warm_up_frames
 from sceneflow_perception.monocular import results
+from sceneflow_perception.monocular.depth_scene import CONTRADICTS_NETWORK
 from sceneflow_perception.networks.raft_msf import projection
 from sceneflow_perception.networks.weights.files import load_network
+from sceneflow_perception.simulation.drive import Drive
+from sceneflow_perception.simulation.rig import Rig
 
 SIZE = 128, 136
 
@@ -93,7 +96,7 @@ def test_a_fast_camera_is_thinned_and_a_gap_starts_afresh(bare):
     assert [(flow.stamp_ns, flow.dt) for flow in flows if flow] == [(100_000_000, 0.1), (2_100_000_000, 0.1)]
 
 
-def test_another_camera_is_unknown_where_the_network_did_not_look(weights):
+def test_the_bare_network_is_unknown_where_it_did_not_look(weights):
     camera = sf.Camera(320, 240, 150, 150, 160, 120)
     images = np.random.default_rng(0).integers(0, 256, (3, 240, 320, 3), np.uint8)
     flow = create(weights, camera).estimate([sf.Frame(index * 10**8, image) for index, image in enumerate(images)])
@@ -101,6 +104,17 @@ def test_another_camera_is_unknown_where_the_network_did_not_look(weights):
     assert (seen.any(1).sum(), seen.any(0).sum()) == (78, 258)  # 29° by 81°
     assert np.isnan(flow.optical_flow[~seen]).all() and np.isfinite(flow.optical_flow[seen]).mean() > 0.99
     assert len(flow.points) == 160 * 120 and np.array_equal(np.isnan(flow.points), np.isnan(flow.displacement))
+
+
+def test_with_generated_weights_a_4_by_3_camera_gets_the_geometric_result(weights):
+    drive = Drive(0, Rig(sf.Camera(320, 240, 200, 200, 159.5, 119.5), beams=16, columns=64))
+    frames = [sf.Frame(drive.stamp_ns(index), drive.image(index)) for index in range(3)]
+    flow = create(weights, drive.camera, refine=True, camera_height=1.65).estimate(frames)
+    geometric = sf.create_estimator("geometric-mono", drive.camera, camera_height=1.65)
+    *_, expected = (geometric.step(frame) for frame in frames)
+    assert flow.problems == (CONTRADICTS_NETWORK,) and np.isfinite(flow.depth).mean() > 0.2
+    for field in ("optical_flow", "depth", "moving_mask", "ego_motion"):
+        np.testing.assert_array_equal(getattr(flow, field), getattr(expected, field))
 
 
 def test_blank_and_frozen_images_give_no_depth(weights):
@@ -111,12 +125,12 @@ def test_blank_and_frozen_images_give_no_depth(weights):
     assert frozen.problems == (results.FROZEN,) and np.isnan(frozen.depth).all() and np.isnan(frozen.velocity).all()
 
 
-def test_an_overflow_in_the_network_is_unknown_and_reported(weights):
+def test_an_overflow_in_the_network_is_reported(weights):
     estimator = create(weights, refine=True, camera_height=1.6)
     estimator._runner.network.attention.gain.fill_(torch.inf)
     flow = estimator.estimate(warm_up_frames(3))
     assert raft_msf.NOT_FINITE in flow.problems
-    assert all(np.isnan(field).all() for field in (flow.depth, flow.optical_flow, flow.points, flow.velocity))
+    assert np.isfinite(flow.optical_flow).all()  # triangulation's
 
 
 @pytest.mark.parametrize(
