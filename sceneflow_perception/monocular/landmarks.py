@@ -79,7 +79,10 @@ class Landmarks:
             )
         if np.count_nonzero(squares < 9) < max(MIN_TRACKS, MIN_INLIERS * len(tracks)):
             return None
-        return motion, np.linalg.inv(information)
+        # Those at infinity, as on a vehicle that moves along, would bear out any prediction.
+        alone = np.linalg.eigvalsh(np.linalg.pinv(information - (1 - 1e-6) * prior)[:3, :3])[-1]
+        telling = alone < max(covariance[0, 0], SLIP**2 * motion[:3, 3] @ motion[:3, 3])
+        return (motion, np.linalg.inv(information)) if telling else None
 
     def _reprojection(self, tracks: Tracks, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """N×2 errors in standard deviations, and their N×2×6 derivatives."""

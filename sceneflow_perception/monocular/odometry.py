@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import cv2
 import numpy as np
 
 from sceneflow_perception import timers
@@ -36,6 +37,7 @@ CRAWL = 0.3  # m/s, below which the images may not tell travel from standing
 
 # Standard deviations.
 ACCELERATION = 3.0  # m/s² and rad/s², with the jolts of the suspension
+BLUR_ERROR = 0.07  # of the height, if an image is blurred
 DIRECTION_ERROR, ROTATION_ERROR = 0.01, 3e-4  # radians that tracks do not show: calibration, rolling shutter
 
 NEEDS_SCALE = Problem(
@@ -214,16 +216,27 @@ class VisualOdometry:
         """Over a travel of at `most` so many camera heights. A short search can afford the resolution that it needs."""
         road, slow = None, 1.3 * SLOW_TRAVEL
         if most > slow or self.sizes.shrink == 1:
-            road = find_road(self.sizes.small, (views[0].detail, views[1].detail), motion, down, most)
+            road = find_road(
+                self.sizes.small, self._without_body(views[0], [view.detail for view in views]), motion, down, most
+            )
             if self.sizes.shrink == 1 or (road and 1 / road.height > SLOW_TRAVEL) or most < MAX_TRAVEL:
                 return road
-        images = views[0].fine_detail, views[1].fine_detail
+        images = self._without_body(views[0], [view.fine_detail for view in views])
         return find_road(self.sizes.working, images, motion, down, min(most, slow)) or road
+
+    def _without_body(self, view: View, details: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The reflections in a bonnet can pass for a road."""
+        if (hidden := self.hidden(view)).any():
+            world = cv2.resize((~hidden).view(np.uint8), details[0].shape[::-1], interpolation=cv2.INTER_NEAREST)
+            details = [each * world for each in details]
+        return details[0], details[1]
 
     def _scaled(
         self, pair: _Pair, pose: RelativePose, road: Road | None, guess: _Guess | None
     ) -> tuple[Travel, Distance | None]:
+        blurred = any(view.softened for view in pair.views)
         if road:
+            road = replace(road, error=np.hypot(road.error, BLUR_ERROR * blurred))
             road = road.curved(pose.motion[:3, 3], np.median(self._normals, 0) if self._normals else None)
             self._normals.append(road.normal)
         by_height = self._camera_height / road.height if road and self._camera_height else None
@@ -231,7 +244,7 @@ class VisualOdometry:
         distance = measured = Distance.measured(found, road) if found else None
         if guess and self._memory and scale.agrees(pose.motion, guess.motion):
             metres, last = scale.travel(guess.motion), self._memory.distance
-            noise = path @ guess.covariance[:3, :3] @ path / metres**2
+            noise = path @ guess.covariance[:3, :3] @ path / metres**2 + (BLUR_ERROR * blurred / 2) ** 2
             distance = last.by_landmarks(metres, noise) if guess.located else last.by_inertia(metres, noise)
             distance = distance.corrected(measured)
         if distance is None:
@@ -242,7 +255,7 @@ class VisualOdometry:
             plane = self._unseen_ground(expected_down(pair.frame, path))
             plane = None if plane is None else level(plane, path) / (self._camera_height or 1 / np.linalg.norm(plane))
         motion, units = rigid.compose(pose.motion[:3, :3], path * distance.metres), np.repeat([distance.metres, 1], 3)
-        covariance = _widened(pose.covariance * np.outer(units, units), motion, distance)
+        covariance = _widened(pose.covariance * np.outer(units, units) * (1 + 3 * blurred), motion, distance)
         return Travel(motion, covariance, plane, distance.source, found.problems if found else ()), distance
 
     def _without_parallax(self, pair: _Pair, guess: _Guess | None) -> tuple[Travel, Distance | None]:

@@ -14,6 +14,7 @@ LASTING_ERROR = 0.025  # of the scale by the height, however many frames agree: 
 DRIFT = 0.012  # each frame, as the landmarks are renewed
 MAX_ERROR = 0.07  # beyond it the speed is unknown
 
+RENEWAL = 0.2  # metres a frame; at less, the landmarks keep their depths
 GATE = 2.5  # standard deviations
 MAX_TRUST = 4
 CLEAR_GROUND = 40  # patches; with fewer, as a glossy bonnet gives, a second frame must agree
@@ -46,7 +47,8 @@ class Distance:
 
     def by_landmarks(self, metres: float, noise: float) -> "Distance":
         """The next frame's, which the landmarks give at this one's scale."""
-        return replace(self, metres=metres, variance=self.variance + DRIFT**2 + min(noise, DRIFT**2), noise=noise)
+        drift = DRIFT**2 * min(metres / RENEWAL, 1) + min(noise, DRIFT**2)
+        return replace(self, metres=metres, variance=self.variance + drift, noise=noise)
 
     def by_inertia(self, metres: float, noise: float) -> "Distance":
         """The next frame's, from the last speed alone. One contradiction ends the trust in that."""

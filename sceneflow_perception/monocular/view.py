@@ -42,6 +42,8 @@ class View:
     blank: bool = False
     hidden: np.ndarray | None = None
     """At the small size: the pixels that do not show the world."""
+    softened: bool = False
+    """Whether it was blurred to match another."""
 
     @classmethod
     def of(cls, sizes: Sizes, rgb: np.ndarray, hidden: np.ndarray | None) -> "View":
@@ -95,7 +97,7 @@ def equally_sharp(view: View, other: View) -> tuple[View, View]:
 
 def _blurred(view: View, sharpness: float) -> View:
     for blur in BLURS:
-        blurred = View(view.sizes, cv2.GaussianBlur(view.grey, (0, 0), blur), view.blank, view.hidden)
+        blurred = View(view.sizes, cv2.GaussianBlur(view.grey, (0, 0), blur), view.blank, view.hidden, softened=True)
         if blurred.sharpness < 1.05 * sharpness:
             break
     return blurred

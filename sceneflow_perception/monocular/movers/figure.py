@@ -33,6 +33,8 @@ class Figure:
     """H×W: by how much it explains each pixel better than the static world."""
     matches: np.ndarray
     """H×W bool: where it matches some texture, whatever else does."""
+    surplus: float
+    """By how much it explains its body better than the stereo's surfaces do, wherever those may stand."""
     off_ground: np.ndarray
     """H×W: by how much something else that is static explains each pixel better than the ground."""
 
@@ -49,6 +51,8 @@ def find_figure(evidence: Evidence, seed: Seed, taken: np.ndarray) -> Figure | N
     if seed.known:
         cv2.fillConvexPoly(credit, cv2.convexHull(np.c_[columns, rows]), (KNOWN,))
         credit[:] = cv2.dilate(credit, np.ones((5, 5), np.uint8))
+    high = view.y < view.foot * (1 - CHEST / view.height)  # where it may as well be the distance behind
+    credit *= ~high
     body, free = _morphed(seeded, cv2.MORPH_DILATE, 5), view.sample(taken.view(np.uint8)) == 0
     free &= view.seen
 
@@ -64,7 +68,7 @@ def find_figure(evidence: Evidence, seed: Seed, taken: np.ndarray) -> Figure | N
         ends = view.moved(motion)
         # Where the static world has the figure's own flow, it is the figure at a seeming depth.
         other = above & (length(stereo_ends - ends) > 0.25 * length(ground_ends - ends) + SAME_FLOW / view.focal)
-        other |= view.y < view.foot * (1 - CHEST / view.height)  # higher up, it may as well be the distance behind
+        other |= high
         static_ends, static_cost = np.where(other, stereo_ends, ground_ends), np.where(other, stereo_cost, ground_cost)
         cost = view.cost(ends)
         follows = length(free_ends - ends) < 0.7 * length(free_ends - static_ends)
@@ -75,9 +79,8 @@ def find_figure(evidence: Evidence, seed: Seed, taken: np.ndarray) -> Figure | N
         if np.count_nonzero(body) < MIN_AREA:
             return None
     matches = free & (smooth_cost < _smooth(np.abs(view.texture)) / 2)
-    return Figure(
-        view, motion, covariance, body, gain, matches, _smooth(ground_cost - stereo_cost) + (view.seen & ~free)
-    )
+    off_ground = _smooth(ground_cost - stereo_cost) + (view.seen & ~free)
+    return Figure(view, motion, covariance, body, gain, matches, float((stereo_cost - cost)[body].mean()), off_ground)
 
 
 def _fit_flow(starts: np.ndarray, ends: np.ndarray, focal: float) -> np.ndarray:

@@ -17,7 +17,8 @@ MAX_SPEED, MAX_CLIMB = 45.0, 1.0  # m/s
 MAX_HIDDEN = 0.55  # seconds for which a distance is carried on without a sight of the foot
 NARROW = 1.2  # metres: a person's width, or a cyclist's from behind
 PLAIN_AREA = 300  # pixels; a smaller one counts when it is seen again
-SIGNIFICANT, STILL_SIGNIFICANT, SURPRISING = 4.0, 2.5, 4.0  # standard deviations
+MAX_PROOFS = 10
+SIGNIFICANT, STILL_SIGNIFICANT, SURPRISING = 3.5, 2.5, 4.0  # standard deviations
 
 # Standard deviations.
 ACCELERATION = 3.0  # m/s²
@@ -46,6 +47,8 @@ class Mover:
     """N×2, of the small image."""
     hidden: float = 0.0
     """Seconds since its foot was seen."""
+    proofs: int = 0
+    """The frames in which no static thing could have looked like it, less those since in which one could."""
 
     @property
     def distance(self) -> float:
@@ -73,6 +76,7 @@ class Mover:
             rotation @ self.bias @ rotation.T,
             pixels[evidence.lines.camera.contains(pixels)],
             self.hidden + dt,
+            self.proofs,
         )
 
     def seed(self, evidence: Evidence) -> Seed:
@@ -94,39 +98,44 @@ def judge(evidence: Evidence, stance: Stance, last: Mover | None, moving_speed: 
     grounded = stance.foot_is_seen(evidence.travel.landmarks)
     if not grounded and stance.foot_is_just_out_of_view():
         distance, error, grounded = distance * (1 - UNSEEN_FOOT_ERROR / 2), UNSEEN_FOOT_ERROR, True
-    elif not grounded and last and last.hidden < MAX_HIDDEN:
+    elif not grounded and last and last.proofs > 1 and last.hidden < MAX_HIDDEN:
         distance, error, grounded, hidden = min(distance, last.distance), UNSEEN_FOOT_ERROR, True, last.hidden
-    velocity, noise, bias = _velocity(evidence, stance, distance, error)
+    velocity, noise, bias, bias_at_rest = _velocity(evidence, stance, distance, error)
     if abs(velocity[1]) > MAX_CLIMB + 3 * np.sqrt(noise[1, 1] + bias[1, 1]) or np.linalg.norm(velocity) > MAX_SPEED:
         return STATIC, None
 
     # A Kalman filter's correction, from its last velocity or from how fast such things usually are.
     usual = USUAL_SPEED_IF_NARROW if stance.size(distance)[1] < NARROW else USUAL_SPEED
-    expected, spread, needed = np.zeros(3), usual**2 * np.eye(3), SIGNIFICANT
+    expected, spread, proofs = np.zeros(3), usual**2 * np.eye(3), 0
     if last:
         before, doubt = view.axes @ last.velocity, view.axes @ last.noise @ view.axes.T
         if _sigmas(velocity - before, doubt + noise + bias) < SURPRISING:
-            expected, spread, needed = before, doubt, STILL_SIGNIFICANT
+            expected, spread, proofs = before, doubt, last.proofs
     gain = spread @ np.linalg.inv(spread + noise)
     velocity, noise = (expected + gain @ (velocity - expected)) * (1, 0, 1), spread - gain @ spread
-    sigmas = _sigmas(velocity, noise + bias)
+    sigmas = _sigmas(velocity, noise + bias_at_rest)
     if sigmas < STILL_SIGNIFICANT or np.linalg.norm(velocity) < moving_speed:
         return STATIC, None
-    is_new = needed == SIGNIFICANT
-    if sigmas < needed or not stance.is_upright(distance) or (is_new and stance.may_be_static()):
+    needed = STILL_SIGNIFICANT if proofs else SIGNIFICANT
+    proofs = proofs - 1 if stance.may_be_static() else min(proofs + 1, MAX_PROOFS)
+    if sigmas < needed or proofs < 1 or not stance.is_upright(distance):
         return UNKNOWN, None
     if not grounded:  # above something nearer, it may be a reflection in that
         return MOVING if stance.is_cut else UNKNOWN, None
     pixels = np.argwhere(view.paste(stance.outline(distance)))[:, ::-1].astype(float)
     axes, foot = view.axes, np.array([view.x[stance.columns].mean() * distance, view.height, distance])
-    mover = Mover(foot @ axes, axes[2], velocity @ axes, axes.T @ noise @ axes, axes.T @ bias @ axes, pixels, hidden)
+    mover = Mover(
+        foot @ axes, axes[2], velocity @ axes, axes.T @ noise @ axes, axes.T @ bias @ axes, pixels, hidden, proofs
+    )
     if not len(pixels):
         return UNKNOWN, None
-    return UNKNOWN if is_new and len(pixels) < PLAIN_AREA else MOVING, mover
+    return UNKNOWN if proofs == 1 and len(pixels) < PLAIN_AREA else MOVING, mover
 
 
 def _velocity(evidence: Evidence, stance: Stance, distance: float, error: float) -> tuple[np.ndarray, ...]:
-    """In the close-up's axes: the velocity over the ground, with `noise` and `bias` as in `Mover`."""
+    """In the close-up's axes: the velocity over the ground, `noise` and `bias` as in `Mover`, and the bias
+    against which rest is tested. Distances err by a factor, so half and twice that of a static thing are as unlikely.
+    """
     figure, view, dt = stance.figure, stance.figure.closeup, evidence.dt
     assert evidence.travel.covariance is not None
     relative, foot = figure.motion * distance / dt, view.height / distance
@@ -138,7 +147,11 @@ def _velocity(evidence: Evidence, stance: Stance, distance: float, error: float)
     # An error in the scale is one in the distance too, and so makes nothing move.
     scale = min(travel @ ego @ travel / (travel @ travel + 1e-6) ** 2, MAX_ERROR**2)
     ego += scale * (np.outer(velocity, velocity) - 0.8 * np.outer(travel, travel))
-    return velocity, noise + SWAY**2 * np.eye(3), share * np.outer(relative, relative) + ego
+    by_distance, ratio = (
+        share * np.outer(relative, relative),
+        np.linalg.norm(travel) / (np.linalg.norm(relative) + 1e-6),
+    )
+    return velocity, noise + SWAY**2 * np.eye(3), ego + by_distance, ego + ratio * by_distance
 
 
 def _sigmas(velocity: np.ndarray, covariance: np.ndarray) -> float:

@@ -7,13 +7,13 @@ import numpy as np
 
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.imaging import at_pixels
-from sceneflow_perception.monocular.movers.doubts import find_doubts
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.movers.figure import find_figure
 from sceneflow_perception.monocular.movers.mover import MAX_HIDDEN, Mover, judge
 from sceneflow_perception.monocular.movers.seeds import Seed, Suspects
 from sceneflow_perception.monocular.movers.stance import Stance
 from sceneflow_perception.monocular.photometry import GOOD_MATCH, WINDOW
+from sceneflow_perception.threads import together
 
 MAX_KNOWN, MAX_NEW = 6, 3  # figures that are looked at in one frame
 MIN_PIXELS = 5  # of a seed
@@ -37,11 +37,12 @@ class Verdicts:
 
 def find_movers(evidence: Evidence, known: list[Mover], moving_speed: float) -> Verdicts:
     """`known` are those that the last pair expected."""
-    doubts = find_doubts(evidence)
-    suspects, search = Suspects(evidence, doubts), _Search(evidence, moving_speed)
-    if evidence.travel.is_metric and evidence.travel.plane is not None:
-        search.follow(sorted(known, key=lambda each: each.distance)[:MAX_KNOWN])
+    search, can_place = _Search(evidence, moving_speed), evidence.travel.is_metric and evidence.travel.plane is not None
+    known = sorted(known, key=lambda each: each.distance)[: MAX_KNOWN * can_place]
+    _, suspects = together(lambda: search.follow(known), lambda: Suspects(evidence))
+    if can_place:
         search.discover(suspects)
+    doubts = suspects.doubts
     moving = search.moving | suspects.off_lines(search.settled)
     doubtful = (
         suspects.stray | doubts.sunken | doubts.rooted | doubts.floating | search.doubtful | _dilated(moving, WINDOW[0])

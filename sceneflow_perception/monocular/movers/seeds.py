@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.monocular.lines import length
-from sceneflow_perception.monocular.movers.doubts import ANKLE, Doubts
+from sceneflow_perception.monocular.movers.doubts import ANKLE, find_doubts
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.photometry import GOOD_MATCH
 
@@ -37,7 +37,8 @@ class Seed:
 class Suspects:
     """The pixels that a static world on the ground does not explain."""
 
-    def __init__(self, evidence: Evidence, doubts: Doubts) -> None:
+    def __init__(self, evidence: Evidence) -> None:
+        self.doubts = doubts = find_doubts(evidence)
         lines, stereo, ends, mismatch = (
             evidence.lines,
             evidence.stereo,

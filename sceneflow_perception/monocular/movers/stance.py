@@ -12,6 +12,7 @@ OFF_LINE = 0.4  # pixels from its epipolar line, which no static thing is
 TALL = 0.35  # of the tallest column; a shadow beside a mover is lower
 MIN_ROW_GAIN, PLAIN_GAIN = 0.14, 0.16
 RIM = 4  # pixels
+GAP_WEIGHT = 5  # of the columns that are not, so that two movers side by side stay two
 MIN_FILL = 0.35  # of its box
 HIDDEN = 0.07  # by this much less cost than the ground's, something static explains what is beneath the foot
 LEGS = 0.6  # of its greatest width
@@ -40,7 +41,8 @@ class Stance:
         view, body = figure.closeup, figure.body
         for _ in range(2):
             counts = cv2.blur(body.sum(0, dtype=np.float32)[None], (5, 1))[0] - 2 * HALO
-            columns = _best_run(counts - TALL * counts.max())
+            excess = counts - TALL * counts.max()
+            columns = _best_run(np.minimum(excess, GAP_WEIGHT * excess))
             if columns.stop - columns.start <= 2 * HALO:
                 return None
             gain = np.where(figure.body[:, columns], figure.gain[:, columns], np.float32(0))
@@ -112,6 +114,8 @@ class Stance:
             return False
         if inverse_depth * view.height < self.foot:  # so does the landscape behind a crest, but that has no end
             return self._is_endless or bool(self.size(view.height / self.foot)[1] > MAX_WIDTH)
+        if figure.surplus > PLAIN_GAIN and self.size(view.height / self.foot)[1] > CAR[1]:  # the stereo misses posts
+            return self._is_endless
         # A sign floats too, but for its post. Beneath a vehicle or a walker there is only road.
         gap = figure.gain[rows.stop + HALO : np.searchsorted(view.y[:, 0], 0.85 * inverse_depth * view.height), columns]
         if len(gap) <= HALO or self._is_endless:
