@@ -3,7 +3,6 @@
 Inverse depth is in units of the distance travelled, as in `epipolar`. Parallax is in pixels.
 """
 
-import cv2
 import numpy as np
 
 from sceneflow_perception.geometry.camera import Camera
@@ -50,4 +49,4 @@ def linear_field(camera: Camera, matrix: np.ndarray) -> np.ndarray:
 
 
 def length(vectors: np.ndarray) -> np.ndarray:
-    return cv2.magnitude(vectors[0], vectors[1])
+    return np.sqrt(vectors[0] * vectors[0] + vectors[1] * vectors[1])  # cv2.magnitude rounds by memory address

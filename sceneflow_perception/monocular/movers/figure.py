@@ -13,6 +13,7 @@ from sceneflow_perception.monocular.movers.seeds import Seed
 MIN_GAIN = 0.08  # of the cost, for a pixel of the figure
 KNOWN = 0.07  # that a pixel is credited with for having moved before
 SAME_FLOW = 0.5  # pixels
+CLEAR, NO_MATCH = 0.7, 0.55  # the mean size of a texture; a cost
 CHEST = 1.2  # metres
 LIMBS = 0.05  # the cost of following the free flow, as legs and wheels do
 MIN_AREA = 40  # pixels
@@ -33,6 +34,8 @@ class Figure:
     """H×W: by how much it explains each pixel better than the static world."""
     matches: np.ndarray
     """H×W bool: where it matches some texture, whatever else does."""
+    unexplained: np.ndarray
+    """H×W bool: clear texture that nothing static matches."""
     surplus: float
     """By how much it explains its body better than the stereo's surfaces do, wherever those may stand."""
     off_ground: np.ndarray
@@ -78,9 +81,12 @@ def find_figure(evidence: Evidence, seed: Seed, taken: np.ndarray) -> Figure | N
         body = _connected((gain > MIN_GAIN) & free, seeded)
         if np.count_nonzero(body) < MIN_AREA:
             return None
-    matches = free & (smooth_cost < _smooth(np.abs(view.texture)) / 2)
+    contrast = _smooth(np.abs(view.texture))
+    matches = free & (smooth_cost < contrast / 2)
+    unexplained = free & (contrast > CLEAR) & (_smooth(static_cost) > NO_MATCH)
+    surplus = float((stereo_cost - cost)[body].mean())
     off_ground = _smooth(ground_cost - stereo_cost) + (view.seen & ~free)
-    return Figure(view, motion, covariance, body, gain, matches, float((stereo_cost - cost)[body].mean()), off_ground)
+    return Figure(view, motion, covariance, body, gain, matches, unexplained, surplus, off_ground)
 
 
 def _fit_flow(starts: np.ndarray, ends: np.ndarray, focal: float) -> np.ndarray:

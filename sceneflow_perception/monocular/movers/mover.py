@@ -100,6 +100,9 @@ def judge(evidence: Evidence, stance: Stance, last: Mover | None, moving_speed: 
         distance, error, grounded = distance * (1 - UNSEEN_FOOT_ERROR / 2), UNSEEN_FOOT_ERROR, True
     elif not grounded and last and last.proofs > 1 and last.hidden < MAX_HIDDEN:
         distance, error, grounded, hidden = min(distance, last.distance), UNSEEN_FOOT_ERROR, True, last.hidden
+    if (furthest := stance.furthest()) < distance:
+        grounded &= distance < (1 + 2 * UNSEEN_FOOT_ERROR) * furthest
+        distance, error = furthest, UNSEEN_FOOT_ERROR
     velocity, noise, bias, bias_at_rest = _velocity(evidence, stance, distance, error)
     if abs(velocity[1]) > MAX_CLIMB + 3 * np.sqrt(noise[1, 1] + bias[1, 1]) or np.linalg.norm(velocity) > MAX_SPEED:
         return STATIC, None

@@ -68,7 +68,7 @@ class _Search:
         """Nearest first."""
         for last in known:
             seed, further = last.seed(self._evidence), np.zeros_like(self.labels)
-            free = at_pixels(self.labels, seed.pixels) == 0
+            free = ~at_pixels(self.settled, seed.pixels)
             if free.sum() < max(MIN_PIXELS, len(free) / 4):
                 continue
             for other in known:  # it may pass in front of one that moves alike

@@ -18,13 +18,14 @@ HIDDEN = 0.07  # by this much less cost than the ground's, something static expl
 LEGS = 0.6  # of its greatest width
 
 # Metres.
-MIN_HEIGHT, MIN_WIDTH = 0.9, 0.3
+MIN_HEIGHT, MIN_WIDTH = 0.9, 0.15
 MAX_WIDTH = 6.0  # of what may be the landscape
-SHOULDERS, BICYCLE = 0.8, 1.9  # widths
+CHEST_WIDTH, SHOULDERS, BICYCLE = 0.6, 0.8, 1.9  # widths
 CAR = 1.5, 1.3  # its least height and width
 WAIST, HEAD = 1.1, 2.1
 SOLE = 0.2  # up to which a mover cannot be told from its shadow
 SURROUNDINGS = 0.4
+PERSON_ASPECT = 1.2
 MAX_ASPECT = 1.5  # height over width, of what is taller than a person
 
 
@@ -52,6 +53,9 @@ class Stance:
             metre = cls(figure, rows, columns).foot * view.focal / view.height
             body = figure.body[max(0, rows.stop - max(round(WAIST * metre), 2 * HALO)) : rows.stop]
         width = columns.stop - columns.start
+        if width < MAX_ASPECT * (rows.stop - rows.start):
+            figure, rows = _with_legs(figure, rows, columns)
+            metre = cls(figure, rows, columns).foot * view.focal / view.height
         top = max(0, rows.stop - round(max(HEAD * metre, MAX_ASPECT * width)) - 2 * HALO)
         figure, start = _completed(figure, slice(top, rows.stop), columns, metre)
         return cls(figure, slice(max(top, min(start, rows.start)), rows.stop), columns)
@@ -68,6 +72,17 @@ class Stance:
     def size(self, distance: float) -> np.ndarray:
         """Its height and width in metres."""
         return (np.array(self._body.shape) - 2 * HALO) * distance / self.figure.closeup.focal
+
+    def furthest(self) -> float:
+        """Metres beyond which it would be too broad for a person, if it has a person's shape.
+
+        The leg that a walker stands on does not move, so the figure may end at the hip.
+        """
+        height, width = self._body.shape
+        if height < PERSON_ASPECT * width or self.size(self.figure.closeup.height / self.foot)[1] > CAR[1]:
+            return np.inf
+        chest = np.median(self._body[height // 6 : height // 2 + 1].sum(1)) - 2 * HALO
+        return float(CHEST_WIDTH * self.figure.closeup.focal / max(chest, 1))
 
     def is_upright(self, distance: float) -> bool:
         """Whether it has a mover's size. A shadow lies flat, and so seems low."""
@@ -92,7 +107,8 @@ class Stance:
         widths = self._body.sum(1)
         tapers = widths[-3 * HALO : -HALO].mean() < LEGS * widths.max()
         slim = self.size(self.figure.closeup.height / self.foot)[1] < (BICYCLE if tapers else SHOULDERS)
-        return bool(self.is_cut and slim and not self._is_endless)
+        level = self.figure.closeup.seen[max(0, self.rows.stop - 3 * HALO), self.columns].all()
+        return bool(self.is_cut and level and slim and not self._is_endless)
 
     @property
     def is_cut(self) -> bool:
@@ -159,6 +175,18 @@ class Stance:
         area = np.s_[top : rows.stop + spare, max(0, columns.start - spare) : columns.stop + spare]
         around[area] = figure.gain[area] > -0.2
         return around
+
+
+def _with_legs(figure: Figure, rows: slice, columns: slice) -> tuple[Figure, slice]:
+    """Legs follow neither a walker nor the ground. Without them the foot would be at the hip, and much too far."""
+    width, below = columns.stop - columns.start, figure.unexplained[rows.stop :]
+    stride = slice(max(0, columns.start - width // 2), columns.stop + width // 2)
+    inside, elsewhere = below[:, stride].sum(1), np.delete(below, stride, 1)
+    usual = elsewhere.sum(1) / max(elsewhere.shape[1], 1) * below[:, stride].shape[1]
+    count = int(np.append(0, np.cumsum((inside - usual).clip(max=width / 2) - LEGS * width / 2)).argmax())
+    body, legs = figure.body.copy(), np.s_[rows.stop : rows.stop + count, stride]
+    body[legs] |= figure.unexplained[legs]
+    return replace(figure, body=body), slice(rows.start, rows.stop + count)
 
 
 def _completed(figure: Figure, rows: slice, columns: slice, metre: float) -> tuple[Figure, int]:
