@@ -14,11 +14,11 @@ def detail(image: np.ndarray) -> np.ndarray:
     return values - cv2.GaussianBlur(values, (0, 0), 3)
 
 
-def texture(image: np.ndarray) -> np.ndarray:
+def texture(image: np.ndarray, noise: float = NOISE) -> np.ndarray:
     """A grey image less its local mean, over its local contrast, so that shade counts as much as sunlight."""
     values = image.astype(np.float32)
     values -= cv2.GaussianBlur(values, (9, 9), 1.5)
-    return values / (cv2.blur(np.abs(values), (5, 5)) + np.float32(NOISE))
+    return values / (cv2.blur(np.abs(values), (5, 5)) + np.float32(noise))
 
 
 class Comparison:

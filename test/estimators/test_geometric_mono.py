@@ -11,7 +11,7 @@ import pytest
 
 import sceneflow_perception as sf
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.frames import MOVING, STATIC
+from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
 from sceneflow_perception.imaging import at_pixels
@@ -97,6 +97,67 @@ def test_the_cameras_height_gives_speed_and_depth(extrinsics):
     assert np.all(np.linalg.eigvalsh(flow.ego_covariance) > 0)
 
 
+def street(count=5):
+    """Images, and the true motions between them."""
+    pairs = [simulated(index, camera_height=1.65) for index in range(count - 1)]
+    return [pairs[0][0], *(pair[1] for pair in pairs)], [pair[2].ego_motion for pair in pairs]
+
+
+def assert_speeds(flows, motions):
+    for flow, motion in zip(flows, motions, strict=True):
+        error, path = scale.travel(flow.ego_motion) - scale.travel(motion), flow.ego_motion[:3, 3]
+        deviation = np.sqrt(path @ flow.ego_covariance[:3, :3] @ path / (path @ path))
+        assert abs(error) < min(0.06 * scale.travel(motion), 2 * deviation) and deviation < 0.08 * scale.travel(motion)
+
+
+@pytest.mark.parametrize("turns", [1, 2], ids=["on its side", "upside down"])
+def test_down_is_found_from_the_scene(turns):
+    images, motions = street(3)
+    camera = CAMERA
+    for _ in range(turns):
+        camera = sf.Camera(camera.height, camera.width, camera.fy, camera.fx, camera.cy, camera.width - 1 - camera.cx)
+    assert_speeds(run([np.rot90(image, turns) for image in images], camera, camera_height=1.65), motions)
+
+
+@pytest.mark.parametrize("fault", ["dim", "blurred", "hidden road"])
+def test_memory_carries_the_speed_through_poor_images(fault):
+    images, motions = street()
+    if fault == "dim":
+        images = [image // 5 for image in images]
+    elif fault == "blurred":
+        images[3] = cv2.GaussianBlur(images[3], (0, 0), 2)
+    else:
+        images[3:] = [np.vstack([image[:118], np.full_like(image[118:], 90)]) for image in images[3:]]
+    assert_speeds(run(images, camera_height=1.65), motions)
+
+
+def test_memory_ends_after_a_gap_and_outlasts_skipped_windows():
+    images, motions = street()
+    estimator = sf.create_estimator("geometric-mono", CAMERA, camera_height=1.65)
+    frames = [estimator.keyframe(sf.Frame(index * 10**8, image)) for index, image in enumerate(images)]
+    assert_speeds([estimator.register(frames[first : first + 2]) for first in (0, 3)], motions[::3])
+    for index, image in enumerate(images[:2]):
+        flow = estimator.step(sf.Frame((30 + index) * 10**8, np.vstack([image[:118], np.full_like(image[118:], 90)])))
+    assert_no_metres(flow, odometry.NO_ROAD)
+
+
+def test_a_camera_that_comes_to_rest_knows_it_and_still_places_movers():
+    road = drive(camera_height=1.65)
+    images = [road.image(index) for index in (0, 0.2, 0.36, 0.48, 0.56, 0.6)]
+    box = (112, 180, 190, 280)
+    images += [noisy(with_board(images[-1], box, shift), shift) for shift in (0, 8)]
+    flow = run(images, camera_height=1.65)[-1]
+    assert flow.scale_source == "camera height" and scale.travel(flow.ego_motion) < 0.02
+    assert np.nanmedian(flow.velocity[flow.moving], 0) == pytest.approx((8 / CAMERA.fx * 8 * 10, 0, 0), abs=0.4)
+
+
+def test_the_bonnet_is_learned_and_left_out():
+    images, motions = street()
+    flows = run([with_board(image, (195, 240, 60, 420)) for image in images], camera_height=1.65)
+    assert_speeds(flows[1:], motions[1:])
+    assert (flows[-1].moving_mask[200:, 70:410] == UNKNOWN).all() and np.isnan(flows[-1].depth[200:, 70:410]).all()
+
+
 def test_odometry_gives_the_scale_even_without_a_road_in_view():
     image, next_image, truth = simulated(camera_height=1.65)
     camera, top = replace(CAMERA, height=115), np.s_[:115]
@@ -146,6 +207,21 @@ def test_a_mover_gets_its_depth_and_velocity_from_its_foot(depth, columns, veloc
     on_it[inside] = True
     found = np.nanmedian(flow.velocity[on_it[::2, ::2].ravel()], 0)
     assert found[::2] == pytest.approx(velocity, abs=0.2 * np.hypot(*velocity) + 1)
+
+
+def test_a_mover_whose_foot_is_out_of_view_gets_no_metres():
+    image, next_image, _ = simulated(camera_height=1.65)
+    box, inside = (112, 240, 170, 310), np.s_[125:225, 185:295]
+    flow = estimate(with_board(image, box), with_board(next_image, box, 8), camera_height=1.65)
+    assert (flow.moving_mask[inside] == MOVING).mean() > 0.8 and np.isnan(flow.depth[inside]).all()
+
+
+def test_a_shadow_that_moves_over_the_road_is_no_mover():
+    image, next_image, _ = simulated(camera_height=1.65)
+    shade = np.ones((*image.shape[:2], 1))
+    shade[165:185, 180:300] = 0.4
+    flow = estimate((image * shade).astype(np.uint8), (next_image * shade).astype(np.uint8), camera_height=1.65)
+    assert np.isfinite(flow.ego_motion).all() and not (flow.moving_mask[160:190, 175:305] == MOVING).any()
 
 
 def test_a_low_vehicle_that_crosses_fast_is_followed():
@@ -272,9 +348,10 @@ def test_real_static_scenes_agree_with_their_ground_truth(data, scene):
     assert np.nanmedian(errors) < 1.5 and (flow.moving_mask == MOVING).mean() < 0.08
 
 
-def test_a_real_car_that_creeps_ahead_in_traffic_gets_no_depth(data):
+def test_a_real_car_that_creeps_ahead_in_traffic_moves(data):
     camera = read_kitti_calibration(data / "kitti_raw/2011_09_26").camera(1242, 375)
     images = sorted(data.glob("kitti_raw/*/*/image_02/data/*.png"))[:2]
     flow = estimate(*map(read_image, images), camera, camera_height=1.65)
     car = np.s_[215:300, 565:690]
-    assert (flow.moving_mask[car] == MOVING).mean() > 0.5 and np.isfinite(flow.depth[car]).mean() < 0.05
+    assert (flow.moving_mask[car] == MOVING).mean() > 0.5
+    assert not (np.abs(flow.depth[car] - 7.8) > 2).any()  # as the LiDAR has it, or unknown

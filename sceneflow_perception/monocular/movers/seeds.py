@@ -19,7 +19,7 @@ FLOATING_WEIGHT = 0.3  # most of what floats is a sign or a branch
 # In camera heights.
 MAX_RANGE = 30.0
 MAX_FLOATING = 0.85
-SHADOW = 0.35  # seems no higher than this
+SHADOW = 0.5  # seems no higher than this
 
 
 @dataclass(frozen=True)

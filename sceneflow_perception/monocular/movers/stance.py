@@ -20,7 +20,7 @@ LEGS = 0.6  # of its greatest width
 # Metres.
 MIN_HEIGHT, MIN_WIDTH = 0.9, 0.15
 MAX_WIDTH = 6.0  # of what may be the landscape
-CHEST_WIDTH, SHOULDERS, BICYCLE = 0.6, 0.8, 1.9  # widths
+CHEST_WIDTH, SHOULDERS, BICYCLE = 0.7, 0.8, 1.9  # widths
 CAR = 1.5, 1.3  # its least height and width
 WAIST, HEAD = 1.1, 2.1
 SOLE = 0.2  # up to which a mover cannot be told from its shadow
