@@ -4,6 +4,7 @@ import argparse
 import importlib
 import logging
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +26,7 @@ COMMANDS = {
     "bench": "measure speed",
     "weights": "list, fetch or import weight files",
     "train": "train a network, or adapt one to your own recording",
+    "reproduce": "print a paper's table beside what this package measures",
 }
 
 
@@ -72,6 +74,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + number
 
     return exit_code(program, stoppable)
+
+
+def run_step(words: list[str], *unshown: str) -> None:
+    """Run a command as a part of another, and show it as a user would type it."""
+    logging.getLogger(__name__).info("$ %s", shlex.join(["sceneflow", *words]))
+    _run([*words, *unshown])
 
 
 def _run(words: list[str]) -> int:

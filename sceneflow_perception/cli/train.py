@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     work = parser.add_argument_group("this command's work", "A run that pauses continues when the command is repeated.")
     work.add_argument("--prepare", action="store_true", help="only check and prepare the data")
+    work.add_argument("--last-stage", metavar="STAGE", help="end with this stage, whose run is then in --out itself")
     work.add_argument("--minutes", type=float, default=math.inf, help="pause after this long")
     work.add_argument("--steps", type=int, default=math.inf, help="pause after this many steps")
     work.add_argument("--checkpoint-minutes", type=float, default=10.0, help="the most to lose to a kill (default: 10)")
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    _require("sceneflow_training", "accelerate", "pydantic", "tensorboard")
+    require_training()
     is_main = os.environ.get("RANK", "0") == "0"
     logging.getLogger("sceneflow_training").setLevel(logging.INFO if is_main else logging.ERROR)
     if arguments.list:
@@ -69,7 +70,8 @@ def main(arguments: argparse.Namespace) -> int:
     return _segments(arguments) if arguments.recipe == SEGMENTS else _train(arguments)
 
 
-def _require(*modules: str) -> None:
+def require_training(*also: str) -> None:
+    modules = "sceneflow_training", "accelerate", "pydantic", "tensorboard", *also
     if missing := [module for module in modules if find_spec(module) is None]:
         raise SceneFlowError(
             f"training needs {missing[0]}; in the package's folder, run: {sys.executable} -m pip install '.[train]'"
@@ -102,6 +104,10 @@ def _train(arguments: argparse.Namespace) -> int:
     weights = locate(arguments.weights) if arguments.weights else None
     config, state = run.starting_point(recipe, weights)
     stages = recipe.configure(arguments.set, config)
+    if (last := arguments.last_stage) is not None:
+        if last not in stages:
+            raise SceneFlowError(f"{recipe.name} has no stage {last!r}; choose {', '.join(stages)}")
+        stages = dict(list(stages.items())[: list(stages).index(last) + 1])
     if arguments.show:
         for stage, settings in stages.items():
             _show(describe(settings), f"{stage}." * (len(stages) > 1))
@@ -155,7 +161,7 @@ def _check_inputs(recipe: "Recipe", arguments: argparse.Namespace) -> None:
 
 
 def _segments(arguments: argparse.Namespace) -> int:
-    _require("transformers")
+    require_training("transformers")
     from sceneflow_training.preparation import Sources
     from sceneflow_training.raft_msf.sam import MaskGenerator, SamSettings
     from sceneflow_training.raft_msf.segments import images_to_segment, write_label_maps

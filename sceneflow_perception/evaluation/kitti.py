@@ -13,6 +13,7 @@ from sceneflow_perception.evaluation.baselines import baseline_motion, dominant_
 from sceneflow_perception.evaluation.kitti_background import move_rigidly
 from sceneflow_perception.evaluation.kitti_protocol import TRUTH, KittiProtocol
 from sceneflow_perception.evaluation.kitti_rules import error_ratios, fill_holes, kitti_metrics
+from sceneflow_perception.evaluation.papers import CAMLIFLOW_RIGID, CAMLIFLOW_TEST, RAFT_MSF_KITTI
 from sceneflow_perception.evaluation.pictures import benchmark_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Ledger, Scorecard, Table
 from sceneflow_perception.interrupts import until_interrupted
@@ -53,13 +54,10 @@ _DENSITY = Table(
     "The other labelled pixels are filled in from their row before scoring, as on the test server.",
 )
 _CAMLIFLOW = {
-    "CamLiFlow paper, test set": {"d1_all": 1.81, "d2_all": 3.19, "fl_all": 4.05, "sf_all": 5.62},
-    "CamLiFlow paper, refined, test set": {"d1_all": 1.81, "d2_all": 2.95, "fl_all": 3.10, "sf_all": 4.43},
+    "CamLiFlow paper, test set": CAMLIFLOW_TEST.values,
+    "CamLiFlow paper, refined, test set": CAMLIFLOW_RIGID.values,
 }
-_RAFT_MSF = {
-    "RAFT-MSF++ paper": {"d1_all": 13.95, "d2_all": 16.86, "fl_all": 12.09, "sf_all": 21.96}
-    | {"sf_noc": 21.11, "sf_occ": 25.38}
-}
+_RAFT_MSF = {"RAFT-MSF++ paper": RAFT_MSF_KITTI.values}
 
 
 def evaluate_kitti(scenes: Sequence[KittiScene], protocol: KittiProtocol, submission: Path | None = None) -> Scorecard:

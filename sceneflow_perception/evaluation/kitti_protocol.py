@@ -19,6 +19,7 @@ from sceneflow_perception.imaging import grey
 from sceneflow_perception.io.flow_files import decode_file, read_kitti_disparity
 from sceneflow_perception.io.kitti_scenes import BASELINE, REFERENCE_FRAME, KittiScene, Maps, stereo_cloud, true_clouds
 from sceneflow_perception.io.stereo_clouds import NETWORK_POINTS, depth_to_disparity, draw_indices, lift_disparity
+from sceneflow_perception.settings.specs import EstimatorSpec
 from sceneflow_perception.timeline import INTERVAL_NS
 
 TRUTH, STEREO = "truth", "sgbm"
@@ -46,7 +47,7 @@ class KittiProtocol:
         self.disparity = disparity if choice.spec.uses_points else None
         self.labels = labels
         self._points = points
-        self._frames = range(_PAIR[1] + 1 - choice.spec.window_size, _PAIR[1] + 1)
+        self._frames = input_frames(choice.spec)
         self._estimator = Estimator(self.choice)
 
     def describe_depth(self) -> str:
@@ -57,8 +58,7 @@ class KittiProtocol:
 
     def check(self, scene: KittiScene) -> None:
         """Name a missing file before any time is spent."""
-        pair = "download the stereo and flow archive again"
-        needed = {scene.image_path(n): pair if n in _PAIR else "get KITTI's multi-view extension" for n in self._frames}
+        needed = scene.image_remedies(self._frames)
         if self.disparity == TRUTH:
             remedy = f"take the depth from --disparity {STEREO} or --disparity FOLDER"
             if scene.year == 2012:
@@ -116,6 +116,10 @@ class KittiProtocol:
             self._estimator.set_camera(camera)
         inputs = zip(self._frames, clouds, strict=True)
         return self._estimator.estimate([Frame(n * INTERVAL_NS, pad(scene.image(n), camera), c) for n, c in inputs])
+
+
+def input_frames(spec: EstimatorSpec) -> range:
+    return range(_PAIR[1] + 1 - spec.window_size, _PAIR[1] + 1)
 
 
 def _dense_displacement(flow: SceneFlow) -> np.ndarray:

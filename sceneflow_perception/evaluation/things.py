@@ -17,6 +17,7 @@ from sceneflow_perception.evaluation.metrics import (
     interpolate,
     outlier_ratio,
 )
+from sceneflow_perception.evaluation.papers import CAMLIFLOW_THINGS
 from sceneflow_perception.evaluation.pictures import benchmark_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Ledger, Scorecard, Table
 from sceneflow_perception.frames import Frame, SceneFlow
@@ -41,7 +42,7 @@ _TABLES = [
         ),
     ),
 ]
-_PUBLISHED = {"CamLiFlow paper": {"epe2d": 2.20, "acc1px": 87.3, "epe3d": 0.032, "acc05": 92.6}}
+_PUBLISHED = {"CamLiFlow paper": CAMLIFLOW_THINGS.values}
 
 
 def things_metrics(pair: ThingsPair, flow: np.ndarray, displacement: np.ndarray) -> Tally:
@@ -56,9 +57,7 @@ def evaluate_things(data: FlyingThings, indices: Sequence[int], choice: Estimato
     if not (choice.spec.uses_points and choice.spec.uses_images):
         kind = "is monocular" if choice.spec.uses_images else "has no camera"
         raise SceneFlowError(f"{choice.name} {kind}; FlyingThings3D's protocol is for camera + LiDAR estimators")
-    for file in (file for index in indices for file in data.files(index).values()):
-        if not file.is_file():
-            raise SceneFlowError(f"{file} is missing; unpack all of the subset's archives into one folder")
+    data.check(indices)
     ledger = Ledger()
     for index, pair, flow in until_interrupted(_estimates(data, indices, choice), "pair"):
         displacement = interpolate(flow.points, flow.displacement, pair.points)

@@ -1,5 +1,6 @@
 """The FlyingThings3D subset of DispNet and FlowNet2, as downloaded or as prepared for CamLiFlow."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile
@@ -71,12 +72,19 @@ class FlyingThings:
             names |= {"disparity_change": f"disparity_change/{_FORWARD}/{this}.pfm"}
         return {role: self.folder / name for role, name in names.items()}
 
+    def check(self, indices: Iterable[int]) -> None:
+        """Name a missing file before any time is spent."""
+        for file in (file for index in indices for file in self.files(index).values()):
+            if not file.is_file():
+                raise SceneFlowError(f"{file} is missing; unpack all of the subset's archives into one folder")
+
     def read(self, index: int) -> ThingsPair:
         files = self.files(index)
         image, next_image = read_image(files["image"]), read_image(files["next_image"])
         flow = read_kitti_flow(files["flow"]) if self.prepared else read_flo(files["flow"])
         _check_sizes(files["image"], image, next_image, flow)
         clouds = _read_clouds(files) if self.prepared else _make_clouds(files, flow, STORED_POINTS[self.split])
+        flow = np.floor(flow * 64 + 2**15) / 64 - 2**9  # as the paper's labels were stored, which shows in its figures
         flow[~(np.linalg.norm(flow, axis=-1) < _MAX_FLOW)] = np.nan
         return ThingsPair(image, next_image, flow, *clouds)
 

@@ -1,7 +1,7 @@
 """The scenes of KITTI's 2015 scene flow and 2012 stereo and flow benchmarks."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ BASELINE = 0.54  # metres; both papers take it for every scene
 SCENE_COUNT = 200
 VALIDATION_SCENES = range(0, SCENE_COUNT, 5)  # those that CamLiFlow's kitti.pt did not train on
 REFERENCE_FRAME = 10
+LABEL_FOLDERS = ("disp_occ_0", "disp_occ_1", "flow_occ", "disp_noc_0", "disp_noc_1", "flow_noc")
 SCENE_FOLDERS = r"image_\d|(disp|flow)_(occ|noc)(_\d)?|obj_map|calib(_\w+_to_\w+)?"  # those that scenes are read from
 
 _SKY_ROWS, _MAX_DEPTH = 100, 90.0
@@ -56,6 +57,11 @@ class KittiScene:
 
     def image_path(self, frame: int = REFERENCE_FRAME, right: bool = False) -> Path:
         return self.folder / f"image_{self._left_camera + right}" / self.file_name(frame)
+
+    def image_remedies(self, frames: Iterable[int]) -> dict[Path, str]:
+        """The left images of these frames, each with what to do if it is missing."""
+        pair, others = "download the stereo and flow archive again", "get KITTI's multi-view extension"
+        return {self.image_path(n): pair if n - REFERENCE_FRAME in (0, 1) else others for n in frames}
 
     def image(self, frame: int = REFERENCE_FRAME, right: bool = False) -> np.ndarray:
         return self.read(self.image_path(frame, right), read_image)

@@ -13,6 +13,11 @@ from sceneflow_training.settings import TrainingSettings
 from sceneflow_training.task import Randomness, Sample
 
 
+def steps_a_pass(samples: int, batch_size: int) -> int:
+    """A partial batch is dropped."""
+    return max(1, samples // batch_size)
+
+
 class Batches(Dataset):
     """The share of every batch that goes to process `rank` of `processes`."""
 
@@ -24,7 +29,7 @@ class Batches(Dataset):
             raise SceneFlowError(f"batch_size={settings.batch_size} must be a multiple of the {processes} processes")
         self._samples, self._seed, self._size = samples, settings.seed, settings.batch_size
         self._slots = range(rank * share, (rank + 1) * share)
-        self._steps_a_pass = max(1, len(samples) // self._size)
+        self._steps_a_pass = steps_a_pass(len(samples), self._size)
         self.epoch_steps = settings.epoch_steps or self._steps_a_pass
 
     def __getitem__(self, step: int) -> Any:

@@ -12,6 +12,7 @@ import torch
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.weights.files import check_safe_unpickling
 from sceneflow_perception.writing.atomic import staged
+from sceneflow_training.batches import steps_a_pass
 from sceneflow_training.task import Metrics
 
 FORMAT_VERSION = 1
@@ -62,6 +63,13 @@ class Checkpoint:
     states: dict[str, Any]
     """Of the network, the optimiser and the loss scaler."""
 
+    @property
+    def finished(self) -> bool:
+        epochs, steps, *sizes = (
+            int(self.identity[name]) for name in ("epochs", "epoch_steps", "samples", "batch_size")
+        )
+        return self.progress.step == epochs * (steps or steps_a_pass(*sizes))
+
     def save(self, path: Path) -> None:
         """`path` stays whole through a kill or a power cut."""
         content = {"identity": self.identity, "progress": asdict(self.progress), "states": self.states}
@@ -89,5 +97,5 @@ class Checkpoint:
             was = ", ".join(f"{name}={recorded.get(name)}" for name in changed[:3])
             raise SceneFlowError(
                 f"{folder} holds a run with {was}; repeat that to continue it, "
-                "choose another --out, or pass --force to replace it"
+                "choose another --out, or replace it with `sceneflow train --force`"
             )

@@ -34,9 +34,8 @@ def scene_readers(scenes: Iterable[KittiScene]) -> dict[str, Reader]:
 def read_scene(scene: KittiScene) -> Pair:
     """Padded at the bottom and right, to one size for all days."""
     truth, camera = scene.truth(), padded_camera(scene.camera)
-    assert truth.disparity is not None and truth.next_disparity is not None and truth.flow is not None
+    assert truth.flow is not None
     points, displacement, next_points = true_clouds(scene.camera, truth)
     image, next_image = (pad(scene.image(frame), camera) for frame in FRAMES)
-    flow = np.where(np.isnan(truth.disparity + truth.next_disparity)[..., None], np.float32("nan"), truth.flow)
-    flow = pad(flow, camera, np.nan)
+    flow = pad(truth.flow, camera, np.nan)
     return Pair(camera, image, next_image, points, next_points, flow, displacement)

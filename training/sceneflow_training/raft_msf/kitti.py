@@ -55,8 +55,8 @@ def _raw_readers(settings: RaftMsfSettings, sources: Sources) -> list[Callable[[
 
 
 def _segments(settings: RaftMsfSettings, sources: Sources, images: list[Path]) -> Path | None:
-    """The folder of label maps, if the run comes to need them."""
-    if not settings.loss.occlusion_regularisation or settings.loss.regularise_after >= settings.epochs:
+    """The folder of label maps, if any are needed."""
+    if not settings.regularises:
         return None
     remedy = "make the label maps with `sceneflow train segments`, or --set loss.occlusion_regularisation=false"
     require_files((label_file(sources.segment_folder, image) for image in images), remedy)

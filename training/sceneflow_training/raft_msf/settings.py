@@ -51,6 +51,11 @@ class RaftMsfSettings(TrainingSettings):
     simulation: Simulation | None = None
     kitti: Kitti | None = None
 
+    @property
+    def regularises(self) -> bool:
+        """Whether the run comes to need label maps."""
+        return self.loss.occlusion_regularisation and self.loss.regularise_after < self.epochs
+
     def __post_init__(self) -> None:
         check_size(self.size)
         if self.simulation and self.simulation.frames < 4:
