@@ -47,10 +47,8 @@ class PaperRuns:
                 return False
             words = self._command(model) + ([f"--weights={self.weights(model.start)}"] if model.start else [])
             words += [f"--minutes={max(minutes, 1e-9):.4g}"] if self._arguments.minutes and not finished else []
-            if (self._arguments.processes or 1) > 1 and not finished:
-                _torchrun(words, self._arguments.processes)
-            else:
-                run_step(words)  # of a finished run, it checks that settings, data and first weights are the same
+            # Of a finished run, the command checks that settings, data and first weights are the same.
+            _run(words, None if finished else self._arguments.processes)
             if not self._is_finished(model):
                 return False
             worked |= not finished
@@ -69,7 +67,7 @@ class PaperRuns:
         stages = {model: each for model in models for each in self._stages[model].values()}
         segmented = [model for model, each in stages.items() if isinstance(each, RaftMsfSettings) and each.regularises]
         if segmented and not self._arguments.segments:
-            run_step(["train", "segments", *self._sources(segmented[0])])
+            _run(["train", "segments", *self._sources(segmented[0])], self._arguments.processes)
         for model in {each.recipe: each for each in models if each.recipe != models[0].recipe}.values():
             run_step([*self._command(model), "--prepare"])
 
@@ -101,7 +99,10 @@ class PaperRuns:
         return self.weights(model).with_name(CHECKPOINT).exists() and self._checkpoint(model).finished
 
 
-def _torchrun(words: list[str], processes: int) -> None:
+def _run(words: list[str], processes: int | None) -> None:
+    if (processes or 1) == 1:
+        run_step(words)
+        return
     launcher = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={processes}"]
     command = [sys.executable, "-m", *launcher, "-m", "sceneflow_perception", *words]
     log.info("$ %s", shlex.join(command))

@@ -73,7 +73,8 @@ def main(arguments: argparse.Namespace) -> int:
     paper, data = PAPERS[arguments.paper], PaperData(arguments.data.expanduser())
     table = PaperTable(paper, _plan(paper, data, arguments))
     pending = [each for each in table.outcomes if not each.obstacle]
-    trained = [each for each in pending if _is_trained(each.experiment, arguments)]
+    trainable = (each for each in table.outcomes if not data.lacks(each.experiment.training_data))
+    trained = [each for each in trainable if _is_trained(each.experiment, arguments)]
     for flag in ("processes", "minutes", "workers", "segments", "set"):
         if getattr(arguments, flag) is not None and not trained:
             raise SceneFlowError(f"nothing is trained, so --{flag} has no effect; leave it out, or pass --train")
@@ -117,7 +118,7 @@ def _plan(paper: Paper, data: PaperData, arguments: argparse.Namespace) -> list[
         trained = _is_trained(experiment, arguments)
         obstacle = data.lacks_for(experiment, arguments.paper)
         if trained:
-            obstacle = obstacle or data.lacks(name for model in experiment.model.lineage for name in model.data)
+            obstacle = obstacle or data.lacks(experiment.training_data)
         else:
             obstacle = obstacle or _lacks_checkpoint(experiment.model, paper, arguments)
         if obstacle and (experiment is paper.experiments[0] or experiment.ablation in named):
@@ -142,7 +143,7 @@ def _lacks_checkpoint(model: Model, paper: Paper, arguments: argparse.Namespace)
 def _check_data(outcome: Outcome, data: PaperData, network: str) -> None:
     data_set, count = DATA_SETS[outcome.experiment.data], data.count(outcome.experiment, network)
     if count != data_set.size:
-        shortfall = f"{data.folder(outcome.experiment)} has {count} {data_set.unit}, not the paper's {data_set.size}"
+        shortfall = f"the paper has {data_set.size} {data_set.unit}, but {data.folder(outcome.experiment)} has {count}"
         if outcome.experiment.data == KITTI_TEST:
             outcome.obstacle = shortfall
         else:
@@ -154,10 +155,14 @@ def _checkpoint(model: Model, paper: Paper, arguments: argparse.Namespace) -> Pa
 
     assert model.published is not None
     is_main = model == paper.experiments[0].model
-    name = arguments.weights if is_main and arguments.weights else model.published
-    if not (is_main and arguments.weights) and not store.path_of(name).is_file():
-        run_step(["weights", "fetch", name, *([f"--url={arguments.url}"] if arguments.url else [])])
-    read_weights(path := store.locate(name), arguments.paper)
+    if is_main and arguments.weights:
+        path = store.locate(arguments.weights)
+    else:
+        mirror = [f"--url={arguments.url}"] if is_main and arguments.url else []
+        if mirror or not store.path_of(model.published).is_file():
+            run_step(["weights", "fetch", model.published, *mirror])
+        path = store.path_of(model.published)
+    read_weights(path, arguments.paper)
     return path
 
 

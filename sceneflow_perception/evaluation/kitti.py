@@ -20,6 +20,8 @@ from sceneflow_perception.interrupts import until_interrupted
 from sceneflow_perception.io.flow_files import (
     KITTI_FLOW_RANGE,
     KITTI_MAX_DISPARITY,
+    truncate_disparity,
+    truncate_flow,
     write_kitti_disparity,
     write_kitti_flow,
 )
@@ -113,11 +115,12 @@ def score_submission(scenes: Sequence[KittiScene], folder: Path) -> Scorecard:
 
 def write_submission(folder: Path, scene: KittiScene, maps: Maps) -> None:
     """Values beyond the formats' ranges are clipped: the server would fill a hole with a worse guess."""
-    disparity, flow = (write_kitti_disparity, (-np.inf, KITTI_MAX_DISPARITY)), (write_kitti_flow, KITTI_FLOW_RANGE)
-    for name, (write, limits), values in zip(SUBMISSION_FOLDERS, (disparity, disparity, flow), maps, strict=True):
+    disparity = write_kitti_disparity, truncate_disparity, (-np.inf, KITTI_MAX_DISPARITY)
+    formats = disparity, disparity, (write_kitti_flow, truncate_flow, KITTI_FLOW_RANGE)
+    for name, (write, truncate, limits), values in zip(SUBMISSION_FOLDERS, formats, maps, strict=True):
         if values is not None:
             (folder / name).mkdir(parents=True, exist_ok=True)
-            write(folder / name / scene.file_name(), values.clip(*limits))
+            write(folder / name / scene.file_name(), truncate(values.clip(*limits)))
 
 
 def _progress(scenes: Sequence[KittiScene]) -> Iterable[KittiScene]:

@@ -69,13 +69,15 @@ class PaperTable:
 
     def text(self) -> str:
         cells: list[list[str]] = []
-        for data, outcomes in groupby(self.outcomes, lambda each: each.experiment.data):
+        shown = (each for each in self.outcomes if each.metrics or each.experiment.values)
+        for data, outcomes in groupby(shown, lambda each: each.experiment.data):
             cells += [[""] * 7, [DATA_SETS[data].title, "", "Paper", "Ours", "Difference", "Tolerance", ""]]
             cells += [line for outcome in outcomes for line in _cells(outcome)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         aligned = (zip("<<>>>><", line, widths, strict=True) for line in cells)
         lines = ["  ".join(f"{cell:{side}{width}}" for side, cell, width in line).rstrip() for line in aligned]
-        remarks = [f"Not measured, {_label(each)}: {each.obstacle}" for each in self.outcomes if each.obstacle]
+        blocked = groupby((each for each in self.outcomes if each.obstacle), lambda each: each.obstacle)
+        remarks = [f"Not measured ({', '.join(o.experiment.name for o in each)}): {why}" for why, each in blocked]
         remarks += dict.fromkeys(f"Note: {note}" for each in self.outcomes for note in each.notes)
         verdict, reason = self.verdict()
         return "\n".join([self.paper.title, *lines, "", *remarks, f"{verdict.capitalize()}: {reason}"])
@@ -84,10 +86,6 @@ class PaperTable:
         verdict, reason = self.verdict()
         document = {"version": JSON_VERSION, "paper": self.paper.title, "verdict": verdict, "reason": reason}
         return json.dumps(document | {"experiments": list(map(_record, self.outcomes))}, indent=2)
-
-
-def _label(outcome: Outcome) -> str:
-    return f"{outcome.experiment.name} on {outcome.experiment.data}"
 
 
 def _cells(outcome: Outcome) -> Iterator[list[str]]:

@@ -63,6 +63,10 @@ class Experiment:
     ablation: str | None = None
 
     @property
+    def training_data(self) -> list[str]:
+        return [name for model in self.model.lineage for name in model.data]
+
+    @property
     def values(self) -> dict[str, float]:
         return {key: float(text) for key, text in self.figures.items() if text}
 
@@ -105,11 +109,15 @@ _KITTI_MODEL = Model(
 CAMLIFLOW_THINGS = Experiment("robust loss", THINGS, _THINGS_MODEL, _things("2.20", "87.3", "0.032", "92.6"))
 CAMLIFLOW_L2 = Experiment("L2 loss", THINGS, _L2_MODEL, _things("2.18", "84.3", "0.033", "91.4"))
 CAMLIFLOW_TEST = Experiment(
-    "plain", KITTI_TEST, _KITTI_MODEL, _kitti("1.81", "3.19", "4.05", "5.62"), folders={"--disparity": "disp_ganet"}
+    "plain test",
+    KITTI_TEST,
+    _KITTI_MODEL,
+    _kitti("1.81", "3.19", "4.05", "5.62"),
+    folders={"--disparity": "disp_ganet"},
 )
 CAMLIFLOW_RIGID = replace(
     CAMLIFLOW_TEST,
-    name="rigid background",
+    name="rigid test",
     figures=_kitti("1.81", "2.95", "3.10", "4.43"),
     folders={**CAMLIFLOW_TEST.folders, "--labels": "semantic_ddr"},
 )
@@ -158,8 +166,8 @@ PAPERS = {
         (
             RAFT_MSF_KITTI,
             *_RAFT_MSF_ABLATIONS,
-            Experiment("self-supervised", KITTI_TEST, _RAW_MODEL, {"sf_all": "24.14"}),
-            Experiment("fine-tuned", KITTI_TEST, _TUNED_MODEL, {"sf_all": "14.53"}),
+            Experiment("self-supervised test", KITTI_TEST, _RAW_MODEL, {"sf_all": "24.14"}),
+            Experiment("fine-tuned test", KITTI_TEST, _TUNED_MODEL, {"sf_all": "14.53"}),
         ),
         "the authors do not say whether their checkpoint was fine-tuned on these scenes' labels; "
         "errors far below the paper's would mean that it was",

@@ -67,6 +67,15 @@ def write_kitti_flow(path: str | Path, flow: np.ndarray) -> None:
     write_image(path, np.dstack([stored, valid]).astype(np.uint16))
 
 
+def truncate_flow(flow: np.ndarray) -> np.ndarray:
+    """Down to the PNG's steps, as both papers' code stores it. Rounding would change their figures' last digit."""
+    return np.floor(flow * 64 + 2**15) / 64 - 2**9
+
+
+def truncate_disparity(disparity: np.ndarray) -> np.ndarray:
+    return np.floor(disparity * 256) / 256
+
+
 def read_kitti_disparity(path: str | Path) -> np.ndarray:
     """H×W from KITTI's 16-bit PNG."""
     stored = _sixteen_bit(path, "disparity", channels=1)

@@ -10,7 +10,14 @@ import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.io.flow_files import decode_file, read_flo, read_image, read_kitti_flow, read_pfm
+from sceneflow_perception.io.flow_files import (
+    decode_file,
+    read_flo,
+    read_image,
+    read_kitti_flow,
+    read_pfm,
+    truncate_flow,
+)
 from sceneflow_perception.io.kitti_drive import numbered_files
 from sceneflow_perception.io.stereo_clouds import draw_indices, lift_disparity
 
@@ -84,7 +91,7 @@ class FlyingThings:
         flow = read_kitti_flow(files["flow"]) if self.prepared else read_flo(files["flow"])
         _check_sizes(files["image"], image, next_image, flow)
         clouds = _read_clouds(files) if self.prepared else _make_clouds(files, flow, STORED_POINTS[self.split])
-        flow = np.floor(flow * 64 + 2**15) / 64 - 2**9  # as the paper's labels were stored, which shows in its figures
+        flow = truncate_flow(flow)  # as the paper's labels were stored
         flow[~(np.linalg.norm(flow, axis=-1) < _MAX_FLOW)] = np.nan
         return ThingsPair(image, next_image, flow, *clouds)
 

@@ -182,6 +182,6 @@ def test_prepared_things_score_as_raw_ones(things, tmp_path, evaluate):
     np.save(folder / "occ_mask_3d/0000000.npy", np.packbits(pair.occluded))
     weights = write_small_camliflow(tmp_path / "small.safetensors")
     raw, prepared = (evaluate("things", root, "--weights", weights) for root in (things[0], folder.parent))
-    assert prepared["metrics"] == pytest.approx(raw["metrics"], rel=0.01) and raw["estimator"] == "camliflow"
+    assert prepared["metrics"] == pytest.approx(raw["metrics"], rel=1e-6) and raw["estimator"] == "camliflow"
     still = np.linalg.norm(pair.displacement[~pair.occluded], axis=1).mean()
     assert raw["baselines"]["no_motion"]["epe3d"] == pytest.approx(still) and not raw["published"]

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 from sceneflow_perception import Camera
+from sceneflow_perception.evaluation.kitti import write_submission
 from sceneflow_perception.evaluation.kitti_background import move_rigidly, refine_background
 from sceneflow_perception.evaluation.kitti_rules import fill_holes, kitti_metrics
 from sceneflow_perception.evaluation.metrics import Tally, interpolate, outlier_ratio
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.flow_files import read_kitti_disparity, read_kitti_flow
-from sceneflow_perception.io.kitti_scenes import Maps
+from sceneflow_perception.io.kitti_scenes import KittiScene, Maps
 
 _ = np.nan
 
@@ -79,3 +80,11 @@ def test_the_refinement_makes_the_background_rigid_unless_the_camera_stands(forw
     np.testing.assert_array_equal(refined.flow[~replaced], flow[~replaced])
     np.testing.assert_allclose(refined.flow[replaced], truth.flow[replaced], atol=0.1)
     np.testing.assert_allclose(refined.next_disparity[replaced], truth.next_disparity[replaced], atol=0.05)
+
+
+def test_a_submission_is_truncated_as_the_papers_were(tmp_path):
+    scene, ones = KittiScene(tmp_path, 0), np.ones((2, 3), np.float32)
+    write_submission(tmp_path, scene, Maps(ones * 1.003, ones * 300, np.dstack([ones * 1.015, ones * -1.001])))
+    first, second = (read_kitti_disparity(tmp_path / name / scene.file_name())[0, 0] for name in ("disp_0", "disp_1"))
+    assert (first, second) == (1, 256 - 1 / 256)
+    assert read_kitti_flow(tmp_path / "flow" / scene.file_name())[0, 0].tolist() == [1, -1 - 1 / 64]

@@ -59,7 +59,7 @@ def test_partial_data_is_scored_as_eval_scores_it_but_not_judged(things, served,
     write_small_camliflow(served / "mirror")
     url = CATALOGUE["camliflow-things"].url.replace("camliflow-things", "mirror")
     assert reproduce("camliflow", things, "--url", url) == 4
-    assert "has 1 pairs, not the paper's 3824" in capsys.readouterr().out.splitlines()[-1]
+    assert "No verdict: the paper has 3824 pairs, but" in capsys.readouterr().out.splitlines()[-1]
     assert main(["eval", "things", str(things), "--weights=camliflow-things", "--device=cpu", "--json=eval.json"]) == 0
     metrics = json.loads((tmp_path / "eval.json").read_text())["metrics"]
     for figure in table()["experiments"][0]["figures"]:

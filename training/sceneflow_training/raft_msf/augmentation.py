@@ -83,7 +83,7 @@ def mirror(clip: StereoClip) -> StereoClip:
 def resample(clip: StereoClip, size: tuple[int, int], share: float, offset: np.ndarray) -> StereoClip:
     """A window of `share` of each side, `offset` pixels off the centre, stretched to `size` (height, width)."""
     camera, old, new = clip.camera, np.array([clip.camera.width, clip.camera.height]), np.array(size[::-1])
-    step = share * old / new
+    step = np.floor(share * old) / new
     origin = (old - 1) / 2 + offset - step * (new - 1) / 2
     to_source = np.column_stack([np.diag(step), origin])
 
