@@ -145,7 +145,8 @@ class Calibrator:
         if (clear or any(applied.rotation)) and np.linalg.norm(rotation - applied.rotation) > ROTATION_STEP:
             needed = angle > LEAST_ROTATION / 2
             applied = replace(applied, rotation=found.measured.rotation if needed else Correction.rotation)
-        clear = abs(offset) > max(LEAST_OFFSET, 2.5 * found.time_offset_sigma)
+        # At a steady speed only depths tell the offset, and their errors have long tails.
+        clear = abs(offset) > max(LEAST_OFFSET, 4 * found.time_offset_sigma)
         if (clear or applied.time_offset) and abs(offset - applied.time_offset) > OFFSET_STEP:
             applied = replace(applied, time_offset=offset if abs(offset) > LEAST_OFFSET / 2 else 0.0)
         return applied

@@ -35,7 +35,7 @@ class Trajectory:
 class Path:
     """A natural cubic spline through K×4×4 poses. Beyond its ends, the nearest interval's velocity goes on.
 
-    SciPy's splines and rotations would add half to the estimator's time to import.
+    SciPy's would slow every start by its import.
     """
 
     def __init__(self, seconds: np.ndarray, poses: np.ndarray) -> None:
