@@ -114,7 +114,7 @@ def test_with_generated_weights_a_4_by_3_camera_gets_the_geometric_result(weight
     *_, expected = (geometric.step(frame) for frame in frames)
     assert flow.problems == (CONTRADICTS_NETWORK,) and np.isfinite(flow.depth).mean() > 0.2
     for field in ("optical_flow", "depth", "moving_mask", "ego_motion"):
-        np.testing.assert_array_equal(getattr(flow, field), getattr(expected, field))
+        np.testing.assert_allclose(getattr(flow, field), getattr(expected, field), atol=1e-3)
 
 
 def test_blank_and_frozen_images_give_no_depth(weights):

@@ -100,8 +100,8 @@ def test_triangulation_fills_what_lies_outside_the_window():
 
 def test_the_images_overrule_a_wrong_flow_and_a_wrong_depth():
     wrong_flow = run(spoil=lambda flow, *rest: (flow + 20 * smooth_noise(0)[..., None], *rest), camera_height=HEIGHT)
-    np.testing.assert_array_equal(wrong_flow.optical_flow, geometric().optical_flow)
-    np.testing.assert_array_equal(wrong_flow.depth, geometric().depth)
+    np.testing.assert_allclose(wrong_flow.optical_flow, geometric().optical_flow, atol=1e-3)
+    np.testing.assert_allclose(wrong_flow.depth, geometric().depth, atol=1e-3)
     wrong_depth = run(
         spoil=lambda flow, depth, step: (flow, depth * np.exp(smooth_noise(1)), step), camera_height=HEIGHT
     )

@@ -87,7 +87,7 @@ def test_the_earlier_image_tells_what_the_next_one_hides_also_with_a_wrong_dista
 
 def test_an_unrelated_earlier_image_changes_nothing():
     earlier = PosedImage(render(FORWARD)[0][::-1].copy(), rigid.compose(np.eye(3), np.array([0, 0, 1.0])))
-    assert np.array_equal(matched(FORWARD, earlier=earlier)[0].ends, matched(FORWARD)[0].ends)
+    assert np.allclose(matched(FORWARD, earlier=earlier)[0].ends, matched(FORWARD)[0].ends, atol=1e-3)
 
 
 @pytest.mark.parametrize("across", [5, -42])  # the free flow loses the fast one

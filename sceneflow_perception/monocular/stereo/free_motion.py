@@ -12,6 +12,7 @@ from sceneflow_perception.monocular.stereo.block_search import search_blocks
 from sceneflow_perception.monocular.stereo.planes import region_mismatch
 from sceneflow_perception.monocular.stereo.superpixels import SIDE, Superpixels, area
 from sceneflow_perception.monocular.stereo.views import DOUBLING, HIDDEN, PosedImage
+from sceneflow_perception.threads import together
 
 # In differences of texture, for each pixel.
 EXPLAINED = 0.25  # by the static world, so that nothing else is tried
@@ -42,11 +43,13 @@ def fit_free_motions(
     """
     count, weights, tolerance = len(regions.centres), (1 - differences[1]) ** 2, np.ones_like(differences[1])
     candidates = np.full((2, count, 2, 3), np.nan, np.float32)
-    candidates[0] = np.stack([regions.fit_planes(axis, weights, tolerance, FIT_STRIDE) for axis in flows[1]], 1)
     unexplained = regions.around(np.minimum(*(cv2.blur(each, (5, 5)) for each in differences)), 2 * SIDE)
     lost = np.argsort(-unexplained)[: min(SEARCHES, np.count_nonzero(unexplained > LOST))]
     candidates[1, lost] = 0
-    candidates[1, lost, :, 2] = search_blocks(reference.grey, following.grey, regions.centres[lost])
+    candidates[1, lost, :, 2], candidates[0] = together(
+        lambda: search_blocks(reference.grey, following.grey, regions.centres[lost]),
+        lambda: np.stack([regions.fit_planes(axis, weights, tolerance, FIT_STRIDE) for axis in flows[1]], 1),
+    )
 
     at_rest = np.minimum(regions.means(differences[0]), HIDDEN).astype(np.float32)
     state = np.zeros(count, bool), np.zeros((count, 2, 3), np.float32), np.zeros(count, np.float32)

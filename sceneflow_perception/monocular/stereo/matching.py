@@ -10,6 +10,7 @@ from sceneflow_perception.monocular.stereo.free_motion import fit_free_motions
 from sceneflow_perception.monocular.stereo.superpixels import find_superpixels
 from sceneflow_perception.monocular.stereo.surfaces import static_parallax
 from sceneflow_perception.monocular.stereo.views import OUT_OF_VIEW, PosedImage, advantage, filled
+from sceneflow_perception.threads import start
 
 MIN_PARALLAX = 0.75  # pixels
 DEPTH_PROBE = 0.3  # a depth counts as measured if this much more parallax, and this much less, both match worse
@@ -53,6 +54,7 @@ def match(
         parallax = np.zeros_like(free_difference)
         regions = find_superpixels(reference.grey, reference.texture, parallax)
     static_ends = lines.ends(parallax)
+    checks = start(lambda: _checked(lines, images, parallax, static_ends))
 
     pixels = np.indices(parallax.shape, np.float32)[::-1]
     static_difference = following.difference(reference.texture, static_ends)
@@ -64,13 +66,16 @@ def match(
     gain = advantage(reference.grey, free_difference, following.difference(reference.texture, ends))
     ends = np.where(gain > CLEARLY_BETTER, free_ends, ends)  # limbs and wheels are not affine
 
-    mismatch = images.mismatch(static_ends)
-    measured = _is_measured(lines, images, parallax, mismatch) & lines.in_view(static_ends, 2)
+    measured, mismatch = checks.result()
     free_ends = np.where(moves & (gain < -CLEARLY_BETTER / 2), ends, free_ends)
     return Stereo(lines.inverse_depth_of(parallax), measured, static_ends, mismatch, ends, free_ends)
 
 
-def _is_measured(lines: EpipolarLines, images: Comparison, parallax: np.ndarray, mismatch: np.ndarray) -> np.ndarray:
-    probe = np.maximum(DEPTH_PROBE * parallax, np.float32(1))
+def _checked(
+    lines: EpipolarLines, images: Comparison, parallax: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the parallax counts as measured, and its mismatch."""
+    mismatch, probe = images.mismatch(ends), np.maximum(DEPTH_PROBE * parallax, np.float32(1))
     probed = np.minimum(images.mismatch(lines.ends(parallax - probe)), images.mismatch(lines.ends(parallax + probe)))
-    return (mismatch < GOOD_MATCH) & (parallax > MIN_PARALLAX) & (probed > mismatch + TIE)
+    measured = (mismatch < GOOD_MATCH) & (parallax > MIN_PARALLAX) & (probed > mismatch + TIE)
+    return measured & lines.in_view(ends, 2), mismatch

@@ -2,6 +2,7 @@
 (Hirschmüller, 2008). Units are those of `views`."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.monocular.stereo.views import HIDDEN_WEIGHT, PosedImage
+from sceneflow_perception.threads import start
 
 LABELS = 48
 RADIUS = 2  # pixels of the census window
@@ -31,8 +33,9 @@ def coarse_inverse_depth(
     parallax = (share + share**2) / 2 * nearest / (1 + nearest * closing)
     inverse_depths = parallax / (1 - parallax * closing)
 
-    costs, *earlier = (_sweep(coarse, image, view, inverse_depths) for view in others)
-    for more in earlier:
+    earlier = [start(partial(_sweep, coarse, image, view, inverse_depths)) for view in others[1:]]
+    costs = _sweep(coarse, image, others[0], inverse_depths)
+    for more in (each.result() for each in earlier):
         costs = cv2.addWeighted(cv2.min(costs, more), 1 - HIDDEN_WEIGHT, cv2.max(costs, more), HIDDEN_WEIGHT, 0)
     costs = cv2.transpose(costs)
 

@@ -11,8 +11,9 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.monocular.photometry import texture
 
-NOISE = 0.7  # grey levels, at least
+MIN_NOISE = 0.7  # grey levels
 PLAIN = 0.05  # share of an image that is taken to show nothing but noise
 
 # Differences of texture. Unrelated ones differ by about 0.65.
@@ -25,12 +26,10 @@ DOUBLING = np.array([[2, 0, 1], [0, 2, 1], [0, 0, 1]])  # from a position to its
 
 
 def texture_of(grey: np.ndarray) -> np.ndarray:
-    """H×W float32 less the local mean, over the local contrast, so that shade counts as much as sunlight."""
-    detail = grey.astype(np.float32)
-    detail -= cv2.GaussianBlur(detail, (9, 9), 1.5)
+    """With the noise that the image shows: a dim one has more."""
     grain = np.abs(cv2.Sobel(grey, cv2.CV_32F, 2, 2, scale=1 / 6))  # of noise, but hardly of edges (Immerkær, 1996)
-    noise = max(NOISE, np.quantile(cv2.blur(grain, (9, 9))[::9, ::9], PLAIN))
-    return detail / (cv2.blur(np.abs(detail), (5, 5)) + np.float32(noise))
+    noise = max(MIN_NOISE, np.quantile(cv2.blur(grain, (9, 9))[::9, ::9], PLAIN))
+    return texture(grey, float(noise))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +54,10 @@ class PosedImage:
         projection[:, :3] = projection[:, :3] @ np.linalg.inv(camera.matrix)
         return projection
 
-    def difference(self, texture: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """H×W from the reference's `texture`, for its pixels' 2×H×W positions here. NaN out of view."""
+    def difference(self, reference: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """H×W from the `reference` texture, for its pixels' 2×H×W positions here. NaN out of view."""
         warped = cv2.remap(self.texture, ends[0], ends[1], cv2.INTER_LINEAR, borderValue=(np.nan,))
-        return np.minimum(np.abs(warped - texture), np.float32(MAX_DIFFERENCE))
+        return np.minimum(np.abs(warped - reference), np.float32(MAX_DIFFERENCE))
 
 
 def advantage(grey: np.ndarray, difference: np.ndarray, other: np.ndarray) -> np.ndarray:
