@@ -11,7 +11,7 @@ from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.stages import Expectation
 from sceneflow_perception.sweep.suspects import MAX_CLEARANCE
 
-SEARCHES = (8, 3)  # for whole segments, and for parts of them
+SEARCHES = (8, 3, 2)  # for whole segments, for parts of them, and for what a memory leaves undecided
 SHARED = 0.2  # of its points, for a body to be one of the sweeps' movers
 CLEAR = 0.2  # m/s over the limit, for one that is not
 MIN_HEIGHT = 0.6  # metres to its top, likewise
@@ -48,7 +48,7 @@ def follow_bodies(view: View, next_view: View, fit: MotionFit, ego_motion: np.nd
         bodies.offer(parts, np.tile(np.eye(4), (len(parts), 1, 1)), confirmed=False)
     segments = split(view.surface, undecided)
     standing = [each for each in segments if len(each) >= MIN_POINTS and _stands(rows[each], expected)]
-    if found := fit.find_movers(standing, bodies.match, 0):
+    if found := fit.find_movers(standing, bodies.match, SEARCHES[2]):
         alone = np.zeros_like(undecided)  # not a fragment of something static, such as a parked car's window
         for whole in split(view.surface, view.layout.above_ground & (bodies.labels == 0)):
             alone[whole] = 2 * np.count_nonzero(undecided[whole]) > len(whole)
