@@ -138,7 +138,10 @@ class Pipeline:
         if source is None or not target:
             return replace(result, objects_frame=source)
         if (transform := self.geometry.transform(target, source, result.flow.stamp_ns)) is None:
-            text = f"no objects are published: TF has no path from {source!r} to the `target_frame` {target!r}"
+            text = (
+                f"no objects are published: TF has no current path from {source!r} to the `target_frame` {target!r};"
+                " check the name, and that the odometry runs"
+            )
             return replace(result, problems=(*result.problems, Problem("no_target_frame", text, ERROR)))
         return replace(result, objects_frame=target, cloud_to_objects=transform)
 
