@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 NAME = "sceneflow_perception"
 NODES = ["camlidar_flow", "lidar_flow", "mono_flow", "flow_visualizer"]
 ROS_MESSAGES = ["diagnostic", "geometry", "nav", "sensor", "visualization"]
+DASK = "distributed>=2024.1"
 DECODERS = {
     "velodyne": ["velodyne-decoder>=3.1,<4"],
     "foxglove": ["foxglove-schemas-protobuf>=0.3", "protobuf>=5.29.6"],
@@ -18,7 +19,7 @@ setup(
     python_requires=">=3.10",
     packages=[*find_packages(include=[NAME, f"{NAME}.*"]), *find_packages("training")],
     package_dir={"sceneflow_training": "training/sceneflow_training"},
-    package_data={"": ["py.typed", "*.html", "*.json", "*.safetensors", "*.xml"]},
+    package_data={"": ["py.typed", "*.css", "*.html", "*.json", "*.safetensors", "*.xml"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
@@ -63,10 +64,21 @@ setup(
         ],
         **DECODERS,
         "av2": ["pyarrow>=16"],
+        "cluster": [DASK],
         "view": ["open3d>=0.18"],
         "dev": [
-            *("hypothesis", "mypy~=2.5.0", "pytest", "pytest-xdist", "ruff~=0.17.8", "types-PyYAML", "types-tqdm"),
+            *(
+                "hypothesis",
+                "mypy~=2.5.0",
+                "psutil",
+                "pytest",
+                "pytest-xdist",
+                "ruff~=0.17.8",
+                "types-PyYAML",
+                "types-tqdm",
+            ),
             "pyarrow>=16",
+            DASK,
             *(name for names in DECODERS.values() for name in names),
             "triton>=3.2; sys_platform == 'linux' and platform_machine == 'x86_64'",  # torch for CUDA brings its own
         ],

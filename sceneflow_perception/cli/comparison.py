@@ -42,10 +42,14 @@ def variations(
     return {" ".join(words): _varied(arguments, words, parser) for words in arguments.compare or ()}
 
 
+def names_a_bag(words: list[str]) -> bool:
+    return len(words) == 1 and (Path(words[0]).expanduser().exists() or "=" not in words[0])
+
+
 def _varied(arguments: argparse.Namespace, words: list[str], parser: argparse.ArgumentParser) -> argparse.Namespace:
     varied, defaults = copy(arguments), vars(parser.parse_args(["input"]))
     varied.compared_with = arguments
-    if len(words) == 1 and "truth" in defaults and (Path(words[0]).expanduser().exists() or "=" not in words[0]):
+    if "truth" in defaults and names_a_bag(words):
         vars(varied).update({name: value for name, value in defaults.items() if name not in _SHARED})
         varied.input = Path(words[0])
         return varied

@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from sceneflow_perception.cli.comparison import add_compare_option, variations
+from sceneflow_perception.cli.fleet.job import Work
+from sceneflow_perception.cli.fleet.options import add_fleet_options, is_fleet
 from sceneflow_perception.cli.inputs import INPUT_HELP, inputs_of, open_input
 from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
 from sceneflow_perception.cli.result_source import add_source_options, open_source
@@ -25,10 +27,11 @@ from sceneflow_perception.evaluation.kitti import SUBMISSION_FOLDERS, evaluate_k
 from sceneflow_perception.evaluation.kitti_protocol import STEREO, TRUTH, KittiProtocol
 from sceneflow_perception.evaluation.labels import Truth
 from sceneflow_perception.evaluation.scorecard import Scorecard
+from sceneflow_perception.evaluation.summary import summarise
 from sceneflow_perception.evaluation.things import evaluate_things
 from sceneflow_perception.evaluation.truth import find_truth, truth_from_boxes
 from sceneflow_perception.interrupts import deferred, stopped_after, until_interrupted
-from sceneflow_perception.io import open_recording
+from sceneflow_perception.io import Recording, open_recording
 from sceneflow_perception.io.av2_log import LOG_ENTRIES, find_logs
 from sceneflow_perception.io.av2_recording import Av2Recording
 from sceneflow_perception.io.flying_things import FlyingThings
@@ -58,25 +61,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         command.set_defaults(prepare=prepare, add=add, submission=None, compared_with=None)
         add(command)
         add_compare_option(command)
+        if name == "bag":
+            add_fleet_options(command)
         outputs = command.add_argument_group("outputs")
         outputs.add_argument("--json", type=Path, metavar="FILE", help="all figures, also frame by frame")
         outputs.add_argument("--report", type=Path, metavar="FILE", help="an HTML page with plots and the worst frames")
         outputs.add_argument("--force", action="store_true", help="replace earlier outputs of sceneflow")
 
 
-def main(arguments: argparse.Namespace) -> None:
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.prepare is _bag and is_fleet(arguments):
+        from sceneflow_perception.cli.fleet.command import run_fleet  # one input does not pay for its imports
+
+        variations(arguments, _add_bag)  # refuses a wrong --compare once for all
+        return run_fleet(arguments, _prepare)
     check_distinct(filter(None, [arguments.json, arguments.report, arguments.submission]))
     with ExitStack() as stack:
-        evaluate, inputs = arguments.prepare(arguments, stack)
-        others = {name: each.prepare(each, stack) for name, each in variations(arguments, arguments.add).items()}
-        inputs += [each for _, read in others.values() for each in read]
+        score, _ = _with_compared(arguments.prepare(arguments, stack), arguments, stack)
+        score(vars(arguments))
+    if written := [str(path) for path in (arguments.submission, arguments.json, arguments.report) if path]:
+        print(f"\nWrote {', '.join(written)}")
+    return 0
+
+
+def _prepare(arguments: argparse.Namespace, stack: ExitStack) -> tuple[Work, list[Input]]:
+    """For one of several inputs."""
+    evaluation, recording, replay = _opened_bag(arguments, stack)
+    score, inputs = _with_compared(evaluation, arguments, stack)
+    return lambda outputs: summarise(recording, replay, score(outputs)), inputs
+
+
+def _with_compared(
+    first: Evaluation, arguments: argparse.Namespace, stack: ExitStack
+) -> tuple[Callable[[Mapping[str, Path]], Scorecard], list[Input]]:
+    """The work of all runs, which writes the `json` and `report` that it is given, and what they read."""
+    others = {name: each.prepare(each, stack) for name, each in variations(arguments, arguments.add).items()}
+    inputs = [each for _, read in (first, *others.values()) for each in read]
+
+    def score(outputs: Mapping[str, Path]) -> Scorecard:
         figures, report = (
-            path and Output(path, arguments.force, inputs) for path in (arguments.json, arguments.report)
+            Output(path, arguments.force, inputs) if (path := outputs.get(kind)) else None
+            for kind in ("json", "report")
         )
         if report:  # a broken plotting library must show before the work
             import_module("sceneflow_perception.evaluation.report")
         with deferred():
-            card = evaluate()
+            card = first[0]()
             try:
                 for name, (evaluate, _) in others.items():
                     name += " (2)" * (name in (card.facts["estimator"], card.facts["source"]))
@@ -85,8 +115,9 @@ def main(arguments: argparse.Namespace) -> None:
                             card.compared[name] = evaluate()
             finally:  # a run that fails must not lose those before it
                 _deliver(card, figures, report)
-    if written := [str(path) for path in (arguments.submission, arguments.json, arguments.report) if path]:
-        print(f"\nWrote {', '.join(written)}")
+        return card
+
+    return score, inputs
 
 
 def _deliver(card: Scorecard, figures: Output | None, report: Output | None) -> None:
@@ -253,6 +284,10 @@ def _av2(arguments: argparse.Namespace, _: ExitStack) -> Evaluation:
 
 
 def _bag(arguments: argparse.Namespace, stack: ExitStack) -> Evaluation:
+    return _opened_bag(arguments, stack)[0]
+
+
+def _opened_bag(arguments: argparse.Namespace, stack: ExitStack) -> tuple[Evaluation, Recording, Replay | None]:
     recording = stack.enter_context(open_input(arguments))
     first = arguments.compared_with or arguments  # all runs are scored against its labels
     if first.truth and first.truth.suffix.lower() in (".csv", ".xml"):
@@ -275,7 +310,8 @@ def _bag(arguments: argparse.Namespace, stack: ExitStack) -> Evaluation:
             evaluation.add(result)
         return evaluation.finish(source.estimator, (source.replay or recording).notes, **source.facts)
 
-    return evaluate, [*inputs_of(arguments, recording, labelled), *filter(None, [first.boxes])]
+    inputs = [*inputs_of(arguments, recording, labelled), *filter(None, [first.boxes])]
+    return (evaluate, inputs), recording, source.replay
 
 
 def _choose(arguments: argparse.Namespace, mode: Any) -> EstimatorChoice:

@@ -1,5 +1,6 @@
 """Scoring a stream of results, in constant memory but for a few numbers a frame."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,7 @@ from sceneflow_perception.timeline import MIN_INTERVAL_NS
 
 # Where no mover is at fault, these choose the worst frames.
 _RANKING = labelled.EPE3D_MOVING, consistency.PHOTOMETRIC, consistency.PHOTOMETRIC_DENSE, consistency.CLOUD_DISTANCE
+_FIGURES = re.compile(r"[-+\d.]")
 _TOLERATED_METRES, _TOLERATED_GREY = 0.1, 20  # where the error pictures turn from blue to orange
 
 
@@ -151,7 +153,8 @@ def _fault_pictures(result: Result, scene: LevelScene, fault: Fault) -> dict[str
 
 
 def _repeats(note: str, given: str) -> bool:
-    return note.rpartition(" (")[0] in given
+    """Even with other figures, as a calibration's correction has from frame to frame."""
+    return _FIGURES.sub("", note.rpartition(" (")[0]) in _FIGURES.sub("", given)
 
 
 def _continues(result: Result, following: Result) -> bool:

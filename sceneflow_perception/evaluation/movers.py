@@ -30,11 +30,11 @@ FALSE_OBJECTS = Column("false_objects", "Ghosts", "per result")
 ID_SWITCHES = Column("id_switches", "Id switches", "0-1")
 OBJECT_ERROR = Column("object_error", "Velocity error", "m/s")
 FALSE_MOVERS = Column("false_movers", "Ghost clusters", "per result")
-_MOVERS, _MOVER_ERROR = Column("movers", "Movers", "", None), Column("mover_error", "Point error", "of speed")
+MOVERS, _MOVER_ERROR = Column("movers", "Movers", "", None), Column("mover_error", "Point error", "of speed")
 TABLES = [
     Table(
         "Objects",
-        (_MOVERS, TRACKED, FALSE_OBJECTS, ID_SWITCHES, Column("split", "Split", "0-1"), OBJECT_ERROR),
+        (MOVERS, TRACKED, FALSE_OBJECTS, ID_SWITCHES, Column("split", "Split", "0-1"), OBJECT_ERROR),
         f"A mover is one labelled box in one result, at {MIN_SPEED} m/s or more, within {REACH} m and with "
         f"{MIN_POINTS} points or more. It is tracked if an object lies in its box. A ghost is an object that moves "
         "where no label does, so it may be a mover that the labels miss. "
@@ -53,7 +53,7 @@ TABLES = [
         "The point error is their velocity error over the true speed: calling them static or unknown scores 1.",
     ),
 ]
-_BROKEN_DOWN = _MOVERS, TRACKED, FALSE_OBJECTS, ID_SWITCHES, OBJECT_ERROR, FOUND, _MOVER_ERROR
+_BROKEN_DOWN = MOVERS, TRACKED, FALSE_OBJECTS, ID_SWITCHES, OBJECT_ERROR, FOUND, _MOVER_ERROR
 
 
 class _Mover(NamedTuple):

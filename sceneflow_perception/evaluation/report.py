@@ -2,18 +2,17 @@
 
 import base64
 import io
-from importlib import resources
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
-import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from sceneflow_perception.evaluation.pages import render
 from sceneflow_perception.evaluation.scorecard import (
     BASELINE_NAMES,
     EGO_ONLY,
@@ -43,10 +42,9 @@ def write_report(path: str | Path | Output, card: Scorecard, force: bool = False
 
 
 def render_report(card: Scorecard) -> str:
-    source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
     series = _series(card)
-    return template.render(
+    return render(
+        "report.html",
         card=card,
         headlines=_measured(card, card.headlines or card.plotted),
         ego_only=card.values.get(EGO_ONLY, {}),

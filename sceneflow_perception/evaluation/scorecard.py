@@ -188,9 +188,14 @@ class Scorecard:
         for table, rows in tables:
             cells = [[table.title, *(column.label for column in table.columns)]]
             cells += [[f"  {self.row_name(row)}", *(each.format(row.values) for each in table.columns)] for row in rows]
-            first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-            lines += ["", *("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)]
+            lines += ["", *aligned(cells)]
         return lines
+
+
+def aligned(cells: list[list[str]]) -> list[str]:
+    """A table's lines, with names on the left and figures on the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
 
 
 def describe_fault(fault: Mapping[str, Any]) -> str:

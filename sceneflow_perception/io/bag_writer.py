@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Final, cast
 
@@ -35,10 +36,7 @@ class BagWriter(ExitStack):
     ) -> None:
         super().__init__()
         self.path, self._compress = Path(path), compress
-        if self.path.suffix in (".bag", ".db3"):
-            raise SceneFlowError(f"{path}: bags are written as ROS 2 MCAP; name a folder or a .mcap file")
-        self._bare = self.path.suffix == ".mcap"
-        self._output = Output(path, force, inputs, folder=not self._bare, recognise=self._is_ours)
+        self._output, self._bare = bag_output(self.path, force, inputs), self.path.suffix == ".mcap"
         self.metadata = {**(metadata or {}), BAG_FORMAT_KEY: BAG_FORMAT}
         """The bag's custom data. It may be added to until the bag is closed."""
         self._connections: dict[str, Connection] = {}
@@ -81,19 +79,25 @@ class BagWriter(ExitStack):
             if self._bare:
                 next(folder.glob("*.mcap")).replace(draft)
 
-    def _is_ours(self, file: Path) -> bool:
-        """Our MCAP files hold a copy of their metadata.yaml, with our key in it."""
-        bag = self.path.resolve()
-        with suppress(yaml.YAMLError, TypeError, *McapStorage.damage):
-            if file != bag:
-                described = yaml.safe_load((bag / "metadata.yaml").read_bytes())["rosbag2_bagfile_information"]
-                (name,) = described["relative_file_paths"]
-                if file == bag / "metadata.yaml":
-                    return described == _embedded_description(bag / name)
-                if file != bag / name:
-                    return False
-            return BAG_FORMAT_KEY in _embedded_description(file)["custom_data"]
-        return False
+
+def bag_output(path: Path, force: bool, inputs: Iterable[Input]) -> Output:
+    if path.suffix in (".bag", ".db3"):
+        raise SceneFlowError(f"{path}: bags are written as ROS 2 MCAP; name a folder or a .mcap file")
+    return Output(path, force, inputs, folder=path.suffix != ".mcap", recognise=partial(_is_ours, path.resolve()))
+
+
+def _is_ours(bag: Path, file: Path) -> bool:
+    """Our MCAP files hold a copy of their metadata.yaml, with our key in it."""
+    with suppress(yaml.YAMLError, TypeError, *McapStorage.damage):
+        if file != bag:
+            described = yaml.safe_load((bag / "metadata.yaml").read_bytes())["rosbag2_bagfile_information"]
+            (name,) = described["relative_file_paths"]
+            if file == bag / "metadata.yaml":
+                return described == _embedded_description(bag / name)
+            if file != bag / name:
+                return False
+        return BAG_FORMAT_KEY in _embedded_description(file)["custom_data"]
+    return False
 
 
 def _embedded_description(file: Path) -> Any:

@@ -122,12 +122,6 @@ class KittiRecording(ScheduledRecording):
         position = _mercator(reading, radius) - _mercator(origin, radius)
         return rigid.compose(Rotation.from_euler("xyz", reading[3:6]).as_matrix(), position)
 
-    def camera_pose(self, number: int) -> np.ndarray | None:
-        """4×4 from the camera to the fixed frame, where oxts and the calibration give it."""
-        if number not in self._oxts or len(links := self._static_links()) < 2:
-            return None
-        return self._body_pose(number) @ links[0][2] @ links[1][2]
-
 
 def _mercator(reading: np.ndarray, radius: float) -> np.ndarray:
     latitude, longitude = np.radians(reading[:2])

@@ -70,7 +70,8 @@ class Replay:
         self.stamps = {topic: array("q") for topic in self.topics.values()}
         """Of each topic's messages so far."""
         self._input_check = InputCheck(self.pipeline.synchroniser.arrivals, self.pipeline.settings, self.topics)
-        self._frames_with: Counter[str] = Counter()
+        self.frames_with: Counter[str] = Counter()
+        """How many had a problem, by its code."""
 
     @property
     def notes(self) -> list[str]:
@@ -78,7 +79,7 @@ class Replay:
         return [*self.recording.notes, *self.pipeline.choice.warnings, *map(self.describe, self.problems.values())]
 
     def describe(self, problem: Problem) -> str:
-        frames = self._frames_with[problem.code]
+        frames = self.frames_with[problem.code]
         return problem.text + (f" ({frames} frame{'s' * (frames > 1)})" if frames else "")
 
     def results(
@@ -95,7 +96,7 @@ class Replay:
         for window in self.windows(progress, on_record, log=True):
             result, problems = self.pipeline.process(window)
             errors = list(filter(self.survey.blocks, problems))
-            self._frames_with.update(problem.code for problem in problems)
+            self.frames_with.update(problem.code for problem in problems)
             self.note(problems, log=good or not errors)
             good = good or (result is not None and not errors and self._is_full(result))
             if not good and errors and (failures := failures + 1) >= _PATIENCE:
@@ -159,9 +160,9 @@ class Replay:
         """The likeliest reason why there was no full result."""
         if errors := [problem for problem in self.problems.values() if problem.level == ERROR]:
             return errors[0].text
-        if self._frames_with:
+        if self.frames_with:
             return (
-                f"no frame gives a full result: {self.describe(self.problems[self._frames_with.most_common(1)[0][0]])}"
+                f"no frame gives a full result: {self.describe(self.problems[self.frames_with.most_common(1)[0][0]])}"
             )
         spec, topic = self.pipeline.choice.spec, self.recording.topics[self.topics[self.lead]]
         return (

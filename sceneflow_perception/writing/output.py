@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +18,10 @@ class Entries(NamedTuple):
 
     folder: Path
     names: str
+
+    def paths(self, added: Iterable[str] = ()) -> list[Path]:
+        names = (*(entry.name for entry in self.folder.glob("*")), *added)
+        return [self.folder / name for name in names if re.fullmatch(self.names, name)]
 
 
 Input = Path | Entries
@@ -86,7 +89,7 @@ class Output:
         sources = [path for source in self._inputs for path in self._paths(source)]
         for source, real in ((source, Path(os.path.realpath(source))) for source in sources):
             if self._target.is_relative_to(real) or (real.exists() and real.is_relative_to(self._target)):
-                raise self._harms(source)
+                raise _harms(self.path, source)
         self._check_place()
         if not self._is_taken():
             return
@@ -97,9 +100,9 @@ class Output:
                 "choose another name, or move it away"
             )
         ours = {_inode(file) for file in marks.files_in(self._target)}
-        for file in (file for source in sources for file in _reachable_files(source)):
+        for file in (file for source in sources for file in reachable_files(source)):
             if _inode(file) in ours:
-                raise self._harms(file)
+                raise _harms(self.path, file)
         if not self._force:
             raise SceneFlowError(f"{self.path} exists; choose another name, or pass --force to replace it")
 
@@ -120,8 +123,7 @@ class Output:
             return [source]
         folder = source.folder.resolve()
         added = self._target.relative_to(folder).parts[:1] if self._target.is_relative_to(folder) else ()
-        names = (*(entry.name for entry in folder.iterdir()), *added)
-        return [source.folder / name for name in names if re.fullmatch(source.names, name)]
+        return source.paths(added)
 
     def _foreign_files(self) -> Iterator[Path]:
         target, listed = self._target, marks.read_manifest(self._target)
@@ -137,18 +139,37 @@ class Output:
             if not ours:
                 yield file
 
-    def _harms(self, source: Path) -> SceneFlowError:
-        harm = f"destroy the input {source}" if source.is_file() else f"add to or destroy the input at {source}"
-        return SceneFlowError(f"writing {self.path} would {harm}; choose another output")
-
 
 def check_distinct(outputs: Iterable[Path]) -> None:
-    for inner, outer in permutations(outputs, 2):
-        if inner.resolve().is_relative_to(outer.resolve()):
+    places: dict[Path, Path] = {}
+    for real, inner in sorted((path.resolve(), path) for path in outputs):  # a folder comes before what it holds
+        if outer := next((places[each] for each in (real, *real.parents) if each in places), None):
             raise SceneFlowError(f"the output {inner} is, or lies in, the output {outer}; give each a place of its own")
+        places[real] = inner
 
 
-def _reachable_files(path: Path) -> Iterator[Path]:
+def check_apart(outputs: Collection[Path], inputs: Collection[Path]) -> None:
+    """An `Output`'s first rule, for many outputs and many inputs, in linear time."""
+    sources = {Path(os.path.realpath(path)): path for path in inputs if path.exists()}
+    holders = {parent: path for real, path in sources.items() for parent in real.parents}
+    for output in outputs:
+        real = Path(os.path.realpath(output))
+        if source := holders.get(real) or next(
+            (sources[each] for each in (real, *real.parents) if each in sources), None
+        ):
+            raise _harms(output, source)
+    if written := {_inode(file): output for output in outputs for file in reachable_files(output)}:
+        for file in (file for path in inputs for file in reachable_files(path)):
+            if _inode(file) in written:
+                raise _harms(written[_inode(file)], file)
+
+
+def _harms(output: Path, source: Path) -> SceneFlowError:
+    harm = f"destroy the input {source}" if source.is_file() else f"add to or destroy the input at {source}"
+    return SceneFlowError(f"writing {output} would {harm}; choose another output")
+
+
+def reachable_files(path: Path) -> Iterator[Path]:
     below = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
     return (file for file in (below if path.is_dir() else [path]) if file.exists())
 

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from support.streams import camera_motion
 
 from sceneflow_perception import SceneFlowError
 from sceneflow_perception.cli import main
@@ -77,7 +78,7 @@ def test_the_topics_hold_the_files_contents(drive, monkeypatch):
 def test_oxts_positions_agree_with_its_own_velocities(drive):
     with open_recording(drive) as recording:
         readings = [record.message for record in recording.messages(["/odom"])]
-        forward = (np.linalg.inv(recording.camera_pose(0)) @ recording.camera_pose(6))[:3, 3]
+        forward = np.linalg.inv(camera_motion(recording, 0, 6))[:3, 3]
     travelled = np.linalg.norm(xyz(readings[6].pose.pose.position))
     speed = np.mean([reading.twist.twist.linear.x for reading in readings[:7]])
     assert travelled == pytest.approx(speed * (stamp_ns(readings[6]) - stamp_ns(readings[0])) / 1e9, rel=0.05)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.streams import camera_motion
 
 from sceneflow_perception.cli import main
 from sceneflow_perception.geometry import rigid
@@ -82,8 +83,7 @@ def test_kitti_raw(drive, tmp_path):
         np.testing.assert_array_equal(kitti.image(2), drive.image(2))
         points = rigid.apply(kitti.calibration.lidar_to_camera, read_sweep(kitti.sweep_files[2])[:, :3])
         np.testing.assert_allclose(points, drive.frame(2).points, atol=1e-4)
-        ego_motion = rigid.invert(kitti.camera_pose(2)) @ kitti.camera_pose(1)
-        np.testing.assert_allclose(ego_motion, drive.truth(1).ego_motion, atol=1e-5)
+        np.testing.assert_allclose(camera_motion(kitti, 1, 2), drive.truth(1).ego_motion, atol=1e-5)
 
 
 def test_kitti_scene_flow(drive, tmp_path):

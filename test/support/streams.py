@@ -9,6 +9,8 @@ from sceneflow_perception.flow.warm_up import WARM_UP_CAMERA as CAMERA
 from sceneflow_perception.flow.warm_up import warm_up_frames
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.bag_writer import BagWriter
+from sceneflow_perception.io.recording import CAMERA_FRAME
+from sceneflow_perception.io.results import static_transforms
 from sceneflow_perception.settings.specs import classical
 from sceneflow_perception.stream.messages import rosbags_messages, stamp_ns
 from sceneflow_perception.stream.pipeline import Pipeline
@@ -86,6 +88,15 @@ def write_bag(path, messages, topics=TOPICS, recorded_at=None):
             stamped = getattr(message, "transforms", [message])[0]
             bag.write(topics.get(role, role), message, recorded_at(index) if recorded_at else stamp_ns(stamped))
     return path
+
+
+def camera_motion(recording, first, second):
+    """4×4 that takes static points from the camera at one message on /tf to the camera at another."""
+    tree, links = static_transforms(recording), [each.message.transforms[0] for each in recording.messages(["/tf"])]
+    for link in links:
+        tree.add(link, static=False)
+    start, end = (tree.lookup(links[0].header.frame_id, CAMERA_FRAME, stamp_ns(links[n])) for n in (first, second))
+    return rigid.invert(end) @ start
 
 
 def assert_same_results(actual, expected, metres=0.01):
