@@ -12,6 +12,7 @@ import numpy as np
 
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.monocular.lines import linear_field
 from sceneflow_perception.monocular.patches import PatchSearch, inner_pixels
 from sceneflow_perception.monocular.tracks import strongest_per_cell
 
@@ -28,6 +29,8 @@ MIN_PARALLAX = 0.6  # pixels; the bonnet and the vehicle's own shadow have none
 MATCH_NOISE = 0.12  # pixels
 ROUGHNESS = 0.02  # how far real ground strays from a plane, in camera heights
 CAMBER = 0.01  # how much further for each camera height to the side
+FAINT_LANE = 30  # patches on the plane
+LANE_PIXELS, CORRECTIONS = 10_000, np.geomspace(1 / 1.16, 1.16, 21)
 MIN_PATCHES = 10
 MAX_INDEPENDENT = 100  # patches overlap and share the road's bumps, so together they are worth only so many
 MIN_SPREAD = 0.015  # radians: the standard deviation of the patches across their narrowest extent
@@ -122,6 +125,9 @@ def _find_road(
         return None
     # Second peaks do not matter here: a zebra crossing that stands still also matches one stripe on.
     unmoved = np.count_nonzero((score > MIN_MATCH) & (np.abs(parallax) < MIN_PARALLAX / 2))
+    in_lane = np.abs(positions[:, 2]) < 1
+    if np.count_nonzero(in_lane & inliers) < FAINT_LANE:
+        plane = plane * _lane_correction(camera, image, other, motion, axes, plane)
     weights, support = lane_weights * inliers, inliers.sum() / (inliers.sum() + unmoved)
     bend = plane[1] * np.average(positions[:, 1] / travels[moved], weights=weights) / 2
     aside = min(np.average(np.abs(positions[:, 2]), weights=weights), MAX_SIDEWAYS)
@@ -129,11 +135,32 @@ def _find_road(
     return Road(plane @ axes, 1 / np.hypot(plane[0], plane[2]), error, support, int(inliers.sum()), bend)
 
 
+def _lane_correction(
+    camera: Camera, image: np.ndarray, other: np.ndarray, motion: np.ndarray, axes: np.ndarray, plane: np.ndarray
+) -> float:
+    """The factor on a plane at which the near lane as a whole matches best, or 1.
+
+    In dim light no single patch of asphalt does, and the plane rests on the verges.
+    """
+    down, along, across = linear_field(camera, axes)
+    lane = np.flatnonzero((np.abs(across) < down) & (np.abs(along) < MAX_RANGE / 2 * down))
+    if len(lane) < LANE_PIXELS / 10:
+        return 1.0
+    rows, columns = np.divmod(lane[:: 1 + len(lane) // LANE_PIXELS], camera.width)
+    rays = camera.lift(np.c_[columns, rows], np.ones(len(rows)))
+    far, nearer = camera.matrix @ motion[:3, :3] @ rays.T, np.outer(CORRECTIONS, rays @ (plane @ axes))
+    x, y, z = (far[:, None] + (camera.matrix @ motion[:3, 3])[:, None, None] * nearer).astype(np.float32)
+    # Signs alone, or a few edges of cars would outweigh the asphalt.
+    found = np.sign(cv2.remap(other, x / z, y / z, cv2.INTER_LINEAR))
+    scores = np.mean(found * np.sign(image[rows, columns]), 1)
+    best = int(scores.argmax())
+    clear = scores[best] - max(scores[0], scores[-1]) > 4 / len(rows) ** 0.5
+    return float(CORRECTIONS[best]) if clear else 1.0
+
+
 def _choose_patches(camera: Camera, image: np.ndarray, axes: np.ndarray) -> np.ndarray:
     """N×2 centres of textured patches, spread over where the ground nearby would be."""
-    columns = ((np.arange(camera.width) - camera.cx) / camera.fx).astype(np.float32)
-    rows = ((np.arange(camera.height) - camera.cy) / camera.fy).astype(np.float32)[:, None]
-    down, along, across = (columns * x + rows * y + z for x, y, z in axes.astype(np.float32))
+    down, along, across = linear_field(camera, axes)
     reach = MAX_SIDEWAYS + (MAX_RANGE - MAX_SIDEWAYS) * float(axes[2, 2]) ** 2  # a side camera sees no lane
     region = (np.abs(along) < MAX_RANGE * down) & (np.abs(across) < reach * down) & inner_pixels(image.shape)
     texture = cv2.blur(image * image, (5, 3)) * region
