@@ -210,7 +210,11 @@ class VisualOdometry:
                 road = self._search(pair.views, pose.motion, most, expected)
                 return road if road and carries(road, points) else None
         search = partial(self._search, pair.views, pose.motion, MAX_TRAVEL)
-        return find_ground(search, points, path, expected, given=pair.frame.up is not None)
+        # Without a scale to give, the ground only helps the flow, and a wall will do.
+        given = (
+            pair.frame.up is not None or memory is not None or not (self._camera_height or pair.odometry is not None)
+        )
+        return find_ground(search, points, path, expected, given)
 
     def _search(self, views: tuple[View, View], motion: np.ndarray, most: float, down: np.ndarray) -> Road | None:
         """Over a travel of at `most` so many camera heights. A short search can afford the resolution that it needs."""

@@ -20,7 +20,7 @@ LEGS = 0.6  # of its greatest width
 # Metres.
 MIN_HEIGHT, MIN_WIDTH = 0.9, 0.15
 MAX_WIDTH = 6.0  # of what may be the landscape
-CHEST_WIDTH, SHOULDERS, BICYCLE = 0.7, 0.8, 1.9  # widths
+CHEST_WIDTH, BICYCLE = 0.7, 1.9  # widths
 CAR = 1.5, 1.3  # its least height and width
 WAIST, HEAD = 1.1, 2.1
 SOLE = 0.2  # up to which a mover cannot be told from its shadow
@@ -106,7 +106,7 @@ class Stance:
         """Whether the image's border or the bonnet cuts off no more than a person's legs or a cyclist's wheels."""
         widths = self._body.sum(1)
         tapers = widths[-3 * HALO : -HALO].mean() < LEGS * widths.max()
-        slim = self.size(self.figure.closeup.height / self.foot)[1] < (BICYCLE if tapers else SHOULDERS)
+        slim = self.size(self.figure.closeup.height / self.foot)[1] < BICYCLE and (tapers or self.furthest() < np.inf)
         level = self.figure.closeup.seen[max(0, self.rows.stop - 3 * HALO), self.columns].all()
         return bool(self.is_cut and level and slim and not self._is_endless)
 
