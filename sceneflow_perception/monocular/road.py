@@ -38,7 +38,7 @@ MAX_ERROR = 0.06  # relative standard deviation of the height
 
 # How far the plane may be expected to tilt from the assumed one, in radians.
 TILT_ALONG_PATH = 0.01  # a vehicle moves parallel to the ground, but for BOUNCE
-TILT_ACROSS_PATH = 0.1
+TILT_ACROSS_PATH, MAX_TILT = 0.1, 0.22
 CURVED = 0.25, 0.9  # the share of such a tilt that is the road's: if the plane lies as usual; if it does not
 BOUNCE = 0.003  # of the suspension between frames, in camera heights
 MAX_BOUNCE_SLOPE = 0.02  # a creeping vehicle hardly bounces
@@ -118,7 +118,7 @@ def _find_road(
     # A plane at any height cuts through walls and cars, along lines. The ground is an area, with little just above it.
     above = (1 - positions @ plane / travels[moved]) / errors
     inliers, just_above = np.abs(above) < 2, (above > 2) & (above < 6)
-    if inliers.sum() < MIN_PATCHES or plane[0] <= 0 or error > MAX_ERROR:
+    if inliers.sum() < MIN_PATCHES or plane[0] * MAX_TILT <= abs(plane[2]) or error > MAX_ERROR:
         return None
     spread = np.linalg.eigvalsh(np.cov(rays[inliers, :2].T))[0]
     if spread < MIN_SPREAD**2 or lane_weights[inliers].sum() < 2.5 * lane_weights[just_above].sum():

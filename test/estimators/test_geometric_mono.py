@@ -335,6 +335,19 @@ def test_real_drives_agree_with_the_lidar(data, calibration, images, sweeps, dis
         assert_depth(at_pixels(flow.depth, camera.project(points)), points[:, 2], coverage=0.1)
 
 
+def test_parked_cars_and_a_passing_tanker_are_not_taken_for_the_road(data):
+    def first_images(pattern):
+        return [read_image(path) for path in sorted(data.glob(pattern))[:3]]
+
+    camera = read_kitti_calibration(data / "kitti_raw/2011_09_26").camera(1242, 375)
+    on_its_side = sf.Camera(375, 1242, camera.fy, camera.fx, 374 - camera.cy, camera.cx)
+    images = [np.rot90(image, 3) for image in first_images("kitti_tracking/training/image_02/0001/*.png")]
+    assert scale.travel(run(images, on_its_side, camera_height=1.65)[-1].ego_motion) == pytest.approx(1.12, rel=0.05)
+    images = [image[:, 560:] for image in first_images("kitti_raw/*/*/image_02/data/*.png")]
+    for flow in run(images, replace(camera, width=682, cx=camera.cx - 560), camera_height=1.65):
+        assert not abs(flow.ego_motion[2, 3] + 0.24) > 0.036  # right, or unknown
+
+
 @pytest.mark.parametrize("scene", ["000027", "000151"])
 def test_real_static_scenes_agree_with_their_ground_truth(data, scene):
     folder = data / "kitti_2012" / "training"
