@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 from sceneflow_perception.sweep.things import CAR_LENGTH, VEHICLE_BREADTH
 from sceneflow_perception.tracking.boxes import local
-from sceneflow_perception.tracking.tracks import BLINK, speeds, variances, vehicle_like
+from sceneflow_perception.tracking.tracks import BLINK, known_vehicles, speeds, variances, vehicle_like, velocity_gaps
 
 SLACK = 0.25  # metres (1σ) between a mover and its predicted box
 JOLT = 0.5, 0.1  # m/s, and a share of the speed (1σ), by which the fit to a poorly seen mover may be off
@@ -29,7 +29,7 @@ def match(tracks: np.ndarray, movers: np.ndarray, range_error: float) -> tuple[n
     gaps = np.maximum(offsets - np.maximum(halves, mover["size"][:, :2] / 2), 0)
     gaps[:, 0] = np.maximum(gaps[:, 0] - unseen_part[rows], gaps[:, 0] / 4)
     spread = variances(track) + 2 * variances(mover) + (JOLT[0] + JOLT[1] * speeds(track)) ** 2
-    costs = (gaps**2).sum(1) / drift[rows] + _changes(track, mover) ** 2 / spread
+    costs = (gaps**2).sum(1) / drift[rows] + velocity_gaps(track, mover) ** 2 / spread
     # What fills a track's place is that thing, whatever motion was fitted to it, unless a likelier track has it.
     unlikeness = np.abs(np.log(mover["count"] / track["count"]))
     in_place = (offsets < halves).all(1) & (unlikeness < np.log(2)) & (track["unseen"] < BLINK)
@@ -48,9 +48,11 @@ def heirs(tracks: np.ndarray) -> np.ndarray:
     ranks, result = np.arange(len(tracks)) + len(tracks) * (tracks["id"] == 0), np.arange(len(tracks))
     rows, columns, offsets = _close_pairs(tracks, tracks, CAR_LENGTH * vehicle_like(tracks))
     same = (rows != columns) & _same_thing(tracks[rows], tracks[columns], offsets)
+    known = known_vehicles(tracks)
     for pair in np.stack([rows, columns], 1)[same]:
         heir, part = sorted(result[pair], key=ranks.take)
-        result[result == part] = heir
+        if known[pair].all() or not (known[heir] and known[part]):  # a fragment between two cars does not join them
+            result[result == part] = heir
     return result
 
 
@@ -58,7 +60,7 @@ def _same_thing(first: np.ndarray, second: np.ndarray, offsets: np.ndarray) -> n
     """Whether two tracks move alike and fit into one vehicle or person, or the second lies within a vehicle."""
     pace, vehicle, sizes = speeds(second), vehicle_like(first), (first["size"][:, :2], second["size"][:, :2])
     noise = np.minimum(np.sqrt(2 * (variances(first) + variances(second))), pace / 3)
-    alike = (_changes(first, second) < ALIKE[0] + ALIKE[1] * pace + noise) & (pace > ALIKE[0])
+    alike = (velocity_gaps(first, second) < ALIKE[0] + ALIKE[1] * pace + noise) & (pace > ALIKE[0])
     reach, larger = np.add(*sizes) / 2, np.maximum(*sizes)
     span, gaps = np.maximum(offsets + reach, larger), offsets - reach
     in_line = (span[:, 1] < np.maximum(VEHICLE_BREADTH, larger[:, 1] + TORSO)) & (gaps[:, 1] < 2 * SEAM)
@@ -77,7 +79,3 @@ def _close_pairs(first: np.ndarray, second: np.ndarray, reach: np.ndarray) -> tu
     distances = cdist(first["centre"][:, :2], second["centre"][:, :2])
     rows, columns = (distances - radii[1] < (radii[0] + reach)[:, None]).nonzero()
     return rows, columns, np.abs(local(second["centre"][columns, :2] - first["centre"][rows, :2], first["yaw"][rows]))
-
-
-def _changes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.hypot(*(second["velocity"] - first["velocity"]).T[:2])

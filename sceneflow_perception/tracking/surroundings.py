@@ -9,16 +9,18 @@ from sceneflow_perception.frames import STATIC
 from sceneflow_perception.tracking.detections import Detections
 
 SKIN, REACH = 0.15, 0.5  # metres around a box that count as in it, and as around it
-ANKLE = 0.25  # metres above a box's bottom, below which points may be ground
+ANKLE = 0.25  # metres above a box's bottom, below which points of no mover may be ground
 CELLS = 128  # a side of the grid of square metres, which wraps around
 
 
 @dataclass(frozen=True, eq=False)
 class Surroundings:
     rows: np.ndarray
-    """The points in any box."""
+    """The points in or around any box."""
     holders: np.ndarray
-    """Their tracks."""
+    """The track of each one's nearest box."""
+    inside: np.ndarray
+    """Whether it is in that box."""
     held: np.ndarray
     """This and the rest are for each track: how many points it holds."""
     resting: np.ndarray
@@ -28,24 +30,24 @@ class Surroundings:
 
     @classmethod
     def of(cls, tracks: np.ndarray, found: Detections) -> "Surroundings":
-        rows, holders, gaps = near_boxes(tracks, found.points, found.level)
+        rows, holders, gaps = near_boxes(tracks, found.points, found.labels, found.level)
         inside, static = gaps < SKIN, found.verdicts.take(rows) == STATIC
         held, resting, outside = (
             np.bincount(holders, each, len(tracks)) for each in (inside, inside & static, ~inside & static)
         )
         foreign = outside + resting * (tracks["still"] == 0)
-        return cls(rows[inside], holders[inside], held, resting > held / 2, foreign <= (held + outside - foreign) / 3)
+        return cls(rows, holders, inside, held, resting > held / 2, foreign <= (held + outside - foreign) / 3)
 
-    def claim(self, claimants: np.ndarray, rows: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and their tracks, after some tracks have taken the points in their boxes."""
-        taken = claimants.take(self.holders)
-        if not taken.any():
-            return rows, owners
-        kept = ~np.isin(rows, self.rows[taken], kind="table")
-        return np.append(rows[kept], self.rows[taken]), np.append(owners[kept], self.holders[taken])
+    def claim(self, owners: np.ndarray, all_points: np.ndarray, moving_points: np.ndarray) -> None:
+        """In the N points' `owners`, some tracks take all that is in their boxes, and some what others own nearby."""
+        taken = all_points.take(self.holders) & self.inside
+        taken |= moving_points.take(self.holders) & (owners.take(self.rows) >= 0)
+        owners[self.rows[taken]] = self.holders[taken]
 
 
-def near_boxes(tracks: np.ndarray, points: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def near_boxes(
+    tracks: np.ndarray, points: np.ndarray, labels: np.ndarray, level: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For N×3 points in the sensor's axes: (the rows within REACH of a box, the nearest box, metres to it)."""
     turns, halves = np.stack([np.cos(tracks["yaw"]), np.sin(tracks["yaw"])], 1), tracks["size"] / 2
     radii = np.minimum(np.hypot(halves[:, 0] + REACH, halves[:, 1] + REACH), CELLS / 2 - 1)
@@ -53,7 +55,8 @@ def near_boxes(tracks: np.ndarray, points: np.ndarray, level: np.ndarray) -> tup
     rows, boxes, gaps = np.empty(len(points), np.intp), np.empty(len(points), np.intp), np.empty(len(points))
     centres = np.ascontiguousarray(tracks["centre"])
     _link(centres, radii, cells, links)
-    count = _nearest(points, np.ascontiguousarray(level), centres, turns, halves, cells, links, rows, boxes, gaps)
+    labels, level = np.ascontiguousarray(labels, np.int32), np.ascontiguousarray(level)
+    count = _nearest(points, labels, level, centres, turns, halves, cells, links, rows, boxes, gaps)
     return rows[:count], boxes[:count], gaps[:count]
 
 
@@ -76,6 +79,7 @@ def _link(centres: np.ndarray, radii: np.ndarray, cells: np.ndarray, links: np.n
 @kernel
 def _nearest(
     points: np.ndarray,
+    labels: np.ndarray,
     level: np.ndarray,
     centres: np.ndarray,
     turns: np.ndarray,
@@ -100,7 +104,7 @@ def _nearest(
             dz = level[2, 0] * a + level[2, 1] * b + level[2, 2] * c - centres[box, 2]
             along, across = turns[box, 0] * dx + turns[box, 1] * dy, turns[box, 0] * dy - turns[box, 1] * dx
             gap = max(abs(along) - halves[box, 0], abs(across) - halves[box, 1])
-            if gap < least and ANKLE - halves[box, 2] < dz < halves[box, 2] + REACH:
+            if gap < least and (ANKLE if labels[row] < 0 else -REACH) - halves[box, 2] < dz < halves[box, 2] + REACH:
                 rows[count], boxes[count], gaps[count], least = row, box, gap, gap
         count += least < REACH
     return count

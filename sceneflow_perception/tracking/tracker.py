@@ -16,12 +16,15 @@ from sceneflow_perception.tracking.tracks import (
     BROAD,
     ESTABLISHED,
     LARGE,
+    LEAST_SHARE,
     TRACK,
     correct,
     impossible,
+    known_vehicles,
     predict,
     published_covariances,
     speeds,
+    strays,
     variances,
     vehicle_like,
 )
@@ -29,9 +32,10 @@ from sceneflow_perception.tracking.tracks import (
 MAX_UNSEEN = 2.0  # seconds: one behind something, and the time that it takes to go in and come out
 MAX_STILL = 180.0  # seconds, after which what has stopped is parked
 PROBATION = 0.19  # seconds that a mover must last, unless it is plain to see
+PERIOD = 0.1  # seconds; a faster sensor has more chances of a false hit, and needs more hits
 PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 6.0
 JOURNEY = 0.7  # metres that a track must have come, to be followed when it stops
-LEAST_SHARE, LEAST_POINTS = 0.25, 4  # of a track's last points, to count as seen again
+LEAST_POINTS = 4  # to count as seen again
 BRAKING = 1.5  # m/s²; what was faster than this allows is not yet at rest, whatever one result says
 BOX_NOISE = 0.05  # metres (1σ)
 NEARBY = 20.0  # metres
@@ -67,9 +71,9 @@ class Tracker:
         owners, corrections = self._associate(found, rows)
         owners = self._merge().take(owners)
         around = Surroundings.of(self._tracks, found)
-        rows, owners = around.claim(self._find_again(around), rows, owners)
+        rows, owners = self._share_out(around, rows, owners, len(ids))
         self._fit(found, rows, owners, dt)
-        self._confirm(around.clear, first=not dt)
+        self._confirm(around.clear, dt)
         ids[rows] = self._tracks["id"].take(owners)
         doubted = rows[(found.verdicts.take(rows) == STATIC) & (speeds(self._tracks) > self._moving_speed).take(owners)]
         self._forget_the_lost()
@@ -102,13 +106,15 @@ class Tracker:
         movers["extent"] = 0  # it is fitted again with the others
         tracks = self._tracks
         continued, matched = association.match(tracks, movers, found.range_error)
-        tracks["doubted"][continued] = refused = impossible(tracks[continued], movers["velocity"][matched])
-        taken = movers[matched[~refused]]
-        correct(tracks, continued[~refused], taken["velocity"], taken["covariance"])
-        tracks["hits"][continued] += 1
-        tracks["still"][continued] = 0
+        track, mover = tracks[continued], movers[matched]
+        stray = strays(track, mover)
+        tracks["doubted"][continued] = refused = impossible(track, mover["velocity"]) & ~stray
+        taken = ~(refused | stray)
+        correct(tracks, continued[taken], mover["velocity"][taken], mover["covariance"][taken])
+        tracks["hits"][continued[~stray]] += 1
+        tracks["still"][continued[~stray]] = 0
         corrections = np.zeros_like(found.velocities)
-        corrections[present[matched]] = (tracks["velocity"][continued] - movers["velocity"][matched]) @ level
+        corrections[present[matched]] = (tracks["velocity"][continued] - mover["velocity"]) @ level
         new, track_of = np.delete(np.arange(len(movers)), matched), np.empty(len(found.velocities), np.intp)
         track_of[present[matched]], track_of[present[new]] = continued, len(tracks) + np.arange(len(new))
         self._tracks = np.concatenate([tracks, movers[new]])
@@ -121,6 +127,22 @@ class Tracker:
         self._tracks = self._tracks[kept]
         self._tracks["still"][moving] = 0
         return heirs
+
+    def _share_out(
+        self, around: Surroundings, rows: np.ndarray, owners: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of `count` points that have a track, and those tracks.
+
+        One mover may span the cars of a queue, or be only the end of a car whose plain flank looks static.
+        """
+        tracks, owner_of = self._tracks, np.full(count, -1, np.int32)
+        vehicles = known_vehicles(tracks) & (tracks["unseen"] < BLINK)
+        found = np.bincount(owners, minlength=len(tracks))
+        in_part = vehicles & (tracks["still"] == 0) & (found < LEAST_SHARE * np.minimum(tracks["count"], around.held))
+        owner_of[rows] = owners
+        around.claim(owner_of, self._find_again(around) | in_part, vehicles)
+        rows = (owner_of >= 0).nonzero()[0]
+        return rows, owner_of.take(rows).astype(np.intp)
 
     def _find_again(self, around: Surroundings) -> np.ndarray:
         """Which tracks no mover continues, but have points in their boxes: they stopped, or the fit to them failed."""
@@ -146,17 +168,18 @@ class Tracker:
             noise = (BOX_NOISE + np.abs(after["extent"] - before["extent"])[:, :2].max(1, keepdims=True) / 2) / waited
             correct(tracks, blind, after["velocity"] + lead, noise[..., None] ** 2 * np.eye(3))
 
-    def _confirm(self, clear: np.ndarray, first: bool) -> None:
-        """Only the `first` result of a run lists what it has seen once.
+    def _confirm(self, clear: np.ndarray, dt: float) -> None:
+        """Only the first result of a run, whose `dt` is 0, lists what it has seen once.
 
         Ghosts are pieces of wall between moving shadows, and beams' lines on one, so what is like those waits longest.
         """
-        tracks, (_, width, height) = self._tracks, self._tracks["size"].T
+        tracks, (_, width, height), first = self._tracks, self._tracks["size"].T, not dt
         trusted = clear & (first | (height < LARGE) | (width > BROAD))
+        trusted &= (width > BOX_NOISE) | (tracks["count"] >= PLAIN_POINTS)  # a strip of a flank slides along itself
         plain = trusted & (tracks["count"] * tracks["hits"] >= PLAIN_POINTS) & (height > PLAIN_HEIGHT)
         plain &= (speeds(tracks) ** 2 > PLAIN_SIGMAS**2 * variances(tracks)) & (first | (tracks["hits"] > 1))
         hits = np.where(trusted, ESTABLISHED - 1, ESTABLISHED + vehicle_like(tracks))
-        lasting = (tracks["age"] > PROBATION) & (tracks["hits"] >= hits)
+        lasting = (tracks["age"] > PROBATION) & (tracks["hits"] >= hits * np.round(PERIOD / max(dt, 0.01)).clip(1))
         new = ((tracks["id"] == 0) & (tracks["still"] == 0) & (plain | lasting)).nonzero()[0]
         tracks["id"][new] = self._last_id + 1 + np.arange(len(new))
         self._last_id += len(new)
@@ -193,4 +216,4 @@ def warm_up_tracking() -> None:
     """Compile the kernels, which would otherwise wait for the first mover."""
     tracks, points = np.zeros(1, TRACK), np.zeros((1, 3), np.float32)
     boxes.fit(tracks, np.arange(1), points, Grouping(np.arange(1), np.ones(1, np.intp)), 0, 0)
-    near_boxes(tracks, points, np.eye(4))
+    near_boxes(tracks, points, np.zeros(1, np.int32), np.eye(4))

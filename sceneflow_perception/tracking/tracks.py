@@ -30,6 +30,7 @@ SURPRISE = 11.3  # χ² with three degrees of freedom, at 99 %
 BLINK = 0.35  # seconds that even a new track may be missed
 MAX_ACCELERATION = 12.0, 6.0  # m/s²: more than any tyre gives, and than legs do
 ESTABLISHED = 3  # hits
+LEAST_SHARE = 0.25  # of a track's last points; fewer are a fragment
 LARGE, BROAD, BRISK = 2.3, 1.3, 2.5  # metres, metres and m/s: more than a cyclist's length and width, and than a walk
 
 
@@ -45,6 +46,14 @@ def variances(tracks: np.ndarray) -> np.ndarray:
 def vehicle_like(tracks: np.ndarray) -> np.ndarray:
     length, width, _ = tracks["size"].T
     return (np.maximum(length, width) > LARGE) | ((width > BROAD) & (speeds(tracks) > BRISK))
+
+
+def known_vehicles(tracks: np.ndarray) -> np.ndarray:
+    return vehicle_like(tracks) & (tracks["id"] > 0) & (tracks["hits"] >= ESTABLISHED)
+
+
+def velocity_gaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.hypot(*(second["velocity"] - first["velocity"]).T[:2])
 
 
 def predict(tracks: np.ndarray, transform: np.ndarray, dt: float) -> None:
@@ -74,6 +83,12 @@ def impossible(tracks: np.ndarray, velocities: np.ndarray) -> np.ndarray:
     changes = np.linalg.norm(velocities - tracks["velocity"], axis=1)
     possible = np.where(vehicle_like(tracks), *MAX_ACCELERATION) * tracks["still"] + 3 * np.sqrt(variances(tracks))
     return (changes > possible) & (tracks["hits"] >= ESTABLISHED) & ~tracks["doubted"]
+
+
+def strays(tracks: np.ndarray, movers: np.ndarray) -> np.ndarray:
+    """Whether each track's mover is a fragment that contradicts it. A sliver fits nearly any motion."""
+    fragments = (movers["count"] < LEAST_SHARE * tracks["count"]) & (tracks["hits"] >= ESTABLISHED)
+    return fragments & (velocity_gaps(tracks, movers) > 3 * np.sqrt(variances(tracks)))
 
 
 def published_covariances(tracks: np.ndarray) -> np.ndarray:

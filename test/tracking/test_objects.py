@@ -9,6 +9,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.simulation import Drive, Rig
 from sceneflow_perception.simulation.rig import scaled_camera
+from sceneflow_perception.tracking import Detections, Tracker
 from sceneflow_perception.tracking.collision import times_to_collision
 from sceneflow_perception.tracking.tracks import TRACK
 
@@ -74,6 +75,44 @@ def test_a_track_survives_a_stop(size, speed, braking):
     assert np.linalg.norm(waiting.velocity) < 0.1 and abs(waiting.yaw) < 0.3 and not flows[44].moving.any()
     assert waiting.centre[:2] == pytest.approx([places[44], 4], abs=0.3)
     assert leaving.velocity[0] == pytest.approx(speeds[62], abs=0.5)
+
+
+def test_the_cars_of_a_queue_keep_their_ids_and_sizes_as_they_stop():
+    clock = np.arange(34) / 10
+    places = np.cumsum(np.interp(clock, [1, 2.5], [3, 0])) / 10
+    flows = watch(lambda time: [car((places[round(time * 10)] - 8 + 5.6 * n, 3.5)) for n in range(4)], range(34))
+    assert len(ids(flows)) == len(flows[32].objects) == 4
+    assert all(each.size[0] < 5 and np.linalg.norm(each.velocity) < 0.3 for each in flows[32].objects)
+
+
+def follow(results):
+    """The last result's objects, from (N×3 points, the rows of each mover, their speeds along x) at 10 Hz."""
+    tracker = Tracker(0.5, 0.5)
+    for tenth, (points, movers, speeds) in enumerate(results):
+        labels = np.full(len(points), -1, np.int32)
+        for label, rows in enumerate(movers):
+            labels[rows] = label
+        by_point = np.float32(points), np.uint8(labels >= 0), labels
+        motions = np.outer(speeds, [1, 0, 0]), np.tile(np.eye(3) / 100, (len(speeds), 1, 1))
+        objects = tracker.update(
+            Detections(10**9 + tenth * 10**8, *by_point, *motions, np.eye(4), np.eye(4), 0.1)
+        ).objects
+    return objects
+
+
+def test_a_sliver_does_not_set_a_waiting_car_in_motion():
+    body, speeds = np.random.default_rng(0).uniform([5, 2, -1.5], [9.4, 3.8, 0], (400, 3)), np.arange(3, 0.5, -0.2)
+    places = np.outer(np.cumsum(speeds) / 10, [1, 0, 0])
+    braking = [(body + place, [slice(None)], [speed]) for place, speed in zip(places, speeds, strict=True)]
+    (waiting,) = follow(braking + [(body + places[-1], [slice(10)], [2.2])] * 4)
+    assert abs(waiting.velocity[0]) < 0.2
+
+
+def test_a_strip_of_a_flank_is_not_listed_at_its_second_sighting():
+    strip = np.linspace([16, 4, -1.4], [16, 4, -0.3], 5)
+    assert not follow(
+        [(strip, [], []), (strip, [slice(None)], [-1]), (strip[:0], [], []), (strip, [slice(None)], [-1])]
+    )
 
 
 def test_a_track_survives_dropped_frames_but_not_a_loop():
