@@ -9,7 +9,7 @@ from sceneflow_perception.frames import STATIC
 from sceneflow_perception.tracking.detections import Detections
 
 SKIN, REACH = 0.15, 0.5  # metres around a box that count as in it, and as around it
-ANKLE = 0.25  # metres above a box's bottom, below which points of no mover may be ground
+ANKLE = 0.25  # metres above a box's bottom, below which points may be ground
 CELLS = 128  # a side of the grid of square metres, which wraps around
 
 
@@ -38,10 +38,10 @@ class Surroundings:
         foreign = outside + resting * (tracks["still"] == 0)
         return cls(rows, holders, inside, held, resting > held / 2, foreign <= (held + outside - foreign) / 3)
 
-    def claim(self, owners: np.ndarray, all_points: np.ndarray, moving_points: np.ndarray) -> None:
-        """In the N points' `owners`, some tracks take all that is in their boxes, and some what others own nearby."""
-        taken = all_points.take(self.holders) & self.inside
-        taken |= moving_points.take(self.holders) & (owners.take(self.rows) >= 0)
+    def claim(self, owners: np.ndarray, claimants: np.ndarray, traders: np.ndarray) -> None:
+        """In the N points' `owners`, `claimants` take all in their boxes, and `traders` each other's nearer points."""
+        taken = claimants.take(self.holders) & self.inside
+        taken |= traders.take(self.holders) & np.append(traders, False).take(owners.take(self.rows))
         owners[self.rows[taken]] = self.holders[taken]
 
 
@@ -104,7 +104,9 @@ def _nearest(
             dz = level[2, 0] * a + level[2, 1] * b + level[2, 2] * c - centres[box, 2]
             along, across = turns[box, 0] * dx + turns[box, 1] * dy, turns[box, 0] * dy - turns[box, 1] * dx
             gap = max(abs(along) - halves[box, 0], abs(across) - halves[box, 1])
-            if gap < least and (ANKLE if labels[row] < 0 else -REACH) - halves[box, 2] < dz < halves[box, 2] + REACH:
+            if dz <= ANKLE - halves[box, 2]:  # a mover's feet are at most around the box
+                gap = max(gap, SKIN) if labels[row] >= 0 else REACH
+            if gap < least and abs(dz) < halves[box, 2] + REACH:
                 rows[count], boxes[count], gaps[count], least = row, box, gap, gap
         count += least < REACH
     return count

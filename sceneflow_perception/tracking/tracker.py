@@ -13,6 +13,7 @@ from sceneflow_perception.tracking.detections import Detections
 from sceneflow_perception.tracking.surroundings import Surroundings, near_boxes
 from sceneflow_perception.tracking.tracks import (
     BLINK,
+    BRISK,
     BROAD,
     ESTABLISHED,
     LARGE,
@@ -139,6 +140,7 @@ class Tracker:
         vehicles = known_vehicles(tracks) & (tracks["unseen"] < BLINK)
         found = np.bincount(owners, minlength=len(tracks))
         in_part = vehicles & (tracks["still"] == 0) & (found < LEAST_SHARE * np.minimum(tracks["count"], around.held))
+        in_part &= speeds(tracks) > BRISK  # what is slower may be a walker who has picked up pieces of wall
         owner_of[rows] = owners
         around.claim(owner_of, self._find_again(around) | in_part, vehicles)
         rows = (owner_of >= 0).nonzero()[0]
