@@ -10,9 +10,8 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.stream.formats import ROLE_TYPES, TF_TYPES, explain_type, standard_type, unreadable_sensor
 from sceneflow_perception.stream.messages import frame_name
-from sceneflow_perception.stream.sensor_geometry import names_fixed_frame
 from sceneflow_perception.stream.settings import without_transport
-from sceneflow_perception.stream.transforms import TransformTree
+from sceneflow_perception.stream.transforms import TransformTree, names_fixed_frame
 
 logger = logging.getLogger(__name__)
 

@@ -19,9 +19,10 @@ from sceneflow_perception.stream.clouds import DecodedCloud, decode_cloud
 from sceneflow_perception.stream.images import decode_colors
 from sceneflow_perception.stream.messages import Message, frame_name
 from sceneflow_perception.stream.pairing import Capture
-from sceneflow_perception.stream.sensor_geometry import SensorGeometry, names_fixed_frame
+from sceneflow_perception.stream.sensor_geometry import SensorGeometry
 from sceneflow_perception.stream.settings import Settings, role_of
 from sceneflow_perception.stream.straightness import RectificationCheck
+from sceneflow_perception.stream.transforms import names_fixed_frame
 
 MAX_MEDIAN_RANGE = 300.0  # metres; no LiDAR sees most of its points further away
 NO_SWEEP = Problem("no_sweep", "images have no LiDAR sweep, so there is optical flow only")

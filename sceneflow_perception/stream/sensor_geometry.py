@@ -4,6 +4,7 @@ import posixpath
 import re
 import threading
 from collections import defaultdict, deque
+from functools import partial
 
 import numpy as np
 
@@ -16,16 +17,11 @@ from sceneflow_perception.stream.calibration_files import MAX_SENSOR_DISTANCE
 from sceneflow_perception.stream.calibration_files.given import GivenCalibration
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
 from sceneflow_perception.stream.settings import Settings, split_role
-from sceneflow_perception.stream.transforms import PoseHistory, TransformTree
+from sceneflow_perception.stream.transforms import PoseHistory, TransformTree, names_fixed_frame
 
 _LEVEL_FRAMES = ("base_link", "base_footprint")
-_FIXED_FRAME = re.compile(r"(?<![a-z])(odom|map|world|earth|utm|enu|global|camera_init)(?![a-z])", re.IGNORECASE)
 _LIDAR_FRAME = re.compile(r"lidar|velo|laser|livox|ouster|os\d?_sensor|hesai|pandar|vlp", re.IGNORECASE)
 _NEAR_A_LIDAR = re.compile(r"mount|base|imu|laser|scan", re.IGNORECASE)  # its housing, or a planar scanner
-
-
-def names_fixed_frame(frame: str) -> bool:
-    return _FIXED_FRAME.search(posixpath.basename(frame)) is not None
 
 
 class SensorGeometry:
@@ -103,7 +99,7 @@ class SensorGeometry:
         frame = frame_name(cloud.header.frame_id)
         if (sensor := self.sensor_frame(frame)) == frame:
             return frame, None
-        return sensor, self.transform(sensor, frame, stamp_ns(cloud), extrapolate=True)
+        return sensor, self.transform(sensor, frame, stamp_ns(cloud))
 
     def sensor_frame(self, cloud_frame: str) -> str:
         """A cloud in a fixed frame does not say where its LiDAR is. TF's names do, or else the robot stands for it."""
@@ -160,18 +156,18 @@ class SensorGeometry:
             pose = self._odometry.measured_at(stamp)
         return None if pose is None else pose @ extrinsics
 
-    def transform(self, target: str, source: str, stamp: int, *, extrapolate: bool = False) -> np.ndarray | None:
-        """The 4×4 from `source` to `target`: by TF, or through the odometry topic where that names either."""
+    def transform(self, target: str, source: str, stamp: int) -> np.ndarray | None:
+        """The 4×4 from `source` to `target` at a stamp, if known: by TF, or through the odometry topic."""
         with self._lock:
-            fixed, body = self._odometry_frames or (None, "")
-            found = self._tree.lookup(target, source, stamp, extrapolate=extrapolate)
-            if found is not None or fixed not in (target, source):
-                return found
-            extrinsics = self._tree.lookup(body, source if fixed == target else target, stamp)
-            pose = self._odometry.held_at(stamp) if len(self._odometry) == 1 else self._odometry.measured_at(stamp)
-        if pose is None or extrinsics is None:
-            return None
-        return pose @ extrinsics if fixed == target else rigid.invert(pose @ extrinsics)
+            lookup = partial(self._tree.lookup, stamp=stamp, current=True)
+            if self._odometry_frames is None or self._tree.ancestors(source)[-1] == self._tree.ancestors(target)[-1]:
+                return lookup(target, source)
+            (fixed, body), pose = self._odometry_frames, self._odometry.known_at(stamp)
+            for outer, inner in (target, source), (source, target):
+                above, below = lookup(outer, fixed), lookup(body, inner)
+                if not (above is None or pose is None or below is None):
+                    return above @ pose @ below if outer == target else rigid.invert(above @ pose @ below)
+        return None
 
     def camera_pose(self, camera_frame: str, stamp: int) -> tuple[np.ndarray | None, str | None]:
         """The 4×4 from the camera's frame to the odometry's fixed frame, if known, and a warning, if one is due."""

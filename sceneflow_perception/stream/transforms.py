@@ -3,6 +3,7 @@
 import bisect
 import math
 import posixpath
+import re
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +17,11 @@ from sceneflow_perception.timeline import is_rewind
 _HISTORY = 2000  # poses per frame: two seconds at 1 kHz
 _MAX_ODOMETRY_GAP_NS = 1_000_000_000
 _MAX_EXTRAPOLATION_NS = 150_000_000
+_FIXED_FRAME = re.compile(r"(?<![a-z])(odom|map|world|earth|utm|enu|global|camera_init)(?![a-z])", re.IGNORECASE)
+
+
+def names_fixed_frame(frame: str) -> bool:
+    return _FIXED_FRAME.search(posixpath.basename(frame)) is not None
 
 
 class PoseHistory:
@@ -53,6 +59,11 @@ class PoseHistory:
         later = self._later_index(stamp)
         return self._between(later, stamp) if stamps[later] - stamps[later - 1] <= _MAX_ODOMETRY_GAP_NS else None
 
+    def known_at(self, stamp: int) -> np.ndarray | None:
+        """As `measured_at`, but a frame that has never moved stays where it is."""
+        pose = self.measured_at(stamp)
+        return self._matrix(0) if pose is None and len(set(self._poses)) == 1 else pose
+
     def _later_index(self, stamp: int) -> int:
         return min(max(bisect.bisect_left(self._stamps, stamp), 1), len(self._stamps) - 1)
 
@@ -87,22 +98,28 @@ class TransformTree:
         self._links[child] = parent, history
         (self._static.add if static else self._static.discard)(child)
 
-    def lookup(self, target: str, source: str, stamp: int, *, extrapolate: bool = False) -> np.ndarray | None:
-        """The 4×4 that takes points from `source` to `target`, or None if no chain joins them."""
+    def lookup(self, target: str, source: str, stamp: int, *, current: bool = False) -> np.ndarray | None:
+        """The 4×4 that takes points from `source` to `target`, or None if no chain joins them.
+
+        If it must be `current`, a link that moves has to cover the stamp. Those between fixed frames need not.
+        """
         from_source, from_target = self.ancestors(source), self.ancestors(target)
         common = next((frame for frame in from_source if frame in from_target), None)
         if common is None:
             return None
 
-        def to_common(chain: list[str]) -> np.ndarray:
+        def to_common(chain: list[str]) -> np.ndarray | None:
             pose = np.eye(4)
             for frame in chain[: chain.index(common)]:
                 history = self._links[frame][1]
-                link = history.measured_at(stamp) if extrapolate else None
-                pose = (history.held_at(stamp) if link is None else link) @ pose
+                link = history.known_at(stamp) if current and not names_fixed_frame(frame) else history.held_at(stamp)
+                if link is None:
+                    return None
+                pose = link @ pose
             return pose
 
-        return rigid.invert(to_common(from_target)) @ to_common(from_source)
+        of_target, of_source = to_common(from_target), to_common(from_source)
+        return None if of_target is None or of_source is None else rigid.invert(of_target) @ of_source
 
     def odometry(self, frame: str, stamp: int) -> np.ndarray | None:
         """The 4×4 from a frame to `odom`, if the link below that is measured at the stamp. A held one would stand."""

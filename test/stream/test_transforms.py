@@ -80,3 +80,21 @@ def test_up_is_that_of_the_robots_base():
     assert rig.up("lidar", START) is None
     rig.add("tf_static", transforms(0, ("robot/base_link", "lidar", MAST)))
     np.testing.assert_allclose(MAST[:3, :3] @ rig.up("lidar", START), [0, 0, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize("role", ["odom", "tf"])
+def test_a_fixed_frame_is_reached_while_the_odometry_runs_and_not_after(role):
+    rig, drift = SensorGeometry(Settings("lidar")), rigid.from_vectors([0, 0, 0.2], [5, 1, 0])
+    rig.add("tf_static", transforms(0, ("base_link", "lidar", MAST)))
+    for age, pose in (9, np.eye(4)), (5, drift):  # a localiser that corrects seldom
+        rig.add("tf", transforms(START - age * 1000 * MS, ("map", "odom", pose)))
+    for step in range(3):
+        stamp, pose = START + step * 100 * MS, rigid.from_twist(VELOCITY, step / 10)
+        odometry = build.odometry(build.header(stamp, "odom"), "base_link", pose)
+        rig.add(role, odometry if role == "odom" else transforms(stamp, ("odom", "base_link", pose)))
+    late, stale, pose = START + 300 * MS, START + 900 * MS, rigid.from_twist(VELOCITY, 0.3) @ MAST
+    for frame, expected in ("odom", pose), ("map", drift @ pose):
+        np.testing.assert_allclose(rig.transform(frame, "lidar", late), expected, atol=1e-9)
+        np.testing.assert_allclose(rig.transform("lidar", frame, late), rigid.invert(expected), atol=1e-9)
+        assert rig.transform(frame, "lidar", stale) is None
+    np.testing.assert_allclose(rig.transform("base_link", "lidar", stale), MAST, atol=1e-9)
