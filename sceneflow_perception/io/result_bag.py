@@ -28,6 +28,7 @@ def chosen_outputs(mode: str, names: Collection[str] | None) -> set[str]:
     offered = [*types, *[SOURCE_IMAGES] * ("image_rect" in types)]
     if names is None:
         return set(offered)
+    names = [name.strip().removeprefix("~/").removeprefix(f"/{node_name(mode)}/") for name in names] or [""]
     if unknown := [name for name in names if name not in offered]:
         raise SceneFlowError(f"a bag in {mode} mode has no output {unknown[0]!r}; choose from {', '.join(offered)}")
     pictured = any(types.get(name, "").endswith("/Image") for name in names)

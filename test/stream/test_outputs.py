@@ -7,9 +7,11 @@ import pytest
 from scipy.spatial.transform import Rotation
 from support.streams import CAMERA, LIDAR_TO_CAMERA, MS, START, build, frames
 
+from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.bag import TYPESTORE
+from sceneflow_perception.io.result_bag import chosen_outputs
 from sceneflow_perception.stream.clouds import read_fields
 from sceneflow_perception.stream.decoding import decode_result, decode_scene_flow, decode_twist, vectors
 from sceneflow_perception.stream.foreign_objects import detections, tracked_objects
@@ -209,3 +211,10 @@ def test_rclpy_and_rosbags_carry_the_same_values(result):
         received = TYPESTORE.deserialize_cdr(serialization.serialize_message(theirs[name]), kind)
         assert bytes(TYPESTORE.serialize_cdr(received, kind)) == bytes(TYPESTORE.serialize_cdr(ours[name], kind))
     np.testing.assert_array_equal(decode_result(theirs, LIDAR_TO_CAMERA).flow.optical_flow, result.flow.optical_flow)
+
+
+def test_a_bags_outputs_may_be_named_as_topics_but_not_left_empty():
+    chosen = chosen_outputs("lidar", ["/lidar_flow/objects", " ~/static_points"])
+    assert chosen == {"objects", "static_points", "ego_motion", "interval"}
+    with pytest.raises(SceneFlowError, match="choose from"):
+        chosen_outputs("lidar", [])
