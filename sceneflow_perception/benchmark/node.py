@@ -1,4 +1,4 @@
-"""Timing what a node does around its estimator, with a listener on every output."""
+"""Timing what a node does around its estimator, with a listener on each output that a robot acts on."""
 
 import importlib.util
 import resource
@@ -25,6 +25,8 @@ from sceneflow_perception.stream.settings import Settings
 
 OWN_COST, DECODE, ENCODE, PUBLISH = "the node's own cost", "decode and project", "encode", "publish"
 WITHOUT_ROS = "ROS 2 is not installed, so nothing is published"
+HEARD = ("ego_motion", "objects", "scene_flow", "optical_flow", "moving_mask", "depth", "camera_info", "interval")
+"""The results themselves. The other outputs repeat them for people to look at, or for SLAM."""
 _POINT_TYPE = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("intensity", "<f4")])
 
 
@@ -82,10 +84,11 @@ def _publishing(settings: Settings) -> Iterator[Callable[[Result], object]]:
 
     with private_domain() as domain, open_node(node_name(settings.mode), (), domain) as node:
         for name, kind in output_types(settings.mode).items():
-            node.create_subscription(rclpy_messages().message_class(kind), f"~/{name}", lambda _: None, 1)
+            if name in HEARD:
+                node.create_subscription(rclpy_messages().message_class(kind), f"~/{name}", lambda _: None, 1)
         yield Outputs(node, settings).publish
 
 
 @contextmanager
-def _encoding(settings: Settings) -> Iterator[Callable[[Result], object]]:
-    yield lambda result: [build() for _, build in outputs_of(result, rosbags_messages(), settings.color_scale)]
+def _encoding(_: Settings) -> Iterator[Callable[[Result], object]]:
+    yield lambda result: [build() for name, build in outputs_of(result, rosbags_messages()) if name in HEARD]
