@@ -83,9 +83,9 @@ class MovingObject:
 
     @property
     def yaw(self) -> float:
-        """Radians anticlockwise, seen from above, from the frame's x axis or, in an optical frame, from its z axis."""
-        forward = 0 if np.argmax(np.abs(self.rotation[:, 2])) == 2 else 2
-        return float(np.arctan2(-self.rotation[forward, 1], self.rotation[forward, 0]))
+        """Radians from the frame's x axis towards its y axis or, in an optical frame, from its z axis to the left."""
+        (x, y, z), optical = self.rotation[:, 0], np.argmax(np.abs(self.rotation[:, 2])) == 1
+        return float(np.arctan2(-x, z) if optical else np.arctan2(y, x))
 
     def transformed(self, transform: np.ndarray) -> "MovingObject":
         """In another frame, given the 4×4 to it."""

@@ -143,10 +143,13 @@ def test_times_to_collision_agree_with_stepping_through_time():
         assert np.minimum(times_to_collision(tracks, own, 0.8), 10) == pytest.approx(expected, abs=0.01)
 
 
-def test_yaw_is_the_same_in_the_optical_frame():
+def test_yaw_is_the_same_in_the_optical_frame_and_goes_with_the_velocity_upside_down():
     rotation = rigid.from_vectors([0, 0, 0.7], np.zeros(3))[:3, :3]
     turned = sf.MovingObject(1, np.ones(3), rotation[:, 0], np.eye(3), rotation=rotation)
     assert (turned.yaw, turned.transformed(BODY_TO_OPTICAL).yaw) == pytest.approx((0.7, 0.7))
+    for angles in [np.pi, 0, 0], [0, 0.9, 0]:
+        tilted = turned.transformed(rigid.from_vectors(angles, np.zeros(3)))
+        assert tilted.yaw == pytest.approx(np.arctan2(tilted.velocity[1], tilted.velocity[0]))
 
 
 def test_errors_on_the_simulator_match_the_covariances():
