@@ -79,14 +79,14 @@ def test_the_command_prints_and_writes_its_figures(tmp_path):
 @pytest.mark.parametrize(
     ("name", "parts"),
     [
-        ("geometric", ["ego-motion", "rigid scene", "optical flow", "refinement"]),
+        ("geometric", ["ego-motion", "calibration", "rigid scene", "optical flow", "refinement"]),
         ("geometric-mono", ["ego-motion", "optical flow", "refinement"]),
         ("geometric-lidar", ["ego-motion", "rigid scene"]),
     ],
 )
 def test_every_stage_of_a_classical_estimator_is_found(clip, name, parts):
     measurement = api.time_api(classical(name), clip, 0)
-    assert_parts_within(measurement.stages, api.STEP, ["observing", *parts])
+    assert_parts_within(measurement.stages, api.STEP, ["observing", *parts, "tracking"])
     assert measurement.notes == ()
 
 
@@ -101,7 +101,8 @@ def test_a_network_without_weights_gets_random_ones_and_says_so(clip, tmp_path):
     small = choose_estimator("raft-msf", weights=subject.choice.weights, device="cpu", iterations=1, size=(128, 128))
     measurement = api.time_api(Subject(small, {}, subject.random_weights), clip, 0)
     assert measurement.notes == (RANDOM_WEIGHTS, api.TRUE_FLOW)  # and no step warned that it found no ego-motion
-    assert_parts_within(measurement.stages, api.STEP, ["network", "refinement"])
+    parts = ["observing", "optical flow", "ego-motion", "network", "refinement", "tracking"]
+    assert_parts_within(measurement.stages, api.STEP, parts)
 
 
 def test_a_network_takes_the_users_weights_and_each_estimator_its_own_options(clip, tmp_path):
@@ -113,7 +114,7 @@ def test_a_network_takes_the_users_weights_and_each_estimator_its_own_options(cl
     assert_parts_within(
         measurement.stages,
         api.STEP,
-        ["observing", "ego-motion", "optical flow", "network", "rigid scene", "refinement"],
+        ["observing", "ego-motion", "optical flow", "network", "rigid scene", "refinement", "calibration", "tracking"],
     )
     with pytest.raises(SceneFlowError, match="camliflow, which is not among the estimators"):
         choose_subjects(["geometric"], [weights], "cpu", {}, tmp_path)
