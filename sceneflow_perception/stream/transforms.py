@@ -111,8 +111,9 @@ class TransformTree:
         def to_common(chain: list[str]) -> np.ndarray | None:
             pose = np.eye(4)
             for frame in chain[: chain.index(common)]:
-                history = self._links[frame][1]
-                link = history.known_at(stamp) if current and not names_fixed_frame(frame) else history.held_at(stamp)
+                parent, history = self._links[frame]
+                lasts = not current or (names_fixed_frame(frame) and names_fixed_frame(parent))
+                link = history.held_at(stamp) if lasts else history.known_at(stamp)
                 if link is None:
                     return None
                 pose = link @ pose

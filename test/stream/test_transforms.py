@@ -98,3 +98,12 @@ def test_a_fixed_frame_is_reached_while_the_odometry_runs_and_not_after(role):
         np.testing.assert_allclose(rig.transform("lidar", frame, late), rigid.invert(expected), atol=1e-9)
         assert rig.transform(frame, "lidar", stale) is None
     np.testing.assert_allclose(rig.transform("base_link", "lidar", stale), MAST, atol=1e-9)
+
+
+def test_odometry_that_hangs_below_the_robot_goes_stale_too():
+    rig = SensorGeometry(Settings("lidar"))
+    for step in range(2):
+        pose = rigid.invert(rigid.from_twist(VELOCITY, step / 10))
+        rig.add("tf", transforms(START + step * 100 * MS, ("lidar", "odom_lidar", pose)))
+    assert rig.transform("odom_lidar", "lidar", START + 50 * MS) is not None
+    assert rig.transform("odom_lidar", "lidar", START + 900 * MS) is None
