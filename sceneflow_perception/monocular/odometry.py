@@ -38,7 +38,7 @@ CRAWL = 0.3  # m/s, below which the images may not tell travel from standing
 # Standard deviations.
 ACCELERATION = 3.0  # m/s² and rad/s², with the jolts of the suspension
 BLUR_ERROR = 0.07  # of the height, if an image is blurred
-DIRECTION_ERROR, ROTATION_ERROR = 0.01, 3e-4  # radians that tracks do not show: calibration, rolling shutter
+DIRECTION_ERROR, ROTATION_ERROR = 0.012, 4.5e-4  # radians that tracks do not show: calibration, rolling shutter
 
 NEEDS_SCALE = Problem(
     "needs_scale", "there is neither camera_height nor odometry to give a scale, so there is optical flow only"

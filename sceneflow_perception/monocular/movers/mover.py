@@ -21,7 +21,7 @@ MAX_PROOFS = 10
 SIGNIFICANT, STILL_SIGNIFICANT, SURPRISING = 3.5, 2.5, 4.0  # standard deviations
 
 # Standard deviations.
-ACCELERATION = 3.0  # m/s²
+ACCELERATION = 4.0  # m/s²
 USUAL_SPEED, USUAL_SPEED_IF_NARROW = 12.0, 3.0  # m/s
 DISTANCE_ERROR = 0.1  # share: shadows, kerbs and the depth of the thing itself
 UNSEEN_FOOT_ERROR = 0.2  # share
