@@ -65,6 +65,8 @@ def _same_thing(first: np.ndarray, second: np.ndarray, offsets: np.ndarray) -> n
     span, gaps = np.maximum(offsets + reach, larger), offsets - reach
     in_line = (span[:, 1] < np.maximum(VEHICLE_BREADTH, larger[:, 1] + TORSO)) & (gaps[:, 1] < 2 * SEAM)
     one_vehicle = vehicle & in_line & ((span[:, 0] < CAR_LENGTH + SEAM) | (gaps[:, 0] < SEAM))
+    grown = [each["size"][:, 0] - each["sure_size"][:, 0] > SEAM for each in (first, second)]
+    one_vehicle &= ~(known_vehicles(first) & known_vehicles(second) & (grown[0] | grown[1]))  # by one bad cluster
     # No two solids share a place.
     enclosed = (span <= sizes[0] + TORSO).all(1) & (second["id"] == 0)
     overlapping = (offsets < sizes[0] / 2).all(1) & vehicle_like(second) & (second["unseen"] < BLINK)
