@@ -6,7 +6,15 @@ from scipy.spatial.distance import cdist
 
 from sceneflow_perception.sweep.things import CAR_LENGTH, VEHICLE_BREADTH
 from sceneflow_perception.tracking.boxes import local
-from sceneflow_perception.tracking.tracks import BLINK, known_vehicles, speeds, variances, vehicle_like, velocity_gaps
+from sceneflow_perception.tracking.tracks import (
+    BLINK,
+    known_vehicles,
+    overgrown,
+    speeds,
+    variances,
+    vehicle_like,
+    velocity_gaps,
+)
 
 SLACK = 0.25  # metres (1σ) between a mover and its predicted box
 JOLT = 0.5, 0.1  # m/s, and a share of the speed (1σ), by which the fit to a poorly seen mover may be off
@@ -65,8 +73,7 @@ def _same_thing(first: np.ndarray, second: np.ndarray, offsets: np.ndarray) -> n
     span, gaps = np.maximum(offsets + reach, larger), offsets - reach
     in_line = (span[:, 1] < np.maximum(VEHICLE_BREADTH, larger[:, 1] + TORSO)) & (gaps[:, 1] < 2 * SEAM)
     one_vehicle = vehicle & in_line & ((span[:, 0] < CAR_LENGTH + SEAM) | (gaps[:, 0] < SEAM))
-    grown = [each["size"][:, 0] - each["sure_size"][:, 0] > SEAM for each in (first, second)]
-    one_vehicle &= ~(known_vehicles(first) & known_vehicles(second) & (grown[0] | grown[1]))  # by one bad cluster
+    one_vehicle &= ~(known_vehicles(first) & known_vehicles(second) & (overgrown(first) | overgrown(second)))
     # No two solids share a place.
     enclosed = (span <= sizes[0] + TORSO).all(1) & (second["id"] == 0)
     overlapping = (offsets < sizes[0] / 2).all(1) & vehicle_like(second) & (second["unseen"] < BLINK)

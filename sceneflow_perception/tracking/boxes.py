@@ -4,7 +4,7 @@ import numpy as np
 
 from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.sweep.clusters import Grouping
-from sceneflow_perception.tracking.tracks import speeds, variances, vehicle_like
+from sceneflow_perception.tracking.tracks import LARGE, known_vehicles, speeds, variances, vehicle_like
 
 SLIP = np.radians(np.arange(-24, 25, 2.0))  # between a vehicle's sides and its measured velocity
 SLIP_COST = 0.1  # metres from the sides that a radian of it is worth
@@ -13,6 +13,9 @@ STEERING_SIGMAS = 4.0  # a velocity that is less sure gives no heading
 OUTLINED = 1.5  # metres; what is smaller has no sides to go by
 SWERVE = np.radians(40)  # after such a change of heading, the old size is along other axes
 FACE = 0.4  # metres; a near side that is further from where it was expected is hidden
+BOX_NOISE, END_NOISE = 0.05, 0.02  # metres (1σ), of any box and of a near vehicle's ends
+WHOLE = 0.25  # metres of its length that may be missing
+ALONGSIDE = 8.0  # metres: two lanes
 RELAXATION = 1.0  # seconds in which a small box forgets its size: people swing their limbs, meet and part
 
 
@@ -53,6 +56,29 @@ def fit(
     seen["size"], seen["sure_size"], seen["extent"] = size, sure, extent
     seen["middle"] = local((low + high) / 2, -yaws)
     tracks[which] = seen
+
+
+def headings(tracks: np.ndarray) -> np.ndarray:
+    return local(np.array([[1.0, 0, 0]]), -tracks["yaw"])
+
+
+def abeam(tracks: np.ndarray) -> np.ndarray:
+    """Whether each is a vehicle beside the sensor. Its flank slides along itself, so only its ends tell its speed."""
+    (along, across, _), length = np.abs(local(tracks["centre"], tracks["yaw"])).T, tracks["sure_size"][:, 0]
+    return known_vehicles(tracks) & (length > LARGE) & (along < length / 2) & (across < ALONGSIDE)
+
+
+def leads(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By how much the points outran the predicted boxes: (K×3 m/s, K×3×3 covariances)."""
+    lead, changes = (after["middle"] - before["middle"]) * [1, 1, 0], np.abs(after["extent"] - before["extent"]) / 2
+    noise, by_ends, ahead = BOX_NOISE + changes[:, :2].max(1), before["abeam"] & (before["still"] == 0), headings(after)
+    lead[by_ends] = (ahead * (lead * ahead).sum(1, keepdims=True))[by_ends]
+    noise[by_ends] = END_NOISE + changes[by_ends, 0]
+    return lead / before["unseen"][:, None], ((noise / before["unseen"]) ** 2)[:, None, None] * np.eye(3)
+
+
+def seen_whole(tracks: np.ndarray) -> np.ndarray:
+    return np.abs(tracks["extent"][:, 0] - tracks["sure_size"][:, 0]) < WHOLE
 
 
 @kernel

@@ -22,6 +22,7 @@ from sceneflow_perception.tracking.tracks import (
     correct,
     impossible,
     known_vehicles,
+    overgrown,
     predict,
     published_covariances,
     speeds,
@@ -38,7 +39,7 @@ PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 6.0
 JOURNEY = 0.7  # metres that a track must have come, to be followed when it stops
 LEAST_POINTS = 4  # to count as seen again
 BRAKING = 1.5  # m/s²; what was faster than this allows is not yet at rest, whatever one result says
-BOX_NOISE = 0.05  # metres (1σ)
+FLANK_ERROR = 0.3  # of its speed (1σ), by which the fit to a vehicle that is abeam may be off
 NEARBY = 20.0  # metres
 
 
@@ -108,6 +109,10 @@ class Tracker:
         tracks = self._tracks
         continued, matched = association.match(tracks, movers, found.range_error)
         track, mover = tracks[continued], movers[matched]
+        tracks["abeam"][continued] = abeam = boxes.abeam(track) & (not found.range_error)
+        if abeam.any():
+            slide = boxes.headings(track) * (FLANK_ERROR * speeds(track) * abeam)[:, None]
+            mover["covariance"] += slide[:, :, None] * slide[:, None]
         stray = strays(track, mover)
         tracks["doubted"][continued] = refused = impossible(track, mover["velocity"]) & ~stray
         taken = ~(refused | stray)
@@ -142,7 +147,7 @@ class Tracker:
         in_part = vehicles & (tracks["still"] == 0) & (found < LEAST_SHARE * np.minimum(tracks["count"], around.held))
         in_part &= speeds(tracks) > BRISK  # what is slower may be a walker who has picked up pieces of wall
         owner_of[rows] = owners
-        around.claim(owner_of, self._find_again(around) | in_part, vehicles)
+        around.claim(owner_of, self._find_again(around) | in_part, vehicles & ~overgrown(tracks))
         rows = (owner_of >= 0).nonzero()[0]
         return rows, owner_of.take(rows).astype(np.intp)
 
@@ -157,18 +162,20 @@ class Tracker:
         return seen
 
     def _fit(self, found: Detections, rows: np.ndarray, owners: np.ndarray, dt: float) -> None:
-        """Fit the boxes. Where no velocity was measured, how far the points have come stands in for it."""
+        """Fit the boxes. Where no velocity was measured, or only a flank's, how far the points have come tells it."""
         tracks, members = self._tracks, Grouping.by(owners, np.arange(len(rows)), len(self._tracks))
         seen, points = members.sizes.nonzero()[0], rigid.rotate(found.level, found.points.take(rows, 0))
-        blind = seen[tracks["still"][seen] > 0]
-        before = tracks[blind]
+        before = tracks[seen]
         boxes.fit(tracks, seen, points, Grouping(members.rows, members.sizes[seen]), dt, found.range_error)
         tracks["path"][seen] += speeds(tracks)[seen] * dt
-        if len(blind):
-            after, waited = tracks[blind], before["unseen"][:, None]
-            lead = (after["middle"] - before["middle"]) * [1, 1, 0] / waited
-            noise = (BOX_NOISE + np.abs(after["extent"] - before["extent"])[:, :2].max(1, keepdims=True) / 2) / waited
-            correct(tracks, blind, after["velocity"] + lead, noise[..., None] ** 2 * np.eye(3))
+        after, by_ends = tracks[seen], before["abeam"] & boxes.seen_whole(before)
+        if (used := (before["still"] > 0) | (by_ends & boxes.seen_whole(after))).any():
+            before, after = before[used], after[used]
+            leads, covariances = boxes.leads(before, after)
+            velocities = after["velocity"] + leads
+            # Ends that stand still are those of a gap through which it is seen.
+            valid = (before["still"] > 0) | (np.linalg.norm(velocities, axis=1) > speeds(after) / 2)
+            correct(tracks, seen[used][valid], velocities[valid], covariances[valid])
 
     def _confirm(self, clear: np.ndarray, dt: float) -> None:
         """Only the first result of a run, whose `dt` is 0, lists what it has seen once.
@@ -177,7 +184,9 @@ class Tracker:
         """
         tracks, (_, width, height), first = self._tracks, self._tracks["size"].T, not dt
         trusted = clear & (first | (height < LARGE) | (width > BROAD))
-        trusted &= (width > BOX_NOISE) | (tracks["count"] >= PLAIN_POINTS)  # a strip of a flank slides along itself
+        trusted &= (width > boxes.BOX_NOISE) | (
+            tracks["count"] >= PLAIN_POINTS
+        )  # a strip of a flank slides along itself
         plain = trusted & (tracks["count"] * tracks["hits"] >= PLAIN_POINTS) & (height > PLAIN_HEIGHT)
         plain &= (speeds(tracks) ** 2 > PLAIN_SIGMAS**2 * variances(tracks)) & (first | (tracks["hits"] > 1))
         hits = np.where(trusted, ESTABLISHED - 1, ESTABLISHED + vehicle_like(tracks))

@@ -19,6 +19,7 @@ TRACK = np.dtype(
         ("still", "f8"),  # since it was last seen to move
         ("hits", "i8"),  # results in which it was
         ("doubted", "?"),  # whether its last velocity was refused
+        ("abeam", "?"),  # whether it was when a mover last continued it
         ("path", "f8"),  # metres that it has moved in sight
     ],
     align=True,
@@ -30,6 +31,7 @@ SURPRISE = 11.3  # χ² with three degrees of freedom, at 99 %
 BLINK = 0.35  # seconds that even a new track may be missed
 MAX_ACCELERATION = 12.0, 6.0  # m/s²: more than any tyre gives, and than legs do
 ESTABLISHED = 3  # hits
+SPURT = 0.5  # metres
 LEAST_SHARE = 0.25  # of a track's last points; fewer are a fragment
 LARGE, BROAD, BRISK = 2.3, 1.3, 2.5  # metres, metres and m/s: more than a cyclist's length and width, and than a walk
 
@@ -50,6 +52,11 @@ def vehicle_like(tracks: np.ndarray) -> np.ndarray:
 
 def known_vehicles(tracks: np.ndarray) -> np.ndarray:
     return vehicle_like(tracks) & (tracks["id"] > 0) & (tracks["hits"] >= ESTABLISHED)
+
+
+def overgrown(tracks: np.ndarray) -> np.ndarray:
+    """Whether its length rests on one sighting, which may have taken in a part of a neighbour."""
+    return tracks["size"][:, 0] - tracks["sure_size"][:, 0] > SPURT
 
 
 def velocity_gaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:

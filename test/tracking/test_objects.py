@@ -85,6 +85,11 @@ def test_the_cars_of_a_queue_keep_their_ids_and_sizes_as_they_stop():
     assert all(each.size[0] < 5 and np.linalg.norm(each.velocity) < 0.3 for each in flows[32].objects)
 
 
+def test_a_car_that_overtakes_keeps_its_speed_while_it_shows_only_its_flank():
+    flows = watch([car((-5, -3), (9, 0))], range(18), speed=5)
+    assert [flows[tenth].objects[0].velocity[0] for tenth in range(4, 17)] == pytest.approx([9] * 13, abs=0.6)
+
+
 def follow(results):
     """The last result's objects, from (N×3 points, the rows of each mover, their speeds along x) at 10 Hz."""
     tracker = Tracker(0.5, 0.5)
@@ -106,6 +111,22 @@ def test_a_sliver_does_not_set_a_waiting_car_in_motion():
     braking = [(body + place, [slice(None)], [speed]) for place, speed in zip(places, speeds, strict=True)]
     (waiting,) = follow(braking + [(body + places[-1], [slice(10)], [2.2])] * 4)
     assert abs(waiting.velocity[0]) < 0.2
+
+
+def test_a_bus_that_fills_a_gap_does_not_take_the_speed_of_its_edges():
+    visible = np.random.default_rng(0).uniform([-2, 5, -1.5], [2, 5.1, 1], (400, 3))
+    (bus,) = follow([(visible, [slice(None)], [4])] * 8)
+    assert bus.velocity[0] == pytest.approx(4, abs=0.2)
+
+
+def test_a_car_is_not_joined_with_the_bus_ahead_for_one_mover_that_takes_in_its_back():
+    random = np.random.default_rng(0)
+    boxes = ([5, 5, -1.5], [9.4, 6.8, 0]), ([10.6, 5, -1.5], [10.7, 6.8, 0]), ([10.6, 5, -1.5], [22, 5.4, 1.5])
+    points = np.vstack([random.uniform(*each, (300, 3)) for each in boxes])
+    apart, astray = [slice(300), slice(600, None)], [slice(600), slice(600, None)]
+    movers = [apart] * 5 + [astray] + [[slice(300), slice(300, None)]] * 3
+    objects = follow([(points + np.array([0.3 * tenth, 0, 0]), each, [3, 3]) for tenth, each in enumerate(movers)])
+    assert [each.size[0] for each in objects] == pytest.approx([4.4, 11.4], abs=0.2)
 
 
 def test_a_strip_of_a_flank_is_not_listed_at_its_second_sighting():
