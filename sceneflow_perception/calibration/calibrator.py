@@ -8,7 +8,7 @@ import numpy as np
 
 from sceneflow_perception.calibration import mistakes
 from sceneflow_perception.calibration.estimate import CalibrationEstimate, Correction
-from sceneflow_perception.calibration.samples import OFFSET, PRIOR, ROTATION, USUAL_COST, Errors, Sample, solve
+from sceneflow_perception.calibration.samples import OFFSET, OFFSETS, PRIOR, ROTATION, USUAL_COST, Errors, Sample, solve
 from sceneflow_perception.calibration.sighting import MIN_TRACKS, Sighting
 from sceneflow_perception.calibration.trajectory import Trajectory
 from sceneflow_perception.geometry.camera import Camera
@@ -56,10 +56,8 @@ class Calibrator:
     def notice(self) -> Problem | None:
         """That something is corrected."""
         applied = self.estimate.applied
-        parts = [f"{np.degrees(np.linalg.norm(applied.rotation)):.1f} degrees"] * any(applied.rotation)
-        parts += [f"{applied.time_offset * 1e3:+.0f} ms"] * bool(applied.time_offset)
-        text = f"the camera's calibration is corrected by about {' and '.join(parts)}; `sceneflow doctor` measures it"
-        return Problem("corrected_calibration", text, OK) if parts else None
+        text = f"the camera's calibration is corrected by about {applied}; `sceneflow doctor` measures it"
+        return Problem("corrected_calibration", text, OK) if applied != Correction() else None
 
     def heed(self, extrinsics: np.ndarray, next_extrinsics: np.ndarray) -> bool:
         """Whether two images' extrinsics can be trusted. A jump after a rest is a new calibration, and ends the old."""
@@ -91,8 +89,14 @@ class Calibrator:
         too_large, applied = self._out_of_range(sigmas=1 if len(self._samples) < MORE // 2 else 0), self._correction()
         odd = applied != Correction() or self._misfit > ODD_COST
         mistake = self._suspicion.weigh(sighting, path, fit, too_large, odd)
-        if self._suspicion.pending or mistake != too_large or (mistake and mistakes.off_centre(self._camera)):
-            self.estimate = CalibrationEstimate(mistake=mistake)  # the small errors are only symptoms
+        unbounded = abs(self._found.measured.time_offset) > OFFSETS[-3]  # it ends where the search does
+        if (
+            self._suspicion.pending
+            or mistake != too_large
+            or (mistake and (unbounded or mistakes.off_centre(self._camera)))
+        ):
+            # The small errors are only symptoms.
+            self.estimate = CalibrationEstimate(mistake=mistake, suspicion=None if mistake else self._suspicion.pending)
         else:
             applied = Correction() if self._out_of_range(sigmas=0) else applied
             self.estimate = replace(self._found, applied=applied, mistake=mistake)

@@ -8,6 +8,7 @@ from sceneflow_perception.geometry import rigid
 
 # 1σ, within which a measurement is worth reporting.
 ROTATION_TOLD, OFFSET_TOLD = np.radians(0.3), 0.0075
+ROUGH_ROTATION_TOLD = np.radians(0.4)  # for an error so large that a rough measurement is far better than none
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,10 @@ class Correction:
     """A rotation vector in the camera's optical frame, which follows the extrinsics."""
     time_offset: float = 0.0
     """Seconds to add to the LiDAR's stamps."""
+
+    def __str__(self) -> str:
+        parts = [f"{np.degrees(np.linalg.norm(self.rotation)):.1f} degrees"] * any(self.rotation)
+        return " and ".join(parts + [f"{self.time_offset * 1e3:+.0f} ms"] * bool(self.time_offset))
 
     def applied_to(self, extrinsics: np.ndarray) -> np.ndarray:
         if not any(self.rotation):
@@ -33,12 +38,15 @@ class CalibrationEstimate:
     """It leaves out what is too small to matter, or too uncertain."""
     mistake: str | None = None
     """Why the images do not count, if they do not."""
+    suspicion: str | None = None
+    """A mistake that is likely but not proven. Meanwhile nothing is measured or corrected."""
     samples: int = 0
     """The pairs of images that it rests on."""
 
     @property
     def tells_rotation(self) -> bool:
-        return bool(self.rotation_sigma <= ROTATION_TOLD)
+        improves = self.rotation_sigma <= min(ROUGH_ROTATION_TOLD, np.radians(self.degrees) / 4)
+        return bool(self.rotation_sigma <= ROTATION_TOLD or improves)
 
     @property
     def tells_time_offset(self) -> bool:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.calibration.calibrator import PAUSE_NS
-from sceneflow_perception.calibration.mistakes import off_centre
+from sceneflow_perception.calibration.mistakes import FISHEYE, as_fisheye, may_be_fisheye, off_centre
 from sceneflow_perception.calibration.sighting import MIN_TRACKS, follow_corners
 from sceneflow_perception.frames import Frame, SceneFlow, odometry_motion
 from sceneflow_perception.geometry.camera import Camera
@@ -20,10 +20,6 @@ NEARER = 0.6  # times as far from the image's centre as from where it is expecte
 TANGENTIAL = 0.01  # real lenses stay below it, but a fisheye's third and fourth coefficients need not
 BETTER_FIT = 0.02  # of a fit from 0 to 1
 WIDE = 0.7  # the tangent of half the field of view
-
-FISHEYE = (
-    "the lens model is wrong: the coefficients are a fisheye's; its distortion_model is equidistant, not plumb_bob"
-)
 
 
 class IntrinsicsCheck:
@@ -47,7 +43,7 @@ class IntrinsicsCheck:
 
     @property
     def _may_be_fisheye(self) -> bool:
-        return max(map(abs, self.distortion[2:4]), default=0) > TANGENTIAL and not any(self.distortion[4:])
+        return may_be_fisheye(self.distortion) and max(map(abs, self.distortion[2:4])) > TANGENTIAL
 
     def checked(self, flow: SceneFlow, reference: Frame, following: Frame) -> SceneFlow:
         """The result, or only its optical flow if the intrinsics are wrong."""
@@ -75,7 +71,7 @@ class IntrinsicsCheck:
         # A pure rotation, or a single plane, leaves the epipole open.
         if fundamental is None or cv2.findHomography(starts, ends, cv2.USAC_DEFAULT, 1)[1].sum() > 0.9 * inliers.sum():
             return
-        if self._may_be_fisheye and _fits_as_fisheye(tracks, np.array(self.distortion[:4])):
+        if self._may_be_fisheye and _fits_as_fisheye(tracks, self.distortion):
             self._votes.append(FISHEYE)
             return
         # A cropped image keeps its epipole where the intrinsics expect it. With another image's, it is in the centre.
@@ -88,16 +84,14 @@ class IntrinsicsCheck:
         self._votes.append(off_centre(self._camera) if from_centre < NEARER * from_expected else None)
 
 
-def _fits_as_fisheye(tracks: Tracks, coefficients: np.ndarray) -> bool:
-    given = np.concatenate([tracks.rays, tracks.next_rays])
-    raw = cv2.projectPoints(given, np.zeros(3), np.zeros(3), np.eye(3), coefficients)[0]
-    other = cv2.convertPointsToHomogeneous(cv2.fisheye.undistortPoints(raw, np.eye(3), coefficients))[:, 0]
-    magnified = np.linalg.norm(other[: len(tracks)], axis=1) / np.linalg.norm(tracks.rays, axis=1)
-    as_fisheye = _epipolar_fit(other[: len(tracks)], other[len(tracks) :], tracks.focal / magnified)
+def _fits_as_fisheye(tracks: Tracks, distortion: tuple[float, ...]) -> bool:
+    other = as_fisheye(tracks, distortion)
+    magnified = np.linalg.norm(other.rays, axis=1) / np.linalg.norm(tracks.rays, axis=1)
+    fit = _epipolar_fit(other.rays, other.next_rays, tracks.focal / magnified)
     as_given = _epipolar_fit(tracks.rays, tracks.next_rays, np.full(len(tracks), tracks.focal))
     # In a wide view, a tangential distortion this large would show, so then it is the given model that must win.
-    glaring = np.abs(coefficients[2:]).max() > 3 * TANGENTIAL and np.abs(tracks.rays[:, :2]).max() > WIDE
-    return as_fisheye > as_given + (-BETTER_FIT if glaring else BETTER_FIT)
+    glaring = np.abs(distortion[2:4]).max() > 3 * TANGENTIAL and np.abs(tracks.rays[:, :2]).max() > WIDE
+    return fit > as_given + (-BETTER_FIT if glaring else BETTER_FIT)
 
 
 def _epipolar_fit(rays: np.ndarray, next_rays: np.ndarray, focal: np.ndarray) -> float:

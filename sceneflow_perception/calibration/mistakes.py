@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
+import cv2
 import numpy as np
 
 from sceneflow_perception.calibration.alignment import Alignment
@@ -12,6 +13,7 @@ from sceneflow_perception.calibration.sighting import MIN_TRACKS, Sighting
 from sceneflow_perception.calibration.trajectory import Path
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.monocular.tracks import Tracks
 
 GOOD_SHARE, CREDIBLE_SHARE, HOPELESS_SHARE = 0.6, 0.35, 0.2  # of the tracks with a surface; a sound rig has 0.65 to 0.9
 GOOD_EVIDENCE = 1.6  # for each track
@@ -29,6 +31,9 @@ BARREL = (
     "the lens model is wrong: the images keep a barrel distortion; a fisheye's distortion_model is equidistant, not"
     " plumb_bob, and raw images need `rectify`"
 )
+FISHEYE = (
+    "the lens model is wrong: the coefficients are a fisheye's; its distortion_model is equidistant, not plumb_bob"
+)
 PINCUSHION = "the lens model is wrong: the images are undistorted too much; if they come rectified, set `rectify` never"
 FOCAL = "the focal length is too {}; calibrate the camera at this resolution"
 UNKNOWN = "check the extrinsics, the intrinsics and the clocks (`sceneflow doctor` draws the sweep over the image)"
@@ -44,6 +49,19 @@ def off_centre(camera: Camera) -> str | None:
     )
 
 
+def may_be_fisheye(distortion: tuple[float, ...]) -> bool:
+    """Whether plumb_bob coefficients are as few as a fisheye's."""
+    return any(distortion[:4]) and not any(distortion[4:])
+
+
+def as_fisheye(tracks: Tracks, distortion: tuple[float, ...]) -> Tracks:
+    """Had the coefficients that rectified the images been taken as a fisheye's."""
+    given, coefficients = np.concatenate([tracks.rays, tracks.next_rays]), np.array(distortion[:4])
+    raw = cv2.projectPoints(given, np.zeros(3), np.zeros(3), np.eye(3), coefficients)[0]
+    rays = cv2.convertPointsToHomogeneous(cv2.fisheye.undistortPoints(raw, np.eye(3), coefficients))[:, 0]
+    return replace(tracks, rays=rays[: len(tracks)], next_rays=rays[len(tracks) :])
+
+
 class Suspicion:
     """The evidence for each mistake. Trying them costs up to twenty alignments, so it is done ever more rarely."""
 
@@ -53,8 +71,8 @@ class Suspicion:
         self._doubts = self._hopeless = 0  # samples in a row
         self._searches = 0
         self._named: str | None = None
-        self.pending = False
-        """Whether a mistake leads, if not yet by enough. Small errors would only be its symptoms."""
+        self.pending: str | None = None
+        """The mistake that leads, if perhaps not yet by enough. Small errors would only be its symptoms."""
 
     def weigh(self, sighting: Sighting, path: Path, fit: Alignment, out_of_range: str | None, odd: bool) -> str | None:
         """Take one more alignment under the given calibration, and say what is wrong with that, if anything.
@@ -84,7 +102,7 @@ class Suspicion:
         best = max(self._evidence, key=self._evidence.__getitem__)
         margin = max(MARGIN, MARGIN_SHARE * self._evidence[best]) * (0.5 if best == self._named else 1)
         lead = self._evidence[best] - self._evidence[None]
-        self.pending = lead > margin / 2
+        self.pending = best if lead > margin / 2 else None
         return best if lead > margin else None
 
 
@@ -122,6 +140,8 @@ def _subtle(camera: Camera, seen: Sighting) -> Iterator[tuple[str | None, Sighti
         yield from ((suspicion, _refocused(seen, scale, _centre(camera))) for scale in scales)
     for scale in 0.5, 0.75, 1.33, 2:
         yield FOCAL.format("short" if scale > 1 else "long"), _refocused(seen, scale)
+    if may_be_fisheye(seen.distortion):
+        yield FISHEYE, replace(seen, tracks=as_fisheye(seen.tracks, seen.distortion))
     yield BARREL, _refocused(seen, barrel=0.35)
     yield PINCUSHION, _refocused(seen, barrel=-0.2)
 

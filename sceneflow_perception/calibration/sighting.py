@@ -29,6 +29,8 @@ class Sighting:
     extrinsics: tuple[np.ndarray, np.ndarray]
     open_view: bool = False
     """Whether the sweeps have had time to find the movers, and those leave most of the view free."""
+    distortion: tuple[float, ...] = ()
+    """The plumb_bob coefficients with which the images were rectified, if known."""
 
 
 def follow_corners(

@@ -52,7 +52,9 @@ def main(arguments: argparse.Namespace) -> int:
     if not (diagnosis.problems or recording.notes):
         print("No problems found.")
     if lines := [line for camera in diagnosis.cameras for line in camera.to_paste()]:
-        print("\nThe calibration as measured, for `run` or in place of the link in TF:", *lines, sep="\n  ", end="\n\n")
+        wrong = any(problem for camera in diagnosis.cameras for problem in camera.problems())
+        use = "for `run` or in place of the link in TF" if wrong else "which agrees with yours, so keep that"
+        print(f"\nThe calibration as measured, {use}:", *lines, sep="\n  ", end="\n\n")
     if findings:
         findings.write_json(diagnosis.json(recording.notes))
     if diagnosis.overlay is not None:

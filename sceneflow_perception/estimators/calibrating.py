@@ -64,6 +64,7 @@ def _calibrate(
             ((earlier.stamp_ns - scan.stamp_ns) / 1e9, (later.stamp_ns - scan.stamp_ns) / 1e9),
             (earlier.lidar_to_camera, later.lidar_to_camera),
             open_view=memory.span(scan) > 0 and (in_view & static[::_STRIDE]).sum() >= OPEN_SHARE * in_view.sum(),
+            distortion=stages.intrinsics.distortion,
         )
 
     if images and calibrator.heed(*(image.lidar_to_camera for image in images)) and trajectory:

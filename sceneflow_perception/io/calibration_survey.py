@@ -61,13 +61,22 @@ class CameraFinding:
         return {role_of("rotation error", self.name): rotation, role_of("time offset", self.name): offset}
 
     def problems(self) -> Iterator[Problem]:
-        found, named = self.estimate, self.name and f"{self.name}: "
+        found, named, error = self.estimate, self.name and f"{self.name}: ", self.estimate.measured.time_offset
         if found.mistake:
             return
-        if self.lidar_to_camera is not None and np.radians(found.degrees) > LEAST_ROTATION:
+        untold = any(found.applied.rotation) and self.lidar_to_camera is None
+        untold |= bool(found.applied.time_offset) and self.time_offset is None
+        if found.suspicion or untold:
+            cause = found.suspicion or f"it is off by about {found.applied}"
+            text = f"the calibration looks wrong ({cause}); to be sure, record more driving, with a turn"
+            yield Problem(role_of("suspect_calibration", self.name), named + text)
+        # Only beyond doubt, so that nobody is told to change a good calibration.
+        if self.lidar_to_camera is not None and np.radians(found.degrees) > max(
+            LEAST_ROTATION, 3 * found.rotation_sigma
+        ):
             text = f"the calibration's rotation is {found.degrees:.1f} degrees off; use the transform as measured"
             yield Problem(role_of("rotation_error", self.name), named + text)
-        if self.time_offset is not None and abs(error := found.measured.time_offset) > LEAST_OFFSET:
+        if self.time_offset is not None and abs(error) > max(LEAST_OFFSET, 3 * found.time_offset_sigma):
             remedy = "check the camera's clock" if self.name else f"set `time_offset` to {self.time_offset:.3f}"
             text = f"the LiDAR's stamps are {abs(error) * 1e3:.0f} ms {'early' if error > 0 else 'late'}; {remedy}"
             yield Problem(role_of("time_offset", self.name), named + text)
@@ -132,7 +141,9 @@ class CalibrationSurvey:
         yield from self._refusals
         for name, view in views.items():
             found = self._pipeline.estimator.calibration.get(name, CalibrationEstimate())
-            if not (found.mistake or found.samples) and (suspicion := off_centre(view.rectifier.camera)):
+            if not (found.mistake or found.suspicion or found.samples) and (
+                suspicion := off_centre(view.rectifier.camera)
+            ):
                 text = f"{name and name + ': '}unless the images are cropped, the calibration is wrong: {suspicion}"
                 yield Problem(role_of("off_centre", name), text)
 

@@ -13,6 +13,7 @@ from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.io.sensor_topics import as_one_rig, candidates, frame_of, lidars, pictures, unreadable
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.calibration import names_rectified_images
+from sceneflow_perception.stream.calibration_files import read_rig
 from sceneflow_perception.stream.calibration_files.given import GivenCalibration
 from sceneflow_perception.stream.formats import ROLE_TYPES, TF_TYPES, explain_type, standard_type, unreadable_sensor
 from sceneflow_perception.stream.settings import (
@@ -43,9 +44,10 @@ def find_topics(
         if chosen[role]:
             raise SceneFlowError(f"{settings.mode} mode does not use --{role}; leave it out, or change --mode")
     topics = {role: _existing(recording, role, name) for role, name in chosen.items() if name}
+    settings = with_calibration_located(settings)
     if "image" in settings.inputs - topics.keys():
-        topics["image"] = _find_image(recording, calibrated=bool(settings.calibration))
-    described = GivenCalibration(with_calibration_located(settings), topics.get("image", "")).cameras
+        topics["image"] = _find_image(recording, settings)
+    described = GivenCalibration(settings, topics.get("image", ""), candidates(recording, "image")).cameras
     if "camera_info" in settings.inputs - topics.keys() and FIRST_CAMERA not in described:
         try:
             topics["camera_info"] = _find_camera_info(recording, topics["image"])
@@ -147,10 +149,15 @@ def _find_transforms(recording: Recording, sensor: str) -> dict[str, str]:
     return found or {role: name for role, (_, name) in zip(("tf", "tf_static"), foxglove[::-1], strict=False)}
 
 
-def _find_image(recording: Recording, calibrated: bool) -> str:
+def _find_image(recording: Recording, settings: Settings) -> str:
     if not (names := pictures(recording)):
         raise _missing(recording, "image", "camera images", "record images, or name their topic with --image")
-    described = [name for name in names if calibrated or info_beside(name) in recording.topics] or names
+    rig = read_rig(settings.calibration)
+    in_file = [each for label, each in rig.cameras.items() if rig.chosen in ("", label)]
+    described = [name for name in names if any(each.took(name) for each in in_file)]
+    described = (
+        described or [name for name in names if settings.calibration or info_beside(name) in recording.topics] or names
+    )
     best_of_camera: dict[str, str] = {}
     for name in sorted(described, key=_preference):
         folder, base = posixpath.split(without_transport(name))

@@ -52,6 +52,8 @@ class Survey:
         self.camera_frame = self.lidar_frame = ""
         self.recorded_in_step = True
         """Whether the order of recording brings together the messages that belong together."""
+        self.camera_asked_for = bool(settings.other_cameras or settings.calibration)
+        """Whether the user has named a camera, so that results without its extrinsics would be a surprise."""
         cameras = {name: self._opening(role_of("image", name), 0.0) for name in settings.cameras}
         lidar = self._opening("points", settings.time_offset) if "points" in topics else None
         self._load("tf_static", limit=100)
@@ -76,6 +78,7 @@ class Survey:
         """Whether it leaves no result worth having. The LiDAR goes on without a camera that is not calibrated."""
         kind, camera = split_role(problem.code)
         passes = kind == "out_of_view" or (kind in ("bad_camera_info", "unusable_image") and self._left_out(camera))
+        passes |= kind == "no_extrinsics" and not self.camera_asked_for
         return problem.level == ERROR and (self._settings.needs_images or not passes)
 
     def _sensor(self, lidar: _Opening) -> str:

@@ -79,8 +79,12 @@ class InputCheck:
     def _meanwhile(self, role: str, now: float) -> str:
         """What goes on without an input, if anything does."""
         other = self._inputs["image" if role == "points" else "points"]
+        lidars = [each for name, each in self._inputs.items() if name != role and split_role(name)[0] == "points"]
+        others_run = any(each.quiet_for(now) < SILENCE and not each.faulty for each in lidars)
+        if split_role(role)[0] == "points" and others_run and self._inputs["points"].count:
+            return " (the other LiDARs go on)"
         if role.startswith("points/"):
-            return " (the first LiDAR goes on)" * (other.quiet_for(now) < SILENCE)
+            return ""
         if other.quiet_for(now) >= SILENCE or (role in ("image", "camera_info") and self._settings.needs_images):
             return ""
         return " (meanwhile there is optical flow only)" if role == "points" else " (the LiDAR goes on without it)"

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.arrivals import LATE, LATE_SWEEPS, UNUSED
 from sceneflow_perception.stream.messages import Message
+from sceneflow_perception.stream.settings import Settings
 from sceneflow_perception.timeline import MAX_DELAY_NS, MAX_INTERVAL_NS, MS, follows, is_rewind
 
 PATIENCE_NS = MAX_INTERVAL_NS  # a LiDAR that is silent for longer is quiet; a shorter gap is bridged
 CAMERA_PATIENCE_NS = 250 * MS  # how long a sweep waits for a camera, beyond that one's usual delay
 ALONE_INTERVAL_NS = 75 * MS  # without sweeps to set the pace, images go on about 0.1 s apart
+_USUAL_GAP_NS = round(Settings.max_stamp_gap * 1e9)
 _TIE_NS = 3 * MS  # from the middle between two images
 _MAX_WAITING, _SPARE = 128, 32  # messages of one sensor, and of one whose stamps are far from the LiDAR's
 _NEVER = -(2**63)
@@ -169,6 +171,12 @@ class SweepPairer:
     def _lidar_is_quiet(self) -> bool:
         return self._max_gap is None or self._lidar.quiet_ns > PATIENCE_NS + self._hold
 
+    @property
+    def _first_reach(self) -> int:
+        """For the first camera. Unless it is set tighter, a slow LiDAR takes the nearest image, as a 10 Hz one does."""
+        gap = self._max_gap or 0
+        return gap if gap < _USUAL_GAP_NS else max(gap, self._lidar.period * 6 // 10)
+
     def _release(self, rewound: bool) -> list[Capture]:
         captures = []
         if rewound:
@@ -215,7 +223,7 @@ class SweepPairer:
         centre = sweep + (facing if facing is not None else 0 if first else self._first.offset)
         # A tie goes to the nearer stamp, and from then on as it did before, so that jitter flips no pair.
         target = centre + min(max(sweep + camera.offset - centre, -_TIE_NS), _TIE_NS)
-        reach = self._max_gap or 0 if first else period * 6 // 10
+        reach = self._first_reach if first else period * 6 // 10
         earliest, latest = centre - reach, min(centre + reach, target + period // 2)
         if first and self._last_sent - MAX_DELAY_NS < sweep:
             earliest = max(earliest, self._last_sent + min(period // 4, 25 * MS))
@@ -250,7 +258,7 @@ class SweepPairer:
 
     def _usual_offset(self) -> int:
         """Until a sweep has had an image, the next one tells. It starts anew when a clock is found to be off."""
-        facing, reach = self._facing(FIRST_CAMERA), min(self._max_gap or 0, self._lidar.period // 2 + _TIE_NS)
+        facing, reach = self._facing(FIRST_CAMERA), min(self._first_reach, self._lidar.period // 2 + _TIE_NS)
         if facing is not None and self._first.offsets and abs(facing - self._first.offset) > reach:
             self._first.offsets.clear()
             self._first.offsets.append(facing)

@@ -11,9 +11,9 @@ import numpy as np
 from sceneflow_perception.errors import MAX_POINTS, SceneFlowError
 from sceneflow_perception.stream.arrivals import LATE_SWEEPS, Arrivals
 from sceneflow_perception.stream.clouds import CloudPart, decode_cloud, join_clouds
-from sceneflow_perception.stream.messages import Message, frame_name
+from sceneflow_perception.stream.messages import Message, frame_name, rosbags_messages, stamp_ns
 from sceneflow_perception.stream.sensor_geometry import SensorGeometry
-from sceneflow_perception.timeline import MAX_INTERVAL_NS, MS, follows
+from sceneflow_perception.timeline import MAX_DELAY_NS, MAX_INTERVAL_NS, MS, follows
 
 _SAMPLE = 3000  # points
 _ROWS, _COLUMNS = 192, 384  # cells of elevation and azimuth, about a degree each
@@ -147,15 +147,19 @@ class _Lidar:
         self.period = 100 * MS
         self.offset = 0
         """From the first LiDAR's stamps to its own, which keeps a tie from flipping."""
+        self.alone_ns = 0
+        """For how long it has sent sweeps since the first LiDAR's last cloud."""
 
 
 class SweepAssembler:
-    """The first LiDAR's sweeps, each with the nearest of every further one."""
+    """The first LiDAR's sweeps, each with the nearest of every further one. If it stops, empty ones stand in."""
 
     def __init__(self, geometry: SensorGeometry, arrivals: Arrivals) -> None:
         self._geometry, self._arrivals = geometry, arrivals
         self._first = _Lidar(geometry)
         self._others: defaultdict[str, _Lidar] = defaultdict(lambda: _Lidar(geometry))
+        self._frame: str | None = None  # of the first LiDAR's clouds
+        self._stood_in: int | None = None  # the latest stamp that went on without it
 
     def add(self, role: str, stamp: int, cloud: Message) -> list[Sweep]:
         lidar = self._first if role == "points" else self._others[role]
@@ -164,18 +168,47 @@ class SweepAssembler:
         sweeps = [] if repeated else lidar.revolutions.add(stamp, cloud)
         further_part = lidar.revolutions.shared_stamps and stamp == lidar.latest and not repeated
         self._arrivals.accepted(role, None if further_part else stamp)  # or its clock would seem stuck
-        for sweep in sweeps:
-            if follows(lidar.sent, sweep.stamp):
-                lidar.period = sweep.stamp - lidar.sent
-            lidar.waiting.append(sweep)
-            lidar.sent = sweep.stamp
+        if lidar is self._first:
+            self._frame = cloud.header.frame_id
+            for other in self._others.values():
+                other.alone_ns = 0
+        self._queue(lidar, sweeps)
         lidar.latest = stamp
+        if lidar is not self._first and lidar.alone_ns > _PATIENCE_NS + self._first.period:
+            self._stand_in(lidar)
         return self._release(lambda sweep: all(self._is_settled(each, sweep.stamp) for each in self._others.values()))
 
     def flush(self) -> list[Sweep]:
         for lidar in (self._first, *self._others.values()):
             lidar.waiting += lidar.revolutions.flush()
         return self._release(lambda _: True)
+
+    def _queue(self, lidar: _Lidar, sweeps: list[Sweep]) -> None:
+        for sweep in sweeps:
+            if lidar is self._first and self._stood_in is not None:
+                if self._is_taken(sweep.stamp):
+                    self._arrivals.counts[LATE_SWEEPS] += 1
+                    continue
+                self._stood_in = None
+            elif follows(lidar.sent, sweep.stamp):
+                lidar.period = sweep.stamp - lidar.sent
+            lidar.waiting.append(sweep)
+            lidar.sent, lidar.alone_ns = sweep.stamp, lidar.alone_ns + lidar.period
+
+    def _is_taken(self, stamp: int) -> bool:
+        return -MAX_DELAY_NS < stamp - self._first.sent < self._first.period * 3 // 4
+
+    def _stand_in(self, other: _Lidar) -> None:
+        """At the other's stamps, but in the first's frame, so that results and tracks go on as they were."""
+        if self._frame is None:
+            return
+        first, messages, nothing = self._first, rosbags_messages(), np.zeros(0, [(axis, "<f4") for axis in "xyz"])
+        self._queue(first, first.revolutions.flush())
+        for stamp, cloud, _ in other.waiting:
+            if abs(other.sent - stamp) <= MAX_INTERVAL_NS and not self._is_taken(stamp):
+                header, other.offset = messages.header(stamp_ns(cloud), self._frame), 0
+                first.waiting.append(Sweep(stamp, messages.cloud(header, nothing), False))
+                first.sent = first.latest = self._stood_in = stamp
 
     def _is_settled(self, other: _Lidar, stamp: int) -> bool:
         """Whether a LiDAR has sent its sweep for a stamp, or is not worth waiting for."""
@@ -188,6 +221,8 @@ class SweepAssembler:
         while self._first.waiting and is_due(self._first.waiting[0]):
             sweep = self._first.waiting.popleft()
             parts = [part for role in self._others if (part := self._nearest(role, sweep))]
+            if not (parts or sweep.whole or sweep.cloud.width):  # it stood in for nothing
+                continue
             try:
                 cloud = join_clouds([CloudPart(sweep.stamp, sweep.cloud), *parts]) if parts else sweep.cloud
             except SceneFlowError as error:

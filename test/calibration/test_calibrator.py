@@ -116,6 +116,11 @@ def test_large_errors_are_named_and_the_lidar_goes_on_alone(given, camera, cause
     assert (flow.moving_mask == 255).all() and np.isfinite(flow.optical_flow).any()
 
 
+def test_an_offset_beyond_the_search_is_not_reported_as_its_limit():
+    _, found = run(frames(late=0.34, count=12))
+    assert "clocks" in found.mistake and not found.tells_time_offset
+
+
 def test_one_camera_gives_no_speed_with_the_intrinsics_of_another_size_but_may_be_cropped():
     images = [sf.Frame(stamp, image) for stamp, image, _ in recorded()[:2]]
     (flow,), _ = run(images, HALVED, "geometric-mono", camera_height=1.65)
@@ -126,13 +131,16 @@ def test_one_camera_gives_no_speed_with_the_intrinsics_of_another_size_but_may_b
     assert "wrong_calibration" not in codes(flow)
 
 
-def test_one_camera_gives_no_speed_with_a_fisheyes_coefficients_as_plumb_bobs():
+def test_a_fisheyes_coefficients_as_plumb_bobs_are_named_and_one_camera_gives_no_speed():
     coefficients, sent = np.array([-0.002, 0.037, -0.036, 0.006]), []
-    for frame in frames(count=2):
+    for frame in frames(count=3):
         header = streams.build.header(frame.stamp_ns, "camera")
         sent += [("camera_info", replace(streams.build.camera_info(header, CAMERA), d=coefficients))]
         sent += [("image", streams.build.image(header, as_fisheye(frame, coefficients).image, "rgb8"))]
-    (result,) = streams.results_of(sent, streams.pipeline_for("mono", camera_height=1.65))
+    sweeps = [each for each in messages(count=3) if each[0] in ("tf_static", "points")]
+    streams.results_of([*sweeps, *sent], both := streams.pipeline_for())
+    assert "coefficients are a fisheye's" in both.estimator.calibration[""].mistake
+    (result,) = streams.results_of(sent[:4], streams.pipeline_for("mono", camera_height=1.65))
     assert np.isnan(result.twist).all() and any("equidistant" in problem.text for problem in result.problems)
 
 
@@ -158,6 +166,12 @@ def test_doctor_measures_it_and_what_it_prints_can_be_pasted(capsys, tmp_path, m
     assert again["problems"] == [] and again["time_offset"] == pytest.approx(found["time_offset"], abs=0.006)
 
 
+def test_doctor_mentions_an_error_that_a_recording_is_too_short_to_measure(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["doctor", str(streams.write_bag("drive", messages(rotated(0, 2.5, 0), count=3)))]) == 0
+    assert "looks wrong (it is off by about 2." in capsys.readouterr().out
+
+
 def test_doctor_cannot_tell_at_rest(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first = messages(count=1)
@@ -175,6 +189,7 @@ def test_doctor_cannot_tell_at_rest(capsys, tmp_path, monkeypatch):
     ("role", "edit", "cause"),
     [
         ("camera_info", lambda _: None, "CameraInfo"),
+        ("tf_static", lambda _: None, "no TF path from the LiDAR's frame 'lidar'"),
         ("camera_info", lambda m: replace(m, k=np.zeros(9), p=np.zeros(12)), "calibration is empty"),
         ("tf_static", lambda _: streams.transforms(0, ("camera", "lidar", np.eye(4))), "body frame"),
     ],

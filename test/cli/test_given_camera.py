@@ -7,7 +7,7 @@ import pytest
 import yaml
 from scipy.spatial.transform import Rotation
 from support.footage import write_video
-from support.streams import CAMERA, LIDAR_TO_CAMERA, SPEED, drive, write_bag
+from support.streams import CAMERA, LIDAR_TO_CAMERA, SPEED, TOPICS, drive, write_bag
 
 from sceneflow_perception.cli import main
 from sceneflow_perception.geometry import rigid
@@ -47,6 +47,18 @@ def test_a_file_supplies_what_the_bag_lacks(tmp_path, content, missing):
     (result,) = results(tmp_path / "out", "/camlidar_flow")
     np.testing.assert_allclose(result.camera_to_cloud, POSE, atol=1e-6)
     assert (result.camera, speeds([result])) == (CAMERA, [pytest.approx(SPEED, rel=0.02)])
+
+
+def test_a_file_chooses_its_camera_among_a_bag_s_and_is_refused_for_another(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    messages = [entry for entry in drive(2) if entry[0] != "camera_info"]
+    messages += [("other", message) for role, message in messages if role == "image"]
+    write_bag("bag", messages, TOPICS | {"other": "/aux/image_raw"})
+    camera = LENS | {"camera_model": "pinhole", "distortion_model": "radtan", "rostopic": TOPICS["image"]}
+    (tmp_path / "chain.yaml").write_text(yaml.safe_dump({"cam0": camera}))
+    assert main(["doctor", "bag", "--calibration", "chain.yaml"]) == 0
+    assert main(["doctor", "bag", "--calibration", "chain.yaml", "--image", "/aux/image_raw"]) == 1
+    assert "not /aux/image_raw" in capsys.readouterr().err
 
 
 def test_a_dashcam_s_video_gives_the_car_s_speed(data, tmp_path, monkeypatch, capsys):

@@ -80,7 +80,6 @@ def test_a_bag_of_a_looping_bag(tmp_path):
 @pytest.mark.parametrize(
     ("role", "edit", "cause"),
     [
-        ("tf_static", lambda _: None, "no TF path from the LiDAR's frame 'lidar'"),
         ("points", lambda m: replace(m, header=build.header(0, "lidar")), "/lidar/points: its stamps are zero"),
         ("points", lambda m: cloud(stamp_ns(m), np.full((9, 3), 9000)), "millimetres"),
         ("image", lambda m: replace(m, encoding="h264"), "'h264' is not supported"),
@@ -108,7 +107,7 @@ def test_sweeps_midway_between_slow_images_are_explained_with_their_true_gap(tmp
     with pytest.raises(
         SceneFlowError, match=r"\+0\.102 s off\); set `time_offset` to -0\.102, or raise `max_stamp_gap`$"
     ):
-        replayed(write_bag(tmp_path / "bag", messages), coverage="camera")
+        replayed(write_bag(tmp_path / "bag", messages), coverage="camera", max_stamp_gap=0.05)
 
 
 @pytest.mark.parametrize(

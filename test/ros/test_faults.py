@@ -77,7 +77,7 @@ def test_explains_silence_while_simulated_time_stands_still(robot):
     robot.start("camlidar", "-r", "image:=/front/image", use_sim_time=True, **CALIBRATED)
     status = robot.told("no publisher on /front/image")
     assert status.level == ERROR
-    robot.told("/points carries sensor_msgs/msg/LaserScan")
+    robot.told("/points holds sensor_msgs/msg/LaserScan")
     listening = [each for each in robot.heard["diagnostics"] if each.status[0].values]
     assert any("no publisher" in each.status[0].message for each in listening[:5])  # there is one a second
     assert stamp_ns(listening[-1]) == 0

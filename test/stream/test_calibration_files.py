@@ -180,6 +180,20 @@ def test_kalibr_s_chain_describes_and_places_further_cameras(geometry):
         np.testing.assert_allclose(rig.lidar_to_camera(name, "lidar", 0, name), step @ LIDAR_TO_CAMERA, atol=1e-9)
 
 
+def test_a_file_s_only_camera_may_be_renamed_but_is_not_taken_for_its_twin(geometry):
+    with pytest.raises(SceneFlowError, match=r"is for the camera on /cam0/image_raw, not /cam1/image_raw.*yaml:cam0"):
+        geometry({"cam0": CAM}, "/cam1/image_raw")
+    for topic, suffix in ("/cam1/image_raw", ":cam0"), ("/usb_cam/image_raw", ""), ("/cam0/image_color/compressed", ""):
+        assert geometry({"cam0": CAM}, topic, suffix=suffix).calibration(0).size == (320, 240)
+
+
+def test_a_file_s_extrinsics_go_to_the_camera_that_it_names(geometry):
+    content = json.dumps(direct_visual() | {"meta": {"image_topic": "/side/image_raw"}})
+    rig = geometry(content, other_images="/side/image_raw", tf=[("lidar", "front", np.eye(4))])
+    np.testing.assert_allclose(rig.lidar_to_camera("front", "lidar", 0), np.eye(4))
+    np.testing.assert_allclose(rig.lidar_to_camera("side", "lidar", 0, "side"), LIDAR_TO_CAMERA, atol=1e-9)
+
+
 def test_a_file_s_only_camera_may_be_a_further_one(geometry):
     rig = geometry({"cam0": CAM}, "/front/image_raw", other_images="/cam0/image_raw")
     assert (rig.calibration(0), rig.calibration(0, "cam0").size) == (None, (320, 240))

@@ -11,10 +11,10 @@ from sceneflow_perception.stream.pairing import MS, SweepPairer
 HOLD = 350 * MS
 
 
-def captured(events, hold=0, flush=True, cameras=("",), facing=None):
+def captured(events, hold=0, flush=True, cameras=("",), facing=None, gap=60):
     """Events are ("image", "cloud" or a further camera's name, stamp in ms). The stamps serve as messages."""
     counts, captures = Counter(), []
-    pairer = SweepPairer(cameras, 60 * MS, counts, {k: v * MS for k, v in (facing or {}).items()}.get, hold)
+    pairer = SweepPairer(cameras, gap * MS, counts, {k: v * MS for k, v in (facing or {}).items()}.get, hold)
     for kind, stamp in events:
         if kind == "cloud":
             captures += pairer.add_cloud(round(stamp * MS), stamp)
@@ -62,8 +62,8 @@ def test_every_sweep_gets_the_nearest_image_whatever_arrives_first(rate, offset,
     hold=st.sampled_from([0, HOLD]),
 )
 def test_in_any_disorder_pairs_are_close_and_every_message_is_accounted_for(events, hold):
-    pairs, counts = pair(events, hold)
-    assert all(None in (image, cloud) or abs(image - cloud) <= 60 for image, cloud in pairs)
+    pairs, counts = pair(events, hold, gap=50)
+    assert all(None in (image, cloud) or abs(image - cloud) <= 50 for image, cloud in pairs)
     images, clouds = (sum(entry[side] is not None for entry in pairs) for side in (0, 1))
     assert images + counts[LATE] + counts[UNUSED] == sum(kind == "image" for kind, _ in events)
     assert clouds + counts[LATE_SWEEPS] == sum(kind == "cloud" for kind, _ in events)
@@ -133,8 +133,14 @@ def test_one_stray_stamp_does_not_disturb_the_rest(stray):
 
 def test_sweeps_go_on_alone_when_no_image_is_ever_near_enough():
     images = list(range(1000, 3000, 200))
-    pairs, _ = pair(arriving(images, [stamp + 100 for stamp in images]))
+    pairs, _ = pair(arriving(images, [stamp + 100 for stamp in images]), gap=50)
     assert pairs == [(None, stamp + 100) for stamp in images]
+
+
+@pytest.mark.parametrize("late", [-90, 70, 100])
+def test_a_slow_lidar_takes_the_nearest_image_by_default(late):
+    images = list(range(1000, 3000, 200))
+    assert pair(arriving(images, [stamp + late for stamp in images]))[0] == [(stamp, stamp + late) for stamp in images]
 
 
 @pytest.mark.parametrize("offset", [-37_000, 37_000])

@@ -126,6 +126,20 @@ def test_a_lidar_that_stops_or_has_no_transform_is_left_out():
     assert "no TF path from its frame 'rear'" in pipeline.synchroniser.arrivals.inputs["points/2"].fault
 
 
+@pytest.mark.parametrize("back_ms", [700, 9000])
+def test_the_others_go_on_in_the_first_lidars_frame_while_it_is_silent(back_ms):
+    messages = [("tf_static", transforms(START, ("lidar", "rear", REAR)))]
+    for time in range(0, 1000, 100):
+        first, second = seen(time)[::2], rigid.apply(rigid.invert(REAR), seen(time + 10)[1::2])
+        messages += [("points", cloud(START + time * MS, first))] * (not 200 <= time < back_ms)
+        messages += [("points/2", cloud(START + (time + 10) * MS, second, "rear"))]
+    results = results_of(messages, pipeline_for("lidar"))
+    assert [(each.flow.stamp_ns - START) // (100 * MS) for each in results] == list(range(9))
+    assert {each.cloud_frame for each in results} == {"lidar"}
+    np.testing.assert_allclose([each.twist[:3] for each in results], [[10, 0, 0]] * 9, atol=0.2)
+    assert len(results[-1].flow.points) / len(seen(800)) == pytest.approx(1 if back_ms < 800 else 0.5, abs=0.05)
+
+
 def registered(frame, origin, source):
     """Deskewed clouds that still carry times, as float64."""
     base_to_lidar, messages = rigid.from_vectors([0, 0, 0], [1, 0, 1.7]), []

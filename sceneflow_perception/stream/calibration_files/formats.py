@@ -138,7 +138,7 @@ def _direct_visual(document: Section) -> Rig:
     document.refuse_misspelt("results")
     if section.entries:
         section.refuse_misspelt("camera_model", "intrinsics", "distortion_coeffs")
-        cameras["camera"] = replace(_direct_visual_camera(section), topic=document["meta"].text("image_topic"))
+        cameras["cam0"] = replace(_direct_visual_camera(section), topic=document["meta"].text("image_topic"))
     return Rig(cameras, rigid.invert(_transform(results, "T_lidar_camera")) if results.entries else None)
 
 

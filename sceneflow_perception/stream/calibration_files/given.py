@@ -1,5 +1,7 @@
 """The `calibration` and `lidar_to_camera` settings, applied to the cameras of one pipeline."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
@@ -13,32 +15,37 @@ from sceneflow_perception.stream.transforms import TransformTree
 
 
 class GivenCalibration:
-    def __init__(self, settings: Settings, image_topic: str = "") -> None:
+    def __init__(self, settings: Settings, image_topic: str = "", recorded: Collection[str] = ()) -> None:
+        """`recorded` holds all the image topics that there are, if that is known."""
         self._rig = rig = read_rig(settings.calibration)
         topics, rectify = {FIRST_CAMERA: image_topic, **settings.other_cameras}, settings.rectify
         self._described = {name: each for name, topic in topics.items() if (each := rig.camera(topic, name))}
         if len(rig.cameras) == 1 and len(self._described) > 1:
             del self._described[FIRST_CAMERA]  # the file's only camera is one of the others
+        else:
+            rig.check_not_anothers(image_topic, recorded)
         self.cameras = {
             name: each.calibration(topics[name], rectify, is_rectified(topics[name], rectify))
             for name, each in self._described.items()
         }
         """By name, the calibrations of those that need no CameraInfo."""
-        typed = parse_lidar_to_camera(settings.lidar_to_camera)
-        self._fixed = rig.lidar_to_camera if typed is None else typed
-        self._first = self._fixed  # as last found
+        given = {next(iter(self._described), FIRST_CAMERA): rig.lidar_to_camera}
+        if (typed := parse_lidar_to_camera(settings.lidar_to_camera)) is not None:
+            given[FIRST_CAMERA] = typed
+        self._fixed = {name: matrix for name, matrix in given.items() if matrix is not None}
+        self._first = self._fixed.get(FIRST_CAMERA)  # as last found
 
     @property
     def extrinsics(self) -> np.ndarray | None:
         """The 4×4 from the LiDAR to the first camera, unless TF alone gives it."""
-        return self._first if self._rig.links else self._fixed
+        return self._first if self._rig.links else self._fixed.get(FIRST_CAMERA)
 
     def lidar_to_camera(
         self, tree: TransformTree, camera_frame: str, lidar_frame: str, stamp: int, camera: str
     ) -> np.ndarray | None:
         """By a given matrix, by the file's links and TF, or from the first camera along the file's chain."""
-        if camera == FIRST_CAMERA and self._fixed is not None:
-            return self._fixed
+        if camera in self._fixed:
+            return self._fixed[camera]
         (target, from_camera), (source, from_lidar) = (
             self._pose(each, tree, stamp) for each in (camera_frame, lidar_frame)
         )

@@ -1,6 +1,7 @@
 """What a calibration file says about cameras and a LiDAR, whichever tool wrote it."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from sceneflow_perception.stream.calibration import Calibration
 from sceneflow_perception.stream.settings import without_transport
 
 _VARIANT = re.compile(r"/image(_raw|_mono|_color|_rect)*$")
+_PLACE = re.compile(r"\d+|left|right|front|rear|back")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,10 @@ class RigCamera:
         """`rectified` is what the setting and the topic suggest. The images that were calibrated on are never that."""
         calibrated_on = rectify == "auto" and self.topic and _source(topic) == _source(self.topic)
         return self.rectified if rectified and not calibrated_on else self.raw
+
+    def took(self, topic: str) -> bool:
+        """Whether the file names that topic, or another form of the same camera's images."""
+        return bool(self.topic) and _device(topic) == _device(self.topic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +53,7 @@ class Rig:
         """The camera of an image topic. The first camera needs no match where the file has only one."""
         if name == FIRST_CAMERA and (self.chosen or len(self.cameras) < 2):
             return self.cameras.get(self.chosen) or next(iter(self.cameras.values()), None)
-        for key in (_source, lambda topic: _VARIANT.sub("", _source(topic))):
+        for key in (_source, _device):
             fitting = [each for each in self.cameras.values() if each.topic and key(each.topic) == key(topic)]
             if len(fitting) == 1:
                 return fitting[0]
@@ -59,6 +65,18 @@ class Rig:
             f" name it, as in {self.path}:{next(iter(self.cameras))}"
         )
 
+    def check_not_anothers(self, topic: str, recorded: Collection[str] = ()) -> None:
+        """A file's only camera may have been renamed since, but not if it is in `recorded` or named like a twin."""
+        if self.chosen or len(self.cameras) != 1:
+            return
+        ((label, only),) = self.cameras.items()
+        twins = _PLACE.sub("", _device(only.topic)) == _PLACE.sub("", _device(topic))
+        if only.topic and topic and not only.took(topic) and (twins or any(map(only.took, recorded))):
+            raise SceneFlowError(
+                f"{self.path} is for the camera on {only.topic}, not {topic}; use that topic or this one's file, or"
+                f" give {self.path}:{label} if they are one camera"
+            )
+
     @property
     def frames(self) -> set[str]:
         return {*self.links, *(parent for parent, _ in self.links.values())}
@@ -66,3 +84,7 @@ class Rig:
 
 def _source(topic: str) -> str:
     return without_transport("/" + topic.strip("/"))
+
+
+def _device(topic: str) -> str:
+    return _VARIANT.sub("", _source(topic))
