@@ -305,7 +305,9 @@ def _opened_bag(arguments: argparse.Namespace, stack: ExitStack) -> tuple[Evalua
     source = open_source(recording, arguments)
 
     def evaluate() -> Scorecard:
-        evaluation = DriveEvaluation(recording.path, truth, arguments.color_scale or FULL_COLOR_SHARE)
+        evaluation = DriveEvaluation(
+            recording.path, truth, arguments.color_scale or FULL_COLOR_SHARE, source.with_points
+        )
         for result in until_interrupted(source.results, "result"):
             evaluation.add(result)
         return evaluation.finish(source.estimator, (source.replay or recording).notes, **source.facts)

@@ -22,6 +22,8 @@ class ResultSource:
     estimator: str
     facts: dict[str, Any] = field(default_factory=dict)
     replay: Replay | None = None
+    with_points: bool = True
+    """False if the results were recorded without their cloud."""
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
@@ -45,9 +47,9 @@ def open_source(recording: Recording, arguments: argparse.Namespace, progress: b
         facts |= {
             fact: made_by[key] for fact, key in (("device", "device"), ("scale", "scale_source")) if key in made_by
         }
-        return ResultSource(
-            read_results(recording, namespace, span=span_from(arguments)), made_by.get("estimator", namespace), facts
-        )
+        results = read_results(recording, namespace, span=span_from(arguments))
+        with_points = f"{namespace}/scene_flow" in recording.topics
+        return ResultSource(results, made_by.get("estimator", namespace), facts, with_points=with_points)
     replay = Replay(recording, settings_from(arguments, recording), topics_from(arguments), span_from(arguments))
     choice = replay.pipeline.choice
     facts = {"device": choice.device} | ({"weights": str(choice.weights)} if choice.weights else {})

@@ -29,6 +29,7 @@ from sceneflow_perception.timeline import MIN_INTERVAL_NS
 
 # Where no mover is at fault, these choose the worst frames.
 _RANKING = labelled.EPE3D_MOVING, consistency.PHOTOMETRIC, consistency.PHOTOMETRIC_DENSE, consistency.CLOUD_DISTANCE
+_OF_POINTS = ("epe3d", "acc05", "acc10", "coverage", "moving_", *(each.key for each in movers.TABLES[1].columns))
 _FIGURES = re.compile(r"[-+\d.]")
 _TOLERATED_METRES, _TOLERATED_GREY = 0.1, 20  # where the error pictures turn from blue to orange
 
@@ -36,7 +37,15 @@ _TOLERATED_METRES, _TOLERATED_GREY = 0.1, 20  # where the error pictures turn fr
 class DriveEvaluation:
     """Takes results in the order of time, from a replay, a bag or a live node, and gives their scorecard."""
 
-    def __init__(self, source: str | Path, truth: Truth | None = None, color_scale: float = FULL_COLOR_SHARE) -> None:
+    def __init__(
+        self,
+        source: str | Path,
+        truth: Truth | None = None,
+        color_scale: float = FULL_COLOR_SHARE,
+        with_points: bool = True,
+    ) -> None:
+        """Results that were recorded without their cloud are not `with_points`, and are not blamed for that."""
+        self._with_points = with_points
         self._source, self._truth, self._color_scale = str(source), truth, color_scale
         self._ledger, self._faults = Ledger(), FaultLog()
         self._movers, self._tracks = movers.MoverScores(), tracks.TrackScores()
@@ -73,7 +82,7 @@ class DriveEvaluation:
             headlines = [tracks.TRACKS, tracks.SHORT_LIVED_TRACKS, tracks.ERRATIC_TRACKS]
             headlines += [labelled.EPE3D_MOVING, consistency.CLOUD_DISTANCE, consistency.PHOTOMETRIC]
         plotted += [labelled.EPE3D_MOVING, labelled.EGO_ERROR, *_RANKING[1::2], consistency.OWN_SPEED]
-        return Scorecard(
+        card = Scorecard(
             title="Scene flow on a recording",
             facts=known | facts,
             tables=tables,
@@ -88,6 +97,7 @@ class DriveEvaluation:
             faults=faults.summaries() if self._movers or self._tracks.figures() else None,
             notes=[*notes, *(note for note in ledger.notes() if not any(_repeats(note, given) for given in notes))],
         )
+        return card if self._with_points else _without_point_scores(card)
 
     def _advance(self, following: Result | None) -> None:
         if (result := self._waiting) is not None:
@@ -128,6 +138,9 @@ class DriveEvaluation:
         self, seconds: float, result: Result, labels: Labels | None, tally: Tally, continued: bool
     ) -> None:
         scene = LevelScene.of(result, self._top_view.level(result.camera_to_cloud), labels.sweep if labels else None)
+        scene = replace(scene, with_points=self._with_points)
+        if scene.objects is None and not self._with_points:
+            return
         draw = partial(_fault_pictures, result, scene)
         self._tracks.add(seconds, result, scene, draw, continued)
         if scene.objects is not None:
@@ -144,6 +157,15 @@ class DriveEvaluation:
                 self._faults.add(seconds, fault, draw)
         elif labels:
             self._ledger.warn("the truth has no objects, so movers are not counted one by one")
+
+
+def _without_point_scores(card: Scorecard) -> Scorecard:
+    groups = [card.values, *(frame.values for frame in card.frames), *(each.groups for each in card.breakdowns)]
+    for values in (values for group in groups for values in group.values()):
+        for key in [key for key in values if key.startswith(_OF_POINTS)]:
+            del values[key]
+    card.notes.append("the results have no scene_flow topic, so points are not scored")
+    return card
 
 
 def _fault_pictures(result: Result, scene: LevelScene, fault: Fault) -> dict[str, np.ndarray]:

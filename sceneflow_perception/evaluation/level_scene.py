@@ -26,6 +26,8 @@ class LevelScene:
     """What the result covers, if not the whole sweep."""
     to_level: np.ndarray
     """4×4 from the result's axes."""
+    with_points: bool = True
+    """False if they were not recorded."""
 
     @classmethod
     def of(cls, result: Result, to_level: np.ndarray, labels: LabelledSweep | None = None) -> "LevelScene":
@@ -53,7 +55,7 @@ class LevelScene:
         )
 
     def has_points(self, listed: MovingObject) -> bool:
-        return self.seen_ids is None or listed.id in self.seen_ids
+        return not self.with_points or self.seen_ids is None or listed.id in self.seen_ids
 
 
 def horizontal(vectors: np.ndarray) -> np.ndarray:

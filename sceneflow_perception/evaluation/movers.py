@@ -128,7 +128,7 @@ class MoverScores:
             return mover
         centres = np.reshape([each.centre for each in scene.objects], (-1, 3))
         if not (hits := [scene.objects[row] for row in box.rows(centres, 0.5)]):
-            fault(MISSED, f"{speed}, but is not listed; {points}", box.speed)
+            fault(MISSED, f"{speed}, but is not listed" + f"; {points}" * scene.with_points, box.speed)
             return mover._replace(tracked=0, switched=0, split=0)
         best = min(hits, key=lambda each: float(np.linalg.norm(each.centre - box.centre)))
         last_id, self._last_ids[box.track] = self._last_ids.get(box.track, best.id), best.id

@@ -180,3 +180,13 @@ def test_messages_that_claim_a_huge_size_are_skipped_and_reported_under_a_memory
     assert "32000x32000 is over the limit" in finished.stdout, finished.stderr
     assert "2,147,483,648 points is over the limit" in finished.stdout
     assert counts(tmp_path / "out")["/camlidar_flow/scene_flow"] == 2
+
+
+def test_a_bag_of_objects_alone_is_not_blamed_for_its_points(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["simulate", "sim", "--frames", "3", "--size", "64x32", "--beams", "16"]) == 0
+    assert main(["run", "sim", "--mode", "lidar", "--out", "out", "--outputs", "objects"]) == 0
+    assert main(["eval", "bag", "out", "--truth", "sim"]) == 0
+    said = capsys.readouterr().out
+    assert "points are not scored" in said and "Ghosts" in said
+    assert not any(word in said for word in ("Absent", "absent", "Recall", "Ghost clusters"))
