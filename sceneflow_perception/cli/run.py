@@ -79,7 +79,9 @@ def _prepare(arguments: argparse.Namespace, stack: ExitStack) -> tuple[Work, lis
 
 
 def _replay(recording: Recording, arguments: argparse.Namespace) -> Replay:
-    return Replay(recording, settings_from(arguments, recording), topics_from(arguments), span_from(arguments))
+    replay = Replay(recording, settings_from(arguments, recording), topics_from(arguments), span_from(arguments))
+    replay.survey.camera_asked_for |= bool(arguments.image or arguments.mode)
+    return replay
 
 
 def _outputs(arguments: argparse.Namespace) -> dict[str, Path]:
@@ -121,7 +123,7 @@ def _run(
             raise SceneFlowError(f"{name} gives no optical flow to export; choose --format pcd, ply, npz or csv")
         exporter = ResultExporter(outputs["export"], arguments.format or FORMATS, force, inputs)
         writers.append((exporter, exporter.write))
-    topics = arguments.outputs and [name.removeprefix("~/") for name in ",".join(arguments.outputs).split(",") if name]
+    topics = arguments.outputs and [name for name in ",".join(arguments.outputs).split(",") if name]
     if bag := ResultBag(outputs["out"], replay, force, inputs, topics) if "out" in outputs else None:
         writers.append((bag, bag.add))
     with deferred():
