@@ -6,7 +6,7 @@ from importlib.util import find_spec
 PACKAGES = [
     *("torch", "triton", "numpy", "scipy", "numba", "cv2", "pytest"),
     *("hypothesis", "pykdtree", "safetensors", "tqdm", "PIL", "yaml"),
-    *("accelerate", "filelock", "matplotlib", "tensorboard"),  # for training
+    *("accelerate", "filelock", "matplotlib", "pydantic", "tensorboard"),  # for training
 ]
 
 if find_spec("torch"):
