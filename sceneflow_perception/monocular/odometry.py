@@ -19,7 +19,7 @@ from sceneflow_perception.monocular.epipolar import PureRotation, RelativePose
 from sceneflow_perception.monocular.landmarks import Landmarks
 from sceneflow_perception.monocular.road import MAX_TRAVEL, SLOW_TRAVEL, Road, find_road, level
 from sceneflow_perception.monocular.scale_filter import MAX_TRUST, ODOMETRY_ERROR, Distance
-from sceneflow_perception.monocular.tracks import Tracks, cell_side, find_corners, track
+from sceneflow_perception.monocular.tracks import Tracks, cell_side, track
 from sceneflow_perception.monocular.view import Sizes, View, equally_sharp
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.settings.options import Options
@@ -161,8 +161,7 @@ class VisualOdometry:
     def _follow(self, stamp_ns: int, views: tuple[View, View], flow: np.ndarray) -> tuple[Landmarks, Tracks]:
         """The landmarks, and new corners in the cells that have none, with their tracks."""
         camera, small, view = self.sizes.working, self.sizes.small, views[0]
-        corners = self.sizes.shrink * find_corners(view.small)
-        landmarks = Landmarks.new(camera.lift(corners.astype(float), np.ones(len(corners))))
+        landmarks = Landmarks.new(camera.lift(view.corners.astype(float), np.ones(len(view.corners))))
         if self._memory and self._memory.stamp_ns == stamp_ns:
             landmarks = self._memory.landmarks + landmarks
         pixels = small.project(landmarks.rays)

@@ -4,6 +4,7 @@ import numpy as np
 
 from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
+from sceneflow_perception.threads import together
 
 HALF_WIDTH, HALF_HEIGHT = 6, 3  # of a patch, in pixels
 _ROWS = (-2, 1, 3, -3, -1, 0, 2)  # in the order of comparison
@@ -23,16 +24,22 @@ class PatchSearch:
         self._epipole = camera.matrix @ motion[:3, 3]
 
     def best_matches(
-        self, pixels: np.ndarray, normal: np.ndarray, lowest: np.ndarray, highest: float
+        self, pixels: np.ndarray, normal: np.ndarray, highest: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Match the patches at N×2 pixels as pieces of the planes s·normal·X = 1, for s from N `lowest` to `highest`.
+        """Match the patches at N×2 pixels as pieces of the planes s·normal·X = 1, for s from 0 to `highest`.
 
         Returns N each: the best s, its parallax in pixels, its normalised correlation, and the second best.
         The first two are NaN where the scores have no peak.
         """
         slant = normal @ self._to_rays
-        matches, scratch = np.empty((len(pixels), 4)), (np.empty(max(self._images[0].shape) // 3), np.empty((3, 3)))
-        _search(*self._images, pixels, self._homography, self._epipole, slant, lowest, highest, scratch, matches)
+        geometry, matches = (self._homography, self._epipole, slant, highest), np.empty((len(pixels), 4))
+
+        def search(half: slice) -> None:
+            scratch = np.empty(max(self._images[0].shape) // 3), np.empty((3, 3))
+            _search(*self._images, pixels[half], *geometry, scratch, matches[half])
+
+        middle = 3 * len(pixels) // 5  # the later ones are nearer, and have longer lines
+        together(lambda: search(np.s_[:middle]), lambda: search(np.s_[middle:]))
         return matches[:, 0], matches[:, 1], matches[:, 2], matches[:, 3]
 
 
@@ -51,7 +58,6 @@ def _search(
     homography: np.ndarray,
     epipole: np.ndarray,
     slant: np.ndarray,
-    lowest: np.ndarray,
     highest: float,
     scratch: tuple[np.ndarray, np.ndarray],
     matches: np.ndarray,
@@ -66,7 +72,7 @@ def _search(
         # The centre moves s·speed / (1 + s·closing) pixels.
         speed = inverse_depth * np.hypot(epipole[0] - u / w * epipole[2], epipole[1] - v / w * epipole[2]) + 1e-9
         closing = inverse_depth * epipole[2]
-        start = lowest[index] * speed / max(1 + lowest[index] * closing, 0.05) - MARGIN * STEP
+        start = -MARGIN * STEP
         end = highest * speed / max(1 + highest * closing, 0.05) + MARGIN * STEP
         count = max(1, min(len(scores), int((end - start) / STEP)))
         for k in range(count):

@@ -6,6 +6,8 @@ import numpy as np
 WINDOW = (7, 7)  # pixels
 NOISE = 1.0  # grey levels; texture that is weaker cannot confirm a match
 GOOD_MATCH = 0.5  # mismatch
+MIN_NOISE = 0.7  # grey levels
+PLAIN = 0.05  # share of an image that is taken to show nothing but noise
 
 
 def detail(image: np.ndarray) -> np.ndarray:
@@ -19,6 +21,13 @@ def texture(image: np.ndarray, noise: float = NOISE) -> np.ndarray:
     values = image.astype(np.float32)
     values -= cv2.GaussianBlur(values, (9, 9), 1.5)
     return values / (cv2.blur(np.abs(values), (5, 5)) + np.float32(noise))
+
+
+def texture_of(grey: np.ndarray) -> np.ndarray:
+    """With the noise that the image shows: a dim one has more."""
+    grain = np.abs(cv2.Sobel(grey, cv2.CV_32F, 2, 2, scale=1 / 6))  # of noise, but hardly of edges (Immerkær, 1996)
+    noise = max(MIN_NOISE, np.quantile(cv2.blur(grain, (9, 9))[::9, ::9], PLAIN))
+    return texture(grey, float(noise))
 
 
 class Comparison:

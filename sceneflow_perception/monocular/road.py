@@ -104,7 +104,7 @@ def _find_road(
     axes = np.stack([down, path, np.cross(down, path)])
     pixels = _choose_patches(camera, image, axes)
     search = PatchSearch(camera, image, other, motion)
-    travels, parallax, score, second_best = search.best_matches(pixels, down, np.zeros(len(pixels)), max_travel)
+    travels, parallax, score, second_best = search.best_matches(pixels, down, max_travel)
     clear = (score > MIN_MATCH) & (1 - second_best > 1.2 * (1 - score) + 0.03)  # not on a line or a grating
     moved = clear & (parallax > MIN_PARALLAX)
     if moved.sum() < MIN_PATCHES:

@@ -25,14 +25,15 @@ from sceneflow_perception.monocular.view import View
 from sceneflow_perception.rigid_scene.repeats import camera_alone_is_frozen
 from sceneflow_perception.settings.options import Options
 from sceneflow_perception.stages import CameraMotion, Expectation, Proposal, Scene, Window
+from sceneflow_perception.threads import together
 
 
 @dataclass(frozen=True)
 class _LastPair:
     stamp_ns: int
     """Of its later image."""
-    grey: np.ndarray
-    """Its earlier image, at the small size."""
+    view: View
+    """Its earlier image."""
     travel: Travel
     movers: list[Mover]
     """As they should be at the stamp."""
@@ -64,26 +65,33 @@ class TriangulatedScene(Scene):
         if camera_alone_is_frozen(*frames):
             self.forget()  # a driver that wakes up has all the hang's travel in one interval
             return results.frozen(self._grid, *frames)
+        travel, ends = together(
+            lambda: self._odometry.track(window, proposal.optical_flow, ego_motion.motion),
+            lambda: self._prepare(views[1], proposal.optical_flow),
+        )
         images = Comparison(views[0].detail, views[1].detail)
-        ends = self._small_pixels + resize_flow(proposal.optical_flow, self._small).transpose(2, 0, 1)
-        travel = self._odometry.track(window, proposal.optical_flow, ego_motion.motion)
         return self._reconstruct(window, travel, images, ends)
+
+    def _prepare(self, view: View, flow: np.ndarray) -> np.ndarray:
+        """What needs no ego-motion: the view's cached fields, and the flow's 2×H×W ends at the small size."""
+        _ = view.detail, view.doubled, view.corners
+        return self._small_pixels + resize_flow(flow, self._small).transpose(2, 0, 1)
 
     def _reconstruct(self, window: Window, travel: Travel, images: Comparison, ends: np.ndarray) -> SceneFlow:
         views, frames = (window[-2].view, window[-1].view), (window[-2].frame, window[-1].frame)
         if travel.motion is None:  # a motion that may be a truck's still helps the flow
             lines = EpipolarLines(self._small, travel.apparent)
-            stereo = match(lines, (views[0].small, views[1].small), images, ends, None, None)
+            stereo = match(lines, views, images, ends, None, None)
             return self._flow_only(frames, travel, stereo.ends)
         last = self._last if self._last and self._last.stamp_ns == frames[0].stamp_ns else None
         unit = travel.distance or 1
         lines = EpipolarLines(self._small, rigid.compose(travel.motion[:3, :3], travel.motion[:3, 3] / unit))
         plane = None if travel.plane is None else travel.plane * unit
-        stereo = match(lines, (views[0].small, views[1].small), images, ends, plane, _earlier(last, travel))
+        stereo = match(lines, views, images, ends, plane, _earlier(last, travel))
         dt, hidden = (frames[1].stamp_ns - frames[0].stamp_ns) / 1e9, self._odometry.hidden(views[0])
         evidence = Evidence(views, dt, travel, lines, images, stereo, ~hidden)
         verdicts = find_movers(evidence, last.movers if last else [], self.options.moving_speed)
-        self._last = _LastPair(frames[1].stamp_ns, views[0].small, travel, verdicts.expected)
+        self._last = _LastPair(frames[1].stamp_ns, views[0], travel, verdicts.expected)
         return self._result(frames, travel, self._layout(evidence, verdicts))
 
     def _layout(self, evidence: Evidence, verdicts: Verdicts) -> Layout:
@@ -129,4 +137,4 @@ def _earlier(last: _LastPair | None, travel: Travel) -> PosedImage | None:
         return None
     back = rigid.invert(last.travel.motion)
     back[:3, 3] /= travel.distance if travel.is_metric and last.travel.is_metric else last.travel.distance
-    return PosedImage(last.grey, back)
+    return PosedImage(last.view, back)

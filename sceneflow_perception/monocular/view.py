@@ -8,7 +8,8 @@ import numpy as np
 
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.imaging import grey, is_blank, working_camera
-from sceneflow_perception.monocular.photometry import detail
+from sceneflow_perception.monocular.photometry import detail, texture_of
+from sceneflow_perception.monocular.tracks import find_corners
 
 HALVE_ABOVE = 0.25  # of the working area; larger images are analysed at half size, which is all the flow's detail
 WHITE, MAX_GAIN = 200, 8  # a dim image is amplified until its brightest hundredth reaches this grey level
@@ -66,6 +67,21 @@ class View:
     def fine_detail(self) -> np.ndarray:
         """Of `grey`."""
         return detail(self.grey)
+
+    @cached_property
+    def texture(self) -> np.ndarray:
+        """Of `small`."""
+        return texture_of(self.small)
+
+    @cached_property
+    def doubled(self) -> np.ndarray:
+        """`texture` at twice the size, where the nearest pixel is good enough."""
+        return cv2.resize(self.texture, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
+
+    @cached_property
+    def corners(self) -> np.ndarray:
+        """N×2 pixels of `grey`."""
+        return self.sizes.shrink * find_corners(self.small)
 
     def at_focal(self, focal: float) -> tuple[Camera, np.ndarray]:
         """The smallest of its sizes that has about the detail of a focal length."""

@@ -12,6 +12,7 @@ from sceneflow_perception.monocular.lines import EpipolarLines
 from sceneflow_perception.monocular.photometry import Comparison, detail
 from sceneflow_perception.monocular.stereo.matching import match
 from sceneflow_perception.monocular.stereo.views import PosedImage
+from sceneflow_perception.monocular.view import Sizes, View
 
 CAMERA = Camera(288, 144, 200, 200, 143.5, 71.5)
 PIXELS = CAMERA.pixel_grid()
@@ -32,6 +33,10 @@ def render(motion):
     return image.clip(0, 255).astype(np.uint8), depth
 
 
+def viewed(grey):
+    return View(Sizes(CAMERA, CAMERA), grey)
+
+
 def matched(motion, roll=0.0, earlier=None, paint=lambda image, index: image):
     """The result, each pixel's distance from its static flow, its true inverse depth, and whether it stays in view."""
     mount = rigid.from_vectors(np.array([0, 0, roll]), np.zeros(3))
@@ -40,7 +45,14 @@ def matched(motion, roll=0.0, earlier=None, paint=lambda image, index: image):
     motion, distance = mount @ motion @ mount.T, np.linalg.norm(motion[:3, 3]) or 1
     lines = EpipolarLines(CAMERA, rigid.compose(motion[:3, :3], motion[:3, 3] / distance))
     free = (PIXELS + dense_flow(*greys, rough=True)).transpose(2, 0, 1).copy()
-    result = match(lines, greys, Comparison(*map(detail, greys)), free, mount[:3, :3] @ GROUND * distance, earlier)
+    result = match(
+        lines,
+        tuple(map(viewed, greys)),
+        Comparison(*map(detail, greys)),
+        free,
+        mount[:3, :3] @ GROUND * distance,
+        earlier,
+    )
     ends = PIXELS + static_flow(CAMERA, depth, motion)[0]
     return (
         result,
@@ -80,13 +92,13 @@ def test_the_earlier_image_tells_what_the_next_one_hides_also_with_a_wrong_dista
         return np.where((PIXELS[..., 0] > 170) & (index == 1), 128, image).astype(np.uint8)
 
     back = rigid.invert(FORWARD)
-    earlier = PosedImage(render(back)[0], rigid.compose(back[:3, :3], back[:3, 3] / 0.8 * length))
+    earlier = PosedImage(viewed(render(back)[0]), rigid.compose(back[:3, :3], back[:3, 3] / 0.8 * length))
     with_it, without = (np.mean(matched(FORWARD, 0, view, hide)[1][:, 180:] < 1) for view in (earlier, None))
     assert with_it > 0.85 > without
 
 
 def test_an_unrelated_earlier_image_changes_nothing():
-    earlier = PosedImage(render(FORWARD)[0][::-1].copy(), rigid.compose(np.eye(3), np.array([0, 0, 1.0])))
+    earlier = PosedImage(viewed(render(FORWARD)[0][::-1].copy()), rigid.compose(np.eye(3), np.array([0, 0, 1.0])))
     assert np.allclose(matched(FORWARD, earlier=earlier)[0].ends, matched(FORWARD)[0].ends, atol=1e-3)
 
 

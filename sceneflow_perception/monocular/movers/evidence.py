@@ -26,8 +26,8 @@ class Evidence:
     """The pixels that do not show the vehicle itself."""
 
     @cached_property
-    def free_mismatch(self) -> np.ndarray:
-        return self.images.mismatch(self.stereo.free_ends)
+    def rough_mismatch(self) -> np.ndarray:
+        return self.images.mismatch(self.stereo.rough_ends)
 
     @property
     def motion(self) -> np.ndarray:

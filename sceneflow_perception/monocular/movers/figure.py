@@ -18,6 +18,7 @@ CHEST = 1.2  # metres
 LIMBS = 0.05  # the cost of following the free flow, as legs and wheels do
 MIN_AREA = 40  # pixels
 RESIDUAL = 0.5  # of textures: the scale of the robust loss
+CONVERGED = 0.1  # pixels
 CORRELATED = 20  # pixels that share an error
 MAX_APPROACH = 0.4  # share of the distance in one frame
 
@@ -61,7 +62,8 @@ def find_figure(evidence: Evidence, seed: Seed, taken: np.ndarray) -> Figure | N
 
     # The static world's ends, with what seems to be under the ground lifted onto it.
     ground_ends = view.moved(view.travel, np.maximum(view.y, 0) / np.float32(view.height))
-    stereo_ends, free_ends = view.ends_of(evidence.stereo.static_ends), view.ends_of(evidence.stereo.free_ends)
+    stereo_ends = view.ends_of(evidence.stereo.static_ends)
+    free_ends = view.ends_of(evidence.stereo.rough_ends if seed.known else evidence.stereo.free_ends)
     ground_cost, stereo_cost, free_cost = view.cost(ground_ends), view.cost(stereo_ends), view.cost(free_ends)
     above = view.sample(evidence.stereo.inverse_depth - evidence.ground) > 0
     for _ in range(2):
@@ -113,7 +115,13 @@ def _aligned(view: Closeup, motion: np.ndarray, region: np.ndarray) -> tuple[np.
         errors = view.texture[at] - warped[at]
         weights = in_view[at] * (1 + (errors / RESIDUAL) ** 2) ** -1
         information = jacobian * weights @ jacobian.T + 100 * np.eye(3)
-        motion = motion + 1.3 * np.linalg.solve(information, jacobian @ (weights * errors))
+        step = 1.3 * np.linalg.solve(information, jacobian @ (weights * errors))
+        motion = motion + step
+        if (
+            not len(x)
+            or max(np.abs(step[0] - step[2] * x).max(), np.abs(step[1] - step[2] * y).max()) * view.focal < CONVERGED
+        ):
+            break
     variance = (weights @ errors**2 + 1) / (weights.sum() + 1)
     return motion, CORRELATED * variance * np.linalg.inv(information)
 

@@ -82,8 +82,8 @@ class Mover:
     def seed(self, evidence: Evidence) -> Seed:
         """The free flow is more exact than a prediction, but loses what is small and fast."""
         pixels, ends = self.pixels, self.ends(evidence)
-        free = at_pixels(evidence.stereo.free_ends.transpose(1, 2, 0), pixels) + pixels - np.rint(pixels)
-        matches, seen = at_pixels(evidence.free_mismatch, pixels) < GOOD_MATCH, np.isfinite(ends[:, 0])
+        free = at_pixels(evidence.stereo.rough_ends.transpose(1, 2, 0), pixels) + pixels - np.rint(pixels)
+        matches, seen = at_pixels(evidence.rough_mismatch, pixels) < GOOD_MATCH, np.isfinite(ends[:, 0])
         if 2 * np.count_nonzero(matches & seen) > len(pixels):
             ends = ends + np.median((free - ends)[matches & seen], 0)
         return Seed(pixels[seen], ends[seen], known=True)

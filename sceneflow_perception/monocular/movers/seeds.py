@@ -39,12 +39,8 @@ class Suspects:
 
     def __init__(self, evidence: Evidence) -> None:
         self.doubts = doubts = find_doubts(evidence)
-        lines, stereo, ends, mismatch = (
-            evidence.lines,
-            evidence.stereo,
-            evidence.stereo.free_ends,
-            evidence.free_mismatch,
-        )
+        lines, stereo, ends = evidence.lines, evidence.stereo, evidence.stereo.free_ends
+        mismatch = evidence.images.mismatch(ends)
         apart = length(ends - stereo.static_ends) > MIN_MOTION + 0.1 * length(ends - lines.far)
         better = (mismatch < GOOD_MATCH) & (stereo.mismatch > mismatch + CLEARLY_BETTER)
         self.stray = _opened(apart & better & lines.in_view(stereo.static_ends, margin=3), 3) & evidence.world

@@ -9,7 +9,7 @@ from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.imaging import resize_flow
 from sceneflow_perception.monocular.lines import length
 from sceneflow_perception.monocular.photometry import GOOD_MATCH, Comparison
-from sceneflow_perception.monocular.stereo.views import PosedImage, advantage, texture_of
+from sceneflow_perception.monocular.stereo.views import PosedImage, advantage
 from sceneflow_perception.monocular.view import View
 from sceneflow_perception.stages import Proposal
 
@@ -66,7 +66,7 @@ class Contest:
         proposed = np.where(seen, network.ends, other)
         checked = seen & (images.mismatch(other) < GOOD_MATCH / 2)
         record = _share(checked & (length(proposed - other) < SAME_FLOW), checked)
-        texture, following = texture_of(views[0].small), PosedImage(views[1].small, np.eye(4))
+        texture, following = views[0].texture, PosedImage(views[1], np.eye(4))
         gain = advantage(views[0].small, *(following.difference(texture, each) for each in (proposed, other)))
         needed = CLEARLY_BETTER * np.clip(1 - 2 * (record - DOUBTFUL) / (RELIABLE - DOUBTFUL), -1, 1)
         credible = seen & (record > USELESS) & (gain > -CLEARLY_BETTER)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.compiling import kernel
-from sceneflow_perception.monocular.stereo.views import texture_of
+from sceneflow_perception.monocular.photometry import texture_of
 
 BLOCK, REACH = 12, 32  # pixels at half of the size: a block's side, and the search to each side
 

@@ -12,7 +12,6 @@ from sceneflow_perception.monocular.stereo.block_search import search_blocks
 from sceneflow_perception.monocular.stereo.planes import region_mismatch
 from sceneflow_perception.monocular.stereo.superpixels import SIDE, Superpixels, area
 from sceneflow_perception.monocular.stereo.views import DOUBLING, HIDDEN, PosedImage
-from sceneflow_perception.threads import together
 
 # In differences of texture, for each pixel.
 EXPLAINED = 0.25  # by the static world, so that nothing else is tried
@@ -46,10 +45,8 @@ def fit_free_motions(
     unexplained = regions.around(np.minimum(*(cv2.blur(each, (5, 5)) for each in differences)), 2 * SIDE)
     lost = np.argsort(-unexplained)[: min(SEARCHES, np.count_nonzero(unexplained > LOST))]
     candidates[1, lost] = 0
-    candidates[1, lost, :, 2], candidates[0] = together(
-        lambda: search_blocks(reference.grey, following.grey, regions.centres[lost]),
-        lambda: np.stack([regions.fit_planes(axis, weights, tolerance, FIT_STRIDE) for axis in flows[1]], 1),
-    )
+    candidates[1, lost, :, 2] = search_blocks(reference.grey, following.grey, regions.centres[lost])
+    candidates[0] = np.stack([regions.fit_planes(axis, weights, tolerance, FIT_STRIDE) for axis in flows[1]], 1)
 
     at_rest = np.minimum(regions.means(differences[0]), HIDDEN).astype(np.float32)
     state = np.zeros(count, bool), np.zeros((count, 2, 3), np.float32), np.zeros(count, np.float32)
@@ -61,7 +58,7 @@ def fit_free_motions(
         steps[..., 2] -= np.einsum("nkij,nj->nki", steps[..., :2], regions.centres)
         order = np.arange(count)[:: 1 if index % 2 else -1].copy()
         border = BORDER * min(1, (index + 1) / (PASSES - 1))  # low at first, as a mover starts from a single region
-        _improve(regions, order, candidates, steps, following.doubled, flows[0], at_rest, border, state, scratch)
+        _improve(regions, order, candidates, steps, following.view.doubled, flows[0], at_rest, border, state, scratch)
     moves, motions, _ = state
     return moves.take(regions.labels), np.array([regions.paint(motions[:, axis]) for axis in (0, 1)])
 

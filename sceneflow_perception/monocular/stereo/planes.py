@@ -5,6 +5,8 @@ Costs are in differences of texture, summed over pixels.
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from sceneflow_perception.monocular.stereo.views import (
     OUT_OF_VIEW,
     PosedImage,
 )
+from sceneflow_perception.threads import together
 
 Plane = tuple[np.float32, np.float32, np.float32]
 
@@ -45,24 +48,30 @@ def refine_planes(
 
     `ground` is a plane. Inverse depths below `far` differ little.
     """
-    textures = others[0].doubled, others[-1].doubled
+    textures = others[0].view.doubled, others[-1].view.doubled
     projections = np.array([DOUBLING @ view.projection(camera) for view in others], np.float32)
     order = np.argsort(-regions.around(confidence, 4 * SIDE), kind="stable")
     trust = np.minimum(2 * regions.around(confidence, SIDE) + 0.02, 1).astype(np.float32)
     candidates = np.array([*fitted, np.broadcast_to(ground, fitted[0].shape)], np.float32)
     planes, costs, noise = fitted[0].copy(), np.full(len(order), np.nan, np.float32), np.random.default_rng(0)
+    on_left = regions.centres[order, 0] < camera.width / 2
+    left, right, state = order[on_left], order[~on_left], (trust, planes, costs)
     for _ in range(PASSES):
         steps = noise.standard_normal((len(order), PERTURBATIONS, 3), np.float32)
         steps[:, ::2, :2] = steps[:, 1::2, 2] = 0  # in turn the depth and the slant
         steps *= PERTURBATION * np.outer(0.5 ** (np.arange(PERTURBATIONS) // 2), [1 / SIDE, 1 / SIDE, 1])
-        _improve(regions, order, candidates, steps, textures, projections, camera.fx, far, trust, planes, costs)
+        # A core for each half. Each sees the other as the last pass left it, so the result is repeatable.
+        problem, copies = (regions, candidates, steps, textures, projections, camera.fx, far), deepcopy(state)
+        together(partial(_improve, left, *problem, *state), partial(_improve, right, *problem, *copies))
+        for whole, half in zip(state, copies, strict=True):
+            whole[right] = half[right]
     return planes
 
 
 @kernel
 def _improve(
-    regions: Superpixels,
     order: np.ndarray,
+    regions: Superpixels,
     candidates: np.ndarray,
     steps: np.ndarray,
     textures: tuple[np.ndarray, np.ndarray],

@@ -1,21 +1,25 @@
 """The inverse depth of a static world at every pixel, from coarse to fine. Fields are as in `lines`."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.monocular.lines import EpipolarLines, length, linear_field
 from sceneflow_perception.monocular.photometry import WINDOW
 from sceneflow_perception.monocular.stereo.planes import refine_planes
 from sceneflow_perception.monocular.stereo.semi_global import coarse_inverse_depth
 from sceneflow_perception.monocular.stereo.superpixels import Superpixels, find_superpixels
 from sceneflow_perception.monocular.stereo.views import HIDDEN, MAX_DIFFERENCE, PosedImage, filled
+from sceneflow_perception.threads import together
 
 MIN_INVERSE_DEPTH, MAX_INVERSE_DEPTH = 0.005, 0.55  # of the search's near end; nothing is met within two frames
 HEADROOM = 2.0  # the free flow fails first on what is nearest
 FAR = 0.25  # of the near scene's inverse depth
 FIT_TOLERANCE = 0.04  # of the inverse depth
-FIT_STRIDES = 2, 6  # pixels: for a superpixel's own plane, and for that of its surroundings
+OWN_STRIDE, WIDE_STRIDE = 2, 6  # pixels: for a superpixel's own plane, and for that of its surroundings
 TRAVEL_ERRORS = np.geomspace(0.8, 1.25, 41, dtype=np.float32)  # factors by which the earlier motion's length may be off
 SURE, DOUBTFUL = 0.35, 0.55  # differences of texture
 SEED_STRIDE = 6  # pixels
@@ -37,15 +41,14 @@ def static_parallax(
     others = [following, earlier] if earlier else [following]
     coarse = coarse_inverse_depth(camera, reference, others, min(HEADROOM * nearest, MAX_INVERSE_DEPTH))
 
-    confidence = _confidence(lines, reference, following, coarse)
-    if earlier:
-        confidence = np.maximum(
-            confidence, _confidence(EpipolarLines(camera, earlier.motion), reference, earlier, coarse)
-        )
     far = max(FAR * float(np.quantile(coarse[::4, ::4], 0.9)), 1e-4)
-    regions = find_superpixels(reference.grey, reference.texture, np.log(coarse + np.float32(far)))
+    regions, confidence = together(
+        lambda: find_superpixels(reference.grey, reference.texture, np.log(coarse + np.float32(far))),
+        lambda: np.max([_confidence(camera, reference, other, coarse) for other in others], 0),
+    )
     tolerance = np.float32(FIT_TOLERANCE) * (coarse + np.float32(far))
-    fitted = np.array([regions.fit_planes(coarse, confidence, tolerance, stride) for stride in FIT_STRIDES])
+    fit = partial(regions.fit_planes, coarse, confidence, tolerance)
+    fitted = np.array(together(partial(fit, OWN_STRIDE), partial(fit, WIDE_STRIDE)))
     ground = np.array([0, 0, -1.0]) if plane is None else plane @ np.linalg.inv(camera.matrix)
     planes = refine_planes(camera, regions, others, fitted, confidence, ground, far)
     inverse_depth = np.clip(regions.paint(planes), 0, MAX_INVERSE_DEPTH)
@@ -72,12 +75,11 @@ def _aligned(lines: EpipolarLines, reference: PosedImage, earlier: PosedImage, s
     if costs.min() > DOUBTFUL:
         return None
     translation = earlier.motion[:3, 3] * TRAVEL_ERRORS[costs.argmin()]
-    return PosedImage(earlier.grey, rigid.compose(earlier.motion[:3, :3], translation))
+    return PosedImage(earlier.view, rigid.compose(earlier.motion[:3, :3], translation))
 
 
-def _confidence(
-    lines: EpipolarLines, reference: PosedImage, other: PosedImage, inverse_depth: np.ndarray
-) -> np.ndarray:
+def _confidence(camera: Camera, reference: PosedImage, other: PosedImage, inverse_depth: np.ndarray) -> np.ndarray:
+    lines = EpipolarLines(camera, other.motion)
     difference = other.difference(reference.texture, lines.ends(lines.parallax_of(inverse_depth)))
     contrast = np.clip(1.5 * cv2.blur(np.abs(reference.texture), WINDOW), 1e-3, 1)  # what is plain matches anything
     relative = cv2.blur(filled(difference, MAX_DIFFERENCE), WINDOW) / contrast

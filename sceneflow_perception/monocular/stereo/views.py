@@ -5,16 +5,12 @@ gives it from a pixel's (column, row, 1).
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import cv2
 import numpy as np
 
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.monocular.photometry import texture
-
-MIN_NOISE = 0.7  # grey levels
-PLAIN = 0.05  # share of an image that is taken to show nothing but noise
+from sceneflow_perception.monocular.view import View
 
 # Differences of texture. Unrelated ones differ by about 0.65.
 MAX_DIFFERENCE = 1.0  # a larger one tells no more
@@ -25,28 +21,19 @@ HIDDEN_WEIGHT = 0.3  # of the worse of two images, in which something may hide t
 DOUBLING = np.array([[2, 0, 1], [0, 2, 1], [0, 0, 1]])  # from a position to its index in `doubled`, once rounded down
 
 
-def texture_of(grey: np.ndarray) -> np.ndarray:
-    """With the noise that the image shows: a dim one has more."""
-    grain = np.abs(cv2.Sobel(grey, cv2.CV_32F, 2, 2, scale=1 / 6))  # of noise, but hardly of edges (Immerkær, 1996)
-    noise = max(MIN_NOISE, np.quantile(cv2.blur(grain, (9, 9))[::9, ::9], PLAIN))
-    return texture(grey, float(noise))
-
-
 @dataclass(frozen=True, eq=False)
 class PosedImage:
-    grey: np.ndarray
-    """H×W uint8."""
+    view: View
     motion: np.ndarray
     """4×4 from the reference camera to this one."""
 
-    @cached_property
-    def texture(self) -> np.ndarray:
-        return texture_of(self.grey)
+    @property
+    def grey(self) -> np.ndarray:
+        return self.view.small
 
-    @cached_property
-    def doubled(self) -> np.ndarray:
-        """`texture` at twice the size, where the nearest pixel is good enough."""
-        return cv2.resize(self.texture, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
+    @property
+    def texture(self) -> np.ndarray:
+        return self.view.texture
 
     def projection(self, camera: Camera) -> np.ndarray:
         """3×4 from a reference pixel's (column, row, 1, inverse depth) to its homogeneous position here."""
