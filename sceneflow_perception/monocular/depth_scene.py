@@ -14,8 +14,8 @@ from sceneflow_perception.monocular.movers.search import Verdicts
 from sceneflow_perception.monocular.network.amending import amend
 from sceneflow_perception.monocular.network.anchoring import Anchoring
 from sceneflow_perception.monocular.network.prediction import Contest, Prediction
-from sceneflow_perception.monocular.odometry import NO_PARALLAX, Travel
 from sceneflow_perception.monocular.photometry import Comparison
+from sceneflow_perception.monocular.travel import NO_PARALLAX, Travel
 from sceneflow_perception.monocular.triangulated_scene import TriangulatedScene
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.settings.options import Options

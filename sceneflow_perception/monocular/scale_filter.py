@@ -17,7 +17,10 @@ MAX_ERROR = 0.07  # beyond it the speed is unknown
 RENEWAL = 0.2  # metres a frame; at less, the landmarks keep their depths
 GATE = 2.5  # standard deviations
 MAX_TRUST = 4
-CLEAR_GROUND = 40  # patches; with fewer, as a glossy bonnet gives, a second frame must agree
+
+# A second frame must agree with a ground that is less clear than this, as a glossy bonnet or a crest gives.
+CLEAR_PATCHES, CLEAR_SUPPORT = 60, 0.6
+CLEAR_ERROR = 0.04  # with the errors above, 15 % is then 2.5 standard deviations
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,8 @@ class Distance:
     def measured(cls, found: scale.Scale, road: Road | None) -> "Distance":
         if road is None or found.source == scale.ODOMETRY:
             return cls(found.factor, ODOMETRY_ERROR**2, found.source, MAX_TRUST)
-        return cls(found.factor, road.error**2 + GROUND_ERROR**2, found.source, int(road.patches >= CLEAR_GROUND))
+        clear = road.patches >= CLEAR_PATCHES and road.support > CLEAR_SUPPORT and road.error < CLEAR_ERROR
+        return cls(found.factor, road.error**2 + GROUND_ERROR**2, found.source, int(clear))
 
     @property
     def is_known(self) -> bool:

@@ -17,10 +17,11 @@ from sceneflow_perception.monocular.lines import EpipolarLines
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.movers.mover import Mover
 from sceneflow_perception.monocular.movers.search import Verdicts, find_movers
-from sceneflow_perception.monocular.odometry import Travel, VisualOdometry
+from sceneflow_perception.monocular.odometry import VisualOdometry
 from sceneflow_perception.monocular.photometry import Comparison
 from sceneflow_perception.monocular.stereo.matching import match
 from sceneflow_perception.monocular.stereo.views import PosedImage
+from sceneflow_perception.monocular.travel import Travel
 from sceneflow_perception.monocular.view import View
 from sceneflow_perception.rigid_scene.repeats import camera_alone_is_frozen
 from sceneflow_perception.settings.options import Options

@@ -16,7 +16,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibration
 from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.io.flow_files import read_image, read_kitti_disparity, read_kitti_flow
-from sceneflow_perception.monocular import odometry, results, scale
+from sceneflow_perception.monocular import results, scale, travel
 from sceneflow_perception.simulation.drive import Drive
 from sceneflow_perception.simulation.rig import Rig
 
@@ -138,7 +138,7 @@ def test_memory_ends_after_a_gap_and_outlasts_skipped_windows():
     assert_speeds([estimator.register(frames[first : first + 2]) for first in (0, 3)], motions[::3])
     for index, image in enumerate(images[:2]):
         flow = estimator.step(sf.Frame((30 + index) * 10**8, np.vstack([image[:118], np.full_like(image[118:], 90)])))
-    assert_no_metres(flow, odometry.NO_ROAD)
+    assert_no_metres(flow, travel.NO_ROAD)
 
 
 def test_a_camera_that_comes_to_rest_knows_it_and_still_places_movers():
@@ -161,7 +161,7 @@ def test_the_bonnet_is_learned_and_left_out():
 def test_odometry_gives_the_scale_even_without_a_road_in_view():
     image, next_image, truth = simulated(camera_height=1.65)
     camera, top = replace(CAMERA, height=115), np.s_[:115]
-    assert_no_metres(estimate(image[top], next_image[top], camera, camera_height=1.65), odometry.NO_ROAD)
+    assert_no_metres(estimate(image[top], next_image[top], camera, camera_height=1.65), travel.NO_ROAD)
     flow = estimate(image[top], next_image[top], camera, odometry=truth.ego_motion)
     assert (flow.scale_source, flow.problems) == ("odometry", ())
     assert_depth(flow.depth, truth.depth[top], coverage=0.25)
@@ -179,7 +179,7 @@ def test_odometry_that_the_images_contradict_is_not_believed():
 def test_without_a_scale_there_is_optical_flow_only():
     image, next_image, truth = simulated(camera_height=1.65)
     flow = estimate(image, next_image)
-    assert_no_metres(flow, odometry.NEEDS_SCALE)
+    assert_no_metres(flow, travel.NEEDS_SCALE)
     assert flow.scale_source == "none" and np.isnan(flow.ego_motion).all()
     assert np.nanmedian(np.linalg.norm(flow.optical_flow - truth.optical_flow, axis=-1)) < 1
 
@@ -244,7 +244,7 @@ def test_without_parallax_there_is_flow_and_a_mask_but_no_depth(yaw):
     turn = CAMERA.matrix @ rigid.from_vectors([0, yaw, 0], np.zeros(3))[:3, :3] @ np.linalg.inv(CAMERA.matrix)
     turned = cv2.warpPerspective(with_board(image, box, 4), turn, (480, 240), borderMode=cv2.BORDER_REPLICATE)
     flow = estimate(noisy(with_board(image, box)), noisy(turned, 1), camera_height=1.65)
-    assert_no_metres(flow, odometry.NO_PARALLAX)
+    assert_no_metres(flow, travel.NO_PARALLAX)
     assert np.isnan(flow.ego_motion).all()
     assert np.median(flow.optical_flow[:80, 180:300, 0]) == pytest.approx(yaw * CAMERA.fx, abs=0.3)
     assert (flow.moving_mask[105:165, 205:295] == MOVING).mean() > 0.9

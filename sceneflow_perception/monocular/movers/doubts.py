@@ -18,6 +18,7 @@ KNEE = 0.25  # camera heights; what stands on the ground blocks the view there
 ANKLE, TRUCK = 0.15, 2.5  # camera heights
 FLAT = 25.0  # camera heights ahead, within which the ground is taken to be
 HEAD, OVERHEAD, ELBOW_ROOM = 2.0, 2.6, 0.7  # metres
+WALK = 1.3  # m/s
 APART = 1.15  # the ratio of depths at which two surfaces are not one
 
 
@@ -62,6 +63,8 @@ def find_doubts(evidence: Evidence) -> Doubts:
     slender = low & (np.maximum(left, right) * APART < 1) & (overhead * APART < 1)
     flat = inverse_depth > np.linalg.norm(plane) / FLAT
     rooted = flat & (height < TRUCK) & (np.abs(nearer(down, height + ANKLE) - 1) < ANKLE / 3)
-    masks = rooted, floating, low & (beneath > APART**2), slender, low & (overhead * APART >= 1)
+    # Beside a slower camera, a walker seems to float or to be under the ground.
+    backed = low & (overhead * APART >= 1) & (WALK * evidence.dt < BELOW_GROUND * travel.distance)
+    masks = rooted, floating, low & (beneath > APART**2), slender, backed
     enlarged = (cv2.resize(mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST) for mask in masks)
     return Doubts(sunken, *(cv2.dilate(mask, np.ones((3, 3), np.uint8)) > 0 for mask in enlarged))

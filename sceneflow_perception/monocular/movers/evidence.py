@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from sceneflow_perception.monocular.lines import EpipolarLines, linear_field
-from sceneflow_perception.monocular.odometry import Travel
 from sceneflow_perception.monocular.photometry import Comparison
 from sceneflow_perception.monocular.stereo.matching import Stereo
+from sceneflow_perception.monocular.travel import Travel
 from sceneflow_perception.monocular.view import View
 
 

@@ -12,7 +12,7 @@ from sceneflow_perception.monocular.layout import Layout
 from sceneflow_perception.monocular.lines import EpipolarLines
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.network.prediction import Contest, Prediction
-from sceneflow_perception.monocular.odometry import (
+from sceneflow_perception.monocular.travel import (
     DIRECTION_ERROR,
     FEW_TRACKS,
     NEEDS_SCALE,
