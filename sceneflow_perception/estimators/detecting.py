@@ -48,5 +48,6 @@ def with_tracks(flow: SceneFlow, tracker: Tracker) -> SceneFlow:
     velocities = np.reshape([each.velocity for each in movers], (-1, 3))
     covariances = np.reshape([each.velocity_covariance for each in movers], (-1, 3, 3))
     motions = velocities, covariances, level, flow.ego_motion, flow.dt
-    tracked = tracker.update(Detections(flow.stamp_ns, points, verdicts, labels, *motions, MONOCULAR_RANGE_ERROR))
+    found = Detections(flow.stamp_ns, points, verdicts, labels, *motions, MONOCULAR_RANGE_ERROR, filtered=True)
+    tracked = tracker.update(found)
     return replace(flow, object_id=tracked.ids, objects=tuple(tracked.objects))

@@ -27,3 +27,5 @@ class Detections:
     dt: float
     range_error: float = 0.0
     """The share of its range by which a mover may be misplaced."""
+    filtered: bool = False
+    """Whether the velocities hold the earlier results already. Their errors last, so a second filter would only lag."""

@@ -19,6 +19,7 @@ from sceneflow_perception.tracking.tracks import (
     LARGE,
     LEAST_SHARE,
     TRACK,
+    adopt,
     correct,
     impossible,
     known_vehicles,
@@ -116,7 +117,8 @@ class Tracker:
         stray = strays(track, mover)
         tracks["doubted"][continued] = refused = impossible(track, mover["velocity"]) & ~stray
         taken = ~(refused | stray)
-        correct(tracks, continued[taken], mover["velocity"][taken], mover["covariance"][taken])
+        update = adopt if found.filtered else correct
+        update(tracks, continued[taken], mover["velocity"][taken], mover["covariance"][taken])
         tracks["hits"][continued[~stray]] += 1
         tracks["still"][continued[~stray]] = 0
         corrections = np.zeros_like(found.velocities)

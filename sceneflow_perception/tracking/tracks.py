@@ -85,6 +85,11 @@ def correct(tracks: np.ndarray, which: np.ndarray, velocities: np.ndarray, covar
     tracks["covariance"][which] = prior - gain @ prior
 
 
+def adopt(tracks: np.ndarray, which: np.ndarray, velocities: np.ndarray, covariances: np.ndarray) -> None:
+    """In place of `correct`, for velocities that are filtered already."""
+    tracks["velocity"][which], tracks["covariance"][which] = velocities, covariances
+
+
 def impossible(tracks: np.ndarray, velocities: np.ndarray) -> np.ndarray:
     """Whether each track cannot have changed to its K×3 velocity. Twice in a row, it is the track that errs."""
     changes = np.linalg.norm(velocities - tracks["velocity"], axis=1)

@@ -5,6 +5,7 @@ import pytest
 from support.boxes import Box, World, car, person, spinning, street
 
 import sceneflow_perception as sf
+from sceneflow_perception.frames import MOVING
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.simulation import Drive, Rig
@@ -187,3 +188,15 @@ def test_errors_on_the_simulator_match_the_covariances():
         near = (np.linalg.norm(velocity[flow.indices], axis=1) > 0.8) & (np.linalg.norm(flow.points, axis=1) < 30)
         listed.append(np.mean(flow.object_id[near] > 0))
     assert len(squares) > 150 and 0.9 <= np.mean(np.array(squares) < 5.99) <= 0.99 and min(listed[3:]) > 0.9
+
+
+def test_velocities_that_are_filtered_already_neither_lag_nor_grow_surer():
+    tracker, place, covariance = Tracker(1.0, 0.5), 10.0, np.eye(3)[None]
+    body = np.random.default_rng(0).uniform(0, (4, 1.8, 1.5), (200, 3))
+    by_point = np.full(200, MOVING, np.uint8), np.zeros(200, np.int32)
+    for tenth, speed in enumerate(np.linspace(8, 5, 10)):
+        points, place = (body + (place, 3, 0)).astype(np.float32), place + speed / 10
+        motions = np.array([[speed, 0, 0]]), covariance, np.eye(4), np.eye(4), 0.1
+        tracked = tracker.update(Detections(10**9 + tenth * 10**8, points, *by_point, *motions, filtered=True))
+    (braking,) = tracked.objects
+    assert braking.velocity == pytest.approx([5, 0, 0]) and np.diag(braking.velocity_covariance).min() >= 1
