@@ -195,7 +195,7 @@ def test_velocities_that_are_filtered_already_neither_lag_nor_grow_surer():
     body = np.random.default_rng(0).uniform(0, (4, 1.8, 1.5), (200, 3))
     by_point = np.full(200, MOVING, np.uint8), np.zeros(200, np.int32)
     for tenth, speed in enumerate(np.linspace(8, 5, 10)):
-        points, place = (body + (place, 3, 0)).astype(np.float32), place + speed / 10
+        points, place = (body + np.array([place, 3, 0])).astype(np.float32), place + speed / 10
         motions = np.array([[speed, 0, 0]]), covariance, np.eye(4), np.eye(4), 0.1
         tracked = tracker.update(Detections(10**9 + tenth * 10**8, points, *by_point, *motions, filtered=True))
     (braking,) = tracked.objects

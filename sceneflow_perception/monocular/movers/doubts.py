@@ -32,17 +32,15 @@ class Doubts:
     floating: np.ndarray
     hidden: np.ndarray
     """No higher than a person, behind something that hides its foot."""
-    slender: np.ndarray
-    """Standing free, with a person's size."""
-    backed: np.ndarray
-    """No higher than a person, with a wall or a tree at about its depth. The stereo would merge a walker into that."""
+    ambiguous: np.ndarray
+    """No higher than a person, and maybe slow: free with a person's size, before a wall, or cut off by the border."""
 
 
 def find_doubts(evidence: Evidence) -> Doubts:
     travel, whole, shape = evidence.travel, evidence.stereo.inverse_depth, evidence.ground.shape
     sunken = whole * np.float32(1 + BELOW_GROUND) < evidence.ground
     if travel.plane is None or not travel.distance:
-        return Doubts(sunken, *np.zeros((5, *shape), bool))
+        return Doubts(sunken, *np.zeros((4, *shape), bool))
     camera = evidence.lines.camera.resized(shape[1] // 2, shape[0] // 2)
     inverse_depth = cv2.resize(whole, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST) + np.float32(1e-6)
     plane, pixels = travel.plane * travel.distance, linear_field(camera, camera.matrix[:2])
@@ -60,11 +58,11 @@ def find_doubts(evidence: Evidence) -> Doubts:
     left, right = (nearer(np.cross(down, (0, 0, side)), ELBOW_ROOM * metre) for side in (-1, 1))
     low = (height > KNEE) & (height < HEAD * metre)
     floating = (height > KNEE) & (height < 1.5) & (beneath < 1.05 - KNEE)
-    slender = low & (np.maximum(left, right) * APART < 1) & (overhead * APART < 1)
+    slender = (np.maximum(left, right) * APART < 1) & (overhead * APART < 1)
     flat = inverse_depth > np.linalg.norm(plane) / FLAT
     rooted = flat & (height < TRUCK) & (np.abs(nearer(down, height + ANKLE) - 1) < ANKLE / 3)
-    # Beside a slower camera, a walker seems to float or to be under the ground.
-    backed = low & (overhead * APART >= 1) & (WALK * evidence.dt < BELOW_GROUND * travel.distance)
-    masks = rooted, floating, low & (beneath > APART**2), slender, backed
+    # The stereo merges a walker into a wall. Beside a slow camera one seems to float or to sink all the same.
+    merged = (overhead * APART >= 1) & (WALK * evidence.dt < BELOW_GROUND * travel.distance)
+    masks = rooted, floating, low & (beneath > APART**2), low & (slender | merged | np.isnan(beneath))
     enlarged = (cv2.resize(mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST) for mask in masks)
     return Doubts(sunken, *(cv2.dilate(mask, np.ones((3, 3), np.uint8)) > 0 for mask in enlarged))

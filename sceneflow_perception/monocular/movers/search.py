@@ -49,7 +49,7 @@ def find_movers(evidence: Evidence, known: list[Mover], moving_speed: float) -> 
     )
     placed = (evidence.stereo.mismatch < GOOD_MATCH) & evidence.world & ~doubtful
     mask = np.full(moving.shape, UNKNOWN, np.uint8)
-    mask[placed & ~(doubts.hidden | doubts.slender | doubts.backed)], mask[moving] = STATIC, MOVING
+    mask[placed & ~doubts.hidden & ~doubts.ambiguous], mask[moving] = STATIC, MOVING
     expected = [mover.carried_on(evidence) for mover in search.movers + search.unconfirmed]
     return Verdicts(mask, placed, search.labels, search.movers, [each for each in expected if len(each.pixels)])
 
