@@ -42,6 +42,7 @@ setup(
         "safetensors>=0.4",
         "scipy>=1.11",
         "small-gicp>=1.0,<2",
+        "threadpoolctl>=3.1",
         "torch>2.3.1,<3",  # 2.4 or newer, written so as to admit JetPack's 2.4.0a0
         "tqdm>=4.60",
         "transforms3d>=0.4.2",  # for tf_transformations; Ubuntu's fail under newer NumPy

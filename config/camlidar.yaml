@@ -27,6 +27,8 @@
     body_box: ""
     # An image that is white where the first camera sees the robot's own body.
     body_mask: ""
+    # The most CPU threads that work at a time; 0 is one for each core.
+    threads: 0
     # From the LiDAR to the camera's optical frame: a 4x4 matrix, row-major, or x y z qx qy qz qw. Overrides TF.
     lidar_to_camera: ""
     # The image topics of further cameras, separated by spaces. Each has its camera_info beside it, and is in TF.
@@ -39,7 +41,7 @@
     rectify: "auto"
     # Seconds added to LiDAR stamps.
     time_offset: 0.0
-    # Most seconds between the first camera's image and its sweep, or the time at which the LiDAR faced its way.
+    # Most seconds between the first camera's image and its sweep, or the time at which the LiDAR faced its way. Unless lowered, it is at least 0.6 of a sweep's period.
     max_stamp_gap: 0.06
     # Seconds that one sensor's messages may lag the other's without a warning about their clocks.
     max_delay: 0.25

@@ -9,6 +9,8 @@
     robot_radius: 0.5
     # The robot's own body, to ignore: x y z of two opposite corners in the LiDAR's frame.
     body_box: ""
+    # The most CPU threads that work at a time; 0 is one for each core.
+    threads: 0
     # The cloud topics of further LiDARs, separated by spaces. TF places their points in the first one's sweeps.
     other_points: ""
     # Move each sweep to its result's stamp, point by point if they carry times.

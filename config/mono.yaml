@@ -31,6 +31,8 @@
     auto_calibrate: true
     # An image that is white where the first camera sees the robot's own body.
     body_mask: ""
+    # The most CPU threads that work at a time; 0 is one for each core.
+    threads: 0
     # A file of camera_calibration, Kalibr, Autoware, direct_visual_lidar_calibration or KITTI. It overrides CameraInfo and TF.
     calibration: ""
     # Whether to undistort the images; auto does, unless their topic or their origin says that they are rectified.

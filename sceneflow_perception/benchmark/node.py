@@ -38,6 +38,7 @@ def time_node(subject: Subject, clip: Clip, seconds: float) -> Measurement:
     settings = Settings.from_mapping(spec.mode, rig | subject.settings)
     has_ros = importlib.util.find_spec("rclpy") is not None
     pipeline, messages = Pipeline(settings), rclpy_messages() if has_ros else rosbags_messages()
+    pipeline.estimator.register = timers.stage("estimator")(pipeline.estimator.register)  # type: ignore[method-assign]
     with (_publishing if has_ros else _encoding)(settings) as publish:
         for frame in clip.frames():
             inputs = _inputs(frame, clip, messages, spec)

@@ -19,6 +19,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.task import Future
 
+from sceneflow_perception import threads
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.discovery import with_calibration_located
 from sceneflow_perception.ros import parameters
@@ -171,6 +172,7 @@ def run(mode: str, arguments: Sequence[str]) -> None:
     with (
         open_node(node_name(mode), parameters.without_parameters(arguments), build=build) as node,
         logging_to(node),
+        threads.limited(node.settings.threads),
         Spinner(node) as spinner,
     ):
         for warning in node.warnings:

@@ -13,8 +13,10 @@ from sceneflow_perception.stream.messages import Message, rclpy_messages
 from sceneflow_perception.stream.outputs import output_types, outputs_of
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.threads import has_pool, start
 
 _DEPTH = 10
+_COLORED = "optical_flow_color"
 _FOREIGN_TYPES = {"tracked_objects": TRACKED_OBJECTS, "detections": DETECTIONS}
 
 
@@ -35,9 +37,15 @@ class Outputs:
 
     @timers.stage("publish")
     def publish(self, result: Result) -> None:
-        for name, build in self._builders(result):
-            if name in self._publishers and self._publishers[name].get_subscription_count():
-                self._publishers[name].publish(build())
+        heard = self.heard()
+        # Colouring takes long and comes last, so the second core does it meanwhile.
+        builders = [
+            (name, start(build).result if name.endswith(_COLORED) and has_pool() else build)
+            for name, build in self._builders(result)
+            if name in heard
+        ]
+        for name, build in builders:
+            self._publishers[name].publish(build())
 
     def _builders(self, result: Result) -> Iterator[tuple[str, Callable[[], Message]]]:
         messages, settings = self._messages, self._settings

@@ -55,6 +55,7 @@ class Options:
     body_mask: Any = setting(  # noqa: RUF009
         "", "An image that is white where the first camera sees the robot's own body.", array=True
     )
+    threads: int = setting(0, "The most CPU threads that work at a time; 0 is one for each core.", limits=(1, 4096))
     lidar_to_camera: Any = None
     """4×4 that says where the LiDAR's rays start and which way is up. In Python only."""
     size: tuple[int, int] | None = None

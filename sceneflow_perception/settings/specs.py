@@ -48,9 +48,10 @@ class EstimatorSpec:
         return "image" in self.inputs
 
 
-_SWEEP_OPTIONS = ("moving_speed", "robot_radius", "body_box")
+_COMMON_OPTIONS = ("moving_speed", "robot_radius", "threads")
+_SWEEP_OPTIONS = (*_COMMON_OPTIONS, "body_box")
 _CAMERA_OPTIONS = (*_SWEEP_OPTIONS, "quality", "coverage", "lidar_to_camera", "auto_calibrate", "body_mask")
-_MONO_OPTIONS = ("camera_height", "stride", "quality", "moving_speed", "robot_radius", "auto_calibrate", "body_mask")
+_MONO_OPTIONS = ("camera_height", "stride", "quality", *_COMMON_OPTIONS, "auto_calibrate", "body_mask")
 _CAMERA_SCENE = "rigid_scene.camera_scene:CameraScene"
 _CAMLIFLOW = EstimatorSpec(
     "camliflow",

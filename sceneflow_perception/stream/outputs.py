@@ -19,6 +19,7 @@ from sceneflow_perception.stream.objects import object_rows
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 from sceneflow_perception.stream.split_clouds import split_cloud
+from sceneflow_perception.threads import together
 
 _FLOAT_FIELDS = ("x", "y", "z", "dx", "dy", "dz", "vx", "vy", "vz", "speed", "dt", "rgb")
 POINT_TYPE = np.dtype([*((name, "<f4") for name in _FLOAT_FIELDS), ("moving", "u1"), ("id", "<u4")], align=True)
@@ -137,14 +138,20 @@ def scene_flow_points(result: Result) -> np.ndarray:
     words = np.empty((len(points), POINT_TYPE.itemsize // 4), np.float32)
     motions = to_cloud, to_cloud @ rigid.invert(flow.ego_motion)
     moving = np.require(flow.moving, bool, ["C", "W"])
-    _fill(words, words.view(np.uint32), points, displacement, moving, *motions, float(flow.dt), image, intrinsics)
-    words.view(np.uint32)[:, 13] = 0 if flow.object_id is None else flow.object_id
+    ids = np.require(np.zeros(len(points)) if flow.object_id is None else flow.object_id, np.uint32, ["C", "W"])
+    by_point = words, words.view(np.uint32), points, displacement, moving, ids
+
+    def fill(rows: slice) -> None:
+        _fill(*(each[rows] for each in by_point), *motions, float(flow.dt), image, intrinsics)
+
+    together(lambda: fill(np.s_[: len(points) // 2]), lambda: fill(np.s_[len(points) // 2 :]))
     return words.reshape(-1).view(POINT_TYPE)
 
 
 def warm_up_encoding() -> None:
     none, image = np.empty((0, 3), np.float32), np.empty((0, 0, 3), np.uint8)
-    _fill(none, none.view(np.uint32), none, none, np.empty(0, bool), np.eye(4), np.eye(4), 1.0, image, np.eye(3))
+    flags = np.empty(0, bool), np.empty(0, np.uint32)
+    _fill(none, none.view(np.uint32), none, none, *flags, np.eye(4), np.eye(4), 1.0, image, np.eye(3))
 
 
 @compile_kernel
@@ -154,6 +161,7 @@ def _fill(
     points: np.ndarray,
     displacement: np.ndarray,
     moving: np.ndarray,
+    ids: np.ndarray,
     to_cloud: np.ndarray,
     next_to_cloud: np.ndarray,
     dt: float,
@@ -176,6 +184,7 @@ def _fill(
             floats[row, 6] = floats[row, 7] = floats[row, 8] = squares = 0.0
         floats[row, 9], floats[row, 10] = np.sqrt(squares), dt
         words[row, 11], words[row, 12] = NEUTRAL_COLOR, np.uint8(moving[row]) if squares < np.inf else UNKNOWN
+        words[row, 13] = ids[row]
         if z >= MIN_DEPTH and image.size:
             u, v = x / z * intrinsics[0, 0] + intrinsics[0, 2] + 0.5, y / z * intrinsics[1, 1] + intrinsics[1, 2] + 0.5
             if 0 <= u < image.shape[1] and 0 <= v < image.shape[0]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from sceneflow_perception import threads
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.choice import choose_estimator
 from sceneflow_perception.estimators.estimator import Estimator
@@ -78,7 +79,8 @@ class Pipeline:
     def process(self, window: Captures) -> Outcome:
         """Call it from one thread, with any of the synchroniser's windows, in order."""
         try:
-            return self._process(window)
+            with threads.limited(self.settings.threads):
+                return self._process(window)
         except SceneFlowError as error:
             return Outcome(None, (Problem("no_result", str(error), ERROR),))
         except (MemoryError, RuntimeError, cv2.error, np.linalg.LinAlgError) as error:

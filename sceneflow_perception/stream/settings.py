@@ -66,7 +66,8 @@ class Settings(Options):
     time_offset: float = setting(0.0, "Seconds added to LiDAR stamps.", limits=(-1e10, 1e10), needs=_BOTH)
     max_stamp_gap: float = setting(
         0.06,
-        "Most seconds between the first camera's image and its sweep, or the time at which the LiDAR faced its way.",
+        "Most seconds between the first camera's image and its sweep, or the time at which the LiDAR faced its way."
+        " Unless lowered, it is at least 0.6 of a sweep's period.",
         limits=(0, 0.5),
         needs=_BOTH,
     )

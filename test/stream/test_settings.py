@@ -32,6 +32,7 @@ def test_a_lidar_has_only_the_settings_that_affect_it():
         "estimator",
         "moving_speed",
         "robot_radius",
+        "threads",
         "body_box",
         "other_points",
         "deskew",
