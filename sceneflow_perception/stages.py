@@ -27,6 +27,8 @@ class Exposure:
     """From `FlowSource.encode`."""
     moved: bool = False
     """Whether the points were moved from the sweep's time to the image's."""
+    doubts: np.ndarray | None = None
+    """N×3 points in view, away from which the scene is known to be static. None if all of it is in doubt."""
 
 
 Window = Sequence[Exposure]
@@ -81,7 +83,7 @@ class Proposal:
     """The motion that a flow source suggests. The fields are those of `SceneFlow`."""
 
     optical_flow: np.ndarray
-    """On the camera's pixels. Classical flow may be at the working resolution."""
+    """On the camera's pixels. Where it is refined, it may be at the working resolution, and NaN in places."""
     points: np.ndarray | None = None
     displacement: np.ndarray | None = None
     depth: np.ndarray | None = None
@@ -105,6 +107,8 @@ class FlowSource:
     """The path that runs, which is the plain one if the one asked for failed its check."""
     needs_ego_motion = False
     """Whether even its bare proposal starts from the ego-motion."""
+    follows_doubts = False
+    """Whether it saves work by the reference's `doubts`."""
 
     def __init__(self, camera: Camera, options: Options, runner: Any) -> None:
         """`runner` is the loaded network's `Runner`, if there is a network."""

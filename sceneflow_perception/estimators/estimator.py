@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sceneflow_perception import sweep, timers
+from sceneflow_perception import sweep, threads, timers
 from sceneflow_perception.calibration.estimate import CalibrationEstimate
 from sceneflow_perception.calibration.trajectory import Trajectory
 from sceneflow_perception.errors import SceneFlowError
@@ -20,6 +20,7 @@ from sceneflow_perception.estimators.cameras import CameraStages, ImagePair
 from sceneflow_perception.estimators.choice import EstimatorChoice, choose_estimator
 from sceneflow_perception.estimators.compensation import CompensationCheck
 from sceneflow_perception.estimators.detecting import track, with_tracks
+from sceneflow_perception.estimators.doubts import Doubts
 from sceneflow_perception.estimators.keyframe import Keyframe, lidar_hung, sweep_interval
 from sceneflow_perception.estimators.priors import (
     WRONG_ODOMETRY,
@@ -37,6 +38,7 @@ from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL, Camera
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.settings.options import Options
 from sceneflow_perception.settings.specs import FIRST_CAMERA
+from sceneflow_perception.spinning import share_cores
 from sceneflow_perception.stages import FlowSource
 from sceneflow_perception.timeline import Timeline, check_interval, follows
 from sceneflow_perception.tracking import Tracker, warm_up_tracking
@@ -56,6 +58,8 @@ class Estimator:
     """The LiDAR's latest velocity."""
     _trajectory: Trajectory | None
     """Its latest poses by the sweeps alone, against which the cameras are calibrated."""
+    _doubts: Doubts | None
+    """Those of the last result, in the frame of the newest sweep that memory has seen."""
     _odometry_failed: bool
     """Whether the sweeps contradicted it when they last fixed every direction."""
 
@@ -65,6 +69,7 @@ class Estimator:
         self.spec, self.name, self.device = choice.spec, choice.name, choice.device
         self.options = options = Options(**choice.options)
         self._runner, self._body_box = _load_network(choice), valid_box(options.body_box)
+        share_cores()
         assumed = BODY_TO_OPTICAL if self.spec.uses_images else np.eye(4)
         self._extrinsics = assumed if options.lidar_to_camera is None else valid_extrinsics(options.lidar_to_camera)
         self.uses_sweeps = self.spec.uses_points and options.refine
@@ -97,6 +102,11 @@ class Estimator:
             self._start_afresh()
 
     def register(self, window: Sequence[Keyframe]) -> SceneFlow:
+        """The result for a window, which memory and the tracks then hold."""
+        with threads.limited(self.options.threads):
+            return self._register(window)
+
+    def _register(self, window: Sequence[Keyframe]) -> SceneFlow:
         """The method: the sweep is the spine, cameras and networks sharpen it, and time confirms it."""
         if not self.spec.uses_points:
             flow = self._monocular(window)
@@ -107,18 +117,20 @@ class Estimator:
         if not self.uses_sweeps:
             return self._by_camera(window, self._travel_for_network(window)).with_problems(*problems)
         ego, pairs, doubts = self.ego_motion(window)
-        for pair in pairs:
-            pair.propose()
+        self.propose(reference, pairs)
         scene, fits = self.rigid_scene(reference, following, ego, pairs)
         for pair, fit in zip(pairs, fits, strict=True):
             if pair.keyframes[-2] is reference and ego.known:
                 ego = sharpen_ego(ego, fit, pair, sweep_interval(reference, following))
         tracked = track(self._tracker, reference, following, ego, scene)
+        if any(stages.source.follows_doubts for stages in self.cameras.values()):
+            self._doubts = Doubts.of(reference, scene)
         self._remember(reference, following, ego, scene)
         camera = self.camera if self.options.coverage == "camera" else None
         flow = assemble(reference, following, ego, scene, tracked, camera)
-        with timers.stage("refinement"):
-            fits = [pair.finish(fit) for pair, fit in zip(pairs, fits, strict=True)]
+        if pairs:
+            with timers.stage("refinement"):
+                fits = [pair.finish(fit) for pair, fit in zip(pairs, fits, strict=True)]
         return with_images(flow, reference, pairs, fits).with_problems(*doubts, *problems)
 
     @timers.stage("observing")
@@ -174,12 +186,19 @@ class Estimator:
         self._trajectory = extended(self._trajectory, window[0], window[1], ego)
         calibrate(held, window, self._trajectory, self._memory)
 
+    def propose(self, reference: Keyframe, pairs: Sequence[ImagePair]) -> None:
+        """Once the sweeps have a memory, a network need look only where the last result left doubts."""
+        for pair in pairs:
+            if self._doubts is not None and self._is_settled(reference):
+                pair.exposures[-2].doubts = self._doubts.seen_by(pair, reference)
+            pair.propose()
+
     def rigid_scene(
         self, reference: Keyframe, following: Keyframe, ego: sweep.EgoMotion, pairs: Sequence[ImagePair]
     ) -> tuple[sweep.RigidScene, list[SceneFlow]]:
         """What the sweeps find, sharpened by each camera's fit, and those fits."""
         assert reference.scan and following.scan
-        speed, settled = self.options.moving_speed, self._memory.span(reference.scan) >= SETTLED
+        speed, settled = self.options.moving_speed, self._is_settled(reference)
         with timers.stage("rigid scene"):
             scene = sweep.RigidScene.unknown(len(reference.scan.input))
             if ego.known and not lidar_hung(reference, following):
@@ -258,6 +277,9 @@ class Estimator:
     def _network_needs_ego_motion(self) -> bool:
         return self.cameras[FIRST_CAMERA].source.needs_ego_motion
 
+    def _is_settled(self, reference: Keyframe) -> bool:
+        return reference.scan is not None and self._memory.span(reference.scan) >= SETTLED
+
     def _monocular(self, window: Sequence[Keyframe]) -> SceneFlow:
         flow = self._by_camera(window, Travel())
         if not self.options.auto_calibrate:
@@ -308,6 +330,10 @@ class Estimator:
         )
         reference.twist, reference.scene = Travel.of(ego, reference, following).twist, scene
         self._present, self._twist = following, reference.twist
+        if self._doubts is not None:
+            self._doubts = (
+                self._doubts.advanced(ego.motion, sweep_interval(reference, following)) if ego.known else None
+            )
         if reference.twist is not None:
             self._compensation.add(reference, following, ego, reference.twist)
 
@@ -325,7 +351,7 @@ class Estimator:
     def _forget(self) -> None:
         """All but the tracks, which outlast a short gap, and the calibration."""
         self._memory, self._present, self._twist = sweep.Memory(), None, None
-        self._trajectory, self._odometry_failed = None, False
+        self._trajectory, self._doubts, self._odometry_failed = None, None, False
         for stages in self.cameras.values():
             stages.forget()
 

@@ -1,12 +1,14 @@
 """CamLiFlow (Liu et al., CVPR 2022) as a flow source, on real images and sweeps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import cv2
 import numpy as np
 
 from sceneflow_perception import timers
+from sceneflow_perception.flow.camliflow_crops import Canvas, propose_around
 from sceneflow_perception.flow.network_cloud import is_prepared, network_cloud
 from sceneflow_perception.flow.self_check import Probed, checked_runner
 from sceneflow_perception.frames import Frame
@@ -41,7 +43,7 @@ class CamLiFlowSource(FlowSource):
     """Optical flow for every pixel, and a displacement for every point in view.
 
     Without `refine`, a cloud that is already what the network takes goes in as it comes. Weights whose config has
-    `rigid_prior` start from the ego-motion and the first sweep.
+    `rigid_prior` start from the ego-motion and the first sweep. On a CPU these see only the crops that are in doubt.
     """
 
     def __init__(self, camera: Camera, options: Options, runner: Runner[CamLiFlow]) -> None:
@@ -54,21 +56,29 @@ class CamLiFlowSource(FlowSource):
         self._classical_camera = working_camera(camera, options.preset.working_pixels)
         self._network_camera = seen = network_camera(camera, config, pixels)
         self._intrinsics = runner.upload(np.array([[seen.fx, seen.fy, seen.cx, seen.cy]], np.float32))
+        self._canvas = Canvas.of(seen, config, pixels, share)
+        self.follows_doubts = options.refine and self.needs_ego_motion and runner.device == "cpu"
         self._runner = checked_runner(runner, options.gpu_path, self._probe, camera, 2)
         self.gpu_path = self._runner.path
 
-    @timers.stage("network")
-    def encode(self, exposure: Exposure) -> _Encoded:
-        frame = exposure.frame
+    def encode(self, exposure: Exposure) -> Callable[[], _Encoded]:
+        """Put off until a window needs the whole image."""
+        return cache(partial(self._encode_frame, exposure.frame, exposure.view and exposure.view.points))
+
+    def _encode_frame(self, frame: Frame, in_view: np.ndarray | None) -> _Encoded:
         assert frame.points is not None
-        in_view = exposure.view.points if exposure.view else points_in_view(self.camera, frame.points)
+        in_view = points_in_view(self.camera, frame.points) if in_view is None else in_view
         as_it_comes = not self.options.refine and is_prepared(self.camera, frame.points, self._count)
         points = frame.points if as_it_comes else network_cloud(self.camera, in_view, self._count)
-        return _Encoded(in_view) if points is None else self._encode(self._runner, exposure.frame.rgb, in_view, points)
+        return _Encoded(in_view) if points is None else self._encode(self._runner, frame.rgb, in_view, points)
 
     @timers.stage("network")
     def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
-        first, second = (exposure.features for exposure in window)
+        if self.follows_doubts and (doubts := window[0].doubts) is not None and ego_motion.motion is not None:
+            views = [exposure.view for exposure in window]
+            proposal = propose_around(doubts, views, ego_motion.motion, self._runner, self._canvas)
+            return proposal or super().propose(window, ego_motion)
+        first, second = (exposure.features() for exposure in window)
         if first.points is None or second.points is None:
             flow = dense_flow(*(grey(exposure.frame.rgb, self._classical_camera) for exposure in window))
             return Proposal(resize_flow(flow, self.camera), first.in_view, problems=(TOO_FEW_POINTS,))

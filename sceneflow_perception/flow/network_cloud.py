@@ -41,12 +41,20 @@ def network_cloud(camera: Camera, in_view: np.ndarray, count: int) -> np.ndarray
     return points[random.choice(len(points), count, replace=False)]
 
 
+def thinned(points: np.ndarray, count: int) -> np.ndarray:
+    """About `count` or more of N×3, whatever their order."""
+    return points[_hashes(points) * _SCRAMBLE <= np.uint64((2**64 - 1) // max(1, len(points) // count))]
+
+
+def _hashes(points: np.ndarray) -> np.ndarray:
+    x, y, z = np.ascontiguousarray(points, np.float32).view(np.uint32).T.astype(np.uint64)
+    return (x << np.uint64(32) | y) + z * _SCRAMBLE
+
+
 def _distinct(points: np.ndarray) -> np.ndarray:
     """Sorted by a 64-bit hash, which is many times faster than by rows. About one sweep in 10¹⁰ loses a point to it."""
-    points = np.ascontiguousarray(points, np.float32)
-    x, y, z = points.view(np.uint32).T.astype(np.uint64)
-    _, firsts = np.unique((x << np.uint64(32) | y) + z * _SCRAMBLE, return_index=True)
-    return np.take(points, firsts, axis=0)
+    _, firsts = np.unique(_hashes(points), return_index=True)
+    return np.take(np.asarray(points, np.float32), firsts, axis=0)
 
 
 def _in_training_range(points: np.ndarray) -> np.ndarray:

@@ -1,5 +1,8 @@
 """Inference-only forms of the layers in `layers`, on oneDNN's x86 kernels with weights packed beforehand."""
 
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +17,7 @@ from sceneflow_perception.ops.threads import empty
 _BAND = 4_000_000
 _WINOGRAD_INPUTS, _WINOGRAD_OUTPUTS = 64, 32  # channels; below that the transforms cost more than they save
 _NARROW_UP_TO = 4  # outputs
+_BFLOAT16_WEIGHTS = 9000
 _VECTOR = 16  # floats
 
 _onednn: Any = torch.ops.mkldnn
@@ -34,6 +38,16 @@ def faster(layer: nn.Linear | nn.Conv2d, slope: float) -> nn.Module:
     if _keeps_size_3x3(layer) and layer.dilation == (1, 1) and layer.out_channels <= _NARROW_UP_TO:
         return NarrowConvolution(weight, bias, slope)
     return PackedConvolution(weight, bias, slope, layer.padding, layer.stride, layer.dilation, layer.groups)
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU multiplies it natively. Emulated, it is slower than float32."""
+    return is_supported() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def suits_bfloat16(layer: nn.Linear | nn.Conv2d) -> bool:
+    """In a smaller layer the conversions cost more than they save."""
+    return layer.weight.numel() >= _BFLOAT16_WEIGHTS
 
 
 def suits_winograd(layer: nn.Conv2d) -> bool:
@@ -83,6 +97,23 @@ class PackedConvolution(nn.Module):
             self._packed_for = image.numel()
         arguments = self._packed, self._bias, *self._geometry, *_fused_activation(self._slope)
         return _onednn._convolution_pointwise(image, *arguments).movedim(1, -1)
+
+
+class Bfloat16Layer(nn.Module):
+    """It takes and gives float32."""
+
+    def __init__(self, layer: nn.Linear | nn.Conv2d, slope: float) -> None:
+        super().__init__()
+        weight, bias = (each.detach().bfloat16() for each in layer.parameters())
+        create: Callable[[], nn.Module] = partial(PackedLinear, weight, bias, slope)
+        if isinstance(layer, nn.Conv2d):
+            geometry = layer.padding, layer.stride, layer.dilation, layer.groups
+            create = partial(PackedConvolution, weight, bias, slope, *geometry)
+        # One for each size of input: converting between packings of bfloat16 takes milliseconds.
+        self._packed: defaultdict[torch.Size, nn.Module] = defaultdict(create)
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        return self._packed[parts[0].shape](join([part.bfloat16() for part in parts])).float()
 
 
 class WinogradConvolution(nn.Module):

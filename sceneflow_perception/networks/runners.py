@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from sceneflow_perception import ops
+from sceneflow_perception.networks.camliflow import CamLiFlow
+from sceneflow_perception.networks.cpu_layers import has_bfloat16
 from sceneflow_perception.networks.device import GpuPath
 from sceneflow_perception.networks.graphs import Graph, tensors_in
 from sceneflow_perception.networks.half import halve
@@ -26,8 +28,10 @@ class Runner(Generic[Network]):
 
     path: GpuPath = "plain"
 
-    def __init__(self, network: Network, device: str) -> None:
+    def __init__(self, network: Network, device: str, draft: Network | None = None) -> None:
         self.network, self.device = network, device
+        self.draft = draft or network
+        """The same in bfloat16 where that is faster, for proposals that the sensors check."""
 
     def upload(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -76,4 +80,7 @@ class FastRunner(Runner[Network]):
 
 def load_runner(network: str, weights: Path | None, device: str) -> Runner[Any]:
     """An architecture with its weights on a device, ready for inference on images of any size."""
-    return Runner(optimise(load_network(network, weights), device), device)
+    loaded, draft = load_network(network, weights), None
+    if device == "cpu" and isinstance(loaded, CamLiFlow) and loaded.config.rigid_prior and has_bfloat16():
+        draft = optimise(copy.deepcopy(loaded), device, bfloat16=True)
+    return Runner(optimise(loaded, device), device, draft)

@@ -138,7 +138,7 @@ class CameraScene(Scene):
         bodies = (find_bodies if searches else follow_bodies)(view, next_view, fit, motion, expected)
         polish_bodies(bodies, view, fit, expected, self.options.moving_speed)
         if proposed is not None and proposal.displacement is not None:
-            follow_hints(bodies, view, proposal.optical_flow, proposal.displacement)
+            follow_hints(bodies, view, proposed, proposal.displacement)
         images = start(lambda: self._draw(pair, bodies, dense, proposed, proposal.rough))
         result = at_points(view, next_view, bodies, everything=searches).with_problems(*problems)
         images.add_done_callback(lambda _: start(lambda: _prepare_reference(window[-1].view)))

@@ -161,7 +161,7 @@ def test_other_image_sizes(weights, size, refine, network_size):
     estimator = sf.create_estimator("camliflow", camera, weights=weights, device="cpu", refine=refine)
     window = [estimator.keyframe(frame) for frame in frames]
     assert_complete(estimator.register(window), camera, FRAMES[0].points)
-    assert window[1].exposures[""].features.features.image_size == network_size
+    assert window[1].exposures[""].features().features.image_size == network_size
 
 
 def test_flow_from_a_scaled_image_is_in_the_cameras_pixels(weights):

@@ -69,6 +69,42 @@ def test_it_finds_a_mover_and_its_speed():
     np.testing.assert_allclose(np.median(flow.velocity[on_board], 0), CROSSING.velocity, atol=0.1)
 
 
+def streamed(boards, monkeypatch):
+    """The last of five results, and what the network proposed for it."""
+    estimator = sf.create_estimator("camliflow-s", CAMERA, device="cpu")
+    source, proposals = estimator.cameras[""].source, []
+    propose = source.propose
+    monkeypatch.setattr(source, "propose", lambda *given: proposals.append(propose(*given)) or proposals[-1])
+    flows = [estimator.step(render(boards, index, speed=3)) for index in range(6)]
+    assert np.isfinite(proposals[0].optical_flow).all()  # without a memory, all is in doubt
+    return flows[-1], proposals[-1]
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_with_a_memory_it_looks_only_at_the_movers(bfloat16, monkeypatch):
+    if bfloat16 and not runners.has_bfloat16():
+        pytest.skip("this CPU has no bfloat16")
+    monkeypatch.setattr(runners, "has_bfloat16", lambda: bfloat16)
+    left, right = Board((-6, -0.2, 12), (-4.5, 1.6, 12), (2, 0, 0)), Board((5.5, -0.2, 12), (7, 1.6, 12), (-2, 0, 0))
+    flow, proposal = streamed([*street(end=25), left, right], monkeypatch)
+    assert np.isnan(proposal.optical_flow).mean() > 0.4 and np.isfinite(flow.optical_flow).all()
+    for board in (left, right):
+        velocity = np.array(board.velocity)
+        centre = np.add(board.low, board.high) / 2 + 0.4 * (velocity - (0, 0, 3))
+        on_board, step = np.linalg.norm(flow.points - centre, axis=1) < 0.5, 0.1 * (velocity - (0, 0, 3))
+        pixel = CAMERA.project(centre)
+        proposed = proposal.optical_flow[round(pixel[1]), round(pixel[0])]
+        np.testing.assert_allclose(proposed, CAMERA.project(centre + step) - pixel, atol=1.5)
+        np.testing.assert_allclose(np.median(proposal.displacement[on_board], 0), step, atol=0.1)
+        np.testing.assert_allclose(np.median(flow.velocity[on_board], 0), velocity, atol=0.2)
+
+
+def test_in_a_static_scene_the_network_rests(monkeypatch):
+    flow, proposal = streamed(street(end=25), monkeypatch)
+    assert proposal.displacement is None and flow.problems == ()
+    assert np.isfinite(flow.optical_flow).all() and not flow.moving.any()
+
+
 @pytest.mark.parametrize(
     ("change", "refine", "warning"),
     [

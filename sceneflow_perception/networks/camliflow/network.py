@@ -1,6 +1,7 @@
 """The whole network: encode each frame once, then decode pairs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -69,20 +70,21 @@ class CamLiFlow(nn.Module):
         """Work on a share of the config's points at every level. No weight depends on their number."""
         self.point_counts = self.config.point_counts(share)
 
-    def encode(self, image: Tensor, cloud: Tensor, intrinsics: Tensor) -> EncodedFrame:
+    def encode(self, image: Tensor, cloud: Tensor, intrinsics: Tensor, counts: Sequence[int] = ()) -> EncodedFrame:
         """The work on one frame, which a stream can use for two pairs.
 
         `image` is B×H×W×3 RGB in 0..255, `cloud` B×N×3 metres in the camera's optical frame with z > 0, and
-        `intrinsics` B×4 (fx, fy, cx, cy).
+        `intrinsics` B×4 (fx, fy, cx, cy). `counts` replaces `point_counts`.
         """
-        if cloud.shape[1] < self.point_counts[1]:
-            raise SceneFlowError(f"expected at least {self.point_counts[1]} points, got {cloud.shape[1]}")
+        counts = counts or self.point_counts
+        if cloud.shape[1] < counts[1]:
+            raise SceneFlowError(f"expected at least {counts[1]} points, got {cloud.shape[1]}")
         image_size = image.shape[1], image.shape[2]
         input_size = self._input_length(image_size[0]), self._input_length(image_size[1])
         kind = InverseDepthSpace if self.config.inverse_depth_scaling else MetricSpace
         space = kind(intrinsics, image_size, input_size)
         points = space.from_metres(cloud)
-        levels = self.encoder(resize(image.to(cloud.dtype) / 255, input_size), points, space, self.point_counts[1:])
+        levels = self.encoder(resize(image.to(cloud.dtype) / 255, input_size), points, space, counts[1:])
         return EncodedFrame(image_size, space, cloud, points, levels)
 
     def decode(

@@ -54,21 +54,38 @@ def world_flow(view: View, next_view: View, ego_motion: np.ndarray) -> Dense:
 def offer_flow(dense: Dense, view: View, next_view: View, flow: np.ndarray) -> None:
     """Take a network's H×W×2 flow at the working resolution into the cells where it fits better by their margin."""
     flow = per_cell(flow)
-    better = texture_error(view, next_view, flow) + dense.margin < texture_error(view, next_view, dense.flow)
-    change = cv2.absdiff(flow, dense.flow)
-    dense.mask[better & (dense.mask == STATIC) & (np.maximum(change[..., 0], change[..., 1]) > AGREEMENT)] = UNKNOWN
-    cv2.copyTo(flow, better.view(np.uint8), dense.flow)
+    rows = _rows_given(flow)
+    flow, present, mask = flow[rows], dense.flow[rows], dense.mask[rows]
+    error, present_error = (texture_error(view, next_view, each, (rows.start, 0)) for each in (flow, present))
+    better, change = error + dense.margin[rows] < present_error, cv2.absdiff(flow, present)
+    mask[better & (mask == STATIC) & (np.maximum(change[..., 0], change[..., 1]) > AGREEMENT)] = UNKNOWN
+    cv2.copyTo(flow, better.view(np.uint8), present)
 
 
 def better_flow(view: View, next_view: View, flow: np.ndarray, other: np.ndarray) -> np.ndarray | None:
     """Of two H×W×2 flows at the working resolution, the one that fits the images better in each cell.
 
-    None if the first is far worse overall, as it then fits in places only by chance.
+    The first may be NaN in places. None if it is far worse overall, as it then fits in places only by chance.
     """
-    error, other_error = (np.fmin(texture_error(view, next_view, per_cell(each)), 1.5) for each in (flow, other))
-    if not error.mean() < other_error.mean() + LOST:
+    cells = per_cell(flow)
+    rows = _rows_given(cells)
+    pixels, given = slice(CELL * rows.start, CELL * rows.stop), ~np.isnan(cells[rows, :, 0])
+    error, other_error = (
+        np.fmin(texture_error(view, next_view, each, (rows.start, 0)), 1.5)
+        for each in (cells[rows], per_cell(other[pixels]))
+    )
+    if not ((error - other_error) * given).sum() < LOST * np.count_nonzero(given):
         return None
-    return cv2.copyTo(other, per_pixel((other_error < error).view(np.uint8), flow.shape), np.array(flow, order="C"))
+    better = np.array(other, order="C")
+    where = per_pixel((given & (error <= other_error)).view(np.uint8), flow[pixels].shape)
+    cv2.copyTo(flow[pixels], where, better[pixels])
+    return better
+
+
+def _rows_given(flow: np.ndarray) -> slice:
+    """From the first that is not all NaN to the last."""
+    given = ~np.isnan(flow.reshape(len(flow), -1)).all(1)
+    return slice(int(given.argmax()), len(given) - int(given[::-1].argmax()))
 
 
 def texture_error(view: View, next_view: View, flow: np.ndarray, corner: tuple[int, int] = (0, 0)) -> np.ndarray:

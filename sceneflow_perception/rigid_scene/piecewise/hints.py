@@ -20,13 +20,16 @@ AGREEMENT = 0.2  # of that way, by which a network that is right may miss
 
 
 def follow_hints(bodies: Bodies, view: View, optical_flow: np.ndarray, displacement: np.ndarray) -> None:
-    """Give each mover the static points near it that both of the network's flows take its way."""
+    """Give each mover the static points near it that both of the network's flows take its way.
+
+    `optical_flow` is at the working resolution.
+    """
     surface, moving, still = view.surface, np.flatnonzero(bodies.moving), np.flatnonzero(bodies.labels == 0)
     if len(moving) == 0 or len(still) == 0:
         return
     distance, nearest = KDTree(surface.points[moving]).query(surface.points[still], distance_upper_bound=REACH)
     near, labels = still[distance < REACH], bodies.labels[moving[nearest[distance < REACH]]]
-    points, project = surface.points[near], view.full_camera.project
+    points, project = surface.points[near], view.camera.project
     pixels = project(points)
     staying, going = rigid.apply(bodies.motions[0], points), move(np.array(bodies.motions)[labels], points)
     in_space = _share(points + displacement[surface.source[near]], staying, going, 0.01)
