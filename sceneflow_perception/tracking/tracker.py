@@ -30,6 +30,7 @@ from sceneflow_perception.tracking.tracks import (
     strays,
     variances,
     vehicle_like,
+    velocity_gaps,
 )
 
 MAX_UNSEEN = 2.0  # seconds: one behind something, and the time that it takes to go in and come out
@@ -40,7 +41,8 @@ PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 6.0
 JOURNEY = 0.7  # metres that a track must have come, to be followed when it stops
 LEAST_POINTS = 4  # to count as seen again
 BRAKING = 1.5  # m/s²; what was faster than this allows is not yet at rest, whatever one result says
-FLANK_ERROR = 0.3  # of its speed (1σ), by which the fit to a vehicle that is abeam may be off
+STEADY = 0.4  # m/s by which the fit to a vehicle that is abeam may differ from its track, and be trusted
+SLIP_SIGMAS = 8.0  # its standard deviation, for each m/s beyond that
 NEARBY = 20.0  # metres
 
 
@@ -111,8 +113,9 @@ class Tracker:
         continued, matched = association.match(tracks, movers, found.range_error)
         track, mover = tracks[continued], movers[matched]
         tracks["abeam"][continued] = abeam = boxes.abeam(track) & (not found.range_error)
-        if abeam.any():
-            slide = boxes.headings(track) * (FLANK_ERROR * speeds(track) * abeam)[:, None]
+        if abeam.any():  # the more that the fit has strayed from the ends or the track, the plainer the flank is
+            tracks["slip"][continued] = slip = np.maximum(track["slip"], velocity_gaps(track, mover) - STEADY) * abeam
+            slide = boxes.headings(track) * (SLIP_SIGMAS * slip)[:, None]
             mover["covariance"] += slide[:, :, None] * slide[:, None]
         stray = strays(track, mover)
         tracks["doubted"][continued] = refused = impossible(track, mover["velocity"]) & ~stray
