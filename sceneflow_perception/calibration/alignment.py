@@ -49,7 +49,7 @@ def align(sighting: Sighting, motion: np.ndarray, pose: np.ndarray, covariance: 
     """Gauss-Newton from a motion and a pose with that 12×12 covariance."""
     tracks, prior, total = sighting.tracks, np.linalg.inv(covariance), np.zeros(12)
     flow = np.linalg.norm(tracks.next_rays - tracks.rays, axis=1)
-    noise = np.hypot(TRACK_NOISE / tracks.focal, TRACK_SHARE * flow)
+    noise = np.hypot(TRACK_NOISE * sighting.magnification / tracks.focal, TRACK_SHARE * flow)
     points, upward = near_view(sighting, pose), tracks.rays @ pose[:3, :3] @ sighting.up > 0
     points = points[:: len(points) // _MAX_POINTS | 1]  # an odd stride visits every beam
     for slack in SLACKS:

@@ -49,7 +49,9 @@ class Calibrator:
 
     @property
     def refusal(self) -> Problem | None:
-        text = "the images do not fit the sweeps, so the LiDAR goes on alone. The calibration looks wrong"
+        text = (
+            "the images do not fit the sweeps, so the LiDAR goes on alone. The calibration looks wrong. Likeliest cause"
+        )
         return Problem("wrong_calibration", f"{text}: {self.estimate.mistake}") if self.estimate.mistake else None
 
     @property
@@ -88,7 +90,7 @@ class Calibrator:
             self._add(sample)
         too_large, applied = self._out_of_range(sigmas=1 if len(self._samples) < MORE // 2 else 0), self._correction()
         odd = applied != Correction() or self._misfit > ODD_COST
-        mistake = self._suspicion.weigh(sighting, path, fit, too_large, odd)
+        mistake = self._suspicion.weigh(sighting, path, fit, too_large, odd, self._found)
         unbounded = abs(self._found.measured.time_offset) > OFFSETS[-3]  # it ends where the search does
         if (
             self._suspicion.pending
@@ -104,7 +106,7 @@ class Calibrator:
     def _is_due(self, stamp_ns: int) -> bool:
         known = self.estimate.mistake or (self.estimate.tells_rotation and self.estimate.tells_time_offset)
         wanted = MOST if self.notice else FEWEST if known else MORE
-        eager = self.thorough or self._surprises or self._looks < wanted
+        eager = self.thorough or self._surprises or self._suspicion.is_fresh or self._looks < wanted
         return bool(eager) or abs(stamp_ns - self.looked_ns) >= PAUSE_NS
 
     def _add(self, sample: Sample) -> None:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.calibration.calibrator import PAUSE_NS
-from sceneflow_perception.calibration.mistakes import FISHEYE, as_fisheye, may_be_fisheye, off_centre
+from sceneflow_perception.calibration.mistakes import FISHEYE, TANGENTIAL, as_fisheye, is_glaring, off_centre
 from sceneflow_perception.calibration.sighting import MIN_TRACKS, follow_corners
 from sceneflow_perception.frames import Frame, SceneFlow, odometry_motion
 from sceneflow_perception.geometry.camera import Camera
@@ -17,9 +17,7 @@ from sceneflow_perception.problems import Problem
 
 VOTES = 7
 NEARER = 0.6  # times as far from the image's centre as from where it is expected, for an epipole that contradicts
-TANGENTIAL = 0.01  # real lenses stay below it, but a fisheye's third and fourth coefficients need not
 BETTER_FIT = 0.02  # of a fit from 0 to 1
-WIDE = 0.7  # the tangent of half the field of view
 
 
 class IntrinsicsCheck:
@@ -43,7 +41,7 @@ class IntrinsicsCheck:
 
     @property
     def _may_be_fisheye(self) -> bool:
-        return may_be_fisheye(self.distortion) and max(map(abs, self.distortion[2:4])) > TANGENTIAL
+        return max(map(abs, self.distortion[2:4]), default=0) > TANGENTIAL and not any(self.distortion[4:])
 
     def checked(self, flow: SceneFlow, reference: Frame, following: Frame) -> SceneFlow:
         """The result, or only its optical flow if the intrinsics are wrong."""
@@ -89,9 +87,7 @@ def _fits_as_fisheye(tracks: Tracks, distortion: tuple[float, ...]) -> bool:
     magnified = np.linalg.norm(other.rays, axis=1) / np.linalg.norm(tracks.rays, axis=1)
     fit = _epipolar_fit(other.rays, other.next_rays, tracks.focal / magnified)
     as_given = _epipolar_fit(tracks.rays, tracks.next_rays, np.full(len(tracks), tracks.focal))
-    # In a wide view, a tangential distortion this large would show, so then it is the given model that must win.
-    glaring = np.abs(distortion[2:4]).max() > 3 * TANGENTIAL and np.abs(tracks.rays[:, :2]).max() > WIDE
-    return fit > as_given + (-BETTER_FIT if glaring else BETTER_FIT)
+    return fit > as_given + (-BETTER_FIT if is_glaring(tracks, distortion) else BETTER_FIT)
 
 
 def _epipolar_fit(rays: np.ndarray, next_rays: np.ndarray, focal: np.ndarray) -> float:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.calibration.alignment import Alignment
+from sceneflow_perception.calibration.estimate import CalibrationEstimate
 from sceneflow_perception.calibration.samples import Errors, Sample
 from sceneflow_perception.calibration.sighting import MIN_TRACKS, Sighting
 from sceneflow_perception.calibration.trajectory import Path
@@ -18,7 +19,10 @@ from sceneflow_perception.monocular.tracks import Tracks
 GOOD_SHARE, CREDIBLE_SHARE, HOPELESS_SHARE = 0.6, 0.35, 0.2  # of the tracks with a surface; a sound rig has 0.65 to 0.9
 GOOD_EVIDENCE = 1.6  # for each track
 MARGIN, MARGIN_SHARE = 35.0, 0.12  # of evidence, by which undoing a mistake must win
+FAR_OFFSET = 0.12  # seconds
 OFF_CENTRE = 0.15, 0.25  # of the width and of the height; the sky is often cropped
+TANGENTIAL = 0.01  # real lenses stay below it, but a fisheye's third and fourth coefficients need not
+WIDE = 0.7  # the tangent of half the field of view
 
 INVERTED = "the transform between the LiDAR and the camera is inverted; swap its parent and child"
 QUATERNION = "the transform's quaternion is in the wrong order; ROS wants x y z w"
@@ -36,7 +40,9 @@ FISHEYE = (
 )
 PINCUSHION = "the lens model is wrong: the images are undistorted too much; if they come rectified, set `rectify` never"
 FOCAL = "the focal length is too {}; calibrate the camera at this resolution"
-UNKNOWN = "check the extrinsics, the intrinsics and the clocks (`sceneflow doctor` draws the sweep over the image)"
+UNKNOWN = (
+    "unknown; check the extrinsics, the intrinsics and the clocks (`sceneflow doctor` draws the sweep over the image)"
+)
 
 
 def off_centre(camera: Camera) -> str | None:
@@ -49,14 +55,14 @@ def off_centre(camera: Camera) -> str | None:
     )
 
 
-def may_be_fisheye(distortion: tuple[float, ...]) -> bool:
-    """Whether plumb_bob coefficients are as few as a fisheye's."""
-    return any(distortion[:4]) and not any(distortion[4:])
+def is_glaring(tracks: Tracks, distortion: tuple[float, ...]) -> bool:
+    """In a wide view, a tangential distortion this large would show, so then it is the given model that must win."""
+    return max(map(abs, distortion[2:4]), default=0) > 3 * TANGENTIAL and np.abs(tracks.rays[:, :2]).max() > WIDE
 
 
 def as_fisheye(tracks: Tracks, distortion: tuple[float, ...]) -> Tracks:
     """Had the coefficients that rectified the images been taken as a fisheye's."""
-    given, coefficients = np.concatenate([tracks.rays, tracks.next_rays]), np.array(distortion[:4])
+    given, coefficients = np.concatenate([tracks.rays, tracks.next_rays]), np.array([*distortion, 0.0, 0, 0, 0][:4])
     raw = cv2.projectPoints(given, np.zeros(3), np.zeros(3), np.eye(3), coefficients)[0]
     rays = cv2.convertPointsToHomogeneous(cv2.fisheye.undistortPoints(raw, np.eye(3), coefficients))[:, 0]
     return replace(tracks, rays=rays[: len(tracks)], next_rays=rays[len(tracks) :])
@@ -74,10 +80,24 @@ class Suspicion:
         self.pending: str | None = None
         """The mistake that leads, if perhaps not yet by enough. Small errors would only be its symptoms."""
 
-    def weigh(self, sighting: Sighting, path: Path, fit: Alignment, out_of_range: str | None, odd: bool) -> str | None:
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the next few samples may settle a suspicion."""
+        return bool(self.pending) and self._doubts < 4
+
+    def weigh(
+        self,
+        sighting: Sighting,
+        path: Path,
+        fit: Alignment,
+        out_of_range: str | None,
+        odd: bool,
+        known: CalibrationEstimate,
+    ) -> str | None:
         """Take one more alignment under the given calibration, and say what is wrong with that, if anything.
 
         It is `odd` if it calls for a correction, which a large mistake may do as well as a small error.
+        `known` is what the samples so far make of small errors.
         """
         odd = odd and self._searches < 2
         sound = not odd and fit.share >= GOOD_SHARE and fit.evidence >= GOOD_EVIDENCE * len(sighting.tracks)
@@ -88,22 +108,36 @@ class Suspicion:
         if self._doubts and (not self._searches or self._doubts in (2, 4, 8) or self._doubts % 16 == 0):
             self._searches += 1
             gross = fit.share < GOOD_SHARE or bool(out_of_range or self._named)
-            self._named = self._likeliest(sighting, path, fit, gross)
+            self._named = self._likeliest(sighting, path, fit, gross, known)
         unexplained = (off_centre(self._camera) or UNKNOWN) if self._hopeless >= 2 else None
         return self._named or out_of_range or unexplained
 
-    def _likeliest(self, sighting: Sighting, path: Path, given: Alignment, gross: bool) -> str | None:
+    def _likeliest(
+        self, sighting: Sighting, path: Path, given: Alignment, gross: bool, known: CalibrationEstimate
+    ) -> str | None:
         found: dict[str | None, float] = {None: given.evidence}
+        offset = abs(known.measured.time_offset)
         for text, undone in chain(_subtle(self._camera, sighting), _gross(sighting) if gross else ()):
+            if text == CLOCK and known.samples >= 3 and offset + 4 * known.time_offset_sigma < FAR_OFFSET:
+                continue
             fit = Sample(undone, path, Errors.prior()).alignment
             credible = fit.share >= CREDIBLE_SHARE and fit.inliers >= max(MIN_TRACKS, 0.9 * given.inliers)
             found[text] = max(found.get(text, given.evidence), fit.evidence if credible else -np.inf)
+        if FISHEYE in found and found[FISHEYE] > given.evidence and is_glaring(sighting.tracks, sighting.distortion):
+            found[FISHEYE] += MARGIN
         self._evidence = {text: (new + self._evidence.get(text, new)) / 2 for text, new in found.items()}
-        best = max(self._evidence, key=self._evidence.__getitem__)
-        margin = max(MARGIN, MARGIN_SHARE * self._evidence[best]) * (0.5 if best == self._named else 1)
+        best = max(self._evidence, key=lambda text: self._evidence[text] - MARGIN / 2 * (text == CLOCK))
+        margin = max(MARGIN, MARGIN_SHARE * self._evidence[best])
+        # At a steady speed, a large time offset moves the camera along its way, which makes up for a wrong lens.
+        margin *= 0.5 if best == self._named or (offset > FAR_OFFSET and best in (FISHEYE, BARREL)) else 1
         lead = self._evidence[best] - self._evidence[None]
+        # One bump in the road must not overturn earlier searches: a newcomer has to win twice in a row.
+        again = best == self.pending and found[best] > given.evidence + margin / 2
+        named = best if lead > margin and (self._searches == 1 or best == self._named or again) else None
+        if lead > margin and not named:
+            self._doubts = 1  # so that the next sample is searched too
         self.pending = best if lead > margin / 2 else None
-        return best if lead > margin else None
+        return named
 
 
 def _gross(seen: Sighting) -> Iterator[tuple[str, Sighting]]:
@@ -140,8 +174,8 @@ def _subtle(camera: Camera, seen: Sighting) -> Iterator[tuple[str | None, Sighti
         yield from ((suspicion, _refocused(seen, scale, _centre(camera))) for scale in scales)
     for scale in 0.5, 0.75, 1.33, 2:
         yield FOCAL.format("short" if scale > 1 else "long"), _refocused(seen, scale)
-    if may_be_fisheye(seen.distortion):
-        yield FISHEYE, replace(seen, tracks=as_fisheye(seen.tracks, seen.distortion))
+    if not any(seen.distortion[4:]):
+        yield FISHEYE if any(seen.distortion) else BARREL, _with_lens(seen, as_fisheye(seen.tracks, seen.distortion))
     yield BARREL, _refocused(seen, barrel=0.35)
     yield PINCUSHION, _refocused(seen, barrel=-0.2)
 
@@ -159,4 +193,9 @@ def _refocused(
     rays = [each * (1 + barrel * np.square(each).sum(1, keepdims=True)) for each in rays]
     starts, ends = (np.column_stack([each, np.ones(len(each))]) for each in rays)
     focal = seen.tracks.focal * float(np.max(scale))
-    return replace(seen, tracks=replace(seen.tracks, rays=starts, next_rays=ends, focal=focal))
+    return _with_lens(seen, replace(seen.tracks, rays=starts, next_rays=ends, focal=focal))
+
+
+def _with_lens(seen: Sighting, tracks: Tracks) -> Sighting:
+    before, after = (each.focal * np.linalg.norm(each.next_rays - each.rays, axis=1) for each in (seen.tracks, tracks))
+    return replace(seen, tracks=tracks, magnification=after / before)

@@ -31,6 +31,8 @@ class Sighting:
     """Whether the sweeps have had time to find the movers, and those leave most of the view free."""
     distortion: tuple[float, ...] = ()
     """The plumb_bob coefficients with which the images were rectified, if known."""
+    magnification: np.ndarray | float = 1.0
+    """Of each track and its noise, where another lens is being tried."""
 
 
 def follow_corners(

@@ -53,8 +53,8 @@ class CameraStages:
         return None
 
     def _has_image(self, keyframe: Keyframe) -> bool:
-        """One from before the camera was replaced does not count."""
-        return self.name in keyframe.given_images and keyframe.cameras[self.name] == self.camera
+        """One from before the camera was replaced does not count, even if only its lens's distortion differs."""
+        return self.name in keyframe.given_images and keyframe.cameras[self.name] is self.camera
 
     def forget(self) -> None:
         self._latest = None

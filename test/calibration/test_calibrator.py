@@ -11,6 +11,11 @@ import pytest
 from support import streams
 
 import sceneflow_perception as sf
+from sceneflow_perception.calibration.estimate import CalibrationEstimate
+from sceneflow_perception.calibration.mistakes import Suspicion
+from sceneflow_perception.calibration.samples import Errors, Sample
+from sceneflow_perception.calibration.sighting import Sighting, follow_corners
+from sceneflow_perception.calibration.trajectory import Trajectory
 from sceneflow_perception.cli import main
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io import open_recording
@@ -116,6 +121,22 @@ def test_large_errors_are_named_and_the_lidar_goes_on_alone(given, camera, cause
     assert (flow.moving_mask == 255).all() and np.isfinite(flow.optical_flow).any()
 
 
+def test_one_odd_pair_of_images_does_not_overturn_those_before():
+    trajectory, suspicion, points = Trajectory(0), Suspicion(CAMERA), recorded()[0][2]
+    trajectory.extend(10**8, rigid.invert(TRUE) @ run(frames(count=2))[0][0].ego_motion @ TRUE)
+
+    def verdict(extrinsics):
+        corners = follow_corners(CAMERA, recorded()[0][1], recorded()[1][1])
+        seen, path = Sighting(*corners, points, np.eye(3)[2], (0, 0.1), (extrinsics, extrinsics)), trajectory.around(0)
+        return suspicion.weigh(
+            seen, path, Sample(seen, path, Errors.prior()).alignment, None, True, CalibrationEstimate()
+        )
+
+    turned = rotated(0, 0, 180)
+    assert [bool(verdict(each)) for each in (TRUE, turned)] == [False, False]
+    assert "turned by 180" in verdict(turned)
+
+
 def test_an_offset_beyond_the_search_is_not_reported_as_its_limit():
     _, found = run(frames(late=0.34, count=12))
     assert "clocks" in found.mistake and not found.tells_time_offset
@@ -199,6 +220,13 @@ def test_a_replay_goes_on_without_a_camera_that_is_of_no_use(tmp_path, role, edi
         replay = Replay(recording, Settings(estimator="geometric"))
         speeds = [np.linalg.norm(result.twist[:3]) for result in replay.results()]
     assert speeds == pytest.approx([streams.SPEED] * 2, rel=0.05) and cause in " ".join(replay.notes)
+
+
+def test_images_that_were_undistorted_differently_make_no_pair():
+    sent = messages(count=2)
+    sent[4] = "camera_info", replace(sent[4][1], d=np.array([-0.25, 0.07, 0, 0, 0]))
+    (result,) = streams.results_of(sent, pipeline := streams.pipeline_for())
+    assert not result.companions and pipeline.estimator.calibration[""] == CalibrationEstimate()
 
 
 def test_an_image_from_before_set_camera_is_paired_with_none_after_it():
