@@ -17,6 +17,7 @@ from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.monocular.tracks import Tracks
 
 GOOD_SHARE, CREDIBLE_SHARE, HOPELESS_SHARE = 0.6, 0.35, 0.2  # of the tracks with a surface; a sound rig has 0.65 to 0.9
+MIN_SURFACES = 10
 GOOD_EVIDENCE = 1.6  # for each track
 MARGIN, MARGIN_SHARE = 35.0, 0.12  # of evidence, by which undoing a mistake must win
 FAR_OFFSET = 0.12  # seconds
@@ -104,6 +105,7 @@ class Suspicion:
         self._doubts = 0 if sound and not (self._named or self.pending or out_of_range) else self._doubts + 1
         # A truck that fills the view fits no better than a wrong calibration does.
         hopeless = fit.evidence < 0 and fit.share < HOPELESS_SHARE and sighting.open_view
+        hopeless &= fit.surfaces >= MIN_SURFACES  # nor does a view that no LiDAR covers
         self._hopeless = 0 if fit.share >= CREDIBLE_SHARE and fit.evidence > 0 else self._hopeless + hopeless
         if self._doubts and (not self._searches or self._doubts in (2, 4, 8) or self._doubts % 16 == 0):
             self._searches += 1

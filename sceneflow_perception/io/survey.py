@@ -11,9 +11,10 @@ from sceneflow_perception.problems import ERROR, WARN, Problem
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.input_check import clock_advice
 from sceneflow_perception.stream.messages import frame_name, stamp_ns
-from sceneflow_perception.stream.sensor_geometry import SensorGeometry, names_fixed_frame
+from sceneflow_perception.stream.sensor_geometry import SensorGeometry
 from sceneflow_perception.stream.settings import Settings, role_of, split_role
 from sceneflow_perception.stream.synchroniser import ZERO_STAMPS, check_message
+from sceneflow_perception.stream.transforms import names_fixed_frame
 from sceneflow_perception.timeline import MAX_DELAY_NS
 
 _SAMPLE = 4  # messages of each sensor

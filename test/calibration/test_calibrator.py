@@ -137,6 +137,11 @@ def test_one_odd_pair_of_images_does_not_overturn_those_before():
     assert "turned by 180" in verdict(turned)
 
 
+def test_a_view_that_no_lidar_covers_is_no_sign_of_a_mistake():
+    behind = [replace(frame, points=frame.points[frame.points[:, 2] < 0]) for frame in frames(count=5)]
+    assert run(behind)[1].mistake is None
+
+
 def test_an_offset_beyond_the_search_is_not_reported_as_its_limit():
     _, found = run(frames(late=0.34, count=12))
     assert "clocks" in found.mistake and not found.tells_time_offset
