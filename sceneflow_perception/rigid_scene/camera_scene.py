@@ -16,7 +16,7 @@ from sceneflow_perception.rigid_scene.pending import PendingFit, values_of
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
 from sceneflow_perception.rigid_scene.piecewise.dense import (
     Dense,
-    better_flow,
+    better_cells,
     offer_flow,
     per_cell,
     per_pixel,
@@ -127,14 +127,15 @@ class CameraScene(Scene):
             return replace(result, indices=view.indices, object_id=np.zeros(len(view.points), np.uint32))
 
         searches = not expected.settled or expected.heights is None
-        guesses = pair.free_flow if searches else None
+        free = per_cell(pair.free_flow) if searches else None
         with timers.stage("optical flow"):
             dense = pair.ahead.result() if pair.ahead else world_flow(view, next_view, motion)
+        guesses = dense.flow if free is None else free
         if proposed is not None:
-            guesses = enlarged(dense.flow, view.camera) if guesses is None else guesses
-            better = better_flow(view, next_view, proposed, guesses)
-            proposed, guesses = (None, guesses) if better is None else (proposed, better)
-        fit = MotionFit(view, next_view, dense.flow if guesses is None else per_cell(guesses), motion)
+            cells = per_cell(proposed)
+            better = better_cells(view, next_view, cells, guesses)
+            proposed, guesses = (None, guesses) if better is None else (proposed, _merged(cells, guesses, better))
+        fit = MotionFit(view, next_view, guesses, motion)
         bodies = (find_bodies if searches else follow_bodies)(view, next_view, fit, motion, expected)
         polish_bodies(bodies, view, fit, expected, self.options.moving_speed)
         if proposed is not None and proposal.displacement is not None:
@@ -178,10 +179,16 @@ def _unrefined_flow(pair: _Pair, proposed: np.ndarray | None, problem: Problem |
     view, next_view = pair.view, pair.next_view
     if view.blank or next_view.blank or problem == FROZEN_IMAGE:
         return np.full((*view.grey.shape, 2), np.nan, np.float32)
-    better = None if proposed is None else better_flow(view, next_view, proposed, pair.free_flow)
-    flow = pair.free_flow if better is None else better
+    flow = pair.free_flow
+    if proposed is not None:
+        better = better_cells(view, next_view, per_cell(proposed), per_cell(flow))
+        flow = flow if better is None else _merged(proposed, flow, per_pixel(better, flow.shape))
     flow[per_pixel(find_sky(view), flow.shape) > 0] = np.nan
     return flow
+
+
+def _merged(flow: np.ndarray, other: np.ndarray, where: np.ndarray) -> np.ndarray:
+    return cv2.copyTo(flow, where, np.array(other, order="C"))
 
 
 def _share_in_view(view: View) -> float:

@@ -9,7 +9,7 @@ from support.boards import CAMERA, Board, render, street
 from sceneflow_perception import SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
-from sceneflow_perception.rigid_scene.piecewise.dense import better_flow
+from sceneflow_perception.rigid_scene.piecewise.dense import better_cells, per_cell
 from sceneflow_perception.rigid_scene.piecewise.hints import follow_hints
 from sceneflow_perception.rigid_scene.piecewise.rigid_flow import static_surface_flow
 from sceneflow_perception.rigid_scene.piecewise.view import build_view
@@ -59,6 +59,8 @@ def test_each_part_of_the_image_gets_the_flow_that_fits_it():
     left_wrong, right_wrong = true.copy(), true.copy()
     left_wrong[:, :310] += 6
     right_wrong[:, 310:] += 6
-    given = left_wrong.copy()
-    assert (better_flow(*VIEWS, given, right_wrong) == true).all(-1).mean() > 0.85
-    np.testing.assert_array_equal(given, left_wrong)
+    better = better_cells(*VIEWS, per_cell(left_wrong), per_cell(right_wrong))
+    assert better[:, :155].mean() < 0.15 and better[:, 155:].mean() > 0.85
+    left_wrong[:, :310] = left_wrong[:40] = np.nan
+    better = better_cells(*VIEWS, per_cell(left_wrong), per_cell(right_wrong))
+    assert not (better[:20].any() or better[:, :155].any()) and better[20:, 155:].mean() > 0.85

@@ -62,23 +62,19 @@ def offer_flow(dense: Dense, view: View, next_view: View, flow: np.ndarray) -> N
     cv2.copyTo(flow, better.view(np.uint8), present)
 
 
-def better_flow(view: View, next_view: View, flow: np.ndarray, other: np.ndarray) -> np.ndarray | None:
-    """Of two H×W×2 flows at the working resolution, the one that fits the images better in each cell.
+def better_cells(view: View, next_view: View, flow: np.ndarray, other: np.ndarray) -> np.ndarray | None:
+    """h×w uint8: where the first of two flows per cell, which may be NaN in places, fits the images better.
 
-    The first may be NaN in places. None if it is far worse overall, as it then fits in places only by chance.
+    None if it is far worse overall, as it then fits in places only by chance.
     """
-    cells = per_cell(flow)
-    rows = _rows_given(cells)
-    pixels, given = slice(CELL * rows.start, CELL * rows.stop), ~np.isnan(cells[rows, :, 0])
+    rows = _rows_given(flow)
+    given, better = ~np.isnan(flow[rows, :, 0]), np.zeros(flow.shape[:2], np.uint8)
     error, other_error = (
-        np.fmin(texture_error(view, next_view, each, (rows.start, 0)), 1.5)
-        for each in (cells[rows], per_cell(other[pixels]))
+        np.fmin(texture_error(view, next_view, each[rows], (rows.start, 0)), 1.5) for each in (flow, other)
     )
     if not ((error - other_error) * given).sum() < LOST * np.count_nonzero(given):
         return None
-    better = np.array(other, order="C")
-    where = per_pixel((given & (error <= other_error)).view(np.uint8), flow[pixels].shape)
-    cv2.copyTo(flow[pixels], where, better[pixels])
+    better[rows] = given & (error <= other_error)
     return better
 
 
