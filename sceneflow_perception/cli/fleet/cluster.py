@@ -14,10 +14,11 @@ from typing import Any
 
 from sceneflow_perception.cli.fleet.job import Job
 from sceneflow_perception.cli.fleet.names import recording_path
-from sceneflow_perception.cli.fleet.processes import supervise, usable_cores
+from sceneflow_perception.cli.fleet.processes import supervise
 from sceneflow_perception.cli.fleet.records import code_version
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.evaluation.summary import Summary
+from sceneflow_perception.threads import usable_cores
 
 log = logging.getLogger(__name__)
 

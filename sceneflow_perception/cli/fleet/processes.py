@@ -16,12 +16,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import cv2
-
 from sceneflow_perception import interrupts
 from sceneflow_perception.cli.fleet.job import Job
 from sceneflow_perception.errors import exit_code
 from sceneflow_perception.evaluation.summary import Summary
+from sceneflow_perception.threads import usable_cores
 
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as job; job.main(sys.argv[1])"
 _THREAD_LIMITS = ("OMP", "MKL", "OPENBLAS", "NUMBA")  # torch and the k-d trees follow OpenMP's
@@ -41,11 +40,6 @@ def run_here(jobs: Sequence[Job], slots: int) -> Generator[tuple[Job, Summary], 
         with interrupts.deferred():
             stop.set()
             pool.shutdown(cancel_futures=True)
-
-
-def usable_cores() -> int:
-    """Within the process's affinity and a container's quota."""
-    return cv2.getNumberOfCPUs()
 
 
 def thread_limits(threads: int) -> dict[str, str]:
