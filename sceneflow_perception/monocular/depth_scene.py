@@ -13,7 +13,7 @@ from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.movers.search import Verdicts
 from sceneflow_perception.monocular.network.amending import amend
 from sceneflow_perception.monocular.network.anchoring import Anchoring
-from sceneflow_perception.monocular.network.prediction import Contest, Prediction
+from sceneflow_perception.monocular.network.prediction import FlowFusion, Prediction
 from sceneflow_perception.monocular.photometry import Comparison
 from sceneflow_perception.monocular.travel import NO_PARALLAX, Travel
 from sceneflow_perception.monocular.triangulated_scene import TriangulatedScene
@@ -58,24 +58,24 @@ class DepthScene(TriangulatedScene):
 
     def _reconstruct(self, window: Window, travel: Travel, images: Comparison, ends: np.ndarray) -> SceneFlow:
         if self._network:
-            contest = Contest.of((window[-2].view, window[-1].view), images, self._network, ends)
-            if contest.is_passed and not travel.is_metric:
-                travel = self._anchoring.scaled(travel, window[-2].frame, self._small, self._network, contest)
-            ends = contest.ends if contest.is_passed else ends
+            fusion = FlowFusion.of((window[-2].view, window[-1].view), images, self._network, ends)
+            if fusion.is_passed and not travel.is_metric:
+                travel = self._anchoring.scaled(travel, window[-2].frame, self._small, self._network, fusion)
+            ends = fusion.ends if fusion.is_passed else ends
         return super()._reconstruct(window, travel, images, ends)
 
     def _layout(self, evidence: Evidence, verdicts: Verdicts) -> Layout:
         layout, network = super()._layout(evidence, verdicts), self._network
         if network is None:
             return layout
-        contest = Contest.of(evidence.views, evidence.images, network, layout.ends)
-        anchor = self._anchoring.measure(evidence, layout, network, contest) if evidence.travel.is_metric else None
-        self._contradicted = not contest.is_passed or bool(anchor and not anchor.is_sound)
-        if contest.is_passed:
-            layout = replace(layout, ends=contest.ends)
+        fusion = FlowFusion.of(evidence.views, evidence.images, network, layout.ends)
+        anchor = self._anchoring.measure(evidence, layout, network, fusion) if evidence.travel.is_metric else None
+        self._contradicted = not fusion.is_passed or bool(anchor and not anchor.is_sound)
+        if fusion.is_passed:
+            layout = replace(layout, ends=fusion.ends)
         if anchor is None or self._contradicted:
             return layout
-        return amend(layout, evidence, network, contest.credible, anchor, self.options.moving_speed)
+        return amend(layout, evidence, network, fusion.credible, anchor, self.options.moving_speed)
 
 
 def _free_flow(window: Window) -> Proposal:

@@ -20,7 +20,7 @@ MAX_TRUST = 4
 
 # A second frame must agree with a ground that is less clear than this, as a glossy bonnet or a crest gives.
 CLEAR_PATCHES, CLEAR_SUPPORT = 60, 0.6
-CLEAR_ERROR = 0.04  # with the errors above, 15 % is then 2.5 standard deviations
+CLEAR_ERROR = 0.05  # with the errors above, 15 % is then over two standard deviations
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ from sceneflow_perception.geometry.kitti_calibration import read_kitti_calibrati
 from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.io.flow_files import read_image, read_kitti_disparity, read_kitti_flow
 from sceneflow_perception.monocular import results, scale, travel
+from sceneflow_perception.monocular.road import Road
+from sceneflow_perception.monocular.scale_filter import Distance
 from sceneflow_perception.simulation.drive import Drive
 from sceneflow_perception.simulation.rig import Rig
 
@@ -236,6 +238,32 @@ def test_a_low_vehicle_that_crosses_fast_is_followed():
 def test_a_slow_vehicle_in_the_next_lane_is_not_called_static(speed, static):
     flow, inside = with_vehicle(8, (300, 380), ahead=speed)
     assert (flow.moving_mask[inside] == STATIC).mean() == pytest.approx(static, abs=0.2)
+
+
+def test_a_car_that_creeps_alongside_with_its_foot_out_of_view_is_not_called_static():
+    flow, _ = with_vehicle(3, (290, 400), ahead=1.5)
+    assert np.isfinite(flow.ego_motion).all() and (flow.moving_mask[125:190, 295:350] == STATIC).mean() < 0.1
+
+
+def test_a_walker_along_a_wall_is_not_called_static():
+    image, next_image, truth = simulated(camera_height=1.65)
+    distance, shift = scale.travel(truth.ego_motion), CAMERA.fx * rigid.rotation_vector(truth.ego_motion)[1]
+    for box, depth, step in ((20, 161, 300, 400), 11, 0), ((108, 166, 340, 358), 10, 0.1):
+        image, next_image = (
+            with_board(image, box),
+            with_board(next_image, box, shift, depth / (depth - distance + step)),
+        )
+    flow = estimate(image, next_image, camera_height=1.65)
+    assert (flow.moving_mask[112:148, 342:356] == STATIC).mean() < 0.1
+    assert (flow.moving_mask[30:80, 310:390] == STATIC).mean() > 0.8
+
+
+@pytest.mark.parametrize("weakness", [{"patches": 45}, {"support": 0.3}, {"error": 0.058}])
+def test_a_weak_ground_gives_a_speed_only_once_a_second_frame_agrees(weakness):
+    found, clear = scale.Scale(1.0, scale.CAMERA_HEIGHT), Road(np.array([0, 0.6, 0]), 1.65, 0.02, 1.0, 200, 0.0)
+    first = Distance.measured(found, replace(clear, **weakness))
+    assert Distance.measured(found, clear).is_known and not first.is_known
+    assert first.by_landmarks(1.0, 1e-4).corrected(first).is_known
 
 
 @pytest.mark.parametrize("yaw", [0, 0.02], ids=["standing", "turning"])

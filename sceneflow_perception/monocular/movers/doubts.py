@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.monocular.lines import linear_field
+from sceneflow_perception.monocular.masks import dilated
 from sceneflow_perception.monocular.movers.evidence import Evidence
 
 BELOW_GROUND = 0.25  # camera heights; a static point seems no deeper under the ground than this
@@ -63,6 +64,7 @@ def find_doubts(evidence: Evidence) -> Doubts:
     rooted = flat & (height < TRUCK) & (np.abs(nearer(down, height + ANKLE) - 1) < ANKLE / 3)
     # The stereo merges a walker into a wall. Beside a slow camera one seems to float or to sink all the same.
     merged = (overhead * APART >= 1) & (WALK * evidence.dt < BELOW_GROUND * travel.distance)
-    masks = rooted, floating, low & (beneath > APART**2), low & (slender | merged | np.isnan(beneath))
+    cut_off = np.isnan(nearer(down, height))
+    masks = rooted, floating, low & (beneath > APART**2), low & (slender | merged | cut_off)
     enlarged = (cv2.resize(mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST) for mask in masks)
-    return Doubts(sunken, *(cv2.dilate(mask, np.ones((3, 3), np.uint8)) > 0 for mask in enlarged))
+    return Doubts(sunken, *(dilated(mask, 3) for mask in enlarged))

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.monocular.lines import length
+from sceneflow_perception.monocular.masks import closed, dilated, opened
 from sceneflow_perception.monocular.movers.closeup import Closeup
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.movers.seeds import Seed
@@ -57,7 +58,7 @@ def find_figure(evidence: Evidence, seed: Seed, taken: np.ndarray) -> Figure | N
         credit[:] = cv2.dilate(credit, np.ones((5, 5), np.uint8))
     high = view.y < view.foot * (1 - CHEST / view.height)  # where it may as well be the distance behind
     credit *= ~high
-    body, free = _morphed(seeded, cv2.MORPH_DILATE, 5), view.sample(taken.view(np.uint8)) == 0
+    body, free = dilated(seeded, 5), view.sample(taken.view(np.uint8)) == 0
     free &= view.seen
 
     # The static world's ends, with what seems to be under the ground lifted onto it.
@@ -128,8 +129,8 @@ def _aligned(view: Closeup, motion: np.ndarray, region: np.ndarray) -> tuple[np.
 
 def _connected(region: np.ndarray, seeded: np.ndarray) -> np.ndarray:
     """The parts of a region that hang together with the seed."""
-    region = _morphed(region, cv2.MORPH_OPEN, 3)
-    count, labels = cv2.connectedComponents(_morphed(region, cv2.MORPH_CLOSE, 7).view(np.uint8))
+    region = opened(region, 3)
+    count, labels = cv2.connectedComponents(closed(region, 7).view(np.uint8))
     votes = np.bincount(labels[seeded > 0], minlength=count)
     votes[0] = 0
     return region & (votes > 0.15 * votes.max()).take(labels)
@@ -137,7 +138,3 @@ def _connected(region: np.ndarray, seeded: np.ndarray) -> np.ndarray:
 
 def _smooth(field: np.ndarray) -> np.ndarray:
     return cv2.blur(field, (5, 5))
-
-
-def _morphed(region: np.ndarray, operation: int, side: int) -> np.ndarray:
-    return cv2.morphologyEx(region.view(np.uint8), operation, np.ones((side, side), np.uint8)) > 0

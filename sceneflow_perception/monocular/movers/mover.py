@@ -17,7 +17,7 @@ MAX_SPEED, MAX_CLIMB = 45.0, 1.0  # m/s
 MAX_HIDDEN = 0.55  # seconds for which a distance is carried on without a sight of the foot
 NARROW = 1.2  # metres: a person's width, or a cyclist's from behind
 PLAIN_AREA = 300  # pixels; a smaller one counts when it is seen again
-MAX_PROOFS = 10
+MAX_HITS = 10
 SIGNIFICANT, STILL_SIGNIFICANT, SURPRISING = 3.5, 2.5, 4.0  # standard deviations
 
 # Standard deviations.
@@ -47,7 +47,7 @@ class Mover:
     """N×2, of the small image."""
     hidden: float = 0.0
     """Seconds since its foot was seen."""
-    proofs: int = 0
+    hits: int = 0
     """The frames in which no static thing could have looked like it, less those since in which one could."""
 
     @property
@@ -76,7 +76,7 @@ class Mover:
             rotation @ self.bias @ rotation.T,
             pixels[evidence.lines.camera.contains(pixels)],
             self.hidden + dt,
-            self.proofs,
+            self.hits,
         )
 
     def seed(self, evidence: Evidence) -> Seed:
@@ -98,7 +98,7 @@ def judge(evidence: Evidence, stance: Stance, last: Mover | None, moving_speed: 
     grounded = stance.foot_is_seen(evidence.travel.landmarks)
     if not grounded and stance.foot_is_just_out_of_view():
         distance, error, grounded = distance * (1 - UNSEEN_FOOT_ERROR / 2), UNSEEN_FOOT_ERROR, True
-    elif not grounded and last and last.proofs > 1 and last.hidden < MAX_HIDDEN:
+    elif not grounded and last and last.hits > 1 and last.hidden < MAX_HIDDEN:
         distance, error, grounded, hidden = min(distance, last.distance), UNSEEN_FOOT_ERROR, True, last.hidden
     if (furthest := stance.furthest()) < distance:
         grounded &= distance < (1 + 2 * UNSEEN_FOOT_ERROR) * furthest
@@ -109,30 +109,30 @@ def judge(evidence: Evidence, stance: Stance, last: Mover | None, moving_speed: 
 
     # A Kalman filter's correction, from its last velocity or from how fast such things usually are.
     usual = USUAL_SPEED_IF_NARROW if stance.size(distance)[1] < NARROW else USUAL_SPEED
-    expected, spread, proofs = np.zeros(3), usual**2 * np.eye(3), 0
+    expected, spread, hits = np.zeros(3), usual**2 * np.eye(3), 0
     if last:
         before, doubt = view.axes @ last.velocity, view.axes @ last.noise @ view.axes.T
         if _sigmas(velocity - before, doubt + noise + bias) < SURPRISING:
-            expected, spread, proofs = before, doubt, last.proofs
+            expected, spread, hits = before, doubt, last.hits
     gain = spread @ np.linalg.inv(spread + noise)
     velocity, noise = (expected + gain @ (velocity - expected)) * (1, 0, 1), spread - gain @ spread
     sigmas = _sigmas(velocity, noise + bias_at_rest)
     if sigmas < STILL_SIGNIFICANT or np.linalg.norm(velocity) < moving_speed:
         return STATIC, None
-    needed = STILL_SIGNIFICANT if proofs else SIGNIFICANT
-    proofs = proofs - 1 if stance.may_be_static() else min(proofs + 1, MAX_PROOFS)
-    if sigmas < needed or proofs < 1 or not stance.is_upright(distance):
+    needed = STILL_SIGNIFICANT if hits else SIGNIFICANT
+    hits = hits - 1 if stance.may_be_static() else min(hits + 1, MAX_HITS)
+    if sigmas < needed or hits < 1 or not stance.is_upright(distance):
         return UNKNOWN, None
     if not grounded:  # above something nearer, it may be a reflection in that
         return MOVING if stance.is_cut else UNKNOWN, None
     pixels = np.argwhere(view.paste(stance.outline(distance)))[:, ::-1].astype(float)
     axes, foot = view.axes, np.array([view.x[stance.columns].mean() * distance, view.height, distance])
     mover = Mover(
-        foot @ axes, axes[2], velocity @ axes, axes.T @ noise @ axes, axes.T @ bias @ axes, pixels, hidden, proofs
+        foot @ axes, axes[2], velocity @ axes, axes.T @ noise @ axes, axes.T @ bias @ axes, pixels, hidden, hits
     )
     if not len(pixels):
         return UNKNOWN, None
-    return UNKNOWN if proofs == 1 and len(pixels) < PLAIN_AREA else MOVING, mover
+    return UNKNOWN if hits == 1 and len(pixels) < PLAIN_AREA else MOVING, mover
 
 
 def _velocity(evidence: Evidence, stance: Stance, distance: float, error: float) -> tuple[np.ndarray, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.imaging import at_pixels
+from sceneflow_perception.monocular.masks import dilated
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.movers.figure import find_figure
 from sceneflow_perception.monocular.movers.mover import MAX_HIDDEN, Mover, judge
@@ -45,7 +46,7 @@ def find_movers(evidence: Evidence, known: list[Mover], moving_speed: float) -> 
     doubts = suspects.doubts
     moving = search.moving | suspects.off_lines(search.settled)
     doubtful = (
-        suspects.stray | doubts.sunken | doubts.rooted | doubts.floating | search.doubtful | _dilated(moving, WINDOW[0])
+        suspects.stray | doubts.sunken | doubts.rooted | doubts.floating | search.doubtful | dilated(moving, WINDOW[0])
     )
     placed = (evidence.stereo.mismatch < GOOD_MATCH) & evidence.world & ~doubtful
     mask = np.full(moving.shape, UNKNOWN, np.uint8)
@@ -108,13 +109,9 @@ class _Search:
         if verdict == MOVING:
             self.moving |= self.labels > 0 if mover else figure.closeup.paste(stance.outline(np.inf))
             fringe = figure.body & stance.surroundings() | stance.shadow()
-            self.settled |= _dilated(figure.closeup.paste(fringe) | self.moving, WINDOW[0])
+            self.settled |= dilated(figure.closeup.paste(fringe) | self.moving, WINDOW[0])
         return verdict == MOVING or mover is not None
 
 
 def _fill(mask: np.ndarray, pixels: np.ndarray, value: int) -> None:
     cv2.fillConvexPoly(mask, cv2.convexHull(pixels.astype(np.int32)), (value,))
-
-
-def _dilated(region: np.ndarray, side: int) -> np.ndarray:
-    return cv2.dilate(region.view(np.uint8), np.ones((side, side), np.uint8)) > 0

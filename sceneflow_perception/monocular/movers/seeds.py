@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from sceneflow_perception.monocular.lines import length
+from sceneflow_perception.monocular.masks import closed, opened
 from sceneflow_perception.monocular.movers.doubts import ANKLE, find_doubts
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.photometry import GOOD_MATCH
@@ -43,16 +44,16 @@ class Suspects:
         mismatch = evidence.images.mismatch(ends)
         apart = length(ends - stereo.static_ends) > MIN_MOTION + 0.1 * length(ends - lines.far)
         better = (mismatch < GOOD_MATCH) & (stereo.mismatch > mismatch + CLEARLY_BETTER)
-        self.stray = _opened(apart & better & lines.in_view(stereo.static_ends, margin=3), 3) & evidence.world
+        self.stray = opened(apart & better & lines.in_view(stereo.static_ends, margin=3), 3) & evidence.world
         """Where the free flow is not that of the best static point, and matches the images clearly better."""
         near = (evidence.below_horizon > 0.5 / MAX_RANGE) & ~doubts.hidden & evidence.world
         ground_parallax = lines.parallax_of(evidence.ground)
         slower = ground_parallax - lines.parallax_of(stereo.inverse_depth) > MIN_MOTION / 2
-        sunken = _opened(
+        sunken = opened(
             (stereo.inverse_depth * (1 + ANKLE) < evidence.ground) & slower & (stereo.mismatch < GOOD_MATCH) & near, 3
         )
         low = evidence.ground > (1 - MAX_FLOATING) * stereo.inverse_depth
-        floating = _opened(doubts.floating & low & stereo.measured & near, 3)
+        floating = opened(doubts.floating & low & stereo.measured & near, 3)
         parallax = lines.parallax_to(ends)
         raised = (length(lines.ends(parallax) - ends) < MIN_MOTION + 0.1 * parallax) & (parallax > ground_parallax)
         stray, self._evidence = self.stray & near, evidence
@@ -82,11 +83,11 @@ class Suspects:
         parallax = np.maximum(lines.parallax_to(ends), lines.parallax_of(np.maximum(evidence.ground, 0) / 2))
         off = self.stray & (length(lines.ends(parallax) - ends) > 2 * MIN_MOTION + 0.1 * parallax)
         off &= evidence.stereo.mismatch > GOOD_MATCH
-        for at in _regions(_opened(off & ~settled, 5), PLAIN_AREA):
+        for at in _regions(opened(off & ~settled, 5), PLAIN_AREA):
             below = evidence.below_horizon[at]
             moving[at] = below.min() <= (1 - SHADOW) * below.max() or below.max() < 0
         # Plain paintwork between a mover's edges gives no evidence of its own.
-        return cv2.morphologyEx(moving, cv2.MORPH_CLOSE, np.ones((11, 11), np.uint8)) > 0
+        return closed(moving, 11)
 
 
 def _regions(pixels: np.ndarray, min_area: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -99,7 +100,3 @@ def _regions(pixels: np.ndarray, min_area: int) -> list[tuple[np.ndarray, np.nda
             rows, columns = np.nonzero(inside & pixels[top : top + height, left : left + width])
             regions += [(rows + top, columns + left)] * (len(rows) >= min_area)
     return regions
-
-
-def _opened(pixels: np.ndarray, side: int) -> np.ndarray:
-    return cv2.morphologyEx(pixels.view(np.uint8), cv2.MORPH_OPEN, np.ones((side, side), np.uint8)) > 0

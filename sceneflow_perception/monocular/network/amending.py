@@ -14,6 +14,7 @@ import numpy as np
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, MovingObject
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.monocular.layout import Layout
+from sceneflow_perception.monocular.masks import opened
 from sceneflow_perception.monocular.movers.evidence import Evidence
 from sceneflow_perception.monocular.network.anchoring import MAX_ERROR, MIN_PIXELS, Anchor
 from sceneflow_perception.monocular.network.prediction import Prediction
@@ -105,7 +106,7 @@ def _merged_depth(layout: Layout, evidence: Evidence, motion: _Motion) -> np.nda
 def _regions(pixels: np.ndarray, depth: np.ndarray) -> list[Pixels]:
     """The largest connected ones."""
     edges = cv2.erode(np.where(pixels, depth, np.float32(np.inf)), np.ones((3, 3), np.uint8)) < depth / DEPTH_EDGE
-    solid = cv2.morphologyEx((pixels & ~edges).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    solid = opened(pixels & ~edges, 3).view(np.uint8)
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(solid, connectivity=4)
     areas = statistics[1:, cv2.CC_STAT_AREA]
     return [np.nonzero(labels == index + 1) for index in np.argsort(-areas)[:MAX_REGIONS] if areas[index] >= MIN_AREA]

@@ -11,7 +11,7 @@ from sceneflow_perception.monocular import scale
 from sceneflow_perception.monocular.layout import Layout
 from sceneflow_perception.monocular.lines import EpipolarLines
 from sceneflow_perception.monocular.movers.evidence import Evidence
-from sceneflow_perception.monocular.network.prediction import Contest, Prediction
+from sceneflow_perception.monocular.network.prediction import FlowFusion, Prediction
 from sceneflow_perception.monocular.travel import (
     DIRECTION_ERROR,
     FEW_TRACKS,
@@ -60,7 +60,7 @@ class Anchoring:
     def forget(self) -> None:
         self._anchor = None
 
-    def measure(self, evidence: Evidence, layout: Layout, network: Prediction, contest: Contest) -> Anchor | None:
+    def measure(self, evidence: Evidence, layout: Layout, network: Prediction, fusion: FlowFusion) -> Anchor | None:
         """Against a layout in metres: by its static depths, or else as before, or by the ground."""
         travel, stereo = evidence.travel, evidence.stereo
         static = stereo.measured & (layout.mask == STATIC)
@@ -68,25 +68,25 @@ class Anchoring:
             _by_parallax(evidence.lines, stereo.inverse_depth, travel.distance, static, network) or self._anchor
         )
         if self._anchor is None and self._height:
-            ground = _ground(network, contest, None if travel.plane is None else -travel.plane)
+            ground = _ground(network, fusion, None if travel.plane is None else -travel.plane)
             return None if ground is None else Anchor(self._height * float(np.linalg.norm(ground)))
         return self._anchor
 
-    def scaled(self, travel: Travel, frame: Frame, camera: Camera, network: Prediction, contest: Contest) -> Travel:
+    def scaled(self, travel: Travel, frame: Frame, camera: Camera, network: Prediction, fusion: FlowFusion) -> Travel:
         """A travel without a scale in metres, by the ground that the network sees or on request at its own scale."""
         if not (self._height or (self._learned and frame.pose is None)):
             return travel
-        ground = _ground(network, contest, frame.up if travel.plane is None else -travel.plane)
+        ground = _ground(network, fusion, frame.up if travel.plane is None else -travel.plane)
         if self._height and ground is None:
             return travel
         factor = self._height * float(np.linalg.norm(ground)) if self._height and ground is not None else 1.0
         anchor, motion, plane = self._anchor or Anchor(factor), travel.motion, ground
         if motion is None and ground is not None and frame.pose is None:
-            motion = _motion_over_ground(camera, network, contest, ground)
+            motion = _motion_over_ground(camera, network, fusion, ground)
         elif motion is not None and travel.distance:
             lines = EpipolarLines(camera, motion)
-            inverse_depth = lines.inverse_depth_of(lines.parallax_to(contest.ends))
-            if (unit := _by_parallax(lines, inverse_depth, 1, contest.checked, network)) is None:
+            inverse_depth = lines.inverse_depth_of(lines.parallax_to(fusion.ends))
+            if (unit := _by_parallax(lines, inverse_depth, 1, fusion.checked, network)) is None:
                 return travel
             anchor, motion = unit, rigid.compose(motion[:3, :3], motion[:3, 3] / unit.factor)
             plane = ground if travel.plane is None else travel.plane * unit.factor
@@ -111,17 +111,19 @@ def _by_parallax(
     return Anchor(float(distance / np.exp(middle)), float(1.48 * np.median(np.abs(ratios - middle))))
 
 
-def _ground(network: Prediction, contest: Contest, up: np.ndarray | None) -> np.ndarray | None:
+def _ground(network: Prediction, fusion: FlowFusion, up: np.ndarray | None) -> np.ndarray | None:
     """The plane as in `Travel`, at the network's scale."""
-    points = network.points[contest.credible & (network.depth > 0)]
+    points = network.points[fusion.credible & (network.depth > 0)]
     ground = fit_ground_plane(points, None if up is None else up / np.linalg.norm(up))
     return None if ground is None else ground[0] / ground[1]
 
 
-def _motion_over_ground(camera: Camera, network: Prediction, contest: Contest, ground: np.ndarray) -> np.ndarray | None:
+def _motion_over_ground(
+    camera: Camera, network: Prediction, fusion: FlowFusion, ground: np.ndarray
+) -> np.ndarray | None:
     """Depth tells a crawl from traffic that passes, which tracks alone cannot. At the network's scale."""
-    known = contest.credible & (network.depth > 0)
-    points, ends = network.points[known], contest.ends[:, known].T
+    known = fusion.credible & (network.depth > 0)
+    points, ends = network.points[known], fusion.ends[:, known].T
     samples, on_ground = spread_in_space(points), np.abs(points @ ground - 1) < THICKNESS
     for motion in rigid_motions(camera, points[samples], ends[samples], 2, FLOW_TOLERANCE):
         if np.mean(reprojection_error(camera, motion, points[on_ground], ends[on_ground]) < FLOW_TOLERANCE) > 0.5:

@@ -48,11 +48,11 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Contest:
-    """Between the network's flow and another, with the images as the judge."""
+class FlowFusion:
+    """The network's flow and another, each where it matches the images better."""
 
     ends: np.ndarray
-    """The winner's. Where the images cannot tell, that is the network if its record around the pixel is good."""
+    """The better one's. Where the images cannot tell, that is the network if its record around the pixel is good."""
     credible: np.ndarray
     """Where the images do not contradict the network, and mostly bear it out around the pixel."""
     checked: np.ndarray
@@ -61,7 +61,7 @@ class Contest:
     """Whether the network is credible in enough of its window to be used at all."""
 
     @classmethod
-    def of(cls, views: tuple[View, View], images: Comparison, network: Prediction, other: np.ndarray) -> "Contest":
+    def of(cls, views: tuple[View, View], images: Comparison, network: Prediction, other: np.ndarray) -> "FlowFusion":
         seen = np.isfinite(network.ends[0] + network.ends[1])
         proposed = np.where(seen, network.ends, other)
         checked = seen & (images.mismatch(other) < GOOD_MATCH / 2)
