@@ -129,9 +129,9 @@ def test_geometric_mono(robot, data):
 
 
 def test_raft_msf_from_a_file(robot, data, specs, tmp_path):
-    drive = kitti(data / "kitti_raw", 3, shrink=3)
+    drive = kitti(data / "kitti_tracking", 3, shrink=2)
     weights = write_recipe_checkpoint(tmp_path / "raft.pt", specs, "raft-msf")
-    options = {"weights": weights, "device": "cpu", "iterations": 1}
+    options = {"weights": weights, "device": "cpu", "iterations": 1, "camera_height": 1.65}
     robot.start("mono", estimator="raft-msf", **options)
     flow = from_the_api("raft-msf", drive, **options)
     assert_equal(from_the_node(robot, drive, flow.stamp_ns, "depth"), flow, drive, np.eye(4))
