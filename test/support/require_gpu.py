@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 PACKAGES = [
     *("torch", "triton", "numpy", "scipy", "numba", "cv2", "pytest"),
-    *("hypothesis", "pykdtree", "safetensors", "tqdm", "PIL", "yaml"),
+    *("hypothesis", "pykdtree", "safetensors", "threadpoolctl", "tqdm", "PIL", "yaml"),
     *("accelerate", "filelock", "matplotlib", "pydantic", "tensorboard"),  # for training
 ]
 
