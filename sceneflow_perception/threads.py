@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -30,13 +30,20 @@ def limited(threads: int) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(thread_pools().select(user_api="blas").limit(limits=1))
         if threads := min(threads, usable_cores()):
-            if torch := sys.modules.get("torch"):
+            if (torch := sys.modules.get("torch")) and torch.get_num_threads() != threads:
                 stack.callback(torch.set_num_threads, torch.get_num_threads())
                 torch.set_num_threads(threads)
-            stack.enter_context(thread_pools().select(user_api="openmp").limit(limits=threads))
+            stack.enter_context(openmp_limited(threads))
             stack.callback(cv2.setNumThreads, cv2.getNumThreads())
             cv2.setNumThreads(threads)
         yield
+
+
+def openmp_limited(threads: int) -> AbstractContextManager[object]:
+    """For the calling thread alone. Unlike `torch.set_num_threads`, it keeps oneDNN's compiled kernels."""
+    if torch := sys.modules.get("torch"):
+        torch.get_num_threads()  # a thread's first call overwrites the limit
+    return thread_pools().select(user_api="openmp").limit(limits=threads)
 
 
 def has_pool() -> bool:

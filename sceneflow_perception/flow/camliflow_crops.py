@@ -1,6 +1,7 @@
 """CamLiFlow from the rigid prior on a mosaic of the places that are in doubt."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from sceneflow_perception.flow.network_cloud import network_cloud, thinned
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.networks.camliflow import CamLiFlow, CamLiFlowConfig, RigidPrior
-from sceneflow_perception.networks.camliflow.point_layers import interpolate
+from sceneflow_perception.networks.camliflow.point_layers import Neighbourhood, blend
 from sceneflow_perception.networks.graphs import map_tensors
 from sceneflow_perception.networks.runners import Runner
 from sceneflow_perception.problems import NOT_FINITE
@@ -22,9 +23,10 @@ from sceneflow_perception.rigid_scene.piecewise.rigid_flow import complete_depth
 from sceneflow_perception.rigid_scene.piecewise.surface import CELL
 from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.stages import Proposal
+from sceneflow_perception.threads import openmp_limited, start
 
 SPARE = 3  # points to draw from, for each that is drawn
-PIXEL_SHARE, POINT_SHARE = 0.25, 0.5  # of a whole image's; with fewer points it misses motion across the view
+PIXEL_SHARE, POINT_SHARE = 0.15, 5 / 16  # of a whole image's; with fewer points it misses motion across the view
 
 
 class Canvas(NamedTuple):
@@ -64,8 +66,10 @@ def propose_around(
         prior = RigidPrior(runner.upload(_static_flow(mosaic, view, ego_motion)[None]), runner.upload(ends[None]))
     images, seen = np.stack([mosaic.image(each.frame.rgb) for each in views]), mosaic.canvas
     intrinsics = np.array([[seen.fx, seen.fy, seen.cx, seen.cy]] * 2, np.float32)
-    inputs = map(runner.upload, (images, np.stack([first, second]), intrinsics, shown[0][None]))
-    flow, added = runner.download(runner.call(_infer, runner.draft, counts, prior, *inputs))
+    inputs = map(runner.upload, (images, np.stack([first, second]), intrinsics))
+    near = start(lambda: _neighbours(runner.upload(first[None]), runner.upload(shown[0][None])))
+    with openmp_limited(1):  # these layers take less time than waking a thread
+        flow, added = runner.download(runner.call(_infer, runner.draft, counts, prior, near, *inputs))
     if not (np.isfinite(flow).all() and np.isfinite(added).all()):
         return Proposal(flow, problems=(NOT_FINITE,))
     points, displacement = view.points[rows[0]], np.full_like(view.points, np.nan)
@@ -77,17 +81,22 @@ def _infer(
     network: CamLiFlow,
     counts: Sequence[int],
     prior: RigidPrior,
+    near: Future[Neighbourhood],
     images: Tensor,
     clouds: Tensor,
     intrinsics: Tensor,
-    queries: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """The optical flow, and what the queries' displacement adds to the prior. Both frames are encoded as one batch."""
+    """The optical flow, and what the displacement of `near`'s queries adds to the prior."""
     both = network.encode(images, clouds, intrinsics, counts)
     first, second = (map_tensors(partial(_item, index), both) for index in (0, 1))
     prediction = network.decode(first, second, prior)
     added = first.cloud + prediction.scene_flow - prior.ends
-    return prediction.optical_flow[0], interpolate(first.cloud, added, queries)[0]
+    return prediction.optical_flow[0], blend(near.result(), added)[0]
+
+
+def _neighbours(cloud: Tensor, queries: Tensor) -> Neighbourhood:
+    with openmp_limited(1):
+        return Neighbourhood.search(cloud, queries, 3)
 
 
 def _item(index: int, batch: Tensor) -> Tensor:

@@ -31,7 +31,10 @@ class Neighbourhood:
 
 def interpolate(points: Tensor, values: Tensor, queries: Tensor) -> Tensor:
     """B×M×C values at the queries: the mean of those at the three nearest points, weighted by inverse distance."""
-    near = Neighbourhood.search(points, queries, 3)
+    return blend(Neighbourhood.search(points, queries, 3), values)
+
+
+def blend(near: Neighbourhood, values: Tensor) -> Tensor:
     weights = 1 / torch.linalg.vector_norm(near.offsets, dim=-1, keepdim=True).clamp(min=1e-8)
     return (weights / weights.sum(2, keepdim=True) * ops.gather(values, near.indices)).sum(2)
 
