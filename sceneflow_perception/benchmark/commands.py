@@ -68,7 +68,7 @@ def time_live(subject: Subject, size: Size, frames: int, bag: Path) -> Measureme
     from sceneflow_perception.ros.live_run import run_live  # imports rclpy
 
     choice = subject.choice
-    run = run_live(bag, choice.spec.mode, subject.settings)
+    run = run_live(bag, choice.spec.mode, subject.settings, keep_large=False)
     seconds = {"image to last output": [each.latency_s for each in run.results], "start until ready": [run.startup_s]}
     stages = summarise({name: np.array(values)[:, None] for name, values in seconds.items() if values})
     notes = (*subject.notes, f"{len(run.results)} results from {frames} frames at 10 Hz")

@@ -25,6 +25,8 @@ from sceneflow_perception.stream.messages import Message, rclpy_messages, stamp_
 from sceneflow_perception.stream.outputs import SPLIT_CLOUDS, output_types
 from sceneflow_perception.stream.settings import Settings, split_role
 
+_STAMP_END = 12  # bytes of a serialised message that opens with a header
+
 
 @dataclass(frozen=True)
 class LiveResult:
@@ -54,10 +56,12 @@ def run_live(
     outputs: Collection[str] | None = None,
     rate: float = 1.0,
     chosen: Mapping[str, str] | None = None,
+    keep_large: bool = True,
 ) -> LiveRun:
     """Start `sceneflow node MODE`, play a recording to it over DDS on this machine only, and stop it again.
 
-    `outputs` names those to listen to, by default all; `interval` is always among them. They are all kept in memory.
+    `outputs` names those to listen to, by default all; `interval` is always among them. They are kept in memory.
+    Without `keep_large`, images and clouds are None: fresh memory for them takes more of the CPU than encoding does.
     `chosen` names topics by role, where the recording has several.
     """
     parameters = {"recording": Path(path).expanduser().resolve(), **(parameters or {})}
@@ -71,7 +75,7 @@ def run_live(
         topics = find_topics(recording, settings, chosen)
         lead = topics["points" if "points" in topics else "image"]
         player = Player(node, recording, set(topics.values()))
-        listener = _Listener(node, settings, outputs)
+        listener = _Listener(node, settings, outputs, keep_large)
         sensors = {topic for role, topic in topics.items() if split_role(role)[0] in ("image", "points")}
         sent: list[tuple[str, int, float]] = []
 
@@ -97,7 +101,9 @@ def run_live(
 class _Listener:
     """Keeps messages undecoded until the end, so as to take little time from the node."""
 
-    def __init__(self, node: Node, settings: Settings, outputs: Collection[str] | None) -> None:
+    def __init__(self, node: Node, settings: Settings, outputs: Collection[str] | None, keep_large: bool) -> None:
+        np.empty(30 << 20, np.uint8)  # freeing one large block makes glibc reuse freed memory
+        self._keep_large = keep_large
         self.diagnostics: dict[str, str] = {}
         self.reports = 0
         self._idle_reports, self._sweep_offset_ns = 0, round(settings.time_offset * 1e9)
@@ -124,8 +130,10 @@ class _Listener:
         messages: defaultdict[int, dict[str, Message]] = defaultdict(dict)
         arrivals: dict[int, float] = {}
         for name, data, arrival in sorted(self._received, key=lambda each: each[0] in SPLIT_CLOUDS):
-            message = TYPESTORE.deserialize_cdr(data, self._types[name])
-            stamp = stamp_ns(message)
+            if self._is_kept(name):
+                stamp = stamp_ns(message := TYPESTORE.deserialize_cdr(data, self._types[name]))
+            else:
+                message, stamp = None, time_ns(TYPESTORE.deserialize_cdr(data, "builtin_interfaces/msg/Time"))
             if name in SPLIT_CLOUDS:
                 stamps = np.array([each for each, found in messages.items() if "interval" in found] or [stamp])
                 stamp = int(stamps[np.abs(stamps - stamp - self._sweep_offset_ns).argmin()])
@@ -138,7 +146,10 @@ class _Listener:
         return results
 
     def _keep(self, name: str, data: bytes) -> None:
-        self._received.append((name, data, time.monotonic()))
+        self._received.append((name, data if self._is_kept(name) else data[:_STAMP_END], time.monotonic()))
+
+    def _is_kept(self, name: str) -> bool:
+        return self._keep_large or not self._types[name].endswith(("/Image", "/PointCloud2"))
 
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
         values = {entry.key: entry.value for entry in message.status[0].values}
