@@ -29,6 +29,8 @@ def share_cores() -> None:
                 pool.dynlib.kmp_set_blocktime(0)
         elif pool.prefix == "libgomp" and "GOMP_SPINCOUNT" not in os.environ:
             _throttle(pool.filepath)
+    if "torch" not in sys.modules:  # a network is a fifth faster with these settings than throttled
+        limit_spinning()
 
 
 def thread_pools() -> Any:

@@ -371,6 +371,7 @@ def create_estimator(
     `weights` is a file or the name of installed weights. `refine=False` gives the bare network. `mode` says which
     sensors `auto` has, and `options` are the estimator's own settings.
     """
+    share_cores()  # before the choice imports torch
     choice = choose_estimator(name, weights=weights, device=device, refine=refine, mode=mode, **options)
     for warning in choice.warnings:
         log.warning("%s", warning)
