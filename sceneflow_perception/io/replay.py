@@ -62,7 +62,7 @@ class Replay:
         self.survey = Survey(recording, self.topics, self.settings, self.pipeline.geometry)
         self.start_ns = self.survey.start_ns
         """The stamp at which the span starts. It is final once `on_record` is called."""
-        self.pipeline.synchroniser.hold(HOLD_NS, 0)
+        self.pipeline.synchroniser.hold(HOLD_NS)
         self.problems: dict[str, Problem] = {}
         """The first of each code."""
         self.scale_sources: Counter[str] = Counter()

@@ -108,7 +108,7 @@ class FlowNode(LifecycleNode):
         if self.settings.sync != "nearest":
             from sceneflow_perception.ros.filters import FilterPairer  # needs a full ROS 2
 
-            self._pipeline.synchroniser.hold(0, 0, partial(FilterPairer, self.settings.sync))
+            self._pipeline.synchroniser.hold(0, partial(FilterPairer, self.settings.sync))
         for role, message in self._transforms:
             self._pipeline.synchroniser.add(role, message)
         self._inputs = Inputs(self, self._topics, self._pipeline)

@@ -126,7 +126,6 @@ class SweepPairer:
     `max_gap_ns` is None for a camera without a LiDAR. `facing` gives, by camera, the nanoseconds from the latest
     sweeps' stamps until the LiDAR faced its way, where that is known. `counts` gets what is left out of the sweeps and
     of the first camera's images. Every message is held for `hold_ns`, so that late ones can still take their place.
-    The first sweeps are expected `delay_ns` late.
     """
 
     def __init__(
@@ -136,12 +135,10 @@ class SweepPairer:
         counts: Counter[str],
         facing: Callable[[str], int | None] = lambda _: None,
         hold_ns: int = 0,
-        delay_ns: int = 0,
     ) -> None:
         self._max_gap, self._counts, self._facing, self._hold = max_gap_ns, counts, facing, hold_ns
         self._lidar, self._first = _Stream(counts, LATE_SWEEPS), _Stream(counts, LATE)
         self._cameras = {name: self._first if name == FIRST_CAMERA else _Stream(Counter(), LATE) for name in cameras}
-        self._lidar.quiet_ns = -delay_ns
         self._last_sent, self._alone = _NEVER, False
 
     def add_image(self, stamp: int, image: Message, camera: str = FIRST_CAMERA) -> list[Capture]:

@@ -52,13 +52,13 @@ class Synchroniser:
         self._videos: dict[str, VideoDecoder] = {}
         self._image_frames: dict[str, str] = {}
         self._facing_ns: defaultdict[str, deque[int]] = defaultdict(lambda: deque(maxlen=9))
-        self.hold(0, 0)
+        self.hold(0)
 
-    def hold(self, hold_ns: int, sweep_delay_ns: int, kind: Callable[..., SweepPairer] = SweepPairer) -> None:
-        """Before the first message: wait for late ones and for first sweeps that come so late, or pair otherwise."""
+    def hold(self, hold_ns: int, kind: Callable[..., SweepPairer] = SweepPairer) -> None:
+        """Before the first message: wait for late ones, or pair otherwise."""
         settings, counts = self._settings, self.arrivals.counts
         max_gap = round(settings.max_stamp_gap * 1e9) if "points" in settings.inputs else None
-        self.pairer = kind(settings.cameras, max_gap, counts, self._facing, hold_ns, sweep_delay_ns)
+        self.pairer = kind(settings.cameras, max_gap, counts, self._facing, hold_ns)
 
     def add(self, role: str, message: Message) -> list[Captures]:
         """Take a message, and return the windows that it completes.

@@ -151,7 +151,7 @@ def test_message_filters_give_the_same_pairs_and_images_go_on_without_them():
     from sceneflow_perception.ros.filters import FilterPairer
 
     pipeline = pipeline_for()
-    pipeline.synchroniser.hold(0, 0, partial(FilterPairer, "approximate"))
+    pipeline.synchroniser.hold(0, partial(FilterPairer, "approximate"))
     results = results_of(edited(drive(10), "points", lambda m: m if stamp_ns(m) < START + 300 * MS else None), pipeline)
     assert_same_results(results[:2], results_of(drive()))
     assert (results[-1].flow.stamp_ns, results[-1].cloud_frame) == (START + 800 * MS, None)
@@ -163,6 +163,6 @@ def test_the_exact_policy_leaves_other_sweeps_to_the_lidar(lidar_offset, paired)
     from sceneflow_perception.ros.filters import FilterPairer
 
     pipeline = pipeline_for()
-    pipeline.synchroniser.hold(0, 0, partial(FilterPairer, "exact"))
+    pipeline.synchroniser.hold(0, partial(FilterPairer, "exact"))
     results = results_of(drive(4, lidar_offset), pipeline)
     assert [(each.cloud_frame, each.image is not None) for each in results] == [("lidar", paired)] * 3

@@ -50,7 +50,7 @@ def test_speeds_are_right_under_the_stamps_that_came(absolute_times):
         times = {"timestamp": START / 1e9 + index / 10 + np.linspace(0, 1e-3, len(points))} if absolute_times else {}
         messages.append(("points", cloud(stamp, points, **times)))
     pipeline = pipeline_for("lidar")
-    pipeline.synchroniser.hold(1000 * MS, 0)
+    pipeline.synchroniser.hold(1000 * MS)
     results = results_of(messages, pipeline)
     assert [result.flow.stamp_ns for result in results] == stamps[:-1]
     assert [result.twist[0] for result in results] == pytest.approx([10] * 9, abs=0.1 if absolute_times else 0.4)
@@ -59,7 +59,7 @@ def test_speeds_are_right_under_the_stamps_that_came(absolute_times):
 def test_so_they_are_if_the_camera_jitters():
     stamps = [START + time * MS for time in (15, 82, 210, 288, 405)]
     remaining, pipeline = iter(stamps), pipeline_for()
-    pipeline.synchroniser.hold(1000 * MS, 0)
+    pipeline.synchroniser.hold(1000 * MS)
     results = results_of(edited(drive(5, 0), "image", lambda image: restamped(image, next(remaining))), pipeline)
     assert [result.flow.stamp_ns for result in results] == stamps[:-1]
     assert [result.flow.dt for result in results] == pytest.approx([0.1] * 4, abs=1e-4)
