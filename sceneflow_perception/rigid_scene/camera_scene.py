@@ -1,6 +1,6 @@
 """The scene in the view of a camera with a LiDAR. A proposal only suggests motions; images and sweeps decide."""
 
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -142,7 +142,7 @@ class CameraScene(Scene):
             follow_hints(bodies, view, proposed, proposal.displacement)
         images = start(lambda: self._draw(pair, bodies, dense, proposed, proposal.rough))
         result = at_points(view, next_view, bodies, everything=searches).with_problems(*problems)
-        images.add_done_callback(lambda _: start(lambda: _prepare_reference(window[-1].view)))
+        start(lambda: _prepare_reference(window[-1].view, after=images))
         return PendingFit(**values_of(result), images=images)
 
     def _draw(
@@ -168,8 +168,9 @@ def _look_ahead(view: View, next_view: View, motion: np.ndarray) -> Dense:
     return world_flow(view, next_view, polish_ego_motion(view, next_view, motion, view.samples)[0])
 
 
-def _prepare_reference(view: View) -> None:
-    """What the next pair will ask of it."""
+def _prepare_reference(view: View, after: Future) -> None:
+    """What the next pair will ask of it. That can wait for the work that this result needs."""
+    wait([after])
     if len(view.surface.points) >= MIN_POINTS:
         _ = view.samples, view.layout
 

@@ -16,6 +16,7 @@ FACE = 0.4  # metres; a near side that is further from where it was expected is 
 BOX_NOISE, END_NOISE = 0.05, 0.02  # metres (1σ), of any box and of a near vehicle's ends
 WHOLE = 0.25  # metres of its length that may be missing
 ALONGSIDE = 8.0  # metres: two lanes
+STEADY, FALL_SIGMAS = 0.4, 8.0  # m/s that a trusted fit may fall, and its σ for each one beyond
 RELAXATION = 1.0  # seconds in which a small box forgets its size: people swing their limbs, meet and part
 
 
@@ -66,6 +67,14 @@ def abeam(tracks: np.ndarray) -> np.ndarray:
     """Whether each is a vehicle beside the sensor. Its flank slides along itself, so only its ends tell its speed."""
     (along, across, _), length = np.abs(local(tracks["centre"], tracks["yaw"])).T, tracks["sure_size"][:, 0]
     return known_vehicles(tracks) & (length > LARGE) & (along < length / 2) & (across < ALONGSIDE)
+
+
+def flank_errors(tracks: np.ndarray, movers: np.ndarray, own_velocity: np.ndarray) -> np.ndarray:
+    """K×3×3 covariances for fits that fall from their tracks as a plain flank's does: to rest, or to keep pace."""
+    relative = [np.linalg.norm(each["velocity"] - own_velocity, axis=1) for each in (tracks, movers)]
+    fall = np.maximum(relative[0] - relative[1], speeds(tracks) - speeds(movers))
+    slide = headings(tracks) * (FALL_SIGMAS * np.maximum(fall - STEADY, 0))[:, None]
+    return slide[:, :, None] * slide[:, None]
 
 
 def leads(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -30,7 +30,6 @@ from sceneflow_perception.tracking.tracks import (
     strays,
     variances,
     vehicle_like,
-    velocity_gaps,
 )
 
 MAX_UNSEEN = 2.0  # seconds: one behind something, and the time that it takes to go in and come out
@@ -41,8 +40,6 @@ PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 6.0
 JOURNEY = 0.7  # metres that a track must have come, to be followed when it stops
 LEAST_POINTS = 4  # to count as seen again
 BRAKING = 1.5  # m/s²; what was faster than this allows is not yet at rest, whatever one result says
-STEADY = 0.4  # m/s by which the fit to a vehicle that is abeam may differ from its track, and be trusted
-SLIP_SIGMAS = 8.0  # its standard deviation, for each m/s beyond that
 NEARBY = 20.0  # metres
 
 
@@ -113,10 +110,8 @@ class Tracker:
         continued, matched = association.match(tracks, movers, found.range_error)
         track, mover = tracks[continued], movers[matched]
         tracks["abeam"][continued] = abeam = boxes.abeam(track) & (not found.range_error)
-        if abeam.any():  # the more that the fit has strayed from the ends or the track, the plainer the flank is
-            tracks["slip"][continued] = slip = np.maximum(track["slip"], velocity_gaps(track, mover) - STEADY) * abeam
-            slide = boxes.headings(track) * (SLIP_SIGMAS * slip)[:, None]
-            mover["covariance"] += slide[:, :, None] * slide[:, None]
+        if abeam.any():
+            mover["covariance"] += boxes.flank_errors(track, mover, level @ self._twist[:3]) * abeam[:, None, None]
         stray = strays(track, mover)
         tracks["doubted"][continued] = refused = impossible(track, mover["velocity"]) & ~stray
         taken = ~(refused | stray)
@@ -189,9 +184,7 @@ class Tracker:
         """
         tracks, (_, width, height), first = self._tracks, self._tracks["size"].T, not dt
         trusted = clear & (first | (height < LARGE) | (width > BROAD))
-        trusted &= (width > boxes.BOX_NOISE) | (
-            tracks["count"] >= PLAIN_POINTS
-        )  # a strip of a flank slides along itself
+        trusted &= (width > boxes.BOX_NOISE) | (tracks["count"] >= PLAIN_POINTS)  # a strip slides along itself
         plain = trusted & (tracks["count"] * tracks["hits"] >= PLAIN_POINTS) & (height > PLAIN_HEIGHT)
         plain &= (speeds(tracks) ** 2 > PLAIN_SIGMAS**2 * variances(tracks)) & (first | (tracks["hits"] > 1))
         hits = np.where(trusted, ESTABLISHED - 1, ESTABLISHED + vehicle_like(tracks))

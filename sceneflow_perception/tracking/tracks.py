@@ -20,7 +20,6 @@ TRACK = np.dtype(
         ("hits", "i8"),  # results in which it was
         ("doubted", "?"),  # whether its last velocity was refused
         ("abeam", "?"),  # whether it was when a mover last continued it
-        ("slip", "f8"),  # m/s by which the fit to its flank has been off since
         ("path", "f8"),  # metres that it has moved in sight
     ],
     align=True,

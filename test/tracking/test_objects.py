@@ -200,3 +200,11 @@ def test_velocities_that_are_filtered_already_neither_lag_nor_grow_surer():
         tracked = tracker.update(Detections(10**9 + tenth * 10**8, points, *by_point, *motions, filtered=True))
     (braking,) = tracked.objects
     assert braking.velocity == pytest.approx([5, 0, 0]) and np.diag(braking.velocity_covariance).min() >= 1
+
+
+def test_a_vehicle_alongside_that_pulls_away_is_not_held_back():
+    body = np.random.default_rng(0).uniform([-9, 2, -1.5], [0, 4, 0], (400, 3))
+    speeds = np.array([2, 2, 2, 2, 2, 2.7, 3.4, 4.1, 4.8])
+    places = np.append(0, np.cumsum(speeds[:-1]) / 10)
+    (lorry,) = follow((body + np.array([x, 0, 0]), [slice(None)], [v]) for x, v in zip(places, speeds, strict=True))
+    assert lorry.velocity[0] == pytest.approx(4.8, abs=0.4)
