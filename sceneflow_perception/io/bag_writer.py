@@ -1,6 +1,8 @@
 """Writing rosbag2 MCAP bags."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,10 +18,12 @@ from sceneflow_perception.interrupts import deferred
 from sceneflow_perception.io.bag import BAG_FORMAT, BAG_FORMAT_KEY, TYPESTORE
 from sceneflow_perception.io.storage.mcap import McapStorage
 from sceneflow_perception.stream.messages import stamp_ns
+from sceneflow_perception.threads import has_pool
 from sceneflow_perception.writing.atomic import naming_full_disk
 from sceneflow_perception.writing.output import Input, Output
 
 _ROSBAG2_VERSION: Final = 8  # version 9 writes QoS in a form that Humble and Iron cannot parse
+_BACKLOG = 16  # messages: about one result
 _UNLIMITED = QosTime(9223372036, 854775807)  # RMW_DURATION_INFINITE
 
 
@@ -40,6 +44,7 @@ class BagWriter(ExitStack):
         self.metadata = {**(metadata or {}), BAG_FORMAT_KEY: BAG_FORMAT}
         """The bag's custom data. It may be added to until the bag is closed."""
         self._connections: dict[str, Connection] = {}
+        self._backlog: deque[Future[None]] = deque()
 
     def __enter__(self) -> Any:
         self._writer = self.enter_context(self._opened())
@@ -50,13 +55,22 @@ class BagWriter(ExitStack):
         """Add a message of `TYPESTORE`, by default at the time of its header's stamp."""
         if time_ns is None:
             time_ns = stamp_ns(getattr(message, "transforms", [message])[0])
-        data = TYPESTORE.serialize_cdr(message, message.__msgtype__)
+        record = topic, message.__msgtype__, max(int(time_ns), 0), TYPESTORE.serialize_cdr(message, message.__msgtype__)
+        self._backlog.append(self._packer.submit(self._store, *record))
+        self._catch_up(_BACKLOG if self._compress and has_pool() else 0)
+
+    def _catch_up(self, allowed: int) -> None:
+        """Raises what went wrong in storing."""
+        while len(self._backlog) > allowed:
+            self._backlog.popleft().result()
+
+    def _store(self, topic: str, message_type: str, time_ns: int, data: memoryview) -> None:
         with naming_full_disk(self.path):
             if topic not in self._connections:
                 self._connections[topic] = self._writer.add_connection(
-                    topic, message.__msgtype__, typestore=TYPESTORE, offered_qos_profiles=[_qos(topic)]
+                    topic, message_type, typestore=TYPESTORE, offered_qos_profiles=[_qos(topic)]
                 )
-            self._writer.write(self._connections[topic], max(int(time_ns), 0), data)
+            self._writer.write(self._connections[topic], time_ns, data)
 
     @contextmanager
     def _opened(self) -> Iterator[Writer]:
@@ -69,7 +83,9 @@ class BagWriter(ExitStack):
                 writer.open()
                 if self._compress:  # rosbags' own level takes twice as long, for 5 % less
                     cast(Any, writer.storage).compressor = ZstdCompressor(level=1, write_checksum=True).compress
-                yield writer
+                with ThreadPoolExecutor(1) as self._packer:  # compressing takes as long as estimating
+                    yield writer
+                    self._catch_up(0)
                 for key, value in self.metadata.items():
                     writer.set_custom_data(key, value)
                 writer.close()

@@ -125,7 +125,7 @@ def test_what_leaves_it_without_a_prior_is_explained(change, refine, warning):
 @pytest.mark.parametrize("index", [2, 7])
 def test_bare_accuracy_on_kitti(data, index, quality, half, limit, monkeypatch):
     if half:  # the layers of the fast path, as a GPU would compute them
-        monkeypatch.setattr(runners, "optimise", lambda network, device: halve(optimise(network, "cpu:0")))
+        monkeypatch.setattr(runners, "optimise", lambda network, device, **_: halve(optimise(network, "cpu:0")))
     scene = find_scenes(data / "kitti_scene_flow")[index]
     with Float16OnCpu() if half else nullcontext():
         with_sweep = fl_all(estimate(with_real_sweep(scene), scene.camera, refine=False, quality=quality), scene)
