@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sceneflow_perception import sweep, timers
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
 from sceneflow_perception.geometry import rigid
@@ -27,10 +28,17 @@ def track(
     by_point = scan.input, scene.verdicts, scene.labels
     dt = sweep_interval(reference, following)
     tracked = tracker.update(Detections(scan.stamp_ns, *by_point, velocities, covariances, scan.level, ego.motion, dt))
-    rows = (scene.labels >= 0).nonzero()[0]
-    scene.velocities[rows] += tracked.corrections.astype(np.float32).take(scene.labels.take(rows), 0)
+    _add_by_label(scene.velocities, scene.labels, tracked.corrections)
     scene.verdicts[tracked.doubted], scene.velocities[tracked.doubted] = UNKNOWN, np.nan
     return tracked
+
+
+@kernel
+def _add_by_label(velocities: np.ndarray, labels: np.ndarray, corrections: np.ndarray) -> None:
+    for row in range(len(labels)):
+        if labels[row] >= 0:
+            for axis in range(3):
+                velocities[row, axis] += corrections[labels[row], axis]
 
 
 @timers.stage("tracking")

@@ -32,9 +32,9 @@ class Surroundings:
     def of(cls, tracks: np.ndarray, found: Detections) -> "Surroundings":
         rows, holders, gaps = near_boxes(tracks, found.points, found.labels, found.level)
         inside, static = gaps < SKIN, found.verdicts.take(rows) == STATIC
-        held, resting, outside = (
-            np.bincount(holders, each, len(tracks)) for each in (inside, inside & static, ~inside & static)
-        )
+        counts = np.bincount(4 * holders + (inside + 2 * static.view(np.uint8)), minlength=4 * len(tracks))
+        _, others, outside, resting = counts.reshape(-1, 4).T
+        held = others + resting
         foreign = outside + resting * (tracks["still"] == 0)
         return cls(rows, holders, inside, held, resting > held / 2, foreign <= (held + outside - foreign) / 3)
 

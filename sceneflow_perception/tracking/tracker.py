@@ -40,6 +40,7 @@ PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 6.0
 JOURNEY = 0.7  # metres that a track must have come, to be followed when it stops
 LEAST_POINTS = 4  # to count as seen again
 BRAKING = 1.5  # m/s²; what was faster than this allows is not yet at rest, whatever one result says
+SAMPLES = 1000  # of a mover, for matching it
 NEARBY = 20.0  # metres
 
 
@@ -76,7 +77,7 @@ class Tracker:
         rows, owners = self._share_out(around, rows, owners, len(ids))
         self._fit(found, rows, owners, dt)
         self._confirm(around.clear, dt)
-        ids[rows] = self._tracks["id"].take(owners)
+        ids.put(rows, self._tracks["id"].take(owners))
         doubted = rows[(found.verdicts.take(rows) == STATIC) & (speeds(self._tracks) > self._moving_speed).take(owners)]
         self._forget_the_lost()
         return Tracked(ids, self._objects(), corrections, doubted)
@@ -96,16 +97,15 @@ class Tracker:
     def _associate(self, found: Detections, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Correct the tracks that a mover continues, and start one for each other. (Each row's track, corrections)."""
         labels, level = found.labels.take(rows), found.level[:3, :3]
-        members = Grouping.by(labels, np.arange(len(rows)), len(found.velocities))
+        members = Grouping.by(labels, rows, len(found.velocities))
         present = members.sizes.nonzero()[0]
         movers = np.zeros(len(present), TRACK)
         movers["velocity"] = found.velocities[present] @ level.T
         movers["covariance"], movers["hits"] = level @ found.covariances[present] @ level.T, 1
-        points = rigid.rotate(found.level, found.points.take(rows, 0))
-        boxes.fit(
-            movers, np.arange(len(movers)), points, Grouping(members.rows, members.sizes[present]), 0, found.range_error
-        )
-        movers["extent"] = 0  # it is fitted again with the others
+        samples = Grouping(members.rows, members.sizes[present]).thinned(SAMPLES)
+        points = rigid.rotate(found.level, found.points.take(samples.rows, 0))
+        boxes.fit(movers, np.arange(len(movers)), points, samples.in_order, 0, found.range_error)
+        movers["extent"], movers["count"] = 0, members.sizes[present]  # it is fitted again with the others
         tracks = self._tracks
         continued, matched = association.match(tracks, movers, found.range_error)
         track, mover = tracks[continued], movers[matched]
@@ -224,5 +224,5 @@ class Tracker:
 def warm_up_tracking() -> None:
     """Compile the kernels, which would otherwise wait for the first mover."""
     tracks, points = np.zeros(1, TRACK), np.zeros((1, 3), np.float32)
-    boxes.fit(tracks, np.arange(1), points, Grouping(np.arange(1), np.ones(1, np.intp)), 0, 0)
+    boxes.fit(tracks, np.arange(1), points, Grouping(np.arange(1), np.ones(1, np.intp)).thinned(SAMPLES), 0, 0)
     near_boxes(tracks, points, np.zeros(1, np.int32), np.eye(4))
