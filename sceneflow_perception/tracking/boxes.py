@@ -17,6 +17,7 @@ BOX_NOISE, END_NOISE = 0.05, 0.02  # metres (1σ), of any box and of a near vehi
 WHOLE = 0.25  # metres of its length that may be missing
 ALONGSIDE = 8.0  # metres: two lanes
 STEADY, FALL_SIGMAS = 0.4, 8.0  # m/s that a trusted fit may fall, and its σ for each one beyond
+WIDEST = 3.2  # metres; a wider mover has gathered snow or its neighbours, and its size is not kept
 RELAXATION = 1.0  # seconds in which a small box forgets its size: people swing their limbs, meet and part
 
 
@@ -43,8 +44,11 @@ def fit(
     _enclose(points, members.rows, members.starts, members.sizes, not range_error, yaws, low, high)
     extent, sure = high - low, seen["sure_size"]
     sure[np.abs(np.sin(yaws - seen["yaw"])) > np.sin(SWERVE), :2] = 0
-    sure[:, :2] *= np.where(vehicle_like(seen), 1, np.exp(-dt / RELAXATION))[:, None]
-    sure = np.maximum(sure, np.minimum(extent, seen["extent"]))
+    # A vehicle shows a whole side or end, unless it is going behind something.
+    shrunk = (extent[:, :2] < sure[:, :2] / 2).all(1) & (members.sizes >= seen["count"])
+    sure[:, :2] *= np.where(vehicle_like(seen) & ~shrunk, 1, np.exp(-dt / RELAXATION))[:, None]
+    twice = np.minimum(extent, seen["extent"])
+    sure = np.maximum(sure, twice * (twice[:, 1:2] < WIDEST))
     size = np.maximum(sure, extent)
     if range_error:
         size[:, :2] = np.maximum(size[:, :2], np.minimum(size[:, :2].max(1, keepdims=True), OUTLINED))

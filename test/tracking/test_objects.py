@@ -208,3 +208,11 @@ def test_a_vehicle_alongside_that_pulls_away_is_not_held_back():
     places = np.append(0, np.cumsum(speeds[:-1]) / 10)
     (lorry,) = follow((body + np.array([x, 0, 0]), [slice(None)], [v]) for x, v in zip(places, speeds, strict=True))
     assert lorry.velocity[0] == pytest.approx(4.8, abs=0.4)
+
+
+def test_a_box_does_not_keep_the_size_of_the_snow_around_its_first_sightings():
+    random = np.random.default_rng(0)
+    body, snow = random.uniform([5, 2, -1.5], [6.8, 2.6, 0], (400, 3)), random.uniform([1, -2, -1], [7, 3, 0], (30, 3))
+    clouds = [np.vstack([body, snow] if tenth < 3 else [body]) + np.array([0.4 * tenth, 0, 0]) for tenth in range(6)]
+    (cyclist,) = follow((cloud, [slice(None)], [4]) for cloud in clouds)
+    assert cyclist.size[:2] == pytest.approx([1.8, 0.6], abs=0.2)
