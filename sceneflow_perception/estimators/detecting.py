@@ -1,5 +1,6 @@
 """The tracking stage, for the sweeps and for one camera."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from sceneflow_perception import sweep, timers
 from sceneflow_perception.compiling import kernel
 from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval
-from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, SceneFlow
+from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.sweep.ground import levelling
@@ -23,14 +24,19 @@ def track(
     """The scene's points take their tracks' filtered velocities, and lose a verdict of rest that those rule out."""
     scan = reference.scan
     assert scan is not None
-    velocities = np.reshape([each.velocity for each in scene.objects], (-1, 3))
-    covariances = np.reshape([each.velocity_covariance for each in scene.objects], (-1, 3, 3))
+    velocities, covariances = _motions(scene.objects)
     by_point = scan.input, scene.verdicts, scene.labels
     dt = sweep_interval(reference, following)
     tracked = tracker.update(Detections(scan.stamp_ns, *by_point, velocities, covariances, scan.level, ego.motion, dt))
     _add_by_label(scene.velocities, scene.labels, tracked.corrections)
     scene.verdicts[tracked.doubted], scene.velocities[tracked.doubted] = UNKNOWN, np.nan
     return tracked
+
+
+def _motions(movers: Sequence[sweep.RigidObject | MovingObject]) -> tuple[np.ndarray, np.ndarray]:
+    """(D×3 velocities, D×3×3 covariances)."""
+    velocities = np.reshape([each.velocity for each in movers], (-1, 3))
+    return velocities, np.reshape([each.velocity_covariance for each in movers], (-1, 3, 3))
 
 
 @kernel
@@ -53,9 +59,7 @@ def with_tracks(flow: SceneFlow, tracker: Tracker) -> SceneFlow:
     level = tracker.level
     if movers:
         level = levelling(BODY_TO_OPTICAL[:3, :3].T @ movers[0].rotation[:, 2]) @ rigid.invert(BODY_TO_OPTICAL)
-    velocities = np.reshape([each.velocity for each in movers], (-1, 3))
-    covariances = np.reshape([each.velocity_covariance for each in movers], (-1, 3, 3))
-    motions = velocities, covariances, level, flow.ego_motion, flow.dt
+    motions = *_motions(movers), level, flow.ego_motion, flow.dt
     found = Detections(flow.stamp_ns, points, verdicts, labels, *motions, MONOCULAR_RANGE_ERROR, filtered=True)
     tracked = tracker.update(found)
     return replace(flow, object_id=tracked.ids, objects=tuple(tracked.objects))
