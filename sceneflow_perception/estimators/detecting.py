@@ -27,24 +27,24 @@ def track(
     velocities, covariances = _motions(scene.objects)
     by_point = scan.input, scene.verdicts, scene.labels
     dt = sweep_interval(reference, following)
-    tracked = tracker.update(Detections(scan.stamp_ns, *by_point, velocities, covariances, scan.level, ego.motion, dt))
-    _add_by_label(scene.velocities, scene.labels, tracked.corrections)
+    found = Detections(scan.stamp_ns, *by_point, velocities, covariances, scan.level, ego.motion, dt)
+    tracked = tracker.update(found)
+    _add_by_label(scene.velocities, found.rows, scene.labels, tracked.corrections)
     scene.verdicts[tracked.doubted], scene.velocities[tracked.doubted] = UNKNOWN, np.nan
     return tracked
 
 
 def _motions(movers: Sequence[sweep.RigidObject | MovingObject]) -> tuple[np.ndarray, np.ndarray]:
     """(D×3 velocities, D×3×3 covariances)."""
-    velocities = np.reshape([each.velocity for each in movers], (-1, 3))
-    return velocities, np.reshape([each.velocity_covariance for each in movers], (-1, 3, 3))
+    velocities = np.array([each.velocity for each in movers]).reshape(-1, 3)
+    return velocities, np.array([each.velocity_covariance for each in movers]).reshape(-1, 3, 3)
 
 
 @kernel
-def _add_by_label(velocities: np.ndarray, labels: np.ndarray, corrections: np.ndarray) -> None:
-    for row in range(len(labels)):
-        if labels[row] >= 0:
-            for axis in range(3):
-                velocities[row, axis] += corrections[labels[row], axis]
+def _add_by_label(velocities: np.ndarray, rows: np.ndarray, labels: np.ndarray, corrections: np.ndarray) -> None:
+    for row in rows:
+        for axis in range(3):
+            velocities[row, axis] += corrections[labels[row], axis]
 
 
 @timers.stage("tracking")
@@ -55,7 +55,8 @@ def with_tracks(flow: SceneFlow, tracker: Tracker) -> SceneFlow:
     label_of[[each.id for each in movers]] = np.arange(len(movers))
     labels = np.full(len(points), -1, np.int32) if flow.object_id is None else label_of.take(flow.object_id)
     labels[~np.isfinite(points[:, 2])] = -1
-    verdicts = np.where(np.isfinite(flow.displacement[:, 0]), np.where(flow.moving, MOVING, STATIC), UNKNOWN)
+    verdicts = np.where(flow.moving, np.uint8(MOVING), np.uint8(STATIC))
+    verdicts[np.isnan(flow.displacement[:, 0])] = UNKNOWN
     level = tracker.level
     if movers:
         level = levelling(BODY_TO_OPTICAL[:3, :3].T @ movers[0].rotation[:, 2]) @ rigid.invert(BODY_TO_OPTICAL)

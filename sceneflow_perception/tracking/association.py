@@ -1,20 +1,13 @@
 """Which mover continues which track, and which tracks are one thing."""
 
+from collections.abc import Iterator, Sequence
+from math import hypot, log, sqrt
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 
 from sceneflow_perception.sweep.things import CAR_LENGTH, VEHICLE_BREADTH
-from sceneflow_perception.tracking.boxes import local
-from sceneflow_perception.tracking.tracks import (
-    BLINK,
-    known_vehicles,
-    overgrown,
-    speeds,
-    variances,
-    vehicle_like,
-    velocity_gaps,
-)
+from sceneflow_perception.tracking.tracks import BLINK, Track
 
 SLACK = 0.25  # metres (1σ) between a mover and its predicted box
 JOLT = 0.5, 0.1  # m/s, and a share of the speed (1σ), by which the fit to a poorly seen mover may be off
@@ -25,66 +18,101 @@ SEAM = 0.5  # metres between two parts of a long vehicle
 TORSO = 0.25  # metres: two people are never closer
 
 
-def match(tracks: np.ndarray, movers: np.ndarray, range_error: float) -> tuple[np.ndarray, np.ndarray]:
-    """The best pairs of predicted tracks and this result's movers, as positions in each."""
-    drift = (
-        SLACK**2 + variances(tracks) * tracks["unseen"] ** 2 + (range_error * np.hypot(*tracks["centre"].T[:2])) ** 2
-    )
-    unseen_part = np.maximum(CAR_LENGTH - tracks["size"][:, 0], 0) * vehicle_like(tracks)
-    rows, columns, offsets = _close_pairs(tracks, movers, np.sqrt(GATE * drift) + unseen_part)
-    track, mover = tracks[rows], movers[columns]
-    halves = track["size"][:, :2] / 2
-    gaps = np.maximum(offsets - np.maximum(halves, mover["size"][:, :2] / 2), 0)
-    gaps[:, 0] = np.maximum(gaps[:, 0] - unseen_part[rows], gaps[:, 0] / 4)
-    spread = variances(track) + 2 * variances(mover) + (JOLT[0] + JOLT[1] * speeds(track)) ** 2
-    costs = (gaps**2).sum(1) / drift[rows] + velocity_gaps(track, mover) ** 2 / spread
-    # What fills a track's place is that thing, whatever motion was fitted to it, unless a likelier track has it.
-    unlikeness = np.abs(np.log(mover["count"] / track["count"]))
-    in_place = (offsets < halves).all(1) & (unlikeness < np.log(2)) & (track["unseen"] < BLINK)
-    costs[in_place] = np.minimum(costs[in_place], 0.9 * GATE)
-    costs += GATE / 2 * (vehicle_like(mover) & ~vehicle_like(track) & (track["age"] > 1))  # a car beside a walker
-    # Within the gate, the nearer centre and the more alike size decide: a fragment must not take the whole's track.
-    ties = np.hypot(*offsets.T) / (halves.max(1) + SLACK) / 2 + UNCONFIRMED * (track["id"] == 0) + unlikeness / 2
-    gains = np.zeros((len(tracks), len(movers)))
-    gains[rows, columns] = np.where(costs < GATE, 2 * GATE - costs - np.minimum(ties, GATE / 2), 0)
-    rows, columns = linear_sum_assignment(gains, maximize=True)
-    return rows[gains[rows, columns] > 0], columns[gains[rows, columns] > 0]
+def match(tracks: Sequence[Track], movers: Sequence[Track], range_error: float) -> dict[int, int]:
+    """For the position of each mover that continues a predicted track, that track's."""
+    drifts = [
+        SLACK**2 + each.velocity.variance * each.unseen**2 + (range_error * abs(each.box.centre)) ** 2
+        for each in tracks
+    ]
+    reaches = [sqrt(GATE * drift) + _unseen_length(each) for each, drift in zip(tracks, drifts, strict=True)]
+    gains = np.zeros((len(movers), len(tracks)))
+    for track, mover in _close_pairs(tracks, movers, reaches):
+        gains[mover, track] = _gain(tracks[track], movers[mover], drifts[track])
+    pairs = zip(*(each.tolist() for each in linear_sum_assignment(gains, maximize=True)), strict=True)
+    return {mover: track for mover, track in pairs if gains[mover, track]}
 
 
-def heirs(tracks: np.ndarray) -> np.ndarray:
+def heirs(tracks: Sequence[Track]) -> list[int]:
     """For each track, the position of the one that it is a part of: its own, or a confirmed or older one's."""
-    ranks, result = np.arange(len(tracks)) + len(tracks) * (tracks["id"] == 0), np.arange(len(tracks))
-    rows, columns, offsets = _close_pairs(tracks, tracks, CAR_LENGTH * vehicle_like(tracks))
-    same = (rows != columns) & _same_thing(tracks[rows], tracks[columns], offsets)
-    known = known_vehicles(tracks)
-    for pair in np.stack([rows, columns], 1)[same]:
-        heir, part = sorted(result[pair], key=ranks.take)
-        if known[pair].all() or not (known[heir] and known[part]):  # a fragment between two cars does not join them
-            result[result == part] = heir
+    result = list(range(len(tracks)))
+    reaches = [max(CAR_LENGTH - each.box.length / 2, 2 * SEAM) + SEAM if each.vehicle else TORSO for each in tracks]
+    for first, second in _close_pairs(tracks, tracks, reaches):
+        if first != second and _same_thing(tracks[first], tracks[second]):
+            heir, part = sorted((result[first], result[second]), key=lambda n: (not tracks[n].id, n))
+            directly = tracks[first].known_vehicle and tracks[second].known_vehicle
+            # A fragment between two cars does not join them.
+            if heir != part and (directly or not (tracks[heir].known_vehicle and tracks[part].known_vehicle)):
+                result = [heir if each == part else each for each in result]
     return result
 
 
-def _same_thing(first: np.ndarray, second: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def _unseen_length(track: Track) -> float:
+    return CAR_LENGTH - track.box.length if track.vehicle and track.box.length < CAR_LENGTH else 0.0
+
+
+def _gain(track: Track, mover: Track, drift: float) -> float:
+    """0 outside the gate. `drift` is the variance of the track's place."""
+    (centre, heading, _, length, width, _), box, velocity = track.box, mover.box, track.velocity
+    offset = (box.centre - centre) / heading
+    along, across = abs(offset.real), abs(offset.imag)
+    cost = 0.0
+    if (gap := across - max(width, box.width) / 2) > 0 and (cost := gap * gap / drift) > GATE:
+        return 0.0
+    if (gap := along - max(length, box.length) / 2) > 0:
+        cost += max(gap - _unseen_length(track), gap / 4) ** 2 / drift
+    spread = velocity.variance + 2 * mover.velocity.variance + (JOLT[0] + JOLT[1] * abs(velocity.mean)) ** 2
+    cost += abs(mover.velocity.mean - velocity.mean) ** 2 / spread
+    # What fills a track's place is that thing, whatever motion was fitted to it, unless a likelier track has it.
+    unlikeness = abs(log(mover.count / track.count))
+    if cost > 0.9 * GATE and along < length / 2 and across < width / 2 and unlikeness < log(2) and track.unseen < BLINK:
+        cost = 0.9 * GATE
+    if mover.vehicle and not track.vehicle and track.age > 1:  # a car beside a walker
+        cost += GATE / 2
+    if not cost < GATE:
+        return 0.0
+    # Within the gate, the nearer centre and the more alike size decide: a fragment must not take the whole's track.
+    tie = abs(offset) / (max(length, width) + 2 * SLACK) + UNCONFIRMED * (not track.id) + unlikeness / 2
+    return 2 * GATE - cost - min(tie, GATE / 2)
+
+
+def _same_thing(first: Track, second: Track) -> bool:
     """Whether two tracks move alike and fit into one vehicle or person, or the second lies within a vehicle."""
-    pace, vehicle, sizes = speeds(second), vehicle_like(first), (first["size"][:, :2], second["size"][:, :2])
-    noise = np.minimum(np.sqrt(2 * (variances(first) + variances(second))), pace / 3)
-    alike = (velocity_gaps(first, second) < ALIKE[0] + ALIKE[1] * pace + noise) & (pace > ALIKE[0])
-    reach, larger = np.add(*sizes) / 2, np.maximum(*sizes)
-    span, gaps = np.maximum(offsets + reach, larger), offsets - reach
-    in_line = (span[:, 1] < np.maximum(VEHICLE_BREADTH, larger[:, 1] + TORSO)) & (gaps[:, 1] < 2 * SEAM)
-    one_vehicle = vehicle & in_line & ((span[:, 0] < CAR_LENGTH + SEAM) | (gaps[:, 0] < SEAM))
-    one_vehicle &= ~(known_vehicles(first) & known_vehicles(second) & (overgrown(first) | overgrown(second)))
-    # No two solids share a place.
-    enclosed = (span <= sizes[0] + TORSO).all(1) & (second["id"] == 0)
-    overlapping = (offsets < sizes[0] / 2).all(1) & vehicle_like(second) & (second["unseen"] < BLINK)
-    overlapping &= (first["velocity"] * second["velocity"]).sum(1) > 0
-    within = vehicle & (first["unseen"] < BLINK) & (enclosed | overlapping)
-    return (alike & (one_vehicle | (np.hypot(*offsets.T) < TORSO))) | within
+    (centre, heading, _, length, width, _), box = first.box, second.box
+    offset = (box.centre - centre) / heading
+    along, across = abs(offset.real), abs(offset.imag)
+    if abs(offset) < TORSO and _move_alike(first, second):
+        return True
+    if not first.vehicle or across > (width + box.width) / 2 + 2 * SEAM:
+        return False
+    long = max(along + (length + box.length) / 2, length, box.length)
+    wide = max(across + (width + box.width) / 2, width, box.width)
+    if first.unseen < BLINK:  # no two solids share a place
+        if not second.id and long <= length + TORSO and wide <= width + TORSO:
+            return True
+        overlapping = along < length / 2 and across < width / 2 and second.vehicle and second.unseen < BLINK
+        if overlapping and (first.velocity.mean * second.velocity.mean.conjugate()).real > 0:
+            return True
+    return (
+        long < max(CAR_LENGTH, length + box.length) + SEAM
+        and wide < max(VEHICLE_BREADTH, width + TORSO, box.width + TORSO)
+        and _move_alike(first, second)
+        and not (first.known_vehicle and second.known_vehicle and (first.overgrown or second.overgrown))
+    )
 
 
-def _close_pairs(first: np.ndarray, second: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Boxes that may be within each first one's `reach`: (positions in each, metres apart along the first's axes)."""
-    radii = [np.hypot(*each["size"].T[:2]) / 2 + TORSO for each in (first, second)]
-    distances = cdist(first["centre"][:, :2], second["centre"][:, :2])
-    rows, columns = (distances - radii[1] < (radii[0] + reach)[:, None]).nonzero()
-    return rows, columns, np.abs(local(second["centre"][columns, :2] - first["centre"][rows, :2], first["yaw"][rows]))
+def _move_alike(first: Track, second: Track) -> bool:
+    speed, gap = abs(second.velocity.mean), abs(first.velocity.mean - second.velocity.mean)
+    noise = min(sqrt(2 * (first.velocity.variance + second.velocity.variance)), speed / 3)
+    return speed > ALIKE[0] and gap < ALIKE[0] + ALIKE[1] * speed + noise
+
+
+def _close_pairs(first: Sequence[Track], second: Sequence[Track], reaches: list[float]) -> Iterator[tuple[int, int]]:
+    """The positions of the boxes whose gap may be within the first one's reach."""
+    (centres, radii), (other_centres, other_radii) = _circles(first), _circles(second)
+    rows, columns = (abs(centres[:, None] - other_centres) - other_radii < (radii + reaches)[:, None]).nonzero()
+    return zip(rows.tolist(), columns.tolist(), strict=True)
+
+
+def _circles(tracks: Sequence[Track]) -> tuple[np.ndarray, np.ndarray]:
+    radii = [hypot(each.box.length, each.box.width) / 2 for each in tracks]
+    return np.array([each.box.centre for each in tracks], complex), np.array(radii)

@@ -1,26 +1,37 @@
 """When a box and the robot will meet."""
 
-import numpy as np
+from math import inf, sqrt
 
-from sceneflow_perception.tracking.boxes import local
+from sceneflow_perception.tracking.boxes import Box
 
-_CORNERS = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+NEVER = 1e6  # seconds
 
 
-def times_to_collision(tracks: np.ndarray, own_velocity: np.ndarray, radius: float) -> np.ndarray:
-    """Seconds until each box touches a circle around the sensor, if both keep their velocities; or infinity.
+def time_to_collision(box: Box, velocity: complex, radius: float, doubt: float = 0.0) -> float:
+    """Seconds until a box with this velocity relative to the sensor touches a circle around it; or infinity.
 
-    Seen from the box, the sensor is a ray, and the goal is the box with rounded corners: two rectangles and four discs.
+    If it misses by less than `doubt` m/s sideways make up for, the seconds until it passes.
     """
-    start = local(-tracks["centre"][:, :2], tracks["yaw"])[:, None]
-    velocity = local((own_velocity - tracks["velocity"])[:, :2], tracks["yaw"])[:, None] + 1e-12
-    halves = tracks["size"][:, None, :2] / 2
-    walls = (halves + radius * np.eye(2)) * np.sign(velocity)
-    enter, leave = np.maximum(((-walls - start) / velocity).max(2), 0), ((walls - start) / velocity).min(2)
-    offsets, squared_speed = start - halves * _CORNERS, (velocity**2).sum(2)
-    closest = -(offsets * velocity).sum(2) / squared_speed
-    chord = closest**2 - ((offsets**2).sum(2) - radius**2) / squared_speed
-    spread = np.sqrt(np.abs(chord))
-    by_discs = np.where((chord >= 0) & (closest + spread >= 0), np.maximum(closest - spread, 0), np.inf)
-    times = np.minimum(np.where(enter <= leave, enter, np.inf).min(1), by_discs.min(1))
-    return np.where(times < 1e6, times, np.inf)
+    velocity += 1e-12
+    speed = abs(velocity)
+    # In these axes the box stands still, and the sensor moves along x.
+    centre, heading = box.centre * -speed / velocity, box.heading * speed / velocity
+    ahead, left = heading * box.length / 2, heading * box.width * 0.5j
+    miss = abs(centre.imag) - abs(ahead.imag) - abs(left.imag) - radius
+    if miss > 0 and not doubt:
+        return inf
+    corners = centre + ahead + left, centre + ahead - left, centre - ahead - left, centre - ahead + left
+    if miss > 0:
+        time = min(corners, key=lambda corner: abs(corner.imag)).real / speed
+        return time if miss < doubt * time < doubt * NEVER else inf
+    # The sensor's path crosses the box with rounded corners: four discs, and the four sides moved out by the radius.
+    crossings: list[float] = []
+    for k, outward in enumerate((heading * 1j, heading, heading * -1j, -heading)):
+        if abs((corner := corners[k]).imag) <= radius:
+            chord = sqrt(radius**2 - corner.imag**2)
+            crossings += corner.real - chord, corner.real + chord
+        start, end = corners[k - 1] + outward * radius, corner + outward * radius
+        if start.imag * end.imag < 0:
+            crossings.append(start.real + (end - start).real * start.imag / (start - end).imag)
+    reached = max(crossings, default=-1.0) >= 0 and min(crossings) < NEVER * speed
+    return max(min(crossings), 0.0) / speed if reached else inf

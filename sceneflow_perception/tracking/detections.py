@@ -1,8 +1,11 @@
 """What the tracker is given of one result."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+
+Axes = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,3 +32,13 @@ class Detections:
     """The share of its range by which a mover may be misplaced."""
     filtered: bool = False
     """Whether the velocities hold the earlier results already. Their errors last, so a second filter would only lag."""
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The points that have a mover."""
+        return (self.labels >= 0).nonzero()[0]
+
+    @cached_property
+    def axes(self) -> Axes:
+        """The level frame's. A kernel keeps tuples in registers, but reads an array again after every write."""
+        return tuple(map(tuple, self.level[:3, :3].astype(np.float32)))

@@ -1,107 +1,149 @@
-"""The state of the tracks, a row for each, in the level frame. Velocities are filtered with a Kalman filter."""
+"""The state of one track, in the level frame, and how its box follows its points."""
 
-import numpy as np
+from dataclasses import dataclass
+from math import copysign, exp, radians, sin
+from typing import NamedTuple
 
-TRACK = np.dtype(
-    [
-        ("id", "u4"),  # 0 until it is confirmed
-        ("centre", "f8", 3),
-        ("yaw", "f8"),
-        ("size", "f8", 3),
-        ("sure_size", "f8", 3),  # what two sightings in a row have shown, so that one bad cluster leaves no trace
-        ("extent", "f8", 3),  # of the last sighting
-        ("middle", "f8", 3),  # likewise, moved on as the centre is
-        ("count", "i8"),  # its points
-        ("velocity", "f8", 3),
-        ("covariance", "f8", (3, 3)),
-        ("age", "f8"),  # seconds, like the next two
-        ("unseen", "f8"),
-        ("still", "f8"),  # since it was last seen to move
-        ("hits", "i8"),  # results in which it was
-        ("doubted", "?"),  # whether its last velocity was refused
-        ("abeam", "?"),  # whether it was when a mover last continued it
-        ("path", "f8"),  # metres that it has moved in sight
-    ],
-    align=True,
-)
+from sceneflow_perception.tracking.boxes import OUTLINED, Box
+from sceneflow_perception.tracking.velocity import Velocity
 
-ACCELERATION = 0.5  # (m/s)² a second: the spectral density of a mover's, about 2 m/s² over a tenth of a second
-UNMODELLED = 0.08, 0.015  # m/s, and a share of the speed (1σ), that results share, so that no filter averages it out
-SURPRISE = 11.3  # χ² with three degrees of freedom, at 99 %
 BLINK = 0.35  # seconds that even a new track may be missed
-MAX_ACCELERATION = 12.0, 6.0  # m/s²: more than any tyre gives, and than legs do
+MAX_ACCELERATION = 6.0, 12.0  # m/s²: more than legs give, and than any tyre does
 ESTABLISHED = 3  # hits
 SPURT = 0.5  # metres
 LEAST_SHARE = 0.25  # of a track's last points; fewer are a fragment
 LARGE, BROAD, BRISK = 2.3, 1.3, 2.5  # metres, metres and m/s: more than a cyclist's length and width, and than a walk
+STEERING_SIGMAS = 4.0  # a velocity that is less sure gives no heading
+SWERVE = sin(radians(40))  # after such a change of heading, the old size is along other axes
+FACE = 0.4  # metres; a near side that is further from where it was expected is hidden
+WIDEST = 3.2  # metres; a wider mover has gathered snow or its neighbours, and its size is not kept
+RELAXATION = 1.0  # seconds in which a small box forgets its size: people swing their limbs, meet and part
 
 
-def speeds(tracks: np.ndarray) -> np.ndarray:
-    return np.hypot(*tracks["velocity"].T[:2])
+class FrameChange(NamedTuple):
+    """From one result's level frame to the next one's. They are tilted against each other by a small angle only."""
+
+    rotation: complex
+    translation: complex
+    tilt: complex
+    rise: float
 
 
-def variances(tracks: np.ndarray) -> np.ndarray:
-    """Of the velocity along one horizontal axis."""
-    return (tracks["covariance"][:, 0, 0] + tracks["covariance"][:, 1, 1]) / 2
+@dataclass(slots=True, eq=False)
+class Track:
+    """A mover of the present result is one too, with one hit."""
+
+    box: Box
+    count: int
+    """The points of its last sighting."""
+    velocity: Velocity
+    vehicle: bool = False
+    found: int = 0
+    """The points of the present result's movers that continue it."""
+    id: int = 0
+    """0 until it is confirmed."""
+    sure_size: tuple[float, float, float] = 0.0, 0.0, 0.0
+    """What two sightings in a row have shown, so that one bad cluster leaves no trace."""
+    sighting: Box = Box(0j, 1 + 0j, 0.0, 0.0, 0.0, 0.0)  # noqa: RUF009 (a tuple)
+    """The box of the points that it last had."""
+    middle: complex = 0j
+    """Their centre, moved on as the box is."""
+    age: float = 0.0
+    """Seconds, like the next two."""
+    unseen: float = 0.0
+    still: float = 0.0
+    """Since it was last seen to move."""
+    hits: int = 1
+    """The results in which it was."""
+    path: float = 0.0
+    """Metres that it has moved in sight."""
+    doubted: bool = False
+    """Whether its last velocity was refused."""
+    abeam: bool = False
+    """Whether it was when a mover last continued it."""
+    colliding: bool = False
+
+    def __post_init__(self) -> None:
+        self.vehicle, self.found = _vehicle_like(self.box, self.velocity), self.count
+
+    @property
+    def known_vehicle(self) -> bool:
+        return self.vehicle and self.id > 0 and self.hits >= ESTABLISHED
+
+    @property
+    def overgrown(self) -> bool:
+        """Whether its length rests on one sighting, which may have taken in a part of a neighbour."""
+        return self.box.length - self.sure_size[0] > SPURT
+
+    def predict(self, change: FrameChange, dt: float) -> None:
+        (rotation, translation, tilt, rise), (centre, heading, z, length, width, height) = change, self.box
+        step = self.velocity.mean * dt
+        z += self.velocity.climb * dt + (tilt * centre).real + rise
+        self.box = Box((centre + step) * rotation + translation, heading * rotation, z, length, width, height)
+        self.middle = (self.middle + step) * rotation + translation
+        self.velocity.predict(rotation, dt)
+        self.found = 0
+        self.age, self.unseen, self.still = self.age + dt, self.unseen + dt, self.still + dt
+
+    def is_stray(self, mover: "Track") -> bool:
+        """Whether the mover is a fragment that contradicts the track. A sliver fits nearly any motion."""
+        fragment = mover.count < LEAST_SHARE * self.count and self.hits >= ESTABLISHED
+        return fragment and abs(mover.velocity.mean - self.velocity.mean) > 3 * self.velocity.variance**0.5
+
+    def refuses(self, measured: Velocity) -> bool:
+        """Whether it cannot have changed to this velocity. Twice in a row, it is the track that errs."""
+        possible = MAX_ACCELERATION[self.vehicle] * self.still + 3 * self.velocity.variance**0.5
+        return abs(measured.mean - self.velocity.mean) > possible and self.hits >= ESTABLISHED and not self.doubted
+
+    def heading(self) -> complex:
+        """That of its velocity, if that is sure enough."""
+        speed = abs(self.velocity.mean)
+        steered = speed > STEERING_SIGMAS * self.velocity.variance**0.5
+        return self.velocity.mean / speed if steered else self.box.heading
+
+    def fit(self, seen: Box, count: int, dt: float, flat: bool) -> None:
+        """Turn, grow and move the box so that it holds what is seen, and keeps its size.
+
+        If they are `flat`, the points are a sheet that faces the sensor, and do not tell the thickness.
+        """
+        (length, width, height), last, heading = self.sure_size, self.sighting, seen.heading
+        if abs((heading / self.box.heading).imag) > SWERVE:
+            length = width = 0.0
+        # A vehicle shows a whole side or end, unless it is going behind something.
+        if not self.vehicle or (seen.length < length / 2 and seen.width < width / 2 and count >= self.count):
+            kept = exp(-dt / RELAXATION)
+            length, width = length * kept, width * kept
+        if seen.width < WIDEST or last.width < WIDEST:
+            length, width = _grown(length, seen.length, last.length), _grown(width, seen.width, last.width)
+            height = _grown(height, seen.height, last.height)
+        self.sure_size = length, width, height
+        length, width, height = max(length, seen.length), max(width, seen.width), max(height, seen.height)
+        if flat:
+            least = min(max(length, width), OUTLINED)
+            length, width = max(length, least), max(width, least)
+        middle, expected = seen.centre / heading, self.box.centre / heading
+        along = _placed(middle.real, expected.real, seen.length, length, FACE)
+        across = _placed(middle.imag, expected.imag, seen.width, width, FACE)
+        z = _placed(seen.z, self.box.z, seen.height, height, 0.0)
+        self.box = Box(complex(along, across) * heading, heading, z, length, width, height)
+        self.sighting, self.middle, self.count, self.unseen = seen, seen.centre, count, 0.0
+        self.vehicle = _vehicle_like(self.box, self.velocity)
+        self.path += abs(self.velocity.mean) * dt
 
 
-def vehicle_like(tracks: np.ndarray) -> np.ndarray:
-    length, width, _ = tracks["size"].T
-    return (np.maximum(length, width) > LARGE) | ((width > BROAD) & (speeds(tracks) > BRISK))
+def _vehicle_like(box: Box, velocity: Velocity) -> bool:
+    return box.length > LARGE or box.width > (BROAD if abs(velocity.mean) > BRISK else LARGE)
 
 
-def known_vehicles(tracks: np.ndarray) -> np.ndarray:
-    return vehicle_like(tracks) & (tracks["id"] > 0) & (tracks["hits"] >= ESTABLISHED)
+def _grown(size: float, seen: float, seen_last: float) -> float:
+    return min(seen, seen_last) if seen > size < seen_last else size
 
 
-def overgrown(tracks: np.ndarray) -> np.ndarray:
-    """Whether its length rests on one sighting, which may have taken in a part of a neighbour."""
-    return tracks["size"][:, 0] - tracks["sure_size"][:, 0] > SPURT
-
-
-def velocity_gaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.hypot(*(second["velocity"] - first["velocity"]).T[:2])
-
-
-def predict(tracks: np.ndarray, transform: np.ndarray, dt: float) -> None:
-    """Move on by `dt` seconds, and by a 4×4 into the next level frame."""
-    turn = transform[:3, :3]
-    for place in ("centre", "middle"):
-        tracks[place] = (tracks[place] + tracks["velocity"] * dt) @ turn.T + transform[:3, 3]
-    tracks["yaw"] += np.arctan2(turn[1, 0], turn[0, 0])
-    tracks["velocity"] = tracks["velocity"] @ turn.T
-    tracks["covariance"] = turn @ tracks["covariance"] @ turn.T + ACCELERATION * dt * np.eye(3)
-    for clock in ("age", "unseen", "still"):
-        tracks[clock] += dt
-
-
-def correct(tracks: np.ndarray, which: np.ndarray, velocities: np.ndarray, covariances: np.ndarray) -> None:
-    """With K×3 measured velocities. A surprise is taken for a manoeuvre, so that braking does not lag."""
-    prior, innovation = tracks["covariance"][which], (velocities - tracks["velocity"][which])[..., None]
-    surprise = innovation.swapaxes(1, 2) @ np.linalg.solve(prior + covariances, innovation)
-    prior = prior + np.maximum(1 - SURPRISE / np.maximum(surprise, 1), 0) * innovation * innovation.swapaxes(1, 2)
-    gain = prior @ np.linalg.inv(prior + covariances)
-    tracks["velocity"][which] += (gain @ innovation)[..., 0]
-    tracks["covariance"][which] = prior - gain @ prior
-
-
-def adopt(tracks: np.ndarray, which: np.ndarray, velocities: np.ndarray, covariances: np.ndarray) -> None:
-    """In place of `correct`, for velocities that are filtered already."""
-    tracks["velocity"][which], tracks["covariance"][which] = velocities, covariances
-
-
-def impossible(tracks: np.ndarray, velocities: np.ndarray) -> np.ndarray:
-    """Whether each track cannot have changed to its K×3 velocity. Twice in a row, it is the track that errs."""
-    changes = np.linalg.norm(velocities - tracks["velocity"], axis=1)
-    possible = np.where(vehicle_like(tracks), *MAX_ACCELERATION) * tracks["still"] + 3 * np.sqrt(variances(tracks))
-    return (changes > possible) & (tracks["hits"] >= ESTABLISHED) & ~tracks["doubted"]
-
-
-def strays(tracks: np.ndarray, movers: np.ndarray) -> np.ndarray:
-    """Whether each track's mover is a fragment that contradicts it. A sliver fits nearly any motion."""
-    fragments = (movers["count"] < LEAST_SHARE * tracks["count"]) & (tracks["hits"] >= ESTABLISHED)
-    return fragments & (velocity_gaps(tracks, movers) > 3 * np.sqrt(variances(tracks)))
-
-
-def published_covariances(tracks: np.ndarray) -> np.ndarray:
-    return tracks["covariance"] + ((UNMODELLED[0] + UNMODELLED[1] * speeds(tracks)) ** 2)[:, None, None] * np.eye(3)
+def _placed(middle: float, expected: float, extent: float, size: float, face: float) -> float:
+    """The centre on one axis. The side that faces the sensor is where it was measured, and what is hidden is behind."""
+    slack, offset = (size - extent) / 2, expected - middle
+    if abs(offset) > slack:
+        offset = copysign(slack, offset)
+    if abs(middle) > extent / 2 and abs(copysign(slack, middle) - offset) < face:
+        offset = copysign(slack, middle)
+    return middle + offset

@@ -10,9 +10,8 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import BODY_TO_OPTICAL
 from sceneflow_perception.simulation import Drive, Rig
 from sceneflow_perception.simulation.rig import scaled_camera
-from sceneflow_perception.tracking import Detections, Tracker
-from sceneflow_perception.tracking.collision import times_to_collision
-from sceneflow_perception.tracking.tracks import TRACK
+from sceneflow_perception.tracking import Detections, Tracker, boxes
+from sceneflow_perception.tracking.collision import time_to_collision
 
 HOUSES = street()[2:12]
 RAYS = spinning(24, 600, -18, 6)
@@ -22,8 +21,8 @@ def watch(things, times, speed=0.0, yaw_rate=0.0, estimator=None, **options):
     """By the time in tenths of a second, the result. `things` are boxes, or give them for a time."""
     estimator, flows = estimator or sf.create_estimator("geometric-lidar", **options), {}
     for tenth in times:
-        boxes = things(tenth / 10) if callable(things) else things
-        points, _ = World([*boxes, *HOUSES], speed, yaw_rate, rays=RAYS).see(tenth / 10)
+        present = things(tenth / 10) if callable(things) else things
+        points, _ = World([*present, *HOUSES], speed, yaw_rate, rays=RAYS).see(tenth / 10)
         if flow := estimator.step(sf.Frame(tenth * 10**8, points=points)):
             flows[flow.stamp_ns // 10**8] = flow
     return flows
@@ -122,8 +121,8 @@ def test_a_bus_that_fills_a_gap_does_not_take_the_speed_of_its_edges():
 
 def test_a_car_is_not_joined_with_the_bus_ahead_for_one_mover_that_takes_in_its_back():
     random = np.random.default_rng(0)
-    boxes = ([5, 5, -1.5], [9.4, 6.8, 0]), ([10.6, 5, -1.5], [10.7, 6.8, 0]), ([10.6, 5, -1.5], [22, 5.4, 1.5])
-    points = np.vstack([random.uniform(*each, (300, 3)) for each in boxes])
+    parts = ([5, 5, -1.5], [9.4, 6.8, 0]), ([10.6, 5, -1.5], [10.7, 6.8, 0]), ([10.6, 5, -1.5], [22, 5.4, 1.5])
+    points = np.vstack([random.uniform(*each, (300, 3)) for each in parts])
     apart, astray = [slice(300), slice(600, None)], [slice(600), slice(600, None)]
     movers = [apart] * 5 + [astray] + [[slice(300), slice(300, None)]] * 3
     objects = follow([(points + np.array([0.3 * tenth, 0, 0]), each, [3, 3]) for tenth, each in enumerate(movers)])
@@ -151,18 +150,16 @@ def test_the_time_to_collision_counts_both_speeds_and_the_robots_radius():
 
 
 def test_times_to_collision_agree_with_stepping_through_time():
-    random, tracks = np.random.default_rng(0), np.zeros(300, TRACK)
-    tracks["centre"], tracks["size"] = random.uniform(-8, 8, (300, 3)), random.uniform(0.2, 5, (300, 3))
-    tracks["yaw"], tracks["velocity"][:200] = random.uniform(-4, 4, 300), random.normal(0, 2, (200, 3))
-    clock = np.arange(0, 10, 0.005)
-    for own in (np.zeros(3), np.array([2.0, 0, 0])):
-        places = ((own - tracks["velocity"])[:, None] * clock[:, None] - tracks["centre"][:, None]) @ [1, 1j, 0]
-        places *= np.exp(-1j * tracks["yaw"])[:, None]
-        outside = np.stack([np.abs(places.real), np.abs(places.imag)], 2) - tracks["size"][:, None, :2] / 2
-        touching = np.linalg.norm(np.maximum(outside, 0), axis=2) <= 0.8
-        expected = np.where(touching.any(1), clock[touching.argmax(1)], 10)
-        assert 10 < (expected < 10).sum() < 200
-        assert np.minimum(times_to_collision(tracks, own, 0.8), 10) == pytest.approx(expected, abs=0.01)
+    random, clock, hits = np.random.default_rng(0), np.arange(0, 10, 0.005), 0
+    for n in range(400):
+        centre, velocity = complex(*random.uniform(-8, 8, 2)), complex(*random.normal(0, 2, 2)) * (n % 4 > 0)
+        box = boxes.Box(centre, complex(np.exp(1j * random.uniform(-4, 4))), 0, *random.uniform(0.2, 5, 3))
+        places = (centre + velocity * clock) / box.heading
+        outside = np.abs([places.real, places.imag]).T - [box.length / 2, box.width / 2]
+        touching = np.linalg.norm(np.maximum(outside, 0), axis=1) <= 0.8
+        expected, hits = clock[touching.argmax()] if touching.any() else 10, hits + touching.any()
+        assert min(time_to_collision(box, velocity, 0.8), 10) == pytest.approx(expected, abs=0.01)
+    assert 30 < hits < 200
 
 
 def test_yaw_is_the_same_in_the_optical_frame_and_goes_with_the_velocity_upside_down():
