@@ -31,17 +31,21 @@ def grey(rgb: np.ndarray, camera: Camera | None = None) -> np.ndarray:
     return cv2.resize(image, (camera.width, camera.height), interpolation=method)
 
 
-def is_blank(image: np.ndarray) -> bool:
-    """Whether a grey image holds nothing but sensor noise: a covered lens, a bare wall."""
-    contrast = _contrast(_without_noise(image))
+def is_blank(image: np.ndarray, *, reduced: bool = False) -> bool:
+    """Whether a grey image holds nothing but sensor noise: a covered lens, a bare wall.
+
+    A `reduced` one has been smoothed down to a quarter of its size already.
+    """
+    contrast = _contrast(image if reduced else _without_noise(image))
     return bool(np.count_nonzero(contrast > EDGE) < MIN_CONTRAST * contrast.size)
 
 
-def is_repeat(image: np.ndarray, next_image: np.ndarray) -> bool:
+def is_repeat(image: np.ndarray, next_image: np.ndarray, *, reduced: bool = False) -> bool:
     """Whether two grey images differ by no more than noise, compression or a clock in a corner."""
-    small = _without_noise(image)
-    contrast = _contrast(small)
-    changed = cv2.absdiff(small, _without_noise(next_image)) > 5 + contrast // 10
+    if not reduced:
+        image, next_image = _without_noise(image), _without_noise(next_image)
+    contrast = _contrast(image)
+    changed = cv2.absdiff(image, next_image) > 5 + contrast // 10
     return bool(np.count_nonzero(changed) <= 0.01 * np.count_nonzero(contrast > EDGE))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from sceneflow_perception import sweep
 from sceneflow_perception.calibration.calibrator import Calibrator
 from sceneflow_perception.calibration.intrinsics import IntrinsicsCheck
-from sceneflow_perception.estimators.keyframe import Keyframe, in_step, triggered
+from sceneflow_perception.estimators.keyframe import Keyframe, heights_of, in_step, triggered
 from sceneflow_perception.estimators.travel import Travel
 from sceneflow_perception.frames import UNKNOWN, CameraImage, Frame, ImageFlow, SceneFlow, odometry_motion
 from sceneflow_perception.geometry import rigid
@@ -182,5 +182,7 @@ def _exposure(stages: CameraStages, keyframe: Keyframe, twist: np.ndarray | None
     exposure = Exposure(Frame(image.stamp_ns, image.image, points, keyframe.frame.pose, up=up), moved=twist is not None)
     if stages.refine or stages.source.needs_ego_motion:
         exposure.view = stages.scene.observe(exposure.frame, stages.body.mask)
+        if keyframe.scan is not None:
+            exposure.view = replace(exposure.view, heights=partial(heights_of, keyframe.scan))
     keyframe.exposures[stages.name] = exposure
     return exposure

@@ -145,6 +145,16 @@ class Keyframe:
         return rigid.apply(self.placed(stamp_ns, extrinsics, twist, camera), self.scan.input)
 
 
+def heights_of(scan: sweep.Scan, rows: np.ndarray) -> np.ndarray:
+    """Metres above the ground for rows of the sweep. Those of snow and of what is no return are infinite."""
+    heights = scan.return_heights
+    if len(heights) < len(scan.input):
+        heights = np.full(len(scan.input), np.inf, np.float32)
+        heights[scan.returns] = scan.return_heights
+    heights = heights.take(rows)
+    return np.where(heights > -np.inf, heights, np.float32(np.inf))
+
+
 def sweep_interval(reference: Keyframe, following: Keyframe) -> float:
     return (following.sweep_stamp_ns - reference.sweep_stamp_ns) / 1e9
 

@@ -1,8 +1,9 @@
 """The scene in the view of a camera with a LiDAR. A proposal only suggests motions; images and sweeps decide."""
 
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -28,7 +29,7 @@ from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
 from sceneflow_perception.rigid_scene.piecewise.outlines import draw_movers
 from sceneflow_perception.rigid_scene.piecewise.points import at_points
 from sceneflow_perception.rigid_scene.piecewise.rigid_flow import enlarged, quantise
-from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies, follow_bodies, polish_bodies
+from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies, follow_bodies, not_at_rest, polish_bodies
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
 from sceneflow_perception.rigid_scene.sky import find_sky
@@ -50,14 +51,23 @@ CONTRADICTS_SWEEPS = Problem(
 )
 
 
+class _World(NamedTuple):
+    """By the sweeps' ego-motion."""
+
+    motion: np.ndarray
+    polished: tuple[np.ndarray, np.ndarray]
+    """With its covariance."""
+    dense: Dense
+
+
 @dataclass(eq=False)
 class _Pair:
     """Two views, and the work on them that the ego-motion and the fit share."""
 
     view: View
     next_view: View
-    ahead: Future[Dense] | None = None
-    """The world's flow by the sweeps' ego-motion. It is computed while they look for movers."""
+    ahead: Future[_World | None] | None = None
+    """It is computed while the sweeps look for movers. None if the images contradict their ego-motion."""
 
     @cached_property
     def free_flow(self) -> np.ndarray:
@@ -91,10 +101,8 @@ class CameraScene(Scene):
             return CameraMotion(problem=NO_POINTS)
         by_sweeps, sees_most = prediction.by_sweeps, _share_in_view(view) > MOST
         if by_sweeps is not None and prediction.certain and not sees_most:
-            if (fitting := borne_out(view, next_view, by_sweeps)) is None:
-                return CameraMotion(by_sweeps, problem=CONTRADICTS_SWEEPS)
-            pair.ahead = start(lambda: _look_ahead(view, next_view, fitting))
-            return CameraMotion(fitting)
+            pair.ahead = start(lambda: _look_ahead(view, next_view, by_sweeps))
+            return CameraMotion(by_sweeps)
         usable = np.ones(len(view.surface.points), bool)
         if prediction.landmarks:
             usable = prediction.landmarks()[view.indices[view.surface.source]]
@@ -118,18 +126,23 @@ class CameraScene(Scene):
         pair, self._pair, motion = self._pair, None, ego_motion.motion
         if pair is None or (pair.view, pair.next_view) != (view, next_view):
             pair = _Pair(view, next_view)
-        problems = (*proposal.problems, *filter(None, [ego_motion.problem]))
+        problem, world = ego_motion.problem, None
+        if pair.ahead and motion is not None and not problem:
+            with timers.stage("optical flow"):
+                world = pair.ahead.result()
+            motion, problem = (world.motion, None) if world else (motion, CONTRADICTS_SWEEPS)
+        problems = (*proposal.problems, *filter(None, [problem]))
         usable = proposal.displacement is not None and NOT_FINITE not in proposal.problems
         proposed = resize_flow(proposal.optical_flow, view.camera) if usable else None
-        if motion is None or ego_motion.problem:
-            flow = resize_flow(_unrefined_flow(pair, proposed, ego_motion.problem), self.camera)
+        if motion is None or problem:
+            flow = resize_flow(_unrefined_flow(pair, proposed, problem), self.camera)
             result = Proposal(flow, view.points, problems=problems).unrefined(window)
             return replace(result, indices=view.indices, object_id=np.zeros(len(view.points), np.uint32))
 
         searches = not expected.settled or expected.heights is None
         free = per_cell(pair.free_flow) if searches else None
         with timers.stage("optical flow"):
-            dense = pair.ahead.result() if pair.ahead else world_flow(view, next_view, motion)
+            dense = world.dense if world else world_flow(view, next_view, motion)
         guesses = dense.flow if free is None else free
         if proposed is not None:
             cells = per_cell(proposed)
@@ -141,9 +154,9 @@ class CameraScene(Scene):
         if proposed is not None and proposal.displacement is not None:
             follow_hints(bodies, view, proposed, proposal.displacement)
         images = start(lambda: self._draw(pair, bodies, dense, proposed, proposal.rough))
-        result = at_points(view, next_view, bodies, everything=searches).with_problems(*problems)
-        start(lambda: _prepare_reference(window[-1].view, after=images))
-        return PendingFit(**values_of(result), images=images)
+        rows = None if searches else not_at_rest(expected)
+        result = at_points(view, next_view, bodies, world.polished if world else None, rows)
+        return PendingFit(**values_of(result.with_problems(*problems)), images=images)
 
     def _draw(
         self, pair: _Pair, bodies: Bodies, dense: Dense, proposed: np.ndarray | None, rough: bool
@@ -163,16 +176,11 @@ class CameraScene(Scene):
         return flow, mask
 
 
-def _look_ahead(view: View, next_view: View, motion: np.ndarray) -> Dense:
-    # Small errors of the extrinsics and the stamps would show in the flow.
-    return world_flow(view, next_view, polish_ego_motion(view, next_view, motion, view.samples)[0])
-
-
-def _prepare_reference(view: View, after: Future) -> None:
-    """What the next pair will ask of it. That can wait for the work that this result needs."""
-    wait([after])
-    if len(view.surface.points) >= MIN_POINTS:
-        _ = view.samples, view.layout
+def _look_ahead(view: View, next_view: View, by_sweeps: np.ndarray) -> _World | None:
+    if (motion := borne_out(view, next_view, by_sweeps)) is None:
+        return None
+    polished = polish_ego_motion(view, next_view, motion, view.samples)  # small errors of calibration would show
+    return _World(motion, polished, world_flow(view, next_view, polished[0]))
 
 
 def _unrefined_flow(pair: _Pair, proposed: np.ndarray | None, problem: Problem | None) -> np.ndarray:
@@ -184,7 +192,7 @@ def _unrefined_flow(pair: _Pair, proposed: np.ndarray | None, problem: Problem |
     if proposed is not None:
         better = better_cells(view, next_view, per_cell(proposed), per_cell(flow))
         flow = flow if better is None else _merged(proposed, flow, per_pixel(better, flow.shape))
-    flow[per_pixel(find_sky(view), flow.shape) > 0] = np.nan
+    flow[per_pixel(per_pixel(find_sky(view), view.greys[1].shape), flow.shape) > 0] = np.nan
     return flow
 
 
@@ -194,7 +202,7 @@ def _merged(flow: np.ndarray, other: np.ndarray, where: np.ndarray) -> np.ndarra
 
 def _share_in_view(view: View) -> float:
     sample = np.asarray(view.frame.points)[::50]
-    return len(view.points) / 50 / (int(np.count_nonzero(np.abs(sample).sum(1) > 0)) or 1)
+    return len(view.points) / 50 / (int(np.count_nonzero(np.abs(sample[:, 2]) > 0)) or 1)
 
 
 def _views(window: Window, in_step: bool) -> tuple[View, View]:

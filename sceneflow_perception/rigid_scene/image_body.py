@@ -1,7 +1,5 @@
 """The robot's own body in an image, such as a bonnet: what stays in place at the border while the world goes by."""
 
-from dataclasses import replace
-
 import cv2
 import numpy as np
 
@@ -12,7 +10,8 @@ PIXELS, CELL = 32_000, 2  # at which it is sought, and their number along a cell
 MIN_SPEED = 0.5  # m/s; at less, the world stays in place too
 UNCHANGED, CHANGED = 2.0, 6.0  # mean grey levels between a cell's two images
 MIN_SHARE = 0.01  # of the image
-LEARNED, MAX_SCORE = 3, 10  # frames
+LEARNED, MAX_SCORE = 3, 10  # looks
+EAGER, PAUSE = 12, 5  # frames in motion that are all looked at, before it is one in so many
 
 
 class ImageBody:
@@ -29,25 +28,27 @@ class ImageBody:
     def forget(self) -> None:
         self._score = np.zeros(self._cells[::-1], np.int8)
         self._last: tuple[np.ndarray, np.ndarray] | None = None
-        self.mask = self._given
+        self._frames, self.mask = 0, self._given
         """H×W bool, or None while there is none."""
 
     def apply(self, flow: SceneFlow, grey: np.ndarray, next_grey: np.ndarray) -> SceneFlow:
-        """Learn from a result and its two images, and leave the body out of it."""
+        """Learn from a result and its two images, and leave the body out of its arrays."""
         assert flow.optical_flow is not None and flow.moving_mask is not None
         if np.linalg.norm(flow.ego_motion[:3, 3]) > MIN_SPEED * flow.dt:
-            self._count(flow.optical_flow, grey, next_grey)
-            self._outline()
+            self._frames += 1
+            if self._frames <= EAGER or self._frames % PAUSE == 0:
+                self._count(flow.optical_flow, grey, next_grey)
+                self._outline()
         if self.mask is None:
             return flow
         mask = np.ascontiguousarray(self.mask).view(np.uint8)
         left, top, width, height = cv2.boundingRect(mask)
         around = np.s_[top : top + height, left : left + width]
-        optical_flow, moving_mask = flow.optical_flow.astype(np.float32, order="C"), flow.moving_mask.copy()
         # As one value a pixel, the flow is masked many times faster.
-        np.copyto(optical_flow.view(np.complex64)[..., 0][around], complex(np.nan, np.nan), where=self.mask[around])
-        np.copyto(moving_mask[around], UNKNOWN, where=self.mask[around])
-        return replace(flow, optical_flow=optical_flow, moving_mask=moving_mask)
+        pairs = flow.optical_flow.view(np.complex64)[..., 0]
+        np.copyto(pairs[around], complex(np.nan, np.nan), where=self.mask[around])
+        np.copyto(flow.moving_mask[around], UNKNOWN, where=self.mask[around])
+        return flow
 
     def _count(self, optical_flow: np.ndarray, grey: np.ndarray, next_grey: np.ndarray) -> None:
         size = self._small.width, self._small.height

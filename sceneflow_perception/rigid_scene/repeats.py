@@ -1,7 +1,5 @@
 """Recognising a sensor that repeats itself under new stamps, by another one's evidence where there is one."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from sceneflow_perception.frames import Frame, odometry_motion
@@ -9,6 +7,7 @@ from sceneflow_perception.imaging import grey, is_repeat
 from sceneflow_perception.problems import Problem
 from sceneflow_perception.rigid_scene.piecewise.alignment import match_one
 from sceneflow_perception.rigid_scene.piecewise.residuals import OUT_OF_VIEW
+from sceneflow_perception.rigid_scene.piecewise.surface import build_surface
 from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
 
@@ -31,7 +30,7 @@ def camera_alone_is_frozen(frame: Frame, next_frame: Frame) -> bool:
 
 def camera_is_frozen(view: View, next_view: View) -> bool:
     """Whether the image stays the same, but for noise and compression, while the LiDAR sees change."""
-    if not is_repeat(view.grey, next_view.grey) or len(next_view.surface.points) < MIN_POINTS:
+    if not _looks_alike(view, next_view) or len(next_view.surface.points) < MIN_POINTS:
         return False
     # A live camera that stands still gives such images too. Even then sweeps differ, most of all in foliage, but no
     # more than two halves of one sweep do.
@@ -46,15 +45,19 @@ def lidar_is_frozen(view: View, next_view: View, ego_motion: np.ndarray | None) 
 
     A simulated LiDAR, which has no noise, also repeats itself when it stands still or travels along a wall.
     """
-    if is_repeat(view.grey, next_view.grey):
+    if _looks_alike(view, next_view):
         return False
     return _misfit_share(view, next_view, np.eye(4) if ego_motion is None else ego_motion) > 0.1
+
+
+def _looks_alike(view: View, next_view: View) -> bool:
+    return is_repeat(view.greys[2], next_view.greys[2], reduced=True)
 
 
 def _half(view: View, which: int) -> View:
     """One of two halves of the sweep, without the image."""
     chosen = np.random.default_rng(0).integers(0, 2, len(view.points)) == which
-    return replace(view.with_surface(view.points[chosen]), textures=(0 * view.textures[0],))
+    return view.with_parts(tuple(0 * each for each in view.textures), build_surface(view.camera, view.points[chosen]))
 
 
 def _misfit_share(view: View, next_view: View, motion: np.ndarray) -> float:

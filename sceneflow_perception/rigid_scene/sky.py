@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from sceneflow_perception.rigid_scene.piecewise.surface import CELL, seed_map
+from sceneflow_perception.rigid_scene.piecewise.surface import CELL
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
 SATURATED = 250  # in any channel: a blue sky saturates in two
@@ -11,12 +11,9 @@ CLEARANCE = 1.5  # reaches from a LiDAR point; a white van is saturated too
 
 
 def find_sky(view: View) -> np.ndarray:
-    """uint8 per cell, and 0 where there is none. It is sought at half their resolution."""
-    height, width = view.textures[2].shape
-    colours = cv2.resize(view.frame.rgb, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    """uint8 per cell, and 0 where there is none."""
+    colours = cv2.resize(view.frame.rgb, view.surface.owner.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     sky = cv2.bitwise_not(cv2.inRange(colours, (0, 0, 0), (SATURATED - 1,) * 3))  # type: ignore[call-overload]
-    measured = cv2.inRange(seed_map(sky.shape, view.surface.pixels * 0.5), 0, 2**30)  # type: ignore[call-overload]
-    side = 2 * int(CLEARANCE * view.surface.reach / (2 * CELL) + 1) + 1
-    sky = cv2.subtract(sky, cv2.dilate(measured, np.ones((side, side), np.uint8)))
-    sky = cv2.morphologyEx(sky, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))  # glints are no sky
-    return cv2.resize(sky, view.textures[1].shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    side = 2 * int(CLEARANCE * view.surface.reach / CELL + 1) + 1
+    measured = cv2.dilate(cv2.inRange(view.surface.seeds, 0, 2**30), np.ones((side, side), np.uint8))  # type: ignore[call-overload]
+    return cv2.morphologyEx(cv2.subtract(sky, measured), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))  # glints are no sky

@@ -1,15 +1,16 @@
 """How well a rigid motion carries points of one view onto the next, and the nearby motion that does it best."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from sceneflow_perception.rigid_scene.piecewise.descent import descend
-from sceneflow_perception.rigid_scene.piecewise.residuals import Match, accumulate
+from sceneflow_perception.rigid_scene.piecewise.residuals import Match
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
-INDEPENDENT_POINTS = 60  # neighbours share their errors, so more points than this add no certainty against a prior
+_NONE = np.zeros((1, 6, 6))
 
 
 class Groups(NamedTuple):
@@ -21,8 +22,8 @@ class Groups(NamedTuple):
     @classmethod
     def of(cls, sets: Sequence[np.ndarray], times: int = 1) -> "Groups":
         """Each set of indices as `times` groups in a row, to try as many motions on it."""
-        members = np.concatenate([indices for indices in sets for _ in range(times)], dtype=np.int64)
-        return cls(members, np.append(0, np.repeat([len(indices) for indices in sets], times).cumsum()))
+        sets = [indices for indices in sets for _ in range(times)]
+        return cls(np.concatenate(sets, dtype=np.int64), np.array([0, *accumulate(map(len, sets))]))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -48,7 +49,7 @@ def thin(members: np.ndarray, count: int) -> np.ndarray:
 
 def match(view: View, next_view: View, groups: Groups, motions: np.ndarray, level: int = 0) -> Match:
     """Move each group by its one of G×4×4 motions. Higher levels are more forgiving."""
-    return _measure(view, next_view, groups, motions, np.zeros((0, 3)), level)[0]
+    return _descend(view, next_view, groups, np.ascontiguousarray(motions), [level], _NONE, _NONE[0], _NONE[:0])
 
 
 def mean_costs(view: View, next_view: View, groups: Groups, motions: np.ndarray, level: int = 0) -> np.ndarray:
@@ -63,14 +64,9 @@ def align(
     view: View, next_view: View, groups: Groups, motions: np.ndarray, levels: Sequence[int], prior: Prior
 ) -> tuple[np.ndarray, np.ndarray]:
     """Improve G×4×4 motions by a Gauss-Newton step on each of `levels`. Also gives their G×6×6 information."""
-    centres = groups.mean(view.surface.points.take(groups.members, 0))
-    weights = np.minimum(1, INDEPENDENT_POINTS / groups.sizes)[:, None, None]
-    motions, expected = motions.copy(), np.broadcast_to(prior.motion, motions.shape).copy()
-    pivots = move(motions, centres)
-    for level in levels:
-        systems = weights * _measure(view, next_view, groups, motions, pivots, level)[1]
-        information = systems[:, :, :6].copy()
-        descend(systems, prior.information, expected, centres, motions, pivots)
+    motions, expected, information = motions.copy(), np.empty(motions.shape), np.empty((len(motions), 6, 6))
+    expected[:] = prior.motion
+    _descend(view, next_view, groups, motions, levels, expected, prior.information, information)
     return motions, information
 
 
@@ -79,13 +75,11 @@ def move(motions: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.einsum("...ij,...j->...i", motions[..., :3, :3], points) + motions[..., :3, 3]
 
 
-def _measure(
-    view: View, next_view: View, groups: Groups, motions: np.ndarray, pivots: np.ndarray, level: int
-) -> tuple[Match, np.ndarray]:
-    """The match and, if G×3 pivots are given, the G×6×7 normal equations for a motion about them."""
+def _descend(
+    view: View, next_view: View, groups: Groups, motions: np.ndarray, levels: Sequence[int], *fitting: np.ndarray
+) -> Match:
     result = Match(*(np.empty(len(groups.members), dtype) for dtype in (np.float32, np.int32, np.float32)))
-    system = np.zeros((len(pivots), 6, 7))
-    surfaces = (view.surface, next_view.surface)
-    textures = (view.textures[level], next_view.textures[level])
-    accumulate(*surfaces, *textures, 0.5**level, *groups, np.ascontiguousarray(motions), pivots, result, system)
-    return result, system
+    expected, prior, information = fitting
+    images = (view.surface, next_view.surface), view.textures, next_view.textures, np.array(levels)
+    descend(*images, *groups, motions, expected, prior, result, information, np.zeros((14, 7)))
+    return result

@@ -136,24 +136,19 @@ class Bodies:
             distance, nearest = tree.query(rigid.rotate(scaling, self._points[low]), distance_upper_bound=1)
             self.labels[low[distance < 1]] = self.labels[moving[nearest[distance < 1]]]
 
-    def labels_of(self, points: np.ndarray) -> np.ndarray:
-        """The mover that each of the view's N×3 points belongs to, or 0. A hidden one goes with the nearest seen."""
-        labels = np.zeros(len(points), np.intp)
-        off_surface = np.ones(len(points), bool)
-        off_surface[self._view.surface.source] = False
-        labels[self._view.surface.source] = self.labels
-        if self.labels.any() and off_surface.any():
-            distance, nearest = KDTree(self._points, leafsize=256).query(points[off_surface])  # few are asked for
-            labels[off_surface] = np.where(distance < BODY_REACH, self.labels[nearest], 0)
+    def labels_of(self, proxies: np.ndarray, hidden_too: bool) -> np.ndarray:
+        """The mover of each of the view's points, or 0. One without a proxy may go with the nearest seen."""
+        labels = np.append(self.labels, 0).take(proxies)
+        if hidden_too and self.labels.any() and len(hidden := np.flatnonzero(proxies < 0)):
+            tree = KDTree(self._points, leafsize=256)  # few are asked for
+            distance, nearest = tree.query(self._view.points.take(hidden, 0))
+            labels[hidden] = np.where(distance < BODY_REACH, self.labels[nearest], 0)
         return labels
 
-    def at_rest(self, count: int) -> np.ndarray:
+    def at_rest(self, proxies: np.ndarray) -> np.ndarray:
         """For each of the view's points, whether it is seen again where standing still takes it."""
-        found = np.zeros(count, bool)
-        found[self._view.surface.source] = (self.match.landing != HIDDEN) & (
-            self.smoothed(self._static_cost) < REST_COST
-        )
-        return found
+        found = (self.match.landing != HIDDEN) & (self.smoothed(self._static_cost) < REST_COST)
+        return np.append(found, False).take(proxies)
 
 
 def _match_some(view: View, next_view: View, motion: np.ndarray, tested: np.ndarray) -> Match:

@@ -9,8 +9,13 @@ from sceneflow_perception.compiling import kernel
 from sceneflow_perception.frames import STATIC, UNKNOWN
 from sceneflow_perception.rigid_scene.piecewise.nearest import nearest_seed
 from sceneflow_perception.rigid_scene.piecewise.patches import World, match_patches
-from sceneflow_perception.rigid_scene.piecewise.rigid_flow import complete_depth, reprojection, rigid_flow
-from sceneflow_perception.rigid_scene.piecewise.surface import CELL, seed_map
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import (
+    FLOW_CELL,
+    complete_depth,
+    enlarged,
+    reprojection,
+    rigid_flow,
+)
 from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.rigid_scene.sky import find_sky
 
@@ -27,7 +32,7 @@ WINDOW = 7  # cells over which errors are averaged
 
 
 class Dense(NamedTuple):
-    """Per cell."""
+    """The first three are on the flow's cells, and the others on the surface's."""
 
     flow: np.ndarray
     mask: np.ndarray
@@ -42,13 +47,14 @@ class Dense(NamedTuple):
 def world_flow(view: View, next_view: View, ego_motion: np.ndarray) -> Dense:
     """Rigid near the LiDAR's points. It comes from the images far from them, and where those fit clearly better."""
     surface, projection = view.surface, reprojection(view.camera, ego_motion)
-    owner = nearest_seed(seed_map(surface.owner.shape, surface.pixels), view.greys[1])
+    owner = nearest_seed(surface.seeds, view.greys[2])
     inverse_depth, gap = complete_depth(surface, view.layout, owner)
     inverse_depth, margin = cv2.medianBlur(inverse_depth, 3), np.empty_like(gap)  # beams go deep into foliage
     _find_margins(owner, gap, surface.points, view.layout.on_ground, find_sky(view), inverse_depth, margin)
     flow = rigid_flow(projection, inverse_depth)
     free = match_patches(view, next_view, flow, margin, World(projection, inverse_depth))
-    return Dense(flow, free * np.uint8(UNKNOWN - STATIC) + np.uint8(STATIC), margin, owner, gap)
+    flow, mask = enlarged(flow, view.camera, FLOW_CELL), free * np.uint8(UNKNOWN - STATIC) + np.uint8(STATIC)
+    return Dense(flow, per_pixel(mask, flow.shape), per_pixel(margin, flow.shape), owner, gap)
 
 
 def offer_flow(dense: Dense, view: View, next_view: View, flow: np.ndarray) -> None:
@@ -94,14 +100,18 @@ def texture_error(view: View, next_view: View, flow: np.ndarray, corner: tuple[i
 
 
 def per_pixel(cells: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Of h×w uint8."""
-    doubled = (cells * np.uint16(0x0101)).view(np.uint8)  # many times faster than repeating along a row
-    return doubled[:, : shape[1]].repeat(CELL, 0)[: shape[0]]
+    """Each value of h×w four times, for pixels or for cells of half the side."""
+    height, width = cells.shape
+    if cells.dtype == np.uint8:
+        doubled = (cells * np.uint16(0x0101)).view(np.uint8)  # many times faster than repeating along a row
+    else:
+        doubled = cv2.merge([cells, cells]).reshape(height, 2 * width)
+    return doubled[:, : shape[1]].repeat(2, 0)[: shape[0]]
 
 
 def per_cell(flow: np.ndarray) -> np.ndarray:
     pairs = np.ascontiguousarray(flow, np.float32).view(np.complex64)
-    return np.ascontiguousarray(pairs[::CELL, ::CELL]).view(np.float32)
+    return np.ascontiguousarray(pairs[::FLOW_CELL, ::FLOW_CELL]).view(np.float32)
 
 
 @kernel
@@ -141,8 +151,8 @@ def _compare(
     zero, one = np.float32(0), np.uint32(1)
     for i in range(len(flow)):
         for j in range(flow.shape[1]):
-            x = np.float32(left + j) + flow[i, j, 0] * np.float32(1 / CELL)
-            y = np.float32(top + i) + flow[i, j, 1] * np.float32(1 / CELL)
+            x = np.float32(left + j) + flow[i, j, 0] * np.float32(1 / FLOW_CELL)
+            y = np.float32(top + i) + flow[i, j, 1] * np.float32(1 / FLOW_CELL)
             outside[i, j] = not ((x > -1) & (x < width) & (y > -1) & (y < height))
             x = min(x, np.float32(width - 1.01)) if x > 0 else zero  # also for NaN
             y = min(y, np.float32(height - 1.01)) if y > 0 else zero

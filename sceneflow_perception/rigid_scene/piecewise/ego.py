@@ -1,7 +1,5 @@
 """The ego-motion that both sensors agree on."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
@@ -95,7 +93,7 @@ def fits_better(view: View, next_view: View, motion: np.ndarray, other: np.ndarr
 
 
 def _displaced(view: View) -> View:
-    return replace(view, textures=(np.roll(view.textures[0], DISPLACEMENT, (0, 1)),))
+    return view.with_parts((np.roll(view.textures[0], DISPLACEMENT, (0, 1)), *view.textures[1:]), view.surface)
 
 
 def _swing(points: np.ndarray) -> np.ndarray:

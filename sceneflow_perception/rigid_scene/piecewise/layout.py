@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sceneflow_perception.rigid_scene.ground import fit_ground_plane, height_above_ground, level_axes
+from sceneflow_perception.rigid_scene.ground import MIN_SHARE, fit_ground_plane, height_above_ground, level_axes
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface
 
 GROUND_CLEARANCE = 0.25  # metres; lower points could link separate things through the road
@@ -28,13 +28,19 @@ class Layout:
     """N metres above the ground; infinite without one."""
 
 
-def find_layout(surface: Surface, up: np.ndarray | None = None) -> Layout:
-    ground = fit_ground_plane(surface.points, up)
-    if ground is None:
-        down, level, plane, height = None, np.eye(3), np.zeros(3), np.full(len(surface.points), np.inf, np.float32)
+def find_layout(surface: Surface, up: np.ndarray | None = None, height: np.ndarray | None = None) -> Layout:
+    """Given the points' `height` above the ground, `up` is its normal. Else it is rough, and the ground is fitted."""
+    points, ground = surface.points, None
+    if height is None or up is None:
+        ground = fit_ground_plane(points, up)
+        height = None if ground is None else height_above_ground(points, *ground)
+    elif len(floor := np.flatnonzero(np.abs(height) < GROUND_THICKNESS)) > MIN_SHARE * len(points):
+        drops = np.sort(points.take(floor[:: len(floor) // 100 + 1], 0) @ -up)
+        ground = (-up, float(drops[len(drops) // 2])) if drops[len(drops) // 2] > GROUND_THICKNESS else None
+    if ground is None or height is None:
+        down, level, plane, height = None, np.eye(3), np.zeros(3), np.full(len(points), np.inf, np.float32)
     else:
-        down, camera_height = ground
-        level, plane, height = level_axes(down), down / camera_height, height_above_ground(surface.points, *ground)
+        down, level, plane = ground[0], level_axes(ground[0]), ground[0] / ground[1]
     return Layout(down, level, plane, height < GROUND_THICKNESS, height > GROUND_CLEARANCE, height)
 
 

@@ -15,6 +15,7 @@ from sceneflow_perception.rigid_scene.piecewise.alignment import (
     thin,
 )
 from sceneflow_perception.rigid_scene.piecewise.residuals import OUT_OF_VIEW, UNSEEN, Match
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import FLOW_CELL
 from sceneflow_perception.rigid_scene.piecewise.surface import CELL
 from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.threads import together
@@ -26,7 +27,7 @@ SEARCH_SPEED = 35.0  # m/s: how far to look for a segment that the optical flow 
 MAX_SEGMENTS = 150  # tested per frame, largest first
 MIN_SEARCH_POINTS = 20
 SCREEN_POINTS = 20
-POLISH_POINTS = 400
+POLISH_POINTS = 200
 MIN_GAIN = 0.08  # in mean cost, of moving over standing still, for a very large segment
 GAIN_NOISE = 1.0  # the further gain that one point would need; n points need 1/√n of it
 SELF_COVER = 1.0  # metres, beyond its distance, by which a mover can cover the place where it was
@@ -85,7 +86,7 @@ class MotionFit:
     def polish(self, bodies: list[np.ndarray], motions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The motions, and the G×3×3 covariances of the translation of each body's centre."""
         views, groups, few = (self._view, self._next_view), _sampled(bodies, POLISH_POINTS), _sampled(bodies, 30)
-        polished, information = align(*views, groups, motions, (1, 0, 0, 0), self._prior)
+        polished, information = align(*views, groups, motions, (2, 1, 1, 0), self._prior)
         leaves = few.mean(match(*views, few, motions).landing == OUT_OF_VIEW) >= 0.8  # the prior alone would stop it
         motions = np.where(leaves[:, None, None], motions, polished)
         return motions, np.linalg.inv(information + self._prior.information)[:, :3, :3]
@@ -146,7 +147,7 @@ class MotionFit:
         """S×7×3 translations: none, those of five points that follow the flow onto the next surface, and a median."""
         members = _evenly(segments, 25).ravel()
         pixels, next_surface = self._view.surface.pixels[members], self._next_view.surface
-        ends = pixels + np.nan_to_num(at_pixels(self._flow, pixels / CELL))
+        ends = pixels + np.nan_to_num(at_pixels(self._flow, pixels / FLOW_CELL))
         static = rigid.apply(self._ego_motion, self._points[members])
         depth = static[:, 2]
         if len(next_surface.points):

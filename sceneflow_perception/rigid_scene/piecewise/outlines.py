@@ -10,10 +10,10 @@ from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.alignment import thin
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
-from sceneflow_perception.rigid_scene.piecewise.dense import Dense, texture_error
+from sceneflow_perception.rigid_scene.piecewise.dense import Dense, per_pixel, texture_error
 from sceneflow_perception.rigid_scene.piecewise.nearest import nearest_seed
 from sceneflow_perception.rigid_scene.piecewise.patches import match_patches
-from sceneflow_perception.rigid_scene.piecewise.rigid_flow import complete_depth, reprojection, rigid_flow
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import FLOW_CELL, complete_depth, reprojection, rigid_flow
 from sceneflow_perception.rigid_scene.piecewise.surface import CELL, Surface, seed_map
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
@@ -22,6 +22,7 @@ APART = 1.0  # metres in depth, beyond which another point is behind or in front
 CLOSE, HOLE = 0.4, 0.6  # reaches: within the one a point shows what a cell is, and beyond the other a return is missing
 MISALIGNMENT = 0.005  # radians between a real camera and LiDAR
 VEHICLE, PEOPLE = 1.4, 1.9  # metres across the ground: the least of a vehicle, and the most of a few people
+WINDOW = 0.7  # metres; what the LiDAR finds behind a smaller gap in a vehicle gets the depth of its outside
 WALKER_HEIGHT, WALKER_SPEED = 1.5, 2.5  # metres and m/s
 MIN_LIMBS = 16  # cells of a person's height, from which limbs are matched
 
@@ -44,7 +45,7 @@ class _Candidate(NamedTuple):
     flow: np.ndarray
     inverse_depth: np.ndarray
     gap: np.ndarray
-    """To its nearest point, in reaches."""
+    """To its nearest point, in reaches. These two are on the surface's cells."""
     beyond: np.ndarray
     """Cells outside its points' convex hull."""
 
@@ -53,7 +54,7 @@ def draw_movers(dense: Dense, view: View, next_view: View, bodies: Bodies) -> No
     """Give each mover its cells of `dense`, the furthest first."""
     movers, counts_as_moving, has_limbs = bodies.movers(), bodies.counts_as_moving, False
     limb_margin, dt = (
-        np.full(dense.gap.shape, np.inf, np.float32),
+        np.full(dense.margin.shape, np.inf, np.float32),
         (next_view.frame.stamp_ns - view.frame.stamp_ns) / 1e9,
     )
     depths = {body: view.surface.points[members, 2].min() for body, members in movers.items()}
@@ -62,7 +63,7 @@ def draw_movers(dense: Dense, view: View, next_view: View, bodies: Bodies) -> No
         errors = (
             texture_error(view, next_view, flow, mover.corner) for flow in (mover.flow, dense.flow[around].copy())
         )
-        lead, score = np.empty((2, *mover.gap.shape), np.float32)
+        lead, score = np.empty((2, *mover.beyond.shape), np.float32)
         _weigh(dense, view.surface, view.layout.on_ground, bodies.labels, mover, *errors, lead, score)
         taken = _guided(score, view.greys[1][around].astype(np.float32)) > 0
         _take(dense, bodies.labels, mover, lead, taken, MOVING if counts_as_moving[body] else STATIC)
@@ -80,19 +81,22 @@ def _candidate(
     """Also gives its part of the image, and its height in cells."""
     surface, motion = view.surface, bodies.motions[body]
     pixels = surface.pixels.take(members, 0)
-    hull = cv2.convexHull(((pixels + 0.5) * (1 / CELL)).astype(np.int32))
+    hull = cv2.convexHull(((pixels + 0.5) * (1 / FLOW_CELL)).astype(np.int32))
     left, top, width, height = cv2.boundingRect(hull)
-    rim = int(max(OVERHANG * view.camera.fx / depth, surface.reach) / CELL) + 1
-    corner = max(top - rim, 0), max(left - rim, 0)
-    around = np.s_[corner[0] : top + height + rim, corner[1] : left + width + rim]
-    seeds = seed_map(surface.owner[around].shape, pixels - CELL * np.array(corner[::-1], np.float32))
+    rim = int(max(OVERHANG * view.camera.fx / depth, surface.reach) / FLOW_CELL) + 1
+    row, column = max(top - rim, 0) // 2, max(left - rim, 0) // 2  # on the surface's cells
+    corner, around = (2 * row, 2 * column), np.s_[2 * row : top + height + rim, 2 * column : left + width + rim]
+    shape = view.greys[1][around].shape
+    seeds = seed_map(((shape[0] + 1) // 2, (shape[1] + 1) // 2), pixels - CELL * np.array([column, row], np.float32))
     owner = members.astype(np.int32).take(nearest_seed(seeds))
-    inverse_depth, gap = complete_depth(surface, view.layout, owner, corner)
-    flow = rigid_flow(reprojection(view.camera, motion), inverse_depth, corner)
-    outside = cv2.fillConvexPoly(np.ones(seeds.shape, np.uint8), hull - np.array(corner[::-1], np.int32), (0,))
+    inverse_depth, gap = complete_depth(surface, view.layout, owner, (row, column))
     points = surface.points.take(thin(members, 200), 0)
     speed = np.linalg.norm(rigid.apply(motion - bodies.motions[0], points[len(points) // 2])) / dt
-    is_vehicle = _is_vehicle(rigid.rotate(view.layout.level, points), float(speed))
+    if is_vehicle := _is_vehicle(rigid.rotate(view.layout.level, points), float(speed)):
+        side = 2 * int(WINDOW * view.camera.fx / depth / CELL / 2) + 1
+        inverse_depth = cv2.morphologyEx(inverse_depth, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
+    flow = rigid_flow(reprojection(view.camera, motion), per_pixel(inverse_depth, shape), corner, FLOW_CELL)
+    outside = cv2.fillConvexPoly(np.ones(shape, np.uint8), hull - np.array(corner[::-1], np.int32), (0,))
     beyond = cv2.distanceTransform(outside, cv2.DIST_L2, 3)
     return _Candidate(body, is_vehicle, corner, flow, inverse_depth, gap, beyond), around, height
 
@@ -128,10 +132,13 @@ def _weigh(
     for i in range(len(leads)):
         for j in range(leads.shape[1]):
             row, column = np.uint32(mover.corner[0] + i), np.uint32(mover.corner[1] + j)
-            point, depth = np.uint32(dense.owner[row, column]), 1 / (mover.inverse_depth[i, j] + 1e-3)
-            own, gap, inside = labels[point] == mover.body, dense.gap[row, column], mover.beyond[i, j] == 0
+            point, depth = (
+                np.uint32(dense.owner[row >> 1, column >> 1]),
+                1 / (mover.inverse_depth[i >> 1, j >> 1] + 1e-3),
+            )
+            own, gap, inside = labels[point] == mover.body, dense.gap[row >> 1, column >> 1], mover.beyond[i, j] == 0
             behind = surface.points[point, 2] - depth
-            outside = mover.beyond[i, j] * CELL / surface.lens[0]  # radians
+            outside = mover.beyond[i, j] * FLOW_CELL / surface.lens[0]  # radians
             far = outside * depth > OVERHANG
             if (not own and (far or (gap < 1 and behind < -APART))) or (
                 dense.margin[row, column] == np.inf and not inside
@@ -142,7 +149,7 @@ def _weigh(
             if mover.is_vehicle and inside and not beside:
                 lead = LEAD_VEHICLE
             elif own:
-                lead = LEAD_OWN * min(max(2 - mover.gap[i, j], 0), 1)
+                lead = LEAD_OWN * min(max(2 - mover.gap[i >> 1, j >> 1], 0), 1)
             elif mover.is_vehicle and (gap > HOLE or (outside < MISALIGNMENT and not beside)):
                 lead = 0.0
             else:
@@ -159,7 +166,10 @@ def _weigh(
 @helper
 def _covers(mover: _Candidate, i: int, j: int, across: float, down: float) -> bool:
     """Whether the mover arrives where a flow takes one of its cells."""
-    row, column = i + 0.5 + (down - mover.flow[i, j, 1]) / CELL, j + 0.5 + (across - mover.flow[i, j, 0]) / CELL
+    row, column = (
+        i + 0.5 + (down - mover.flow[i, j, 1]) / FLOW_CELL,
+        j + 0.5 + (across - mover.flow[i, j, 0]) / FLOW_CELL,
+    )
     inside = 0 <= row < len(mover.flow) and 0 <= column < mover.flow.shape[1]
     return inside and mover.beyond[int(row), int(column)] < 1
 
@@ -174,6 +184,8 @@ def _take(dense: Dense, labels: np.ndarray, mover: _Candidate, lead: np.ndarray,
                 dense.mask[row, column] = code
                 dense.margin[row, column] = max(lead[i, j], LEAD_OWN) if mover.is_vehicle else LIMB_MARGIN
             elif (
-                code == MOVING and labels[dense.owner[row, column]] == mover.body and dense.margin[row, column] < np.inf
+                code == MOVING
+                and labels[dense.owner[row >> 1, column >> 1]] == mover.body
+                and dense.margin[row, column] < np.inf
             ):
                 dense.mask[row, column] = UNKNOWN  # its nearest point moves

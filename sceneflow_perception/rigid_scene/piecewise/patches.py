@@ -12,7 +12,7 @@ import numpy as np
 from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.rigid_scene.piecewise.nearest import nearest_seed
 from sceneflow_perception.rigid_scene.piecewise.patch_moments import SIDE, moments
-from sceneflow_perception.rigid_scene.piecewise.rigid_flow import flow_at, unpacked
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import FLOW_CELL, flow_at, unpacked
 from sceneflow_perception.rigid_scene.piecewise.surface import CELL
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
@@ -23,6 +23,7 @@ GOOD_COST = 0.7
 FREE_COST = 0.4  # of leaving the epipolar line
 NEAR, FIXED = 0.3, 1.0  # margins over which a patch needs no depth of its own, and is not even looked at
 MIN_CONTRAST, DAMPING = 0.01, 0.005  # mean squared gradients
+SAME = 0.3  # pixels of a level, within which a second guess or a second step gains nothing
 FREE_REACH = 2  # patches, over which a motion of their own is handed to unmatched ones
 MAX_STEP = 4.0  # pixels between the flows of neighbouring patches on one surface
 
@@ -61,17 +62,17 @@ class _Patch(NamedTuple):
 def match_patches(view: View, next_view: View, flow: np.ndarray, margin: np.ndarray, world: World | None) -> np.ndarray:
     """Change the cells' `flow` where a match beats it by their `margin`, and give a uint8 mask of free motion.
 
-    Without a `world`, every match is free.
+    Without a `world`, every match is free, and the cells are the finer ones.
     """
     grid, free, static = _Grid.empty(0, 0), np.zeros(margin.shape, np.uint8), world is not None
-    world = world or World(np.eye(3, 4, dtype=np.float32), margin)
+    cell, world = CELL if static else FLOW_CELL, world or World(np.eye(3, 4, dtype=np.float32), margin)
     for level in range(len(view.textures) - 1, 0, -1):
         textures, step = (view.textures[level], next_view.textures[level]), 2**level
         if min(textures[0].shape) <= SIDE + 1:
             continue
         coarser, grid = grid, _Grid.empty(*(-(-side // STRIDE) for side in textures[0].shape))
         seeds = np.empty(grid.kind.shape, np.int32)
-        _search(*textures, step, flow, margin, world, static, coarser, grid, seeds)
+        _search(*textures, step, cell, flow, margin, world, static, coarser, grid, seeds)
         if static:
             guide = cv2.resize(view.greys[-1], seeds.shape[::-1])
             _fill(nearest_seed(seeds, guide), step, world.projection, grid)
@@ -79,7 +80,7 @@ def match_patches(view: View, next_view: View, flow: np.ndarray, margin: np.ndar
             grid = grid._replace(inverse_depth=cv2.medianBlur(grid.inverse_depth, 5))
     if static:
         grid = grid._replace(kind=cv2.medianBlur(grid.kind, 3), flow=cv2.medianBlur(grid.flow, 5))
-    _interpolate(grid, margin, flow, free)
+    _interpolate(grid, 2 * STRIDE // cell, margin, flow, free)
     return free
 
 
@@ -88,6 +89,7 @@ def _search(
     texture: np.ndarray,
     next_texture: np.ndarray,
     step: int,
+    cell: int,
     flow: np.ndarray,
     margins: np.ndarray,
     world: World,
@@ -104,7 +106,7 @@ def _search(
         for count in range(columns):
             j, before = (count, count - 1) if i % 2 else (columns - 1 - count, columns - count)
             column, row = _centre(j, step), _centre(i, step)
-            y, x = min(int(row / CELL), len(flow) - 1), min(int(column / CELL), flow.shape[1] - 1)
+            y, x = min(int(row) // cell, len(flow) - 1), min(int(column) // cell, flow.shape[1] - 1)
             margin, inverse_depth, u, v = margins[y, x], world.inverse_depth[y, x], flow[y, x, 0], flow[y, x, 1]
             seeds[i, j] = i * columns + j
             _store(grid, i, j, RIGID, inverse_depth, u, v)
@@ -129,9 +131,11 @@ def _search(
                         free, free_u, free_v = tried, other.flow[y, x, 0], other.flow[y, x, 1]
                 elif static:
                     tried_u, tried_v = flow_at(p, column, row, other.inverse_depth[y, x])
+                    if max(abs(tried_u - u), abs(tried_v - v)) < SAME * step and cost < np.inf:
+                        continue
                     tried = _cost(patch, tried_u, tried_v)
                     if tried < cost:
-                        cost, inverse_depth = tried, other.inverse_depth[y, x]
+                        cost, inverse_depth, u, v = tried, other.inverse_depth[y, x], tried_u, tried_v
             if static and cost < np.inf:
                 inverse_depth, contrast = _slide(patch, p, column, row, inverse_depth)
                 u, v = flow_at(p, column, row, inverse_depth)
@@ -166,8 +170,8 @@ def _fill(nearest: np.ndarray, step: int, projection: np.ndarray, grid: _Grid) -
 
 
 @kernel
-def _interpolate(grid: _Grid, margin: np.ndarray, flow: np.ndarray, free: np.ndarray) -> None:
-    """From the finest patches to their cells, within a surface and never across an edge."""
+def _interpolate(grid: _Grid, side: int, margin: np.ndarray, flow: np.ndarray, free: np.ndarray) -> None:
+    """From the finest patches to their `side`² cells, within a surface and never across an edge."""
     rows, columns = grid.kind.shape
     for y in range(rows):
         for x in range(columns):
@@ -177,18 +181,18 @@ def _interpolate(grid: _Grid, margin: np.ndarray, flow: np.ndarray, free: np.nda
                 value = grid.flow[y, x, axis]
                 down = _slope(grid.flow[max(y - 1, 0), x, axis], value, grid.flow[min(y + 1, rows - 1), x, axis])
                 across = _slope(grid.flow[y, max(x - 1, 0), axis], value, grid.flow[y, min(x + 1, columns - 1), axis])
-                for i in range(min(STRIDE, len(flow) - STRIDE * y)):
-                    for j in range(min(STRIDE, flow.shape[1] - STRIDE * x)):
-                        row, column, middle = np.uint32(STRIDE * y + i), np.uint32(STRIDE * x + j), (STRIDE - 1) / 2
+                for i in range(min(side, len(flow) - side * y)):
+                    for j in range(min(side, flow.shape[1] - side * x)):
+                        row, column, middle = np.uint32(side * y + i), np.uint32(side * x + j), (1 - 1 / STRIDE) / 2
                         if margin[row, column] <= FIXED:
-                            flow[row, column, axis] = value + down * (i - middle) + across * (j - middle)
+                            flow[row, column, axis] = value + down * (i / side - middle) + across * (j / side - middle)
                             free[row, column] = grid.kind[y, x] == FREE
 
 
 @helper
 def _slope(before: np.float32, value: np.float32, after: np.float32) -> np.float32:
-    """Per cell."""
-    return (after - before) / (2 * STRIDE) if max(abs(value - before), abs(after - value)) < MAX_STEP else np.float32(0)
+    """Per patch."""
+    return (after - before) / 2 if max(abs(value - before), abs(after - value)) < MAX_STEP else np.float32(0)
 
 
 @helper
@@ -217,6 +221,8 @@ def _slide(
         # At a standstill the line has no length, and the depth stays.
         change = (across * ue + down * ve) / ((contrast + np.float32(DAMPING)) * length + np.float32(1e-3))
         inverse_depth = max(inverse_depth - probe * change, np.float32(0))
+        if change * change * length < SAME**2:
+            break
     return inverse_depth, contrast
 
 

@@ -7,29 +7,35 @@ from sceneflow_perception.frames import MovingObject, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
 from sceneflow_perception.rigid_scene.piecewise.ego import polish_ego_motion
+from sceneflow_perception.rigid_scene.piecewise.surface import represented
 from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
 
+FEW = 0.05
 
-def at_points(view: View, next_view: View, bodies: Bodies, *, everything: bool) -> SceneFlow:
+
+def at_points(
+    view: View, next_view: View, bodies: Bodies, polished: tuple[np.ndarray, np.ndarray] | None, rows: np.ndarray | None
+) -> SceneFlow:
     """Each point moves with its body, and the ego-motion is refitted without the movers.
 
-    Unless `everything` is wanted, it holds only the movers' points.
-    Without the next sweep's range, a mover that is new here stays unknown.
+    `polished` is its fit to the view's samples, with the covariance, which serves if few of those move. Given `rows`
+    of the view, the result holds only those of them that are a mover's. Without the next sweep's range, a mover that
+    is new here stays unknown.
     """
-    if everything:
-        points, indices, labels = view.points, view.indices, bodies.labels_of(view.points)
-    else:
-        moving = np.flatnonzero(bodies.labels > 0)
-        rows, labels = view.surface.source.take(moving), bodies.labels.take(moving)
-        points, indices = view.points.take(rows, 0), view.indices.take(rows)
-    ego_motion, ego_covariance = polish_ego_motion(
-        view, next_view, bodies.motions[0], np.flatnonzero(bodies.labels == 0)
-    )
+    points, indices, everything = view.points, view.indices, rows is None
+    proxies = represented(view.surface, points, np.arange(len(points)) if rows is None else rows)
+    labels = bodies.labels_of(proxies, hidden_too=everything)
+    if rows is not None:
+        rows, labels = rows[labels > 0], labels[labels > 0]
+        points, indices = points.take(rows, 0), indices.take(rows)
+    if polished is None or np.count_nonzero(bodies.labels.take(view.samples)) > FEW * len(view.samples):
+        polished = polish_ego_motion(view, next_view, bodies.motions[0], np.flatnonzero(bodies.labels == 0))
+    ego_motion, ego_covariance = polished
     stamp_ns = view.frame.stamp_ns
     ends, dt = rigid.apply(ego_motion, points), (next_view.frame.stamp_ns - stamp_ns) / 1e9
     if everything:
-        ends[(labels == 0) & ~bodies.at_rest(len(points))] = np.nan
+        ends[(labels == 0) & ~bodies.at_rest(proxies)] = np.nan
     back, objects, measured = rigid.invert(ego_motion), [], len(next_view.surface.points) >= MIN_POINTS
     for body in bodies.covariances:
         if len(members := np.flatnonzero(labels == body)) == 0:

@@ -1,4 +1,4 @@
-"""The two residuals of a moved point, as a kernel.
+"""The two residuals of a moved point.
 
 A small image patch must look the same where the point lands, which fixes motion across the line of sight. The point
 must land on the next sweep's surface, which fixes motion along it.
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sceneflow_perception.compiling import helper, kernel
+from sceneflow_perception.compiling import helper
 from sceneflow_perception.geometry.camera import MIN_DEPTH
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface, owner_at
 
@@ -33,7 +33,7 @@ class Match(NamedTuple):
     """Metres to what stands in front of it, or nearly so, in the next frame; infinite out of view."""
 
 
-@kernel
+@helper
 def accumulate(
     surface: Surface,
     next_surface: Surface,
@@ -41,72 +41,66 @@ def accumulate(
     next_texture: np.ndarray,
     scale: float,
     members: np.ndarray,
-    starts: np.ndarray,
-    motions: np.ndarray,
-    pivots: np.ndarray,
+    span: range,
+    motion: np.ndarray,
+    pivot: np.ndarray,
     result: Match,
     system: np.ndarray,
+    fits: bool,
 ) -> None:
-    """Fill in `result` for members[starts[g]:starts[g + 1]] under motions[g]; with G×3 pivots, also G×6×7 `system`."""
+    """Fill in `result` for a span of the members under a motion. If it `fits`, add to the upper half of the 6×7."""
     fx, fy, cx, cy = surface.lens
     points, pixels = surface.points, surface.pixels
     costs, landings, covers = result
     height, width = next_texture.shape
-    for group in range(len(motions)):
-        for member in range(starts[group], starts[group + 1]):
-            point = members[member]
-            x, y, z = _moved(motions, group, points[point, 0], points[point, 1], points[point, 2])
-            costs[member], landings[member], covers[member] = 2 * UNSEEN, OUT_OF_VIEW, np.inf
-            if not z > MIN_DEPTH:
-                continue
-            column, row = fx * x / z + cx, fy * y / z + cy
-            if not (-0.5 <= column * scale <= width - 0.5 and -0.5 <= row * scale <= height - 0.5):
-                continue
-            arm = (0.0, 0.0, 0.0)
-            if len(pivots):
-                arm = (x - pivots[group, 0], y - pivots[group, 1], z - pivots[group, 2])
+    for member in span:
+        point = np.uint32(members[member])
+        x, y, z = moved(motion, points[point, 0], points[point, 1], points[point, 2])
+        costs[member], landings[member], covers[member] = 2 * UNSEEN, OUT_OF_VIEW, np.inf
+        if not z > MIN_DEPTH:
+            continue
+        column, row = fx * x / z + cx, fy * y / z + cy
+        if not (-0.5 <= column * scale <= width - 0.5 and -0.5 <= row * scale <= height - 0.5):
+            continue
+        arm = (x - pivot[0], y - pivot[1], z - pivot[2])
 
-            noise = (RANGE_NOISE + RANGE_NOISE_PER_METRE * z) / scale
-            target, cover, behind, a, b, c = _land(next_surface, x, y, z, noise)
-            landings[member], covers[member] = target, cover
-            if target >= 0:
-                mismatch = (behind / noise) ** 2
-                costs[member] += mismatch / (1 + mismatch) - UNSEEN
-                if len(pivots):
-                    _add_residual(system, group, a, b, c, arm, behind, 1 / (noise * (1 + mismatch / 4)) ** 2)
-            if target == HIDDEN:
-                continue
-
-            error, uu, uv, vv, ue, ve = _compare_patch(
-                texture, pixels[point, 0] * scale, pixels[point, 1] * scale,
-                next_texture, column * scale, row * scale, points[point, 2] / z,
-            )  # fmt: skip
-            mismatch = error / TEXTURE_NOISE**2
+        noise = (RANGE_NOISE + RANGE_NOISE_PER_METRE * z) / scale
+        target, cover, behind, a, b, c = _land(next_surface, x, y, z, noise)
+        landings[member], covers[member] = target, cover
+        if target >= 0:
+            mismatch = (behind / noise) ** 2
             costs[member] += mismatch / (1 + mismatch) - UNSEEN
-            if len(pivots):
-                # The patch's 2×2 system, split by Cholesky into two residuals along directions in the image.
-                weight = 1 / (TEXTURE_NOISE**2 * (1 + mismatch) ** 2)
-                first = np.sqrt(uu + 1e-6)
-                coupling = uv / first
-                second = np.sqrt(max(vv - coupling * coupling, 0.0) + 1e-6)
-                for along_u, along_v, residual in (
-                    (first, coupling, ue / first),
-                    (0.0, second, (ve - coupling * ue / first) / second),
-                ):
-                    per_x, per_y = along_u * scale * fx / z, along_v * scale * fy / z
-                    _add_residual(system, group, per_x, per_y, -(per_x * x + per_y * y) / z, arm, residual, weight)
-    for group in range(len(system)):
-        for i in range(6):
-            for j in range(i):
-                system[group, i, j] = system[group, j, i]
+            if fits:
+                _add_residual(system, a, b, c, arm, behind, 1 / (noise * (1 + mismatch / 4)) ** 2)
+        if target == HIDDEN:
+            continue
+
+        error, uu, uv, vv, ue, ve = _compare_patch(
+            texture, pixels[point, 0] * scale, pixels[point, 1] * scale,
+            next_texture, column * scale, row * scale, points[point, 2] / z,
+        )  # fmt: skip
+        mismatch = error / TEXTURE_NOISE**2
+        costs[member] += mismatch / (1 + mismatch) - UNSEEN
+        if fits:
+            # The patch's 2×2 system, split by Cholesky into two residuals along directions in the image.
+            weight = 1 / (TEXTURE_NOISE**2 * (1 + mismatch) ** 2)
+            first = np.sqrt(uu + 1e-6)
+            coupling = uv / first
+            second = np.sqrt(max(vv - coupling * coupling, 0.0) + 1e-6)
+            for along_u, along_v, residual in (
+                (first, coupling, ue / first),
+                (0.0, second, (ve - coupling * ue / first) / second),
+            ):
+                per_x, per_y = along_u * scale * fx / z, along_v * scale * fy / z
+                _add_residual(system, per_x, per_y, -(per_x * x + per_y * y) / z, arm, residual, weight)
 
 
 @helper
-def _moved(motions: np.ndarray, group: int, x: float, y: float, z: float) -> tuple[float, float, float]:
+def moved(motion: np.ndarray, x: float, y: float, z: float) -> tuple[float, float, float]:
     return (
-        motions[group, 0, 0] * x + motions[group, 0, 1] * y + motions[group, 0, 2] * z + motions[group, 0, 3],
-        motions[group, 1, 0] * x + motions[group, 1, 1] * y + motions[group, 1, 2] * z + motions[group, 1, 3],
-        motions[group, 2, 0] * x + motions[group, 2, 1] * y + motions[group, 2, 2] * z + motions[group, 2, 3],
+        motion[0, 0] * x + motion[0, 1] * y + motion[0, 2] * z + motion[0, 3],
+        motion[1, 0] * x + motion[1, 1] * y + motion[1, 2] * z + motion[1, 3],
+        motion[2, 0] * x + motion[2, 1] * y + motion[2, 2] * z + motion[2, 3],
     )
 
 
@@ -181,7 +175,6 @@ def _compare_patch(
 @helper
 def _add_residual(
     system: np.ndarray,
-    group: int,
     per_x: float,
     per_y: float,
     per_z: float,
@@ -194,5 +187,5 @@ def _add_residual(
     row = (per_x, per_y, per_z, y * per_z - z * per_y, z * per_x - x * per_z, x * per_y - y * per_x, residual)
     for i in range(6):
         for j in range(7):
-            if j >= i:  # `accumulate` fills in the rest
-                system[group, i, j] += weight * row[i] * row[j]
+            if j >= i:
+                system[i, j] += weight * row[i] * row[j]

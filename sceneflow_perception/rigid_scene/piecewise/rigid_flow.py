@@ -10,7 +10,8 @@ from sceneflow_perception.rigid_scene.piecewise.surface import CELL, Surface, bu
 
 MIN_APPROACH = 0.05  # of its depth, that a point which the camera passes is taken to keep
 STEPS = 64  # per pixel, as in KITTI's files
-MAX_STEP = 2.0  # pixels between the flows of neighbouring cells on one surface
+MAX_SLOPE = 1.0  # pixels of flow for each pixel, on one surface
+FLOW_CELL = 2  # pixels along the side of the finer cells, on which movers are outlined
 
 
 def static_surface_flow(camera: Camera, points: np.ndarray, ego_motion: np.ndarray) -> np.ndarray:
@@ -19,7 +20,8 @@ def static_surface_flow(camera: Camera, points: np.ndarray, ego_motion: np.ndarr
     if len(surface.points) == 0:
         return np.zeros((camera.height, camera.width, 2), np.float32)
     inverse_depth, _ = complete_depth(surface, find_layout(surface), surface.owner)
-    return enlarged(rigid_flow(reprojection(camera, ego_motion), inverse_depth), camera)
+    flow = enlarged(rigid_flow(reprojection(camera, ego_motion), inverse_depth), camera, FLOW_CELL)
+    return enlarged(flow, camera)
 
 
 def reprojection(camera: Camera, motion: np.ndarray) -> np.ndarray:
@@ -42,17 +44,19 @@ def complete_depth(
     return inverse_depth, gap
 
 
-def rigid_flow(projection: np.ndarray, inverse_depth: np.ndarray, corner: tuple[int, int] = (0, 0)) -> np.ndarray:
+def rigid_flow(
+    projection: np.ndarray, inverse_depth: np.ndarray, corner: tuple[int, int] = (0, 0), cell: int = CELL
+) -> np.ndarray:
     """h×w×2 pixels, at each cell's first pixel."""
     flow = np.empty((*inverse_depth.shape, 2), np.float32)
-    _reproject(projection, inverse_depth, *corner, flow.reshape(len(flow), -1))
+    _reproject(projection, inverse_depth, *corner, cell, flow.reshape(len(flow), -1))
     return flow
 
 
-def enlarged(flow: np.ndarray, camera: Camera) -> np.ndarray:
-    """The cells' flow for every pixel. It is interpolated within a surface, and never across an edge."""
-    result = np.empty((camera.height, camera.width, 2), np.float32)
-    _enlarge(flow.reshape(len(flow), -1), result.reshape(len(result), -1))
+def enlarged(flow: np.ndarray, camera: Camera, cell: int = 1) -> np.ndarray:
+    """For cells of half the side, which is then `cell`. It is interpolated within a surface, never across an edge."""
+    result = np.empty((-(-camera.height // cell), -(-camera.width // cell), 2), np.float32)
+    _enlarge(flow.reshape(len(flow), -1), np.float32(2 * cell * MAX_SLOPE), result.reshape(len(result), -1))
     return result
 
 
@@ -112,35 +116,37 @@ def _complete(
 
 
 @kernel
-def _reproject(projection: np.ndarray, inverse_depth: np.ndarray, top: int, left: int, flow: np.ndarray) -> None:
+def _reproject(
+    projection: np.ndarray, inverse_depth: np.ndarray, top: int, left: int, cell: int, flow: np.ndarray
+) -> None:
     p = unpacked(projection)
     for i in range(len(inverse_depth)):
-        row, given, out = np.float32((top + i) * CELL), inverse_depth[i], flow[i]
+        row, given, out = np.float32((top + i) * cell), inverse_depth[i], flow[i]
         for j in range(len(given)):
-            out[2 * j], out[2 * j + 1] = flow_at(p, np.float32(np.int32((left + j) * CELL)), row, given[j])
+            out[2 * j], out[2 * j + 1] = flow_at(p, np.float32(np.int32((left + j) * cell)), row, given[j])
 
 
 @kernel
-def _enlarge(cells: np.ndarray, flow: np.ndarray) -> None:
+def _enlarge(cells: np.ndarray, max_step: np.float32, flow: np.ndarray) -> None:
     """Rows hold both components in turn."""
     height, width = flow.shape
     for i in range(len(cells)):
         given, out = cells[i], flow[2 * i]
         for j in range(len(given) // 2 - 1):
             out[4 * j], out[4 * j + 1] = given[2 * j], given[2 * j + 1]
-            out[4 * j + 2] = _halfway(given[2 * j], given[2 * j + 2])
-            out[4 * j + 3] = _halfway(given[2 * j + 1], given[2 * j + 3])
+            out[4 * j + 2] = _halfway(given[2 * j], given[2 * j + 2], max_step)
+            out[4 * j + 3] = _halfway(given[2 * j + 1], given[2 * j + 3], max_step)
         for j in range(2 * len(given) - 4, width):
             out[j] = given[len(given) - 2 + j % 2]
         if i > 0:
             above, between = flow[2 * i - 2], flow[2 * i - 1]
             for j in range(width):
-                between[j] = _halfway(above[j], out[j])
+                between[j] = _halfway(above[j], out[j], max_step)
     for j in range(width * (1 - height % 2)):
         flow[height - 1, j] = flow[height - 2, j]
 
 
 @helper
-def _halfway(value: np.float32, following: np.float32) -> np.float32:
+def _halfway(value: np.float32, following: np.float32, max_step: np.float32) -> np.float32:
     step = following - value
-    return value + step * np.float32(0.5) if abs(step) < np.float32(MAX_STEP) else value
+    return value + step * np.float32(0.5) if abs(step) < max_step else value

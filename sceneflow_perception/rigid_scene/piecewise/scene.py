@@ -70,12 +70,17 @@ def polish_bodies(bodies: Bodies, view: View, fit: MotionFit, expected: Expectat
     speeds = fit.speeds(Groups.of(parts), motions)
     for (body, members), motion, speed in zip(movers.items(), motions, speeds, strict=True):
         bodies.motions[body], rows = motion, view.surface.source.take(members)
-        if shared := expected.labels is not None and np.count_nonzero(expected.labels.take(rows) >= 0) > SHARED * len(
-            rows
-        ):
+        known = 0 if expected.labels is None else np.count_nonzero(expected.labels.take(rows) >= 0)
+        if shared := known > SHARED * len(rows):
             bodies.expected.append(body)
         if not (speed >= moving_speed if shared else speed > moving_speed + CLEAR and _stands(rows, expected)):
             bodies.creeping.append(body)
+
+
+def not_at_rest(expected: Expectation) -> np.ndarray:
+    """The view's rows that move by the sweeps, or may yet be found to."""
+    assert expected.labels is not None and expected.heights is not None
+    return np.flatnonzero((expected.labels >= 0) | np.isfinite(expected.heights))
 
 
 def _offer_expected(bodies: Bodies, view: View, expected: Expectation, dt: float) -> None:

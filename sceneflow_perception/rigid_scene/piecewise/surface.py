@@ -5,21 +5,24 @@ It assumes no scan pattern, so 16 beams, 128 beams and randomly drawn points are
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.geometry.visibility import point_spacing, unhidden
+from sceneflow_perception.geometry.visibility import unhidden
 from sceneflow_perception.rigid_scene.piecewise.nearest import nearest_seed
 
-CELL = 2  # pixels along the side of a cell of the owner map
+CELL = 4  # pixels along the side of a cell of the owner map
+SAME_DEPTH = 0.05  # share of the depth, within which the points of a cell are on one surface
+SPACING = 0.12  # metres; where a cell is wider, it keeps all its points, as small things need them
 MIN_BASELINE = 3.5  # pixels to a neighbour; nearer ones would turn range noise into slope
 MAX_BASELINE = 60  # pixels
 
 
 class Surface(NamedTuple):
     points: np.ndarray
-    """N×3 float32: the visible points, at most one per cell, in raster order."""
+    """N×3 float32: the visible points. One for each cell in raster order, and then the other far ones."""
     source: np.ndarray
     """N indices of those in the cloud."""
     pixels: np.ndarray
@@ -32,6 +35,8 @@ class Surface(NamedTuple):
     """N float32: the least depth just left and right of each point. The image may show that in its place."""
     owner: np.ndarray
     """H/CELL × W/CELL int32: the point nearest to each cell."""
+    seeds: np.ndarray
+    """Likewise the point in each cell, or −1."""
     reach: float
     """Pixels from a point within which its plane counts as measured."""
     lens: tuple[float, float, float, float]
@@ -41,20 +46,38 @@ class Surface(NamedTuple):
 def build_surface(camera: Camera, points: np.ndarray) -> Surface:
     """The surface through N×3 points in view. An empty one has the owner −1 throughout."""
     shape, lens = (-(-camera.height // CELL), -(-camera.width // CELL)), (camera.fx, camera.fy, camera.cx, camera.cy)
-    points = np.asarray(points, np.float32)
-    pixels = camera.project(points)
-    visible = np.flatnonzero(unhidden(pixels, points[:, 2]))
-    seeds = seed_map(shape, pixels.take(visible, 0))
-    source = visible[: _in_raster_order(seeds.ravel(), visible.copy(), visible)] if len(visible) else visible
-    points, pixels, count = points.take(source, 0), pixels.take(source, 0), len(source)
+    cloud = np.ascontiguousarray(points, np.float32)
+    seeds, source, points, pixels = _thinned(shape, lens, cloud, np.arange(len(cloud)))
+    if len(source) == 0:
+        return Surface(
+            points, source, pixels, points, np.zeros((0, 4), np.int32), np.zeros(0, np.float32), seeds, seeds, 0.0, lens
+        )
+    if not (visible := unhidden(pixels, points[:, 2])).all():
+        seeds, source, points, pixels = _thinned(shape, lens, cloud, source[visible])
+    count, (_, _, width, height) = len(source), cv2.boundingRect(pixels)
     planes, neighbours = np.zeros((count, 3), np.float32), np.full((count, 4), -1, np.int32)
-    if count == 0:
-        return Surface(points, source, pixels, planes, neighbours, np.zeros(0, np.float32), seeds, 0.0, lens)
-    front, owner = np.empty(count, np.float32), nearest_seed(seeds)
-    surface = Surface(points, source, pixels, planes, neighbours, front, owner, 2.5 * point_spacing(pixels), lens)
-    _find_neighbours(pixels, owner, neighbours)
+    front, reach = np.empty(count, np.float32), 2 * max(CELL, (width * height / count) ** 0.5)
+    surface = Surface(points, source, pixels, planes, neighbours, front, nearest_seed(seeds), seeds, reach, lens)
     _fit_planes(surface, 1 / points[:, 2])
     return surface
+
+
+def _thinned(
+    shape: tuple[int, int], lens: tuple[float, ...], cloud: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Of these rows of a cloud, those that a surface keeps: (their seed map, rows, points and pixels)."""
+    seeds, source = np.full(shape, -1, np.int32), np.empty(len(rows), np.intp)
+    points, pixels = np.empty((len(rows), 3), np.float32), np.empty((len(rows), 2), np.float32)
+    count = _thin(cloud, rows, lens, seeds, source, points, pixels)
+    return seeds, source[:count], points[:count], pixels[:count]
+
+
+def represented(surface: Surface, cloud: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For rows of the surface's cloud, the surface point that stands for each, or −1 if none is that close."""
+    found = np.full(len(cloud), -1, np.intp)
+    found[surface.source] = np.arange(len(surface.source))
+    _look_up(surface, np.ascontiguousarray(cloud, np.float32), rows, found)
+    return found.take(rows)
 
 
 def seed_map(shape: tuple[int, ...], pixels: np.ndarray) -> np.ndarray:
@@ -71,14 +94,50 @@ def _scatter(pixels: np.ndarray, seeds: np.ndarray) -> None:
 
 
 @kernel
-def _in_raster_order(seeds: np.ndarray, rows: np.ndarray, source: np.ndarray) -> int:
-    """Number the seeds anew, list their `rows` in `source`, and count them."""
-    count = 0
-    for cell in range(len(seeds)):
-        if seeds[cell] >= 0:
-            source[count], seeds[cell] = rows[seeds[cell]], count
-            count += 1
-    return count
+def _thin(
+    cloud: np.ndarray,
+    rows: np.ndarray,
+    lens: tuple[float, ...],
+    seeds: np.ndarray,
+    source: np.ndarray,
+    points: np.ndarray,
+    pixels: np.ndarray,
+) -> int:
+    count, others, far = 0, 0, SPACING * lens[0] / CELL
+    for row in rows:
+        across, down = _pixel(lens, cloud, row)
+        held = owner_at(seeds, across, down)
+        if held < 0 or cloud[row, 2] < (1 - SAME_DEPTH) * cloud[held, 2]:
+            seeds[_cell(seeds, across, down)] = row
+        elif far < cloud[row, 2] < (1 + SAME_DEPTH) * cloud[held, 2]:
+            others += 1
+            source[len(source) - others] = row
+    for i in range(len(seeds)):
+        for j in range(seeds.shape[1]):
+            kept = seeds[i, j]
+            if kept >= 0:
+                source[count], seeds[i, j] = kept, count
+                count += 1
+    for point in range(count + others):
+        source[point] = row = source[point if point < count else point + len(source) - others - count]
+        points[point, 0], points[point, 1], points[point, 2] = cloud[row, 0], cloud[row, 1], cloud[row, 2]
+        across, down = _pixel(lens, points, point)
+        pixels[point, 0], pixels[point, 1] = across, down
+    return count + others
+
+
+@kernel
+def _look_up(surface: Surface, cloud: np.ndarray, rows: np.ndarray, found: np.ndarray) -> None:
+    for row in rows:
+        across, down = _pixel(surface.lens, cloud, row)
+        point = owner_at(surface.owner, across, down)
+        if found[row] < 0 and abs(surface.points[point, 2] - cloud[row, 2]) < 2 * SPACING:
+            found[row] = point
+
+
+@helper
+def _pixel(lens: tuple[float, ...], cloud: np.ndarray, row: int) -> tuple[float, float]:
+    return lens[0] * cloud[row, 0] / cloud[row, 2] + lens[2], lens[1] * cloud[row, 1] / cloud[row, 2] + lens[3]
 
 
 @helper
@@ -95,14 +154,14 @@ def owner_at(owner: np.ndarray, column: float, row: float) -> int:
     return owner[_cell(owner, column, row)]
 
 
-@kernel
+@helper
 def _find_neighbours(pixels: np.ndarray, owner: np.ndarray, neighbours: np.ndarray) -> None:
     height, width = owner.shape
     for point in range(len(pixels)):
         row, column = _cell(owner, pixels[point, 0], pixels[point, 1])
         for side in range(4):
             axis, sign = side // 2, 2 * (side % 2) - 1
-            for step in range(2, MAX_BASELINE // 2 // CELL):
+            for step in range(1, MAX_BASELINE // 2 // CELL + 1):
                 i, j = (
                     min(max(row + axis * sign * step, 0), height - 1),
                     min(max(column + (1 - axis) * sign * step, 0), width - 1),
@@ -116,12 +175,13 @@ def _find_neighbours(pixels: np.ndarray, owner: np.ndarray, neighbours: np.ndarr
 
 @kernel
 def _fit_planes(surface: Surface, inverse_depth: np.ndarray) -> None:
-    """Fill in `planes`, from the change of inverse depth per pixel, which is constant on a plane. Also `front`.
+    """Fill in `neighbours`, `front`, and `planes` from the change of inverse depth per pixel, constant on a plane.
 
     The harmonic mean of the two one-sided slopes (van Leer's limiter) keeps a depth edge from tilting the plane.
     """
     pixels, neighbours, slopes = surface.pixels, surface.neighbours, surface.planes
     fx, fy, cx, cy = surface.lens
+    _find_neighbours(pixels, surface.owner, neighbours)
     for point in range(len(pixels)):
         nearest = inverse_depth[point]
         for side in range(2):

@@ -1,5 +1,6 @@
 """One camera + LiDAR frame, prepared for alignment with its neighbours in time."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,9 +14,11 @@ from sceneflow_perception.imaging import at_pixels, grey, is_blank, working_came
 from sceneflow_perception.rigid_scene.piecewise.layout import Layout, find_layout
 from sceneflow_perception.rigid_scene.piecewise.surface import Surface, build_surface
 from sceneflow_perception.rigid_scene.piecewise.textures import pyramid, texture
-from sceneflow_perception.rigid_scene.pnp import spread_in_space
 from sceneflow_perception.settings.quality import PRESETS
 from sceneflow_perception.threads import start
+
+FAR = 1.5  # times the mean depth, beyond which a point counts for no more space
+_SHARES = (np.arange(500) + 0.5) / 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,37 +32,47 @@ class View:
     camera: Camera
     """The working camera, to which all that follows refers."""
     greys: tuple[np.ndarray, ...]
-    textures: tuple[np.ndarray, ...]
-    """These two are the image at halving resolutions."""
+    """The image at halving resolutions."""
     blank: bool
-    pending_surface: Future[Surface]
+    pending: Future[tuple[tuple[np.ndarray, ...], Surface]]
+    """The textures and the surface, which another core prepares."""
+    heights: Callable[[np.ndarray], np.ndarray] | None = None
+    """Metres above the ground for rows of the sweep, if those are known."""
 
     @property
     def grey(self) -> np.ndarray:
         return self.greys[0]
 
-    @property
+    @cached_property
+    def textures(self) -> tuple[np.ndarray, ...]:
+        """Of `greys`."""
+        return self.pending.result()[0]
+
+    @cached_property
     def surface(self) -> Surface:
-        return self.pending_surface.result()
+        return self.pending.result()[1]
 
     @cached_property
     def layout(self) -> Layout:
-        """Found when first asked for, as the next is, so that a caller can choose a moment when a core is free."""
-        return find_layout(self.surface, self.frame.up)
+        height = self.heights(self.indices.take(self.surface.source)) if self.heights else None
+        return find_layout(self.surface, self.frame.up, height)
 
     @cached_property
     def samples(self) -> np.ndarray:
-        """Surface points that are spread evenly over space. In raster order, in which they are read much faster."""
-        return np.sort(spread_in_space(self.surface.points))
+        """Surface points that are spread over space, so that a truck which fills the view has few."""
+        stride = len(self.surface.points) // (4 * len(_SHARES)) | 1
+        depth = self.surface.points[::stride, 2].astype(np.float64)
+        areas = np.square(np.minimum(depth, FAR * depth.mean())).cumsum()
+        return stride * np.bincount(areas.searchsorted(areas[-1] * _SHARES)).nonzero()[0]
 
     @cached_property
     def image_alone(self) -> "View":
-        return self.with_surface(self.points[:0])
+        return self.with_parts(self.textures, build_surface(self.camera, self.points[:0]))
 
-    def with_surface(self, points: np.ndarray) -> "View":
-        surface = Future[Surface]()
-        surface.set_result(build_surface(self.camera, points))
-        return replace(self, pending_surface=surface)
+    def with_parts(self, textures: tuple[np.ndarray, ...], surface: Surface) -> "View":
+        parts: Future = Future()
+        parts.set_result((textures, surface))
+        return replace(self, pending=parts)
 
 
 def build_view(
@@ -71,5 +84,6 @@ def build_view(
     if hidden is not None:
         rows = rows[~at_pixels(hidden, camera.project(frame.points.take(rows, 0)))]
     points = frame.points.take(rows, 0)
-    surface, greys = start(lambda: build_surface(working, points)), pyramid(grey(frame.rgb, working))
-    return View(frame, camera, points, rows, working, greys, tuple(map(texture, greys)), is_blank(greys[0]), surface)
+    greys = pyramid(grey(frame.rgb, working))
+    pending = start(lambda: (tuple(map(texture, greys)), build_surface(working, points)))
+    return View(frame, camera, points, rows, working, greys, is_blank(greys[2], reduced=True), pending)
