@@ -9,10 +9,12 @@ from sceneflow_perception import sweep
 from sceneflow_perception.estimators.cameras import ImagePair
 from sceneflow_perception.estimators.keyframe import Keyframe, sweep_interval, triggered
 from sceneflow_perception.estimators.priors import conjugated, retimed
-from sceneflow_perception.frames import MOVING, SceneFlow
+from sceneflow_perception.frames import MOVING, STATIC, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.settings.specs import FIRST_CAMERA
+from sceneflow_perception.sweep.points import pick
+from sceneflow_perception.threads import start
 from sceneflow_perception.tracking import Tracked
 
 USUAL_ACCELERATION = np.repeat([1.5, 0.2], 3)  # m/s² and rad/s² (1σ)
@@ -42,28 +44,38 @@ def assemble(
         late = (reference.since_sweep(stamps[0]) + following.since_sweep(stamps[1])) / 2
         covariance = covariance + np.diag((USUAL_ACCELERATION * late * dt) ** 2)
         motion = following.extrinsics @ rigid.invert(extrinsics) @ motion  # a joint between the sensors may have moved
+    at_rest = start(lambda: _at_rest(points, rows, motion))
     object_id, objects = tracked.ids.take(rows), tracked.objects
     if camera is not None:
         shown = set(np.unique(object_id).tolist())
         objects = [
             each for each in objects if each.id in shown or camera.sees(rigid.apply(placed, each.centre[None]))[0]
         ]
-    points = points.take(rows, 0)
-    ends = rigid.apply(motion, points + rigid.rotate(extrinsics * dt, scene.velocities.take(rows, 0)))
+    verdicts, objects = scene.verdicts.take(rows), [each.transformed(placed) for each in objects]
+    restless = (verdicts != STATIC).nonzero()[0]
+    steps = rigid.rotate(motion @ extrinsics * dt, scene.velocities.take(rows.take(restless), 0))
+    seen, displacement = at_rest.result()
+    displacement[restless] = displacement.take(restless, 0) + steps
     return SceneFlow(
         stamp_ns=stamps[0],
         dt=dt,
         optical_flow=None,
-        points=points,
-        displacement=ends - points,
-        moving=scene.verdicts.take(rows) == MOVING,
+        points=seen,
+        displacement=displacement,
+        moving=verdicts == MOVING,
         moving_mask=None,
         ego_motion=motion,
         ego_covariance=covariance,
         indices=rows,
         object_id=object_id,
-        objects=tuple(each.transformed(placed) for each in objects),
+        objects=tuple(objects),
     )
+
+
+def _at_rest(points: np.ndarray, rows: np.ndarray, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(those rows, their displacement by the ego-motion alone)."""
+    points = points.copy() if len(rows) == len(points) else pick(points, rows)
+    return points, rigid.apply(motion - np.eye(4), points)
 
 
 def with_images(

@@ -200,10 +200,11 @@ class Estimator:
         assert reference.scan and following.scan
         speed, settled = self.options.moving_speed, self._is_settled(reference)
         with timers.stage("rigid scene"):
-            scene = sweep.RigidScene.unknown(len(reference.scan.input))
             if ego.known and not lidar_hung(reference, following):
                 hints = proposed_displacement(pairs, reference.scan, ego.motion, sweep_interval(reference, following))
                 scene = sweep.rigid_scene(reference.scan, following.scan, ego, self._memory, speed, hints)
+            else:
+                scene = sweep.RigidScene.unknown(len(reference.scan.input))
         fits = []
         for pair in pairs:
             on_time = pair.keyframes[-2] is reference

@@ -112,7 +112,8 @@ def _points(given: np.ndarray) -> np.ndarray:
     check_point_count(len(given))
     with np.errstate(over="ignore"):
         points = np.array(np.asarray(given)[:, :3], np.float32, order="C")
-    points[np.abs(points) > MAX_COORDINATE] = np.nan
+    if np.fmax.reduce(points, None, initial=0) - np.fmin.reduce(points, None, initial=0) > MAX_COORDINATE:
+        points[np.abs(points) > MAX_COORDINATE] = np.nan
     return points
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
-from sceneflow_perception.sweep.evidence import look
 from sceneflow_perception.sweep.movers import Movers
 from sceneflow_perception.sweep.neighbours import near_few
+from sceneflow_perception.sweep.points import FROM_ABOVE, pick
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.things import CAR_LENGTH, PERSON_WIDTH
 
@@ -60,7 +60,7 @@ def _pieces_in_path(scan: Scan, movers: Movers, members: Grouping) -> tuple[np.n
     vehicles = 2 * halves[:2].max(0) > PERSON_WIDTH
     reach[0, vehicles] = np.maximum(halves[0] + OVERHANG, CAR_LENGTH - halves[0])[vehicles]  # only an end may show
     everyone, homes = np.arange(len(members)), things.cluster_of[members.rows[members.starts]]
-    near = (np.abs(local(things.centres, everyone[:, None]) - middles[..., None]) < reach[..., None]).all(0)
+    near = (np.abs(local(things.outlines.centres, everyone[:, None]) - middles[..., None]) < reach[..., None]).all(0)
     near[everyone, homes] = things.clusters.sizes[homes] > members.sizes
     hosts, clusters = near.nonzero()
     pieces, at_home = things.clusters.select(clusters), clusters == homes[hosts]
@@ -77,7 +77,7 @@ def _support(context: Context, pieces: Grouping, velocities: np.ndarray) -> np.n
     points, views = context.scan.points.take(pieces.rows, 0), context.views[:3]
     total = np.zeros(len(points))
     for view in views:
-        found, empty = look(view.scan, points + velocities * np.float32(view.time), view.transform)
+        found, empty = view.look(points + velocities * np.float32(view.time), edges=True)
         total = total + found - empty
     return np.add.reduceat(total, pieces.starts) / (pieces.sizes * len(views))
 
@@ -86,8 +86,6 @@ def input_labels(scan: Scan, labels: np.ndarray) -> np.ndarray:
     """V labels as N. The wheels and feet that were taken for ground get that of what moves or is doubtful over them."""
     result = scan.per_input(labels, RESTS, DOUBTFUL)
     lowest = np.flatnonzero((labels != RESTS) & (scan.heights < ANKLE))
-    under, above = near_few(
-        scan.points.take(lowest, 0) * np.array([1, 1, 0], np.float32), scan.sole_places, FOOT, first=False
-    )
+    under, above = near_few(pick(scan.points, lowest, FROM_ABOVE), scan.sole_places, FOOT, first=False)
     result[scan.soles[under]] = labels[lowest[above]]
     return result

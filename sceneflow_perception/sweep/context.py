@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from sceneflow_perception.sweep.evidence import Evidence
-from sceneflow_perception.sweep.memory import Forecast, OtherSweep
+from sceneflow_perception.sweep.memory import Forecast
+from sceneflow_perception.sweep.occupancy import OtherSweep
 from sceneflow_perception.sweep.results import EgoMotion
 from sceneflow_perception.sweep.scan import Scan
 
@@ -29,6 +30,11 @@ class Context:
         if self.proposed is None:
             return np.zeros(len(self.scan.points), bool)
         return np.hypot(self.proposed[:, 0], self.proposed[:, 1]) > self.moving_speed
+
+    @cached_property
+    def expected(self) -> np.ndarray:
+        """V bool: that, or moving by the last result."""
+        return self.nominated | self.tracks.followed
 
     @property
     def dt(self) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
-from sceneflow_perception.sweep.evidence import look
+from sceneflow_perception.sweep.points import pick
 from sceneflow_perception.sweep.things import CAR_LENGTH, PERSON_HEIGHT, PERSON_WIDTH, SHOULDERS
 
 END = 1.0  # metres
@@ -17,10 +17,10 @@ SHORT_STEP = 0.3  # metres
 FEW = 0.2  # of a group's points
 
 
-def displaces(context: Context, groups: Grouping, velocities: np.ndarray) -> np.ndarray:
+def displaces(context: Context, groups: Grouping, tops: np.ndarray, velocities: np.ndarray) -> np.ndarray:
     """For each group and its (x, y) velocity: it has changed at an end, or is going where this sweep sees nothing."""
     scan, members = context.scan, groups.in_order
-    points, changed = scan.points.take(groups.rows, 0), context.evidence.changed[groups.rows]
+    points, changed = pick(scan.points, groups.rows), context.evidence.changed[groups.rows]
     headings = np.arctan2(velocities[:, 1], velocities[:, 0])
     forward, left = np.cos(headings)[groups.owners], np.sin(headings)[groups.owners]
     along, across = points[:, 0] * forward + points[:, 1] * left, points[:, 1] * forward - points[:, 0] * left
@@ -33,10 +33,10 @@ def displaces(context: Context, groups: Grouping, velocities: np.ndarray) -> np.
     in_front = members.mean(aside * changed) < share * (members.mean(aside) - PROTRUSION)
     at_an_end &= ~(in_front & (share < FEW) & (length > CAR_LENGTH))
 
-    points[:, :2] += velocities[groups.owners] * context.dt
-    advancing = members.mean(look(scan, points, edges=False)[1]) > FEW
+    points += (velocities @ np.eye(2, 3) * context.dt).astype(np.float32).repeat(groups.sizes, 0)
+    advancing = members.mean(scan.look(points)[1]) > FEW
     # A walker's step is too short to show in one pair.
-    person = (np.hypot(length, breadth) < PERSON_WIDTH) & (groups.reduce(np.maximum, scan.heights) < PERSON_HEIGHT)
+    person = (np.hypot(length, breadth) < PERSON_WIDTH) & (tops < PERSON_HEIGHT)
     # Nor need a slow car's, but its end is a face across the motion, which a wall lacks.
     home = scan.things.cluster_of[groups.rows[groups.starts]]
     car = scan.things.car_sized[home] & (breadth > CAR_BREADTH[0]) & (breadth < CAR_BREADTH[1])

@@ -25,12 +25,13 @@ def ego_motion(scan: Scan, following: Scan, memory: Memory, priors: Sequence[Pri
     dt = (following.stamp_ns - scan.stamp_ns) / 1e9
     if dt <= 0:
         raise SceneFlowError(f"a sweep is stamped {dt:g} s after the one before it; give sweeps in order of time")
+    memory.hindsight(scan)  # for `rigid_scene`, on the second core, which is idle here
     expected = _levelled(expectation(memory, dt), scan, following)
     priors = [_levelled(prior, scan, following) for prior in priors]
     guesses = [motion for motion, covariance in priors if np.isfinite(motion.sum() + covariance.sum())]
 
     landmarks = _landmarks(scan, memory)
-    registration = Registration(scan, following, landmarks & (memory.tracks(scan).labels < 0))
+    registration = Registration(scan, following, landmarks & ~memory.tracks(scan).followed)
     alignment = registration.align(expected[0])
     if memory.ego is None or alignment.fitness < SURPRISE * memory.ego.fitness:
         others = map(registration.align, guesses + guess_motions(scan.points[landmarks], following.points, dt))
@@ -71,10 +72,11 @@ def _foremost_vehicles(scan: Scan) -> np.ndarray:
 
 def _landmarks(scan: Scan, memory: Memory) -> np.ndarray:
     """V bool: what may be taken for the world. That is nothing that could be a person or the robot."""
-    lasting = (~scan.things.person_sized & ~body.within_reach(scan)).take(scan.things.cluster_of)
+    lasting = (~scan.things.person_sized).take(scan.things.cluster_of)
+    lasting[body.within_reach(scan).rows] = lasting[memory.body.held(scan)] = False
     if memory.ego is None or memory.ego.open_directions:  # people by the walls may be all that there is
         lasting[scan.figures.rows] = False
-    return lasting & ~memory.body.holds(scan)
+    return lasting
 
 
 def _levelled(prior: Prior, scan: Scan, following: Scan) -> Prior:

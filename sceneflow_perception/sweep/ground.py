@@ -5,6 +5,7 @@ import numpy as np
 
 from sceneflow_perception.compiling import kernel
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.sweep.points import pick
 
 MAX_TILT = np.radians(35)  # between the hint and the ground's normal
 PLANE_TOLERANCE = 0.06  # metres
@@ -13,7 +14,7 @@ ROAD = 0.2, 2.5  # the share, and the metres (1σ) both ways, of a plane that is
 CELL = 1.0  # metres
 MAX_SLOPE = 0.1  # against the fitted plane
 SIDE = 206  # cells of the height map
-SHADOW = 8  # cells: how far the ground is carried on under things
+SHADOW = 1, 1, 2, 4  # cells: the steps by which the ground is carried on under things, which make any length up to 8
 PIT = 0.3  # metres under most of the cells around: a reflection in a wet road or a car's door
 _SIDES = np.array([[1.0, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0], [0, 0, -1]])
 _DRAWS = np.random.default_rng(0).random(500)
@@ -28,46 +29,64 @@ def levelling(up: np.ndarray) -> np.ndarray:
     return rigid.compose(np.array([forward, rigid.cross_matrix(up) @ forward, up]), np.zeros(3))
 
 
-def ground_normal(points: np.ndarray, up: np.ndarray | None) -> np.ndarray | None:
-    """Of the plane under N×3 points that is roughly level by the hint `up`, if there is one.
+def ground_normal(points: np.ndarray, rows: np.ndarray, up: np.ndarray | None) -> np.ndarray | None:
+    """Of the plane under these rows of N×3 points that is roughly level by the hint `up`, if there is one.
 
     Without a hint it is under z, or else anywhere and wider than a wall is high or a corridor's ceiling is wide.
     """
-    normal = _plane(points, np.eye(3)[2] if up is None else up, MAX_TILT, MIN_SHARE, 0)
+    if len(rows) < 50:
+        return None
+    sample = pick(points, rows.take((_DRAWS * len(rows)).astype(np.intp)))
+    normal = _plane(sample, np.eye(3)[2] if up is None else up, MAX_TILT, MIN_SHARE, 0)
     for side in _SIDES if up is None else ():
-        normal = _plane(points, side, np.pi / 2 - MAX_TILT, *ROAD) if normal is None else normal
+        normal = _plane(sample, side, np.pi / 2 - MAX_TILT, *ROAD) if normal is None else normal
     return normal
 
 
-def _plane(points: np.ndarray, up: np.ndarray, tilt: float, share: float, spread: float) -> np.ndarray | None:
-    """RANSAC."""
-    if len(points) < 50:
+def _plane(sample: np.ndarray, up: np.ndarray, tilt: float, share: float, spread: float) -> np.ndarray | None:
+    """RANSAC. In a corridor, the floor is only the lowest tenth."""
+    axes, inliers = sample.take(np.argsort(sample @ up), 0).T.copy(), np.empty(len(sample), bool)
+    if _best_plane(axes[0], axes[1], axes[2], _RANKS, up, np.cos(tilt), inliers) < share * len(sample):
         return None
-    sample = points.take((_DRAWS * len(points)).astype(np.intp), 0)
-    # In a corridor, the floor is only the lowest tenth.
-    first, second, third = sample.take(np.argsort(sample @ up).take(_RANKS), 0)
-    normals = np.cross(second - first, third - first)
-    normals[::8] = up
-    normals *= (np.sign(normals @ up) / np.maximum(np.linalg.norm(normals, axis=1), 1e-9))[:, None]
-    offsets = np.einsum("ij,ij->i", normals, first)
-    heights = normals @ sample.T - offsets[:, None]
-    inliers = np.abs(heights) < PLANE_TOLERANCE
-    # Nothing lies far under the floor, which tells it from a table top. One beam's cone passes through the sensor.
-    support = inliers.sum(1) - (heights < -2 * PLANE_TOLERANCE).sum(1) // 2 - (heights < -PIT).sum(1) // 2
-    support[(normals @ up < np.cos(tilt)) | (offsets > -2 * PLANE_TOLERANCE)] = 0
-    if support.max() < share * len(sample):
-        return None
-    _, axes, variances = cv2.PCACompute2(sample[inliers[support.argmax()]].astype(np.float64), np.empty(0))
+    _, axes, variances = cv2.PCACompute2(axes.T[inliers].astype(np.float64), np.empty(0))
     return axes[2] * np.sign(axes[2] @ up) if variances[1, 0] >= spread**2 else None
+
+
+@kernel
+def _best_plane(
+    x: np.ndarray, y: np.ndarray, z: np.ndarray, trials: np.ndarray, up: np.ndarray, upright: float, inliers: np.ndarray
+) -> int:
+    """The support of the best of the planes through 3×T rows. Every eighth is level instead."""
+    f, most = np.float32, 0
+    for trial in range(trials.shape[1]):
+        i, j, k = trials[0, trial], trials[1, trial], trials[2, trial]
+        a, b, c, d, e, g = x[j] - x[i], y[j] - y[i], z[j] - z[i], x[k] - x[i], y[k] - y[i], z[k] - z[i]
+        a, b, c = (b * g - c * e, c * d - a * g, a * e - b * d) if trial % 8 else (f(up[0]), f(up[1]), f(up[2]))
+        rise, length = a * up[0] + b * up[1] + c * up[2], np.sqrt(a * a + b * b + c * c) + f(1e-9)
+        scale = f(1 if rise > 0 else -1) / length
+        a, b, c = a * scale, b * scale, c * scale
+        offset, on, under = a * x[i] + b * y[i] + c * z[i], 0, 0
+        if rise * scale < upright or offset > -2 * PLANE_TOLERANCE:  # one beam's cone passes through the sensor
+            continue
+        for n in range(len(x)):
+            height = a * x[n] + b * y[n] + c * z[n] - offset
+            on += abs(height) < f(PLANE_TOLERANCE)
+            under += (height < f(-2 * PLANE_TOLERANCE)) + (height < f(-PIT))
+        if on - under // 2 > most:  # nothing lies far under the floor, which tells it from a table top
+            most = on - under // 2
+            for n in range(len(x)):
+                inliers[n] = abs(a * x[n] + b * y[n] + c * z[n] - offset) < f(PLANE_TOLERANCE)
+    return most
 
 
 def heights(points: np.ndarray, ceiling: float) -> np.ndarray:
     """N metres above the highest surface under levelled points, and z = `ceiling`, that is nowhere too steep."""
-    cells, lowest = np.empty(len(points), np.uint32), np.full((2, SIDE, SIDE), np.inf, np.float32)
+    cells, lowest = np.empty(len(points), np.intp), np.full((2, SIDE, SIDE), np.inf, np.float32)
     _lowest(points.ravel(), cells, lowest[0].ravel(), lowest[1].ravel())
     surface = lowest[1]
-    for _ in range(SHADOW):
-        np.minimum(surface, cv2.erode(surface, np.ones((3, 3), np.uint8)) + np.float32(MAX_SLOPE * CELL), out=surface)
+    for reach in SHADOW:
+        slope = cv2.erode(surface, np.ones((2 * reach + 1,) * 2, np.uint8)) + np.float32(MAX_SLOPE * CELL * reach)
+        np.minimum(surface, slope, out=surface)
     return points[:, 2] - np.minimum(surface, ceiling).take(cells)
 
 
@@ -81,7 +100,8 @@ def _lowest(flat: np.ndarray, cells: np.ndarray, lowest: np.ndarray, without_pit
         )
         cells[i] = min(max(x, 3), SIDE - 4) * SIDE + min(max(y, 3), SIDE - 4)  # type: ignore[operator]
     for i in range(len(cells)):
-        lowest[cells[i]] = flat[3 * i + 2] if flat[3 * i + 2] < lowest[cells[i]] else lowest[cells[i]]
+        at = np.uint64(cells[i])
+        lowest[at] = flat[3 * i + 2] if flat[3 * i + 2] < lowest[at] else lowest[at]
     for cell in range(len(lowest)):
         if lowest[cell] < np.inf:
             balance, brim = 0, lowest[cell] + np.float32(PIT)

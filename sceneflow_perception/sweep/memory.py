@@ -1,12 +1,15 @@
 """All that is kept between frames."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.body import Body
+from sceneflow_perception.sweep.evidence import Hindsight, look_back
 from sceneflow_perception.sweep.neighbours import near_few
+from sceneflow_perception.sweep.occupancy import Occupancy, OtherSweep
 from sceneflow_perception.sweep.results import EgoMotion, RigidScene
 from sceneflow_perception.sweep.scan import Scan
 
@@ -18,17 +21,6 @@ TRACK_SAMPLES = 3000
 
 
 @dataclass(frozen=True, eq=False)
-class OtherSweep:
-    """Another sweep, as it stands to the present one."""
-
-    scan: Scan
-    transform: np.ndarray
-    """4×4 that takes a static point from the present level frame to that sweep's."""
-    time: float
-    """Seconds after the present."""
-
-
-@dataclass(frozen=True, eq=False)
 class Forecast:
     """Where the last result expects its movers, for each point of the present scan."""
 
@@ -36,6 +28,11 @@ class Forecast:
     """V: the last result's label, or -1."""
     velocities: np.ndarray
     """V×2 m/s in the level frame, or NaN."""
+
+    @cached_property
+    def followed(self) -> np.ndarray:
+        """V bool."""
+        return self.labels >= 0
 
     @classmethod
     def none(cls, scan: Scan) -> "Forecast":
@@ -55,18 +52,23 @@ class Memory:
         self.dt = 0.0
         self._past: list[OtherSweep] = []
         self._present: Scan | None = None
+        self._hindsight: tuple[Scan, Hindsight] | None = None
 
     def add(self, scan: Scan, following: Scan, ego: EgoMotion, scene: RigidScene) -> None:
         """Move on, so that `following` is the present."""
+        self._hindsight = None
         if not ego.known:
             self.ego, self._past, self._present = None, [], None
             return
         self.ego, self.dt = ego, (following.stamp_ns - scan.stamp_ns) / 1e9
         back = scan.level @ rigid.invert(ego.motion) @ following.level.T
-        past = [OtherSweep(scan, np.eye(4), 0.0), *(self._past if scan is self._present else ())]
+        latest = OtherSweep(Occupancy(scan.points, scan.neighbours, scan.image), np.eye(4), 0.0)  # a quarter of it
+        past = [latest, *(self._past if scan is self._present else ())]
         if len(past) > 2 and past[1].time - past[2].time < MIN_SPACING:
             del past[1]
-        self._past = [OtherSweep(v.scan, v.transform @ back, v.time - self.dt) for v in past if self.dt - v.time < SPAN]
+        self._past = [
+            OtherSweep(v.occupancy, v.transform @ back, v.time - self.dt) for v in past if self.dt - v.time < SPAN
+        ]
         self._present, self._tracks = following, _carry_on(scan, following, ego, scene, self.dt)
         self.body.learn(scan, following, ego.motion)
 
@@ -74,8 +76,13 @@ class Memory:
         """The past sweeps to compare `scan` with, the latest first."""
         if scan is not self._present or not self._past:
             return []
-        times = np.array([view.time for view in self._past])
-        return [self._past[i] for i in sorted({int(np.abs(times + lag).argmin()) for lag in LAGS})]
+        return list(dict.fromkeys(min(self._past, key=lambda view: abs(view.time + lag)) for lag in LAGS))
+
+    def hindsight(self, scan: Scan) -> Hindsight:
+        """What those say of `scan`. The first call starts the work."""
+        if self._hindsight is None or self._hindsight[0] is not scan:
+            self._hindsight = scan, look_back(scan, self.views(scan))
+        return self._hindsight[1]
 
     def span(self, scan: Scan) -> float:
         """Seconds of the past that serve `scan`."""

@@ -8,7 +8,7 @@ from sceneflow_perception.sweep.candidates import best_candidates
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.displacement import SHORT_STEP, displaces
-from sceneflow_perception.sweep.trajectories import Trajectories, surface_shapes
+from sceneflow_perception.sweep.trajectories import Trajectories, refine, surface_shapes
 
 SAMPLES = 64, 192  # of a group; a long vehicle has few points that tell its speed
 MAX_MISFIT = 0.5
@@ -21,9 +21,15 @@ FLAT = 0.2  # what one beam weighs on a mover that is known
 BRISK, LEAP = 10.0, 1.5  # m/s, or metres, that double the gain needed: a wider search finds more chance fits
 CORRELATION = 1.3  # the sweeps share this one's errors, and so count for this many times less
 USUAL_COST = 0.2  # of a right motion
-STRAY = 0.03  # the share of samples that is seen through by accident
+STRAY, LIMBS = 0.03, 0.06  # the share of samples that is seen through by accident, and that of a walker
 CLIMB = 0.1  # of the speed (1σ): the vertical velocity, which is not measured
 MANOEUVRE = 1.0, 0.2  # m/s, and of the speed, by which a mover may differ from the last result
+
+
+class Fits(NamedTuple):
+    groups: Grouping
+    moving: Trajectories
+    resting: Trajectories
 
 
 class Movers(NamedTuple):
@@ -47,16 +53,21 @@ class Movers(NamedTuple):
         return result
 
 
-def find_movers(context: Context, groups: Grouping) -> tuple[Movers, Grouping, np.ndarray]:
-    """(the motions that are proven, their rows, the rows of all that fit some motion better than rest)."""
+def fit_motions(context: Context, groups: Grouping) -> Fits:
     groups, states = best_candidates(context, groups)
     scan, views = context.scan, context.views
     samples = groups.sample(np.clip(groups.sizes // 8, *SAMPLES), context.evidence.changed)
     shapes = surface_shapes(scan, samples.rows)
     moving, resting = (Trajectories(scan, samples, shapes, each, views) for each in (states, 0 * states))
     resting.in_reach = moving.in_reach
-    moving.refine((3, 4) if len(views) > 2 else (2,) * 5)  # each fit leads into the basin of a longer baseline
-    resting.refine(())  # for its residuals, which are from before the step
+    # Each fit leads into the basin of a longer baseline. At rest, only the residuals before the one step count.
+    refine((moving, (3, 4) if len(views) > 2 else (2,) * 5), (resting, ()))
+    return Fits(groups, moving, resting)
+
+
+def find_movers(context: Context, fits: Fits) -> tuple[Movers, Grouping, np.ndarray]:
+    """(the motions that are proven, their rows, the rows of all that fit some motion better than rest)."""
+    groups, moving, resting = fits
     proven, likely = (each.nonzero()[0] for each in _judge(context, groups, moving, resting))
     movers = Movers(
         moving.centres, moving.states[:, :3] * [1, 1, 0], moving.states[:, 2], _covariances(context, moving)
@@ -78,11 +89,11 @@ def _judge(
     context: Context, groups: Grouping, moving: Trajectories, resting: Trajectories
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each group: (its motion is proven, its motion is likelier than rest)."""
-    scan, speeds = context.scan, moving.speeds
+    scan, speeds, outlines = context.scan, moving.speeds, context.scan.outlines(groups)
     sweeps, (misfit, through), (rest_misfit, rest_through) = _compare(context, moving, resting)
     cost, rest_cost = misfit + through, rest_misfit + rest_through
     foreseen = _agrees(context.tracks.velocities, moving)
-    height = np.clip(groups.extent(scan.points[:, 2]) / FULL_HEIGHT, FLAT * foreseen, 1)
+    height = np.clip(outlines.spans[:, 2] / FULL_HEIGHT, FLAT * foreseen, 1)
     weight = np.minimum(groups.sizes, MAX_POINTS) * height
     gain = (rest_cost - cost) * np.sqrt(weight * sweeps)  # as a z-score grows with the root of the sample's size
     # Rest misfits little after a short step, which counts for more where the fit shows little noise.
@@ -91,14 +102,15 @@ def _judge(
     whole = groups.sizes == scan.things.clusters.sizes[homes]
     min_gain = np.where(whole, 1, PART_GAIN)
     needed = min_gain * (1 + speeds * max(1 / BRISK, context.dt / LEAP))
+    stray = np.where(moving.small & (height == 1), LIMBS, STRAY)
     # Hysteresis: it takes more to find a mover than to keep one.
     closer = (misfit < CLOSER * rest_misfit) | ((gain > 3 * needed) & (cost < rest_cost / 2))
-    new = (gain > needed) & closer & (through < STRAY + (rest_through + rest_misfit - misfit) / 10)
-    kept = (gain > KEEP_GAIN) & (cost < KEEP_CLOSER * rest_cost) & (through < STRAY + rest_through / 2)
+    new = (gain > needed) & closer & (through < stray + (rest_through + rest_misfit - misfit) / 10)
+    kept = (gain > KEEP_GAIN) & (cost < KEEP_CLOSER * rest_cost) & (through < stray + rest_through / 2)
     if context.proposed is not None:  # that needs no search, but unlike the last result it was never proven
         new |= _agrees(context.proposed, moving) & (gain > min_gain) & kept & (groups.mean(context.nominated) > 0.5)
     kept &= foreseen
-    plausible = displaces(context, groups, moving.states[:, :2])
+    plausible = displaces(context, groups, outlines.tops, moving.states[:, :2])
     proven = (new | kept) & plausible & (misfit < MAX_MISFIT)
     proven = _whole_or_parts(proven, whole, homes, groups.sizes, cost, moving)
     car = whole & scan.things.car_sized[homes]

@@ -15,8 +15,9 @@ class Neighbours:
     """An index of N×3 float32 points. Searches are quickest within about `cell` metres."""
 
     def __init__(self, points: np.ndarray, cell: float = 0.4) -> None:
-        starts = np.zeros((2 << len(points).bit_length()) + LAYERS, np.uint32)
-        entries, rows = np.full((3, len(points) + LANES), 1e9, np.float32), np.empty(len(points), np.int32)
+        starts = np.zeros((1 << len(points).bit_length()) + LAYERS, np.uint32)
+        entries, rows = np.empty((3, len(points) + LANES), np.float32), np.empty(len(points), np.int32)
+        entries[:, len(points) :] = 1e9
         self.points, self.index = points, (starts, entries, rows, np.float32(1 / cell))
         _sort(points, self.index, np.empty_like(rows))
 
@@ -101,7 +102,21 @@ def _search(entries: np.ndarray, at: int, end: int, query: tuple, best: int) -> 
 @helper
 def search(index: tuple, place: tuple, radius: float, first: bool) -> int:
     """`Neighbours.nearest` for one query."""
-    starts, entries, rows, scale = index
+    entry = nearest_entry(index, place, radius, first)
+    return index[2][entry] if entry >= 0 else -1
+
+
+@helper
+def offset(index: tuple, entry: int, place: tuple) -> tuple:
+    """From an entry to a place. Unlike the points' own rows, the entries are in the cache after a search."""
+    entries, cell = index[1], 1 / index[3]
+    x, y, z = entries[0, entry] * cell, entries[1, entry] * cell, entries[2, entry] * (cell / VERTICAL)
+    return place[0] - x, place[1] - y, place[2] - z
+
+
+@helper
+def nearest_entry(index: tuple, place: tuple, radius: float, first: bool) -> int:
+    starts, entries, _, scale = index
     x, y, z = query = _in_cells(place, scale)
     home = _column(starts, floor(x), floor(y)) + _layer(z)
     none = np.int64(np.float32(radius * scale * radius * scale).view(np.int32)) << 32
@@ -113,7 +128,7 @@ def search(index: tuple, place: tuple, radius: float, first: bool) -> int:
             for v in range(floor(y - reach), floor(y + reach) + 1):
                 column = _column(starts, u, v)
                 best = _search(entries, np.int64(starts[column + low]), starts[column + high], query, best)  # type: ignore[arg-type]
-    return rows[best & 0xFFFFFFFF] if best < none else -1
+    return best & 0xFFFFFFFF if best < none else -1
 
 
 @kernel

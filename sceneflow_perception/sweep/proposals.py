@@ -46,8 +46,10 @@ def articulated(
     following, samples, distances = context.views[0], members.in_order.thinned(SAMPLES), []
     for velocities in (proposed, fitted):
         moved = rigid.apply(following.transform, (points + velocities * np.float32(context.dt)).take(samples.rows, 0))
-        nearest = following.scan.neighbours.nearest(moved, REACH)
+        nearest = following.occupancy.neighbours.nearest(moved, REACH)
         gaps = np.full(len(moved), REACH)
-        gaps[nearest >= 0] = np.linalg.norm(moved[nearest >= 0] - following.scan.points[nearest[nearest >= 0]], axis=1)
+        gaps[nearest >= 0] = np.linalg.norm(
+            moved[nearest >= 0] - following.occupancy.points[nearest[nearest >= 0]], axis=1
+        )
         distances.append(samples.in_order.mean(gaps))
     return np.where((distances[0] < BETTER * distances[1]).take(members.owners)[:, None], proposed, fitted)

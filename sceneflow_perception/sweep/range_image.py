@@ -1,158 +1,162 @@
 """The space that a sweep saw empty, as in Removert and M-detector, for any scan pattern."""
 
-import cv2
 import numpy as np
 
 from sceneflow_perception.compiling import helper, kernel
+from sceneflow_perception.sweep.points import IN_PLACE, transformed
 
 COLUMNS = 1024
 PIXEL = 2 * np.pi / COLUMNS  # radians of azimuth; rows are as fine in the sine of the elevation
+UNIT, NOTHING = 0.02, 0xFFFF  # ranges are uint16 steps of so many metres, as the lookups wait for memory
 BEAM_GAP = 12  # rows, about 4°: beams further apart say nothing of the space between them
 FIRING_GAP = 3  # columns, likewise
 WEATHER_RANGE = 20.0  # metres; drops and flakes further away return too little light
 SURFACE_STEP = 0.1, 0.03  # metres, and metres per metre of range, between neighbouring returns from one surface
 SHADOW_DEPTH = 1.0  # metres; a nearer surface may be the thing's own
-HIDDEN, ON_SURFACE, BEYOND = range(3)  # the rays around a point end before it or are missing, end there, or go on
+BORDER = 2 * COLUMNS  # empty pixels before and after the rows in use
+
+RangeImage = tuple[np.ndarray, int]
+"""(P×2: the nearest return in each pixel, and how far it is clear; the number of its first pixel)."""
 
 
-class RangeImage:
-    """Made from N×3 float32 points. `speckle` marks those that hang alone in the air: rain, snow and dust."""
-
-    def __init__(self, points: np.ndarray) -> None:
-        pixels, ranges = _projected(points, np.eye(4))
-        self._first = (int(pixels.min()) // COLUMNS - 1) * COLUMNS if len(points) else 0
-        pixels -= self._first
-        self._returns = np.full((pixels.max(initial=0) // COLUMNS + 2, COLUMNS), np.inf, np.float32)
-        self.speckle = np.zeros(len(points), bool)
-        _render(pixels.view(np.uint32), ranges, self._returns.ravel(), self.speckle)
-        # A direction is only as clear as the rays on all four sides of it.
-        self._clear = cv2.transpose(_bracketed(cv2.transpose(_bracketed(self._returns, BEAM_GAP)), FIRING_GAP))
-        self.horizon = self._clear.ravel(), self._first
-        """For kernels."""
-
-    def compare(
-        self, points: np.ndarray, motion: np.ndarray, margin: tuple[float, float]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For N×3 points after a 4×4 motion: (ON_SURFACE within the margin, BEYOND or HIDDEN; their ranges)."""
-        (pixels, ranges), result = _projected(points, motion), np.empty(len(points), np.uint8)
-        _compare(pixels, ranges, self._first, self._returns.ravel(), self._clear.ravel(), *margin, result)
-        return result, ranges
-
-
-def _projected(points: np.ndarray, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    pixels, ranges = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
-    _project(points.ravel(), motion.astype(np.float32, order="C"), pixels, ranges)
-    return pixels, ranges
+def render(points: np.ndarray) -> tuple[RangeImage, np.ndarray]:
+    """Of N×3 float32 points. Also gives the N bool that hang alone in the air: rain, snow and dust."""
+    pixels, ranges = np.empty((2, len(points)), np.int32)
+    first, size = _locate(points.ravel(), IN_PLACE, pixels, ranges)
+    image, speckle = np.empty((size, 2), np.uint16), np.empty(len(points), bool)
+    _render(pixels, ranges, first, *np.empty((4, size), np.uint16), image.ravel(), speckle)
+    return (image, first), speckle
 
 
 @helper
-def transformed(m: np.ndarray, x: float, y: float, z: float) -> tuple:
-    return (
-        m[0, 0] * x + m[0, 1] * y + m[0, 2] * z + m[0, 3],
-        m[1, 0] * x + m[1, 1] * y + m[1, 2] * z + m[1, 3],
-        m[2, 0] * x + m[2, 1] * y + m[2, 2] * z + m[2, 3],
-    )
-
-
-@kernel
-def _compare(
-    pixels: np.ndarray,
-    ranges: np.ndarray,
-    first: int,
-    returns: np.ndarray,
-    clear: np.ndarray,
-    margin: float,
-    growth: float,
-    result: np.ndarray,
-) -> None:
-    for i in range(len(pixels)):
-        at, slack = (
-            min(np.uint32(pixels[i] - first), np.uint32(len(clear) - 1)),
-            np.float32(margin) + np.float32(growth) * ranges[i],
-        )
-        around, own = clear[at] - ranges[i], returns[at] - ranges[i]
-        on, beyond = (abs(around) <= slack) | (abs(own) <= slack), (around > slack) & (around < np.float32(np.inf))
-        result[i] = ON_SURFACE * on + BEYOND * beyond
-
-
-@kernel
-def _project(flat: np.ndarray, motion: np.ndarray, pixels: np.ndarray, ranges: np.ndarray) -> None:
+def project(flat: np.ndarray, motion: np.ndarray, pixels: np.ndarray, ranges: np.ndarray) -> None:
+    """Of 3N coordinates, after a float32 motion."""
     for i in range(len(ranges)):
         x, y, z = transformed(motion, flat[3 * i], flat[3 * i + 1], flat[3 * i + 2])
         pixels[i], ranges[i] = _pixel(x, y, z)
 
 
 @helper
+def sight(image: RangeImage, pixel: int, distance: int, slack: int) -> tuple:
+    """(whether the rays around a place end within the slack of it, whether they go on). All is in UNITs."""
+    at = min(np.uint32(pixel - image[1]), np.uint32(len(image[0]) - 1))
+    own, around = np.int32(image[0][at, 0]) - distance, np.int32(image[0][at, 1]) - distance
+    return (abs(around) <= slack) | (abs(own) <= slack), (around > slack) & (image[0][at, 1] != NOTHING)
+
+
+@helper
+def in_shadow(image: RangeImage, x: float, y: float, z: float) -> bool:
+    """Whether something else stands before a place."""
+    pixel, distance = _pixel(x, y, z)
+    return image[0][min(np.uint32(pixel - image[1]), np.uint32(len(image[0]) - 1)), 1] < distance - SHADOW_DEPTH / UNIT
+
+
+@helper
 def _pixel(x: float, y: float, z: float) -> tuple:
-    """(the pixel, the range), in float32 and with a polynomial for the arctangent, so that it is vectorised."""
+    """(the pixel, the range in UNITs), in float32 and with a polynomial for the arctangent, to be vectorised."""
     f = np.float32
     distance, t = np.sqrt(x * x + y * y + z * z) + f(1e-6), (abs(y) - abs(x)) / (abs(y) + abs(x) + f(1e-6))
     angle = f(np.pi / 4) + t * (f(0.9724) - f(0.187) * t * t)
     angle = f(np.pi) - angle if x < 0 else angle
     column = np.int32(((-angle if y < 0 else angle) + f(np.pi)) * f(1 / PIXEL)) & (COLUMNS - 1)
-    return np.int32((z / distance + f(1)) * f(1 / PIXEL)) * COLUMNS + column, distance
-
-
-@helper
-def in_shadow(horizon: tuple, x: float, y: float, z: float) -> bool:
-    """Whether something else stands before a place, by a `RangeImage.horizon`."""
-    (clear, first), (pixel, distance) = horizon, _pixel(x, y, z)
-    return clear[min(np.uint32(pixel - first), np.uint32(len(clear) - 1))] < distance - SHADOW_DEPTH
-
-
-def _bracketed(image: np.ndarray, gap: int) -> np.ndarray:
-    """The least of each pixel and the next returns above and below it; infinite where one side has none."""
-    above, below, result = image.copy(), image.copy(), np.full_like(image, np.inf)
-    _bracket(image, gap, above, below, np.zeros(image.shape[1], np.int32), result)
-    return result
+    row = np.int32((z / distance + f(1)) * f(1 / PIXEL))
+    return np.int32(row * COLUMNS + column), np.int32(distance * f(1 / UNIT) + f(0.5))
 
 
 @kernel
-def _bracket(
-    image: np.ndarray, gap: int, above: np.ndarray, below: np.ndarray, ages: np.ndarray, result: np.ndarray
+def _locate(flat: np.ndarray, motion: np.ndarray, pixels: np.ndarray, ranges: np.ndarray) -> tuple:
+    """Returns the first pixel and the size of an image that holds them all."""
+    project(flat, motion, pixels, ranges)
+    low = high = pixels[0] if len(pixels) else np.int32(0)
+    for i in range(len(pixels)):
+        low, high = min(low, pixels[i]), max(high, pixels[i])
+    return (low & -COLUMNS) - BORDER, (high & -COLUMNS) - (low & -COLUMNS) + COLUMNS + 2 * BORDER
+
+
+@kernel
+def _render(
+    pixels: np.ndarray,
+    ranges: np.ndarray,
+    first: int,
+    returns: np.ndarray,
+    above: np.ndarray,
+    below: np.ndarray,
+    spare: np.ndarray,
+    image: np.ndarray,
+    speckle: np.ndarray,
 ) -> None:
-    height, width = image.shape
-    for filled, first, step in ((above, 0, 1), (below, height - 1, -1)):
-        for row in range(first + step, first + step * height, step):
-            here, before = filled[row], filled[row - step]
-            for column in range(width):
-                ages[column] = 0 if here[column] < np.inf else ages[column] + 1
-                here[column] = before[column] if (ages[column] > 0) & (ages[column] < gap) else here[column]
-    for row in range(1, height - 1):
-        here, over, under, out = image[row], above[row - 1], below[row + 1], result[row]
-        for column in range(width):
-            first, second, own = over[column], under[column], here[column]
-            least = first if first < second else second
-            least = least if least < own else own
-            out[column] = least if (own < np.inf) | (first + second < np.inf) else np.float32(np.inf)
-
-
-@kernel
-def _render(pixels: np.ndarray, ranges: np.ndarray, flat: np.ndarray, speckle: np.ndarray) -> None:
+    """A direction is only as clear as the rays on all four sides of it. The rows' ends join, as the azimuth wraps."""
+    size, u = len(returns), np.uint64  # unsigned indices need no check for a sign, and so are vectorised
+    for p in range(size):
+        returns[p] = NOTHING
     for i in range(len(pixels)):
-        flat[pixels[i]] = ranges[i] if ranges[i] < flat[pixels[i]] else flat[pixels[i]]
+        returns[u(pixels[i] - first)] = min(returns[u(pixels[i] - first)], ranges[i])
+    _mark_speckle(returns, spare, above)
     for i in range(len(pixels)):
-        gap = abs(flat[pixels[i] + np.uint32(1)] - ranges[i])  # most have a neighbour, which is seen without a branch
-        if (
-            (gap > SURFACE_STEP[0] + SURFACE_STEP[1] * ranges[i])
-            & (ranges[i] < WEATHER_RANGE)
-            & (ranges[i] == flat[pixels[i]])
-        ):
-            speckle[i] = _alone(flat, np.int64(pixels[i]), ranges[i])  # type: ignore[arg-type]
-    for i in range(len(pixels)):
-        if speckle[i]:
-            flat[pixels[i]] = np.inf
+        speckle[i] = ranges[i] == spare[u(pixels[i] - first)]
+    for p in range(size):
+        above[p] = below[p] = returns[p] = returns[p] if spare[p] == NOTHING else np.uint16(NOTHING)
+    for filled, start, step in ((above, COLUMNS, COLUMNS), (below, size - 2 * COLUMNS, -COLUMNS)):
+        _fill_gaps(filled, start, step, spare)
+    for p in range(COLUMNS, size - COLUMNS):
+        spare[u(p)] = _between(returns[u(p)], above[u(p - COLUMNS)], below[u(p + COLUMNS)])
+    for p in range(2 * size):
+        image[p] = NOTHING
+    for p in range(BORDER, size - BORDER):
+        left = _first(spare[u(p - 1)], _first(spare[u(p - 2)], spare[u(p - FIRING_GAP)]))
+        right = _first(spare[u(p + 1)], _first(spare[u(p + 2)], spare[u(p + FIRING_GAP)]))
+        image[u(2 * p)], image[u(2 * p + 1)] = returns[u(p)], _between(spare[u(p)], left, right)
 
 
 @helper
-def _alone(flat: np.ndarray, pixel: int, distance: float) -> bool:
+def _first(nearer: int, further: int) -> int:
+    return nearer if nearer != NOTHING else further
+
+
+@helper
+def _between(own: int, one: int, other: int) -> int:
+    """The least of a pixel and the returns on either side; NOTHING where it is empty, and so is one side."""
+    return min(own, min(one, other)) if (own != NOTHING) | (max(one, other) != NOTHING) else own
+
+
+@helper
+def _fill_gaps(image: np.ndarray, start: int, step: int, ages: np.ndarray) -> None:
+    """Carry each return on through the empty rows after it."""
+    for column in range(COLUMNS):
+        ages[column] = 0
+    for row in range(len(image) // COLUMNS - 1):
+        here, before = image[start + row * step :], image[start + (row - 1) * step :]
+        for column in range(COLUMNS):
+            age = ages[column] = np.uint16((ages[column] + 1) * (here[column] == NOTHING))
+            here[column] = before[column] if (age > 0) & (age < BEAM_GAP) else here[column]
+
+
+@helper
+def _mark_speckle(returns: np.ndarray, speckle: np.ndarray, doubtful: np.ndarray) -> None:
+    """`speckle` gets the ranges of the lone returns. Most have a close neighbour, which is seen without a branch."""
+    f, u = np.float32, np.uint64
+    for p in range(len(returns)):
+        speckle[p] = NOTHING
+    for p in range(BORDER, len(returns) - BORDER):
+        own = f(returns[u(p)])
+        sideways = min(abs(f(returns[u(p - 1)]) - own), abs(f(returns[u(p + 1)]) - own))
+        upright = min(abs(f(returns[u(p - COLUMNS)]) - own), abs(f(returns[u(p + COLUMNS)]) - own))
+        apart = min(sideways, upright) >= f(SURFACE_STEP[0] / UNIT) + f(SURFACE_STEP[1]) * own
+        doubtful[u(p)] = apart & (own < f(WEATHER_RANGE / UNIT))
+    for p in range(BORDER, len(returns) - BORDER):
+        if doubtful[u(p)] and _alone(returns, p):
+            speckle[p] = returns[p]
+
+
+@helper
+def _alone(returns: np.ndarray, pixel: int) -> bool:
     """Whether the next return in each of four directions is from another surface, and most lie behind."""
-    behind = 0
+    behind, distance = 0, np.int64(returns[pixel])
     for step, gap in ((1, FIRING_GAP), (-1, FIRING_GAP), (COLUMNS, BEAM_GAP), (-COLUMNS, BEAM_GAP)):
         for other in range(pixel + step, pixel + step * (gap + 1), step):
-            if 0 <= other < len(flat) and flat[other] < np.inf:
-                if abs(flat[other] - distance) < SURFACE_STEP[0] + SURFACE_STEP[1] * distance:
+            if 0 <= other < len(returns) and returns[other] != NOTHING:
+                if abs(returns[other] - distance) < SURFACE_STEP[0] / UNIT + SURFACE_STEP[1] * distance:
                     return False
-                behind += 1 if flat[other] > distance else -1
+                behind += 1 if returns[other] > distance else -1
                 break
     return behind > 0

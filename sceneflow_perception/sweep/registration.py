@@ -7,8 +7,8 @@ import numpy as np
 from sceneflow_perception.compiling import kernel
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep import steps
-from sceneflow_perception.sweep.neighbours import Neighbours
-from sceneflow_perception.sweep.range_image import BEYOND
+from sceneflow_perception.sweep.neighbours import Neighbours, nearest_entry, offset
+from sceneflow_perception.sweep.points import pick, transformed
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.steps import solve
 from sceneflow_perception.sweep.surfels import Surfels
@@ -22,6 +22,7 @@ SEARCH_RADIUS = 0.5  # metres
 GROUND_RADIUS = 2.0  # metres, as beams meet the ground far apart
 MAX_ITERATIONS = 15
 CONVERGED = 0.004  # metres
+SAME_MATCHES = 0.015  # metres of a step, after which the nearest voxels are nearly all as they were
 SECTORS = 48
 NOISE_FLOOR = 0.1  # of the variance that the noise model predicts
 PROBE = 0.4  # metres
@@ -53,25 +54,29 @@ class Registration:
 
     def __init__(self, scan: Scan, following: Scan, landmarks: np.ndarray) -> None:
         surfels, ground = scan.things.surfels, scan.ground
-        rows = _sample(surfels, landmarks)
-        labels, self._standing = surfels.labels[rows], len(rows)
-        self._points = np.concatenate([scan.points[rows], ground.centres[ground.valid]])
-        self._normals = np.concatenate([surfels.normals[labels], ground.normals[ground.valid]])
-        self._jacobian = np.concatenate([self._normals, np.cross(self._points, self._normals)], 1, dtype=float)
-        roughness = np.minimum(np.append(surfels.thickness[labels], ground.thickness[ground.valid]), MAX_ROUGHNESS)
-        squares = self._points.T**2
-        self._variances = RANGE_NOISE**2 + roughness**2 + ANGLE_NOISE**2 * squares.sum(0)
+        rows, floor = _sample(surfels, landmarks), ground.valid.nonzero()[0]
+        labels, self._standing = surfels.labels.take(rows), len(rows)
+        self._points = np.concatenate([pick(scan.points, rows), pick(ground.centres, floor)])
+        self._normals = np.concatenate([pick(surfels.normals, labels), pick(ground.normals, floor)])
+        (x, y, z), (a, b, c) = self._points.T, self._normals.T
+        self._jacobian = np.array([a, b, c, y * c - z * b, z * a - x * c, x * b - y * a], float)
+        roughness = np.concatenate([surfels.thickness.take(labels), ground.thickness.take(floor)])
+        squares = np.array([x * x, y * y, z * z])
+        self._variances = RANGE_NOISE**2 + np.minimum(roughness, MAX_ROUGHNESS) ** 2 + ANGLE_NOISE**2 * squares.sum(0)
         self._scale = np.append([1, 1, 1], np.sqrt(1e-2 + (squares.sum() - squares.sum(1)) / max(len(roughness), 1)))
-        self._following, self._overhead = following, scan.heights[rows] > PERSON_HEIGHT
-        self._ground = Neighbours(following.ground.centres[following.ground.valid], GROUND_RADIUS)
-        self._targets = np.concatenate([following.points, self._ground.points, np.zeros((1, 3), np.float32)])
+        self._following, self._overhead = following, scan.heights.take(rows) > PERSON_HEIGHT
+        floor = pick(following.ground.centres, following.ground.valid.nonzero()[0])
+        self._targets = following.neighbours.index, Neighbours(floor, GROUND_RADIUS).index
 
     def align(self, motion: np.ndarray, basis: np.ndarray | None = None) -> Alignment:
         """Gauss-Newton with a Geman-McClure kernel that narrows as it converges, within a 6×K `basis` if given."""
         basis = np.diag(1 / self._scale) if basis is None else np.pad(basis, ((0, 0), (0, 6 - basis.shape[1])))
-        jacobian, slack, weights = basis.T @ self._jacobian.T, SEARCH_RADIUS / 2, np.empty(len(self._points))
+        jacobian, slack, weights = basis.T @ self._jacobian, SEARCH_RADIUS / 2, np.empty(len(self._points))
+        residuals, entries, size = np.empty_like(weights), np.empty(len(weights), np.intp), np.inf
         for _ in range(MAX_ITERATIONS):
-            residuals, matched = self._residuals(motion)
+            samples = self._points, self._normals, self._standing
+            _match(*samples, self._targets, motion, size > SAME_MATCHES, entries, residuals)
+            matched = entries >= 0
             step, system = np.zeros(6), np.empty((7, 6))
             _solve(jacobian, residuals, matched, self._variances, slack, weights, system, step)
             motion, size = motion @ steps.exp(basis @ step), float(np.linalg.norm(step))
@@ -80,10 +85,13 @@ class Registration:
             slack = min(slack * 0.7, 2 * size)
         residuals += step @ jacobian
         inliers = matched & (residuals**2 < 4 * self._variances)
-        jacobian = self._jacobian @ rigid.adjoint(rigid.invert(motion))
+        jacobian = rigid.adjoint(rigid.invert(motion)).T @ self._jacobian
         sectors = ((np.arctan2(self._points[:, 1], self._points[:, 0]) + 4) * (SECTORS / 2 / np.pi)).astype(int)
-        gradients = np.array([np.bincount(sectors, weights * residuals * column) for column in jacobian.T])
-        hessian = (jacobian.T * weights) @ jacobian
+        weighted = jacobian * weights
+        gradients, hessian = (
+            np.array([np.bincount(sectors, row) for row in weighted * residuals]),
+            weighted @ jacobian.T,
+        )
         scatter = gradients @ gradients.T + NOISE_FLOOR * hessian
         fitness = (inliers[: self._standing].sum() + MIN_SUPPORT) / (self._standing + MIN_SUPPORT)  # 1 in a field
         return Alignment(motion, hessian, scatter, self._scale, inliers, fitness)
@@ -104,20 +112,34 @@ class Registration:
             ahead, behind = (self._seen_through(steps.exp(side * probe) @ alignment.motion) for side in (-1, 1))
             hits = (ahead | behind) & settled
             tall = (hits[: self._standing] & self._overhead).sum() >= MIN_SUPPORT / 2
-            fixed[k] = _more_than(1 if tall else 2, self._points[hits, :2])
+            fixed[k] = _more_than(1 if tall else 2, self._points.compress(hits, 0))
         return directions[:, fixed]
 
     def _seen_through(self, motion: np.ndarray) -> np.ndarray:
-        return self._following.image.compare(self._points, motion, (PROBE / 2, 0.0))[0] == BEYOND
+        return self._following.sees_through(self._points, motion, PROBE / 2)
 
-    def _residuals(self, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(metres along the normals, which samples have a match)."""
-        moved = rigid.apply(motion, self._points)
-        standing = self._following.neighbours.nearest(moved[: self._standing], SEARCH_RADIUS)
-        ground = self._ground.nearest(moved[self._standing :], GROUND_RADIUS)
-        targets = self._targets.take(np.append(standing, ground + len(self._following.points)), 0)
-        residuals = np.einsum("ij,ij->i", moved - targets, rigid.rotate(motion, self._normals))
-        return residuals.astype(np.float64), np.append(standing, ground) >= 0
+
+@kernel
+def _match(
+    points: np.ndarray,
+    normals: np.ndarray,
+    standing: int,
+    targets: tuple,
+    motion: np.ndarray,
+    anew: bool,
+    entries: np.ndarray,
+    residuals: np.ndarray,
+) -> None:
+    """Each sample's entry among the voxels or, after the `standing`, on the ground; and metres along its normal."""
+    for i in range(len(points)):
+        index, radius = (targets[0], SEARCH_RADIUS) if i < standing else (targets[1], GROUND_RADIUS)
+        place, residuals[i] = transformed(motion, points[i, 0], points[i, 1], points[i, 2]), 0
+        entries[i] = nearest_entry(index, place, radius, np.bool_(False)) if anew else entries[i]  # type: ignore[arg-type]
+        if entries[i] >= 0:
+            for k, gap in enumerate(offset(index, entries[i], place)):
+                residuals[i] += gap * (
+                    motion[k, 0] * normals[i, 0] + motion[k, 1] * normals[i, 1] + motion[k, 2] * normals[i, 2]
+                )
 
 
 @kernel
@@ -152,20 +174,24 @@ def _sample(surfels: Surfels, usable: np.ndarray) -> np.ndarray:
 
     Those that face a way which few others do get more, as the end of a corridor alone fixes its axis.
     """
-    rows = (usable & surfels.valid.take(surfels.labels)).nonzero()[0]
-    labels, (x, y, _) = surfels.labels.take(rows), surfels.normals.T
-    sizes, facing = np.bincount(labels, minlength=len(x)), (x + 1j * y) ** 2  # opposite normals are the same
+    (x, y, _), labels = surfels.normals.T, surfels.labels
+    sizes = (surfels.sizes - np.bincount(labels.compress(~usable), minlength=len(x))) * surfels.valid
+    facing = (x + 1j * y) ** 2  # opposite normals are the same
     common = facing[sizes > 0].sum() / (np.count_nonzero(sizes) + 1)
     shares = np.clip((1 + (facing * common.conjugate()).real) / 2, 1 / 8, 1 / 2) * 2
-    draws = _DRAWS.take(rows, mode="wrap") * (sizes * shares).astype(np.float32).take(labels)
-    quota = np.partition(draws, SAMPLES)[SAMPLES] if len(rows) > SAMPLES else np.inf
-    return rows[draws < min(quota, PER_SURFEL)]
+    draws = np.where(surfels.valid, sizes * shares, np.nan).astype(np.float32).take(labels)
+    draws *= np.resize(_DRAWS, len(draws))
+    rows = ((draws < PER_SURFEL) & usable).nonzero()[0]
+    draws = draws.take(rows)
+    return rows[draws < np.partition(draws, SAMPLES)[SAMPLES]] if len(rows) > SAMPLES else rows
 
 
 def _more_than(walkers: int, hits: np.ndarray) -> bool:
-    """Whether N×2 places are more than so many people who merge with the wall that they walk along."""
-    places = hits[:CROWD, 0] + 1j * hits[:CROWD, 1]
+    """Whether N×3 places are more than so many people who merge with the wall that they walk along."""
+    places = hits[:, 0] + 1j * hits[:, 1]
+    if len(np.unique(np.round(places / (2 * WALKER_RADIUS)))) >= 4 * walkers + MIN_SUPPORT or len(hits) > CROWD:
+        return True  # each of them stands on four such squares at most
     for _ in range(walkers):
         near = np.abs(places[:, None] - places) < WALKER_RADIUS
         places = places[~near[near.sum(1).argmax()]] if len(places) else places
-    return len(hits) > CROWD or len(places) >= MIN_SUPPORT
+    return len(places) >= MIN_SUPPORT

@@ -9,12 +9,14 @@ from sceneflow_perception.sweep import assembly, proposals
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.evidence import weigh_rest
-from sceneflow_perception.sweep.memory import Memory, OtherSweep
-from sceneflow_perception.sweep.movers import Movers, find_movers
+from sceneflow_perception.sweep.memory import Memory
+from sceneflow_perception.sweep.movers import Fits, Movers, find_movers, fit_motions
+from sceneflow_perception.sweep.occupancy import OtherSweep
+from sceneflow_perception.sweep.points import pick
 from sceneflow_perception.sweep.results import EgoMotion, RigidObject, RigidScene
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.suspects import STRIDE_TIME, find_suspects
-from sceneflow_perception.sweep.verdicts import mover_verdicts, rest_verdicts
+from sceneflow_perception.sweep.verdicts import doubts_of_rest, mover_verdicts
 from sceneflow_perception.threads import together
 
 
@@ -33,20 +35,32 @@ def rigid_scene(
     views = [OtherSweep(following, following.level @ ego.motion @ scan.level.T, dt), *memory.views(scan)]
     proposed = None if proposal is None else proposals.over_the_ground(scan, proposal, ego.motion, dt, moving_speed)
     hints = None if proposed is None else proposals.per_voxel(scan, proposed)
-    context = Context(scan, ego, views, weigh_rest(scan, views), memory.tracks(scan), hints, moving_speed)
+    context = Context(
+        scan,
+        ego,
+        views,
+        weigh_rest(scan, following, views, memory.hindsight(scan)),
+        memory.tracks(scan),
+        hints,
+        moving_speed,
+    )
     body = memory.body.recognise(scan, following, ego.motion)
 
-    # The second core is idle here, and the next pair will need the next sweep's clusters.
+    fits = fit_motions(context, find_suspects(context, body))
+    # The second core is idle from here on, and the next pair will need the next sweep's clusters.
     ahead = "figures" if context.history + dt < STRIDE_TIME or ego.open_directions else "things"
-    found, _ = together(lambda: find_movers(context, find_suspects(context, ~body)), lambda: getattr(following, ahead))
-    movers, members, likely = found
-    verdicts, own = rest_verdicts(context), mover_verdicts(movers, moving_speed)
-    verdicts[likely], verdicts[members.rows], verdicts[body] = UNKNOWN, own.take(members.owners), UNKNOWN
+    return together(lambda: _decide(context, fits, body, proposed), lambda: getattr(following, ahead))[0]
+
+
+def _decide(context: Context, fits: Fits, body: np.ndarray, proposed: np.ndarray | None) -> RigidScene:
+    movers, members, likely = find_movers(context, fits)
+    doubts, own = doubts_of_rest(context), mover_verdicts(movers, context.moving_speed)
+    doubts[likely], doubts[members.rows] = True, own.take(members.owners) != STATIC
     order = np.argsort(-members.sizes, kind="stable")
     order = order[own[order] == MOVING]
     movers = movers.select(order)
     labels = assembly.gather(context, movers, members.select(order), ~body)
-    labels[(labels < 0) & (verdicts != STATIC)] = assembly.DOUBTFUL
+    labels[(labels < 0) & (doubts | body)] = assembly.DOUBTFUL
     return _for_input(context, movers, labels, body, proposed)
 
 
@@ -62,13 +76,14 @@ def _for_input(
     members = Grouping.by(labels.take(rows), rows, len(movers.centres))
     movers, members = movers.select(members.sizes > 0), Grouping(members.rows, members.sizes[members.sizes > 0])
     labels[members.rows], verdicts[rows] = members.owners, MOVING
-    points = rigid.rotate(scan.level, scan.input.take(members.rows, 0))
+    points = pick(scan.input, members.rows, scan.level)
     flow = movers.flow(points, members.owners)
     if proposed is not None:
         flow = proposals.articulated(context, members, points, flow, proposed.take(members.rows, 0))
-    velocities = np.zeros_like(scan.input)
+    velocities = np.zeros(scan.input.shape, np.float32)
     velocities[doubtful], velocities[members.rows] = np.nan, rigid.rotate(scan.level.T, flow)
     motions = zip(movers.velocities @ turn, turn.T @ movers.covariances @ turn, strict=True)
     objects = [RigidObject(members[number], *motion) for number, motion in enumerate(motions)]
-    carried = scan.per_input(body, False, False) if body.any() else np.zeros(len(labels), bool)
+    carried, rows = np.zeros(len(labels), bool), doubtful[0]
+    carried[rows] = np.append(body, [False, False]).take(scan.voxel.take(rows))
     return RigidScene(verdicts, velocities, labels, objects, carried)

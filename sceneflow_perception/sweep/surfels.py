@@ -22,20 +22,16 @@ class Surfels(NamedTuple):
     thickness: np.ndarray
     """Metres (1σ) along the normal."""
     valid: np.ndarray
+    sizes: np.ndarray
 
 
 def fit_surfels(points: np.ndarray, ground: bool) -> Surfels:
     """Planes through N×3 levelled points. On the ground, a single beam's arc is taken to lie level."""
-    labels, count = voxels.voxelize(points, (SIZE, np.inf if ground else SIZE, *GROWTH))
-    surfels = Surfels(
-        labels,
-        voxels.means(points, labels, count),
-        np.empty((count, 3), np.float32),
-        np.empty(count),
-        np.empty(count, bool),
-    )
-    _fit(points, ground, np.zeros((count, 7), np.float32), *surfels)
-    return surfels
+    labels, centres = voxels.voxelize(points, (SIZE, np.inf if ground else SIZE, *GROWTH))
+    fitted = labels, centres, np.empty_like(centres), np.empty(len(centres)), np.empty(len(centres), bool)
+    sums = np.zeros((len(centres), 7), np.float32)
+    _fit(points, ground, sums, *fitted)
+    return Surfels(*fitted, sums[:, 6])
 
 
 @helper
@@ -58,11 +54,11 @@ def _fit(
 ) -> None:
     """The covariance's least eigenvector, by power iteration on its adjugate. LAPACK takes ten times as long."""
     for i in range(len(points)):
-        n = labels[i]
+        n = np.uint64(labels[i])
         x, y, z = points[i, 0] - centres[n, 0], points[i, 1] - centres[n, 1], points[i, 2] - centres[n, 2]
         for k, term in enumerate((x * x, y * y, z * z, x * y, x * z, y * z, np.float32(1))):
             sums[n, k] += term
-    for n in range(len(sums)):
+    for n in range(len(sums)):  # type: ignore[assignment]
         m, share, level = sums[n], 1 / sums[n, 6], 1e-6 + ground * (2 * MIN_WIDTH) ** 2
         xx, yy, zz = m[0] * share + level, m[1] * share + level, m[2] * share + 1e-6
         xy, xz, yz = m[3] * share, m[4] * share, m[5] * share

@@ -1,11 +1,15 @@
 """Which groups of points are worth testing for motion."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sceneflow_perception.sweep.clusters import Grouping, cluster
 from sceneflow_perception.sweep.context import Context
-from sceneflow_perception.sweep.evidence import look
+from sceneflow_perception.sweep.evidence import find_edges
 from sceneflow_perception.sweep.neighbours import Neighbours, near_few
+from sceneflow_perception.sweep.outlines import Outlines
+from sceneflow_perception.sweep.points import pick
 from sceneflow_perception.sweep.things import PERSON_HEIGHT, TORSO
 
 MIN_POINTS = 5
@@ -18,53 +22,73 @@ LIMB = 0.2  # metres
 MOST = 0.9  # of a cluster
 FINENESS = 1.5  # parts are split at gaps this many times narrower than clusters are
 
+Counter = Callable[[np.ndarray], np.ndarray]
+"""From V bool to how many of them are set in each group."""
 
-def find_suspects(context: Context, free: np.ndarray) -> Grouping:
-    """Whole clusters, and parts of them in case the whole does not move as one. V bool `free` leaves out the body."""
-    things, labels = context.scan.things, context.tracks.labels
-    highest = things.clusters.reduce(np.maximum, labels).take(things.cluster_of)
-    one_mover = things.clusters.mean((labels == highest) & (labels >= 0)) > MOST
-    loose = free & ~one_mover.take(things.cluster_of)
-    groups = [_whole_clusters(context, free), _loose_parts(context, loose)]
+
+def find_suspects(context: Context, body: np.ndarray) -> Grouping:
+    """Whole clusters, and parts of them in case the whole does not move as one. V bool `body` is left out."""
+    scan, loose = context.scan, ~body
+    loose[scan.things.rows_of(_one_mover(context))] = False
+    groups = [_whole_clusters(context, body), _loose_parts(context, loose)]
     if context.history < STRIDE_TIME:
-        figures = context.scan.figures
-        groups.append(figures.select(np.flatnonzero(_suspect(context, figures, True) & (figures.mean(loose) > 0.5))))
+        figures = scan.figures
+        solid = _solid(context, figures.sizes, figures.count, scan.outlines(figures))
+        groups.append(figures.where(solid & (figures.mean(loose) > 0.5)))
     return Grouping(np.concatenate([each.rows for each in groups]), np.concatenate([each.sizes for each in groups]))
 
 
-def _whole_clusters(context: Context, free: np.ndarray) -> Grouping:
+def _one_mover(context: Context) -> np.ndarray:
+    """For each cluster, whether nearly all of it was expected from the same mover."""
+    things, rows = context.scan.things, context.tracks.followed.nonzero()[0]
+    homes, labels = things.cluster_of.take(rows), context.tracks.labels.take(rows)
+    highest = np.zeros(len(things.clusters), labels.dtype)
+    np.maximum.at(highest, homes, labels)
+    return np.bincount(homes[labels == highest[homes]], minlength=len(highest)) > MOST * things.clusters.sizes
+
+
+def _whole_clusters(context: Context, body: np.ndarray) -> Grouping:
     """The clusters that have changed, or have just moved."""
     things = context.scan.things
     unproven = (things.person_sized | things.car_sized) & (context.history < STRIDE_TIME)
-    possible = (things.widths < MAX_LENGTH) & (things.clusters.mean(free) > 0.5)
-    return things.clusters.select(np.flatnonzero(possible & _suspect(context, things.clusters, unproven)))
+    possible = (things.outlines.widths < MAX_LENGTH) & (things.share(body) < 0.5)
+    sizes, count, outlines = things.clusters.sizes, things.count, things.outlines
+    return things.clusters.where(
+        possible & _solid(context, sizes, count, outlines) & (unproven | _suspect(context, sizes, count))
+    )
 
 
 def _loose_parts(context: Context, free: np.ndarray) -> Grouping:
     """What has changed among the `free` points of larger clusters: a walker by a wall, or by another walker."""
-    scan, evidence, tracks = context.scan, context.evidence, context.tracks
-    seeds = scan.points.compress(free & (evidence.changed | (tracks.labels >= 0) | context.nominated), 0)
-    rows, _ = near_few(seeds, scan.points, TORSO, first=True)
-    rows = rows[free.take(rows)]
-    vacant = Neighbours(scan.points[rows[evidence.contradicted[rows]]])
-    for view in [view for view in context.views if -view.time > STRIDE_TIME]:
-        points = scan.points.take(rows, 0)
-        stayed, _ = look(view.scan, points, view.transform)
-        # A slow walker overlaps the place where they were in all but the oldest sweep.
-        passing = evidence.contradicted[rows] if view is context.views[-1] else vacant.covers(points, LIMB)
-        rows = rows[passing | ~stayed]
-    parts = cluster(scan.points, rows, FINENESS, apart=tracks.labels[rows])
-    untried = parts.sizes < MOST * scan.things.clusters.sizes[scan.things.cluster_of[parts.rows[parts.starts]]]
+    scan, evidence, old = context.scan, context.evidence, [each for each in context.views if -each.time > STRIDE_TIME]
+    seeds = pick(scan.points, (free & (evidence.changed | context.expected)).nonzero()[0])
+    rows = (free & (evidence.contradicted | ~evidence.stood) if old else free).nonzero()[0]
+    rows = rows.take(near_few(seeds, pick(scan.points, rows), TORSO, first=True)[0])
+    vacated = evidence.contradicted.take(rows)
+    vacant, rows = rows[vacated], rows[~vacated]
+    for view in reversed(old):
+        points = pick(scan.points, rows)
+        stayed = view.look(points, edges=True)[0]
+        if view is not old[-1]:  # a slow walker overlaps the place where they were in all but the oldest sweep
+            stayed &= ~Neighbours(pick(scan.points, vacant)).covers(points, LIMB)
+        rows = rows[~stayed]
+    rows = np.sort(np.append(vacant, rows))
+    parts = cluster(scan.points, rows, FINENESS, apart=context.tracks.labels.take(rows))
+    sizes, outlines = parts.sizes, scan.outlines(parts)
+    untried = sizes < MOST * scan.things.clusters.sizes[scan.things.cluster_of[parts.rows[parts.starts]]]
     # What hangs high on something else, with nothing of its own near the ground, is a reflection in a window.
-    low, high = (parts.reduce(each, scan.heights) for each in (np.minimum, np.maximum))
-    untried &= (low < 2 * TORSO) | (high < PERSON_HEIGHT)
-    return parts.select(np.flatnonzero(untried & _suspect(context, parts, False)))
+    untried &= (outlines.bottoms < 2 * TORSO) | (outlines.tops < PERSON_HEIGHT)
+    parts = parts.where(untried & _solid(context, sizes, parts.count, outlines))
+    find_edges(scan, context.views, parts.rows, evidence.supported)
+    return parts.where(_suspect(context, parts.sizes, parts.count))
 
 
-def _suspect(context: Context, groups: Grouping, unproven: np.ndarray | bool) -> np.ndarray:
-    scan, evidence = context.scan, context.evidence
-    changed = groups.reduce(np.add, evidence.changed) >= np.clip(CHANGED_SHARE * groups.sizes, *CHANGED_POINTS)
-    unsettled = groups.mean(~evidence.supported | (context.tracks.labels >= 0) | context.nominated) > 0.5
-    solid = (groups.extent(scan.points[:, 2]) > MIN_HEIGHT) | (groups.mean(context.tracks.labels >= 0) > 0.5)
-    solid &= groups.reduce(np.minimum, scan.heights) < MAX_CLEARANCE
-    return (groups.sizes >= MIN_POINTS) & solid & (changed | unsettled | unproven)
+def _solid(context: Context, sizes: np.ndarray, count: Counter, outlines: Outlines) -> np.ndarray:
+    tall = (outlines.spans[:, 2] > MIN_HEIGHT) | (count(context.tracks.followed) > sizes / 2)
+    return (sizes >= MIN_POINTS) & tall & (outlines.bottoms < MAX_CLEARANCE)
+
+
+def _suspect(context: Context, sizes: np.ndarray, count: Counter) -> np.ndarray:
+    least, most = CHANGED_POINTS
+    changed = count(context.evidence.changed) >= np.minimum(np.maximum(CHANGED_SHARE * sizes, least), most)
+    return changed | (count(~context.evidence.supported | context.expected) > sizes / 2)

@@ -1,15 +1,16 @@
 """Fitting a rigid trajectory over the ground to each of many groups of points, against several sweeps at once."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.sweep.clusters import Grouping
-from sceneflow_perception.sweep.evidence import look
-from sceneflow_perception.sweep.memory import OtherSweep
-from sceneflow_perception.sweep.neighbours import point, search, spread
-from sceneflow_perception.sweep.range_image import in_shadow, transformed
+from sceneflow_perception.sweep.neighbours import nearest_entry, offset, point, spread
+from sceneflow_perception.sweep.occupancy import OtherSweep
+from sceneflow_perception.sweep.points import pick, transformed
+from sceneflow_perception.sweep.range_image import in_shadow
 from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.steps import solve
 from sceneflow_perception.sweep.surfels import adjugate
@@ -29,6 +30,7 @@ SPEED = 30.0  # m/s (1σ)
 SETTLED = 0.3  # standard deviations of a step
 HIDDEN = 0.7  # the greatest misfit of a sample that the sweep could not have seen
 MAX_TRAVEL = 3.0  # metres; from further away, a sweep saw other sides of the object
+_PRIORS = np.array([[SPEED, SPEED, YAW_RATE, each, each] for each in (ACCELERATION, GAIT)]) ** -2
 
 
 class Trajectories:
@@ -38,39 +40,36 @@ class Trajectories:
         self, scan: Scan, samples: Grouping, shapes: np.ndarray, states: np.ndarray, views: list[OtherSweep]
     ) -> None:
         self.states, self.samples, self._shapes, self._views = states.copy(), samples, shapes, views
-        self._points = scan.points.take(samples.rows, 0)
-        self.centres = np.add.reduceat(self._points, samples.starts) / samples.sizes[:, None]
+        self._points = pick(scan.points, samples.rows)
+        outlines = scan.outlines(samples)
+        self.centres, self.small = outlines.centres.astype(float), outlines.widths < PERSON_WIDTH
         ages = -np.array([view.time for view in views])
         self.in_reach = (self.speeds[:, None] * ages < MAX_TRAVEL) | (ages < 1.5 * views[0].time)
         """groups×len(views): which can be compared."""
-        self.small = np.hypot(*samples.in_order.extent(self._points).T[:2]) < PERSON_WIDTH
 
     @property
     def speeds(self) -> np.ndarray:
         return np.hypot(self.states[:, 0], self.states[:, 1])
 
-    def refine(self, counts: tuple[int, ...]) -> None:
-        """Steps of generalised ICP, each against so many of the views. The last is against all."""
+    def halves(self, counts: tuple[int, ...]) -> Callable[[int], None]:
+        """The work of `refine`, to be called with 0 and with 1."""
         views, samples = self._views, self.samples
-        weights = np.tile(np.array([SPEED, SPEED, YAW_RATE, ACCELERATION, ACCELERATION]) ** -2, (len(samples), 1))
-        weights[self.small & (self.speeds < RUNNING), 3:] = GAIT**-2
+        weights = _PRIORS.take(self.small & (self.speeds < RUNNING), 0)
         systems = np.empty((len(samples), 6, 5))
         self.covariances = systems[:, :5]
         self._moved = np.empty((len(views), *self._points.shape), np.float32)
         self._misfits = np.empty(self._moved.shape[:2], np.float32)
-        targets = [
-            (each.scan.neighbours.index, each.scan.points, each.transform, each.time, each.scan.image.horizon)
-            for each in views
-        ]
+        targets = [(each.occupancy.neighbours.index, each.transform, each.time, each.occupancy.image) for each in views]
         groups = samples.starts, samples.sizes, self.centres, self.in_reach, weights, self.states, systems
         rows = self._points, self._shapes, self._moved, self._misfits
         # Always four targets, or each length would be compiled.
         half = partial(_refine, tuple((targets * 4)[:4]), np.minimum([*counts, 4], len(views)), groups, rows)
-        together(lambda: half(0, np.empty(5)), lambda: half(1, np.empty(5)))
+        bounds = 0, int(samples.starts.searchsorted(len(samples.rows) / 2)), len(samples)
+        return lambda part: half(bounds[part], bounds[part + 1], np.empty(5))
 
     def residuals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As the last step found them, len(views)×samples each: (the misfit from 0 to 1, seen through, hidden)."""
-        looks = [look(view.scan, moved, edges=False) for view, moved in zip(self._views, self._moved, strict=True)]
+        looks = [view.occupancy.look(moved) for view, moved in zip(self._views, self._moved, strict=True)]
         found, empty = np.array(looks).swapaxes(0, 1)
         hidden = (self._misfits > HIDDEN) & ~(found | empty)
         return np.where(hidden, np.float32(HIDDEN), self._misfits), empty, hidden
@@ -78,6 +77,12 @@ class Trajectories:
     def total(self, values: np.ndarray) -> np.ndarray:
         """For each group, the sum of its len(views)×samples values."""
         return np.add.reduceat(values.sum(0), self.samples.starts)
+
+
+def refine(*fits: tuple[Trajectories, tuple[int, ...]]) -> None:
+    """For each, steps of generalised ICP against so many of the views in turn, and then one against all."""
+    halves = [trajectories.halves(counts) for trajectories, counts in fits]
+    together(lambda: [half(0) for half in halves], lambda: [half(1) for half in halves])
 
 
 def surface_shapes(scan: Scan, rows: np.ndarray) -> np.ndarray:
@@ -102,10 +107,12 @@ def _shape(index: tuple, points: np.ndarray, ranges: np.ndarray, rows: np.ndarra
 
 
 @kernel
-def _refine(targets: tuple, counts: np.ndarray, groups: tuple, rows: tuple, first: int, step: np.ndarray) -> None:
-    """Every other group from the `first`. One that has settled skips the steps that are against no more views."""
+def _refine(
+    targets: tuple, counts: np.ndarray, groups: tuple, rows: tuple, first: int, end: int, step: np.ndarray
+) -> None:
+    """A range of the groups. One that has settled skips the steps that are against no more views."""
     starts, sizes, centres, in_reach, weights, states, systems = groups
-    for n in range(first, len(starts), 2):
+    for n in range(first, end):
         state, system, settled = states[n], systems[n], 0
         for count in counts:
             if count == settled:
@@ -115,7 +122,7 @@ def _refine(targets: tuple, counts: np.ndarray, groups: tuple, rows: tuple, firs
                 for m in range(5):
                     system[k, m] = weights[n, k] * (k == m)
             for view in range(count):
-                weight, dt = min(1, INDEPENDENT / sizes[n]) * in_reach[n, view], targets[0][3]
+                weight, dt = min(1, INDEPENDENT / sizes[n]) * in_reach[n, view], targets[0][2]
                 _match(targets[view], view, dt, rows, starts[n], sizes[n], centres[n], state, weight, system)
             solve(system, step)
             change = 0.0
@@ -138,7 +145,7 @@ def _match(
     system: np.ndarray,
 ) -> None:
     """Move a group's samples to where a sweep should have them. Add to the normal equations, with a Cauchy kernel."""
-    (index, others, t, time, horizon), (points, shapes, moved, misfits) = (
+    (index, t, time, image), (points, shapes, moved, misfits) = (
         target,
         (rows[0], rows[1], rows[2][view], rows[3][view]),
     )
@@ -150,17 +157,21 @@ def _match(
         moved[i, 0], moved[i, 1], moved[i, 2] = transformed(t, x, y, points[i, 2])
     xx = xy = yy = xr = yr = rr = gx = gy = gr = 0.0  # for a shift along x and y and a rotation, at this time
     for i in range(start, start + size):
-        misfits[i], w, j = 1, shapes[i], search(index, point(moved, i), SEARCH_RADIUS, np.bool_(False)) if share else -1  # type: ignore[arg-type]
+        misfits[i], w, j = (
+            1,
+            shapes[i],
+            nearest_entry(index, point(moved, i), SEARCH_RADIUS, np.bool_(False)) if share else -1,
+        )  # type: ignore[arg-type]
         if j < 0:
             continue
-        a, b, c = moved[i, 0] - others[j, 0], moved[i, 1] - others[j, 1], moved[i, 2] - others[j, 2]
+        a, b, c = offset(index, j, point(moved, i))
         x, y = t[0, 0] * a + t[1, 0] * b + t[2, 0] * c, t[0, 1] * a + t[1, 1] * b + t[2, 1] * c
         z = t[0, 2] * a + t[1, 2] * b + t[2, 2] * c
         pull_x, pull_y = w[0] * x + w[3] * y + w[4] * z, w[3] * x + w[1] * y + w[5] * z
         squared = x * pull_x + y * pull_y + z * (w[4] * x + w[5] * y + w[2] * z)
         g, u, v = 4 / (squared + 4), points[i, 0] - centre[0], points[i, 1] - centre[1]
         misfits[i] = 1 - g
-        if squared > 1 and in_shadow(horizon, moved[i, 0], moved[i, 1], moved[i, 2]):
+        if squared > 1 and in_shadow(image, moved[i, 0], moved[i, 1], moved[i, 2]):
             continue  # or the shadow's edge would hold back what goes behind something
         p, q = g * (u * w[3] - v * w[0]), g * (u * w[1] - v * w[3])
         xx, xy, yy, xr, yr, rr = xx + g * w[0], xy + g * w[3], yy + g * w[1], xr + p, yr + q, rr + u * q - v * p

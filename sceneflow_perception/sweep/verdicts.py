@@ -5,8 +5,8 @@ import numpy as np
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.displacement import END
-from sceneflow_perception.sweep.evidence import MARGIN, look
 from sceneflow_perception.sweep.movers import Movers
+from sceneflow_perception.sweep.occupancy import MARGIN
 from sceneflow_perception.sweep.scan import GROUND_HEIGHT, Scan
 from sceneflow_perception.sweep.things import VEHICLE_HEIGHT
 
@@ -16,34 +16,31 @@ FLAT, SIDE = 0.1, 0.6  # metres (1σ) across and along
 SAMPLES = 100
 
 
-def rest_verdicts(context: Context) -> np.ndarray:
-    """V: STATIC where the other sweeps bear rest out, else UNKNOWN."""
+def doubts_of_rest(context: Context) -> np.ndarray:
+    """V bool: where the other sweeps do not bear rest out."""
     things, evidence = context.scan.things, context.evidence
-    doubted = (things.clusters.mean(evidence.changed) > DOUBT) | _could_slide(context.scan)
-    supported = evidence.supported | (things.clusters.mean(evidence.supported) > 0.5).take(things.cluster_of)
+    doubted = (things.share(evidence.changed) > DOUBT) | _could_slide(context.scan)
+    doubts, weak = evidence.contradicted.copy(), things.rows_of(things.share(~evidence.supported) >= 0.5)
+    doubts[weak] |= ~evidence.supported[weak]
     too_soon = context.moving_speed * (context.history + context.dt) < 0.9 * MARGIN[0]
     if too_soon or context.adrift:  # a walker would not show yet, or may be keeping pace in a bare corridor
         doubted |= things.person_sized | (things.car_sized & context.adrift)
-        supported[context.scan.figures.rows] = False
-    static = supported & ~evidence.contradicted & ~doubted.take(things.cluster_of)
-    return np.where(static, np.uint8(STATIC), np.uint8(UNKNOWN))
+        doubts[context.scan.figures.rows] = True
+    doubts[things.rows_of(doubted)] = True
+    return doubts
 
 
 def _could_slide(scan: Scan) -> np.ndarray:
     """For each cluster, whether it is a flat side with free space under it, as a lorry's, and no end in sight."""
-    things = scan.things
-    result = (
-        (things.breadths < FLAT) & (np.abs(things.axes) > SIDE) & (things.tops > 1) & (things.tops < VEHICLE_HEIGHT)
-    )
+    things, shape = scan.things, scan.things.outlines
+    result = (shape.breadths < FLAT) & (np.abs(shape.axes) > SIDE) & (shape.tops > 1) & (shape.tops < VEHICLE_HEIGHT)
     if result.any():
-        sides = things.clusters.select(result.nonzero()[0]).thinned(SAMPLES)
-        points, axes = scan.points.take(sides.rows, 0), things.axes[result].take(sides.owners)
+        sides = things.clusters.where(result).thinned(SAMPLES)
+        points, axes = scan.points.take(sides.rows, 0), shape.axes[result].take(sides.owners)
         step = np.stack([axes.real, axes.imag, 0 * axes.real], 1) / np.abs(axes)[:, None] * END
         under = points - np.outer(scan.heights.take(sides.rows) - GROUND_HEIGHT, [0, 0, 1])
         probes = np.concatenate([points + step, points - step, under], dtype=np.float32)
-        ahead, behind, beneath = (
-            sides.in_order.mean(each) for each in look(scan, probes, edges=False)[1].reshape(3, -1)
-        )
+        ahead, behind, beneath = (sides.in_order.mean(each) for each in scan.look(probes)[1].reshape(3, -1))
         result[result] = (beneath > DOUBT) & (ahead + behind == 0)
     return result
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from sceneflow_perception.compiling import kernel
 from sceneflow_perception.sweep.clusters import Grouping
+from sceneflow_perception.sweep.points import pick
 
 MAX_SPEED = 60.0  # m/s over the ground
 BIN = 0.2  # metres
@@ -18,7 +19,7 @@ def vote(points: np.ndarray, voters: Grouping, targets: np.ndarray, dt: float) -
     side = 2 * int(MAX_SPEED * min(dt, MAX_DT) / BIN) + 5
     peaks, bins = np.full((len(voters), PEAKS, 2), np.nan), np.zeros((3, side * side), np.int32)
     scratch = np.empty((3, len(targets)), np.float32), np.empty(len(targets), np.int32)
-    _vote(points.take(voters.rows, 0), voters.starts, voters.sizes, targets, side, bins, *scratch, peaks)
+    _vote(pick(points, voters.rows), voters.starts, voters.sizes, targets, side, bins, *scratch, peaks)
     return peaks / dt
 
 
