@@ -1,4 +1,4 @@
-"""`flow_visualizer`: a flow node's results as RViz arrows and as an overlay on the camera image.
+"""`flow_visualizer`: a flow node's results for RViz, as arrows, coloured points and an overlay on the image.
 
 It is also the example of consuming those topics: all messages of one result share a stamp, so an exact synchroniser
 joins them. A sweep without an image has only its cloud. Velocities that are unknown are NaN.
@@ -24,7 +24,7 @@ from tf_transformations import euler_matrix, inverse_matrix
 from visualization_msgs.msg import Marker, MarkerArray
 
 from sceneflow_perception.drawing.boxes import ARROW_SECONDS
-from sceneflow_perception.drawing.overlays import MOVING_COLOR, draw_movers
+from sceneflow_perception.drawing.overlays import MOVING_COLOR, UNKNOWN_COLOR, draw_movers
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import MOVING
 from sceneflow_perception.ros.filters import forget_later_stamps
@@ -46,6 +46,7 @@ PARAMETERS = (
 )
 _MAX_ARROWS = 200
 _DEPTH = 5
+_STILL_COLOR, _FULL_SPEED = (70, 170, 255), 3.0  # m/s
 _OPTICAL_TO_BODY = euler_matrix(-math.pi / 2, 0, -math.pi / 2)  # REP 103
 
 
@@ -57,6 +58,7 @@ class FlowVisualizer:
         self._camera_frame: str | None = None
         self._bridge, self._tree = CvBridge(), TransformTree()
         self._markers = node.create_publisher(MarkerArray, f"{source}/markers", _DEPTH)
+        self._speed = node.create_publisher(PointCloud2, f"{source}/speed", _DEPTH)
         self._overlay = node.create_publisher(Image, f"{source}/overlay", _DEPTH)
         self._tf_static = node.create_publisher(TFMessage, "/tf_static", qos_profile(1, latched=True))
         self._objects: deque[PointCloud2] = deque(maxlen=2 * _DEPTH)  # not synchronised: an overlay does without
@@ -86,6 +88,8 @@ class FlowVisualizer:
         self._place_view(cloud.header, optical=cloud.header.frame_id == self._camera_frame)
         if self._markers.get_subscription_count():
             self._markers.publish(self._arrows(cloud.header, *_movers(cloud)))
+        if self._speed.get_subscription_count():
+            self._speed.publish(rclpy_messages().cloud(cloud.header, _by_speed(cloud)))
 
     def _draw_overlay(self, cloud: PointCloud2, info: CameraInfo, image: Image, mask: Image) -> None:
         self._place_view(cloud.header, optical=cloud.header.frame_id == info.header.frame_id)
@@ -134,6 +138,15 @@ def _movers(cloud: PointCloud2) -> tuple[np.ndarray, np.ndarray]:
     points = point_cloud2.read_points(cloud)
     movers = points[points["moving"] == MOVING]
     return vectors(movers), vectors(movers, "v")
+
+
+def _by_speed(cloud: PointCloud2) -> np.ndarray:
+    """Coloured points, since RViz's own colouring takes an unknown speed for zero."""
+    points = point_cloud2.read_points(cloud)
+    ramp = np.vstack([np.linspace(_STILL_COLOR, MOVING_COLOR, 256).round(), UNKNOWN_COLOR]) @ [1 << 16, 1 << 8, 1]
+    levels = np.nan_to_num((points["speed"] * (255 / _FULL_SPEED)).clip(0, 255), nan=256).astype(np.intp)
+    colors = ramp.astype(np.uint32).take(levels).view(np.float32)  # as PCL packs them
+    return np.rec.fromarrays([points["x"], points["y"], points["z"], colors], formats="f4,f4,f4,f4", names="x,y,z,rgb")
 
 
 def run(arguments: Sequence[str]) -> None:

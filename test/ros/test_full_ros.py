@@ -23,6 +23,7 @@ from support.streams import (
 )
 
 from sceneflow_perception.frames import MOVING
+from sceneflow_perception.stream.clouds import read_fields
 from sceneflow_perception.stream.decoding import decode_twist
 from sceneflow_perception.stream.images import decode_image
 from sceneflow_perception.stream.messages import stamp_ns, xyz
@@ -81,11 +82,16 @@ def test_the_visualizer_draws_a_cloud_that_has_no_image(robot):
     robot.run(NodeProcess([sys.executable, "-c", VISUALIZER, "--ros-args", "-p", "source:=lidar_flow"]))
     robot.listen("markers", "visualization_msgs/msg/MarkerArray", "/lidar_flow/markers")
     robot.listen("tf", "tf2_msgs/msg/TFMessage", "/tf_static", latched=True)
+    robot.listen("speed", "sensor_msgs/msg/PointCloud2", "/lidar_flow/speed")
     points = np.zeros(130_000, POINT_TYPE)
+    points["speed"][:3] = 0, 5, np.nan
     points["x"], points["vy"], points["moving"][20_000:] = np.linspace(-500, 100, len(points)), 3, MOVING
     batch = [("lidar_flow/scene_flow", build.cloud(build.header(START, "lidar"), points))]
     robot.advertise(batch[0][0], "sensor_msgs/msg/PointCloud2")
-    robot.keep_sending(itertools.repeat(batch), lambda: robot.heard["markers"] and robot.heard["tf"], "for arrows")
+    robot.keep_sending(
+        itertools.repeat(batch), lambda: all(robot.heard[each] for each in ("markers", "tf", "speed")), "for arrows"
+    )
+    assert read_fields(robot.heard["speed"][0])["rgb"][0, :3].view("u4").tolist() == [0x46AAFF, 0xFF5A14, 0x969696]
     ends = np.array([[xyz(point) for point in each.points] for each in robot.heard["markers"][0].markers[1:]])
     assert len(ends) == 200 and abs(ends[:, 0, 0]).max() < 101  # the nearest
     np.testing.assert_allclose(ends[:, 1] - ends[:, 0], [[0, 1.5, 0]] * 200)

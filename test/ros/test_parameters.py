@@ -139,7 +139,9 @@ def test_rviz_displays_show_our_topics(name):
         f"{node_name(mode)}/{topic}": kind.rpartition("/")[2]
         for mode in MODES
         if name in (mode, "both")
-        for topic, kind in (output_types(mode) | {"markers": "MarkerArray", "overlay": "Image"}).items()
+        for topic, kind in (
+            output_types(mode) | {"markers": "MarkerArray", "overlay": "Image", "speed": "PointCloud2"}
+        ).items()
     }
     manager = yaml.safe_load((ROOT / f"rviz/{name}.rviz").read_text())["Visualization Manager"]
     displays, views = manager["Displays"], [manager["Views"]["Current"], *manager["Views"]["Saved"]]
