@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +42,11 @@ class Clip:
             for index in range(-LEAD_IN * lead_in, FRAMES):
                 frame = self._load("frame", index)
                 yield replace(frame, stamp_ns=turn * _TURN_NS + (LEAD_IN + index) * INTERVAL_NS)
+
+    def to_and_fro(self) -> Iterator[Frame]:
+        """The clip forwards and backwards for ever, without a gap."""
+        for number, index in enumerate(cycle([*range(-LEAD_IN, FRAMES - 1), *range(FRAMES - 1, -LEAD_IN, -1)]), 1):
+            yield replace(self._load("frame", index), stamp_ns=number * INTERVAL_NS)
 
     def index(self, stamp_ns: int) -> int:
         """Of the frame with this stamp. Those of the lead-in are negative, and their results are not to be timed."""

@@ -1,9 +1,11 @@
-"""Timing what a node does around its estimator, with a listener on each output that a robot acts on."""
+"""Timing what a node does around its estimator, with a listener on every output."""
 
+import gc
 import importlib.util
 import resource
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 import numpy as np
 
@@ -25,34 +27,66 @@ from sceneflow_perception.stream.settings import Settings
 
 OWN_COST, DECODE, ENCODE, PUBLISH = "the node's own cost", "decode and project", "encode", "publish"
 WITHOUT_ROS = "ROS 2 is not installed, so nothing is published"
-HEARD = ("ego_motion", "objects", "scene_flow", "optical_flow", "moving_mask", "depth", "camera_info", "interval")
-"""The results themselves. The other outputs repeat them for people to look at, or for SLAM."""
+_HAS_ROS = importlib.util.find_spec("rclpy") is not None
 _POINT_TYPE = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("intensity", "<f4")])
 
 
 def time_node(subject: Subject, clip: Clip, seconds: float) -> Measurement:
-    choice, watch, spec = subject.choice, Stopwatch(seconds), subject.choice.spec
-    extrinsics = np.asarray(next(clip.frames()).lidar_to_camera)
-    known = {"lidar_to_camera": extrinsics.ravel().tolist(), "camera_height": clip.camera_height}
-    rig = {each.name: known[each.name] for each in Settings.parameters(spec.mode) if each.name in known}
-    settings = Settings.from_mapping(spec.mode, rig | subject.settings)
-    has_ros = importlib.util.find_spec("rclpy") is not None
-    pipeline, messages = Pipeline(settings), rclpy_messages() if has_ros else rosbags_messages()
-    pipeline.estimator.register = timers.stage("estimator")(pipeline.estimator.register)  # type: ignore[method-assign]
-    with (_publishing if has_ros else _encoding)(settings) as publish:
+    watch = Stopwatch(seconds)
+    with _node(subject, clip) as step:
         for frame in clip.frames():
-            inputs = _inputs(frame, clip, messages, spec)
-            with timers.recording() as lap, timers.stage(DECODE):  # which counts what no other stage does
-                result = _step(pipeline, inputs, publish)
+            result, lap = step(frame)
             if result and clip.index(result.flow.stamp_ns) >= 0:
                 watch.add(lap)
             if watch.finished:
                 break
     laps = watch.stages()
     parts = {name: laps[name] for name in (DECODE, ENCODE, PUBLISH) if name in laps}
-    stages = summarise({OWN_COST: np.sum(list(parts.values()), 0)} | parts)
-    memory, notes = peak_memory_mb(resource.getrusage(resource.RUSAGE_SELF)), () if has_ros else (WITHOUT_ROS,)
-    return Measurement("node", choice.name, str(clip.size), stages, choice.device, memory, notes=notes)
+    return _measurement("node", subject, clip, {OWN_COST: np.sum(list(parts.values()), 0)} | parts)
+
+
+def time_soak(subject: Subject, clip: Clip, frames: int) -> Measurement:
+    """Whole steps, and the peak of memory so far, in each tenth of one unbroken run."""
+    stream, seconds, memory, ids = clip.to_and_fro(), {}, [], 0
+    with _node(subject, clip) as step:
+        for part in np.array_split(np.arange(1, frames + 1), min(frames, 10)):
+            laps = []
+            for frame in islice(stream, len(part)):
+                result, lap = step(frame)
+                laps.append(sum(lap.values()))
+                ids = max([ids, *(each.id for each in (result.flow.objects if result else ()))])
+            seconds[f"frames {part[0]} to {part[-1]}"] = np.array(laps)
+            memory.append(f"{peak_memory_mb(resource.getrusage(resource.RUSAGE_SELF)):.0f}")
+    return _measurement("soak", subject, clip, seconds, f"peak MB so far: {', '.join(memory)}", f"{ids} tracks began")
+
+
+def _measurement(
+    interface: str, subject: Subject, clip: Clip, seconds: dict[str, np.ndarray], *notes: str
+) -> Measurement:
+    choice, memory = subject.choice, peak_memory_mb(resource.getrusage(resource.RUSAGE_SELF))
+    notes += (WITHOUT_ROS,) * (not _HAS_ROS)
+    return Measurement(interface, choice.name, str(clip.size), summarise(seconds), choice.device, memory, notes=notes)
+
+
+@contextmanager
+def _node(subject: Subject, clip: Clip) -> Iterator[Callable[[Frame], tuple[Result | None, timers.Lap]]]:
+    """Gives the function that sends it a frame."""
+    spec, extrinsics = subject.choice.spec, np.asarray(next(clip.frames()).lidar_to_camera)
+    known = {"lidar_to_camera": extrinsics.ravel().tolist(), "camera_height": clip.camera_height}
+    rig = {each.name: known[each.name] for each in Settings.parameters(spec.mode) if each.name in known}
+    settings = Settings.from_mapping(spec.mode, rig | subject.settings)
+    pipeline, messages = Pipeline(settings), rclpy_messages() if _HAS_ROS else rosbags_messages()
+    pipeline.warm_up()
+    gc.freeze()  # as the node does
+    pipeline.estimator.register = timers.stage("estimator")(pipeline.estimator.register)  # type: ignore[method-assign]
+
+    def step(frame: Frame) -> tuple[Result | None, timers.Lap]:
+        inputs = _inputs(frame, clip, messages, spec)
+        with timers.recording() as lap, timers.stage(DECODE):  # which counts what no other stage does
+            return _step(pipeline, inputs, publish), lap
+
+    with (_publishing if _HAS_ROS else _encoding)(settings) as publish:
+        yield step
 
 
 def _step(pipeline: Pipeline, inputs: dict[str, Message], publish: Callable[[Result], object]) -> Result | None:
@@ -85,11 +119,10 @@ def _publishing(settings: Settings) -> Iterator[Callable[[Result], object]]:
 
     with private_domain() as domain, open_node(node_name(settings.mode), (), domain) as node:
         for name, kind in output_types(settings.mode).items():
-            if name in HEARD:
-                node.create_subscription(rclpy_messages().message_class(kind), f"~/{name}", lambda _: None, 1)
+            node.create_subscription(rclpy_messages().message_class(kind), f"~/{name}", lambda _: None, 1)
         yield Outputs(node, settings).publish
 
 
 @contextmanager
 def _encoding(_: Settings) -> Iterator[Callable[[Result], object]]:
-    yield lambda result: [build() for name, build in outputs_of(result, rosbags_messages()) if name in HEARD]
+    yield lambda result: [build() for _, build in outputs_of(result, rosbags_messages())]

@@ -15,7 +15,7 @@ from sceneflow_perception.benchmark.measurement import Measurement
 from sceneflow_perception.benchmark.subjects import Subject
 from sceneflow_perception.errors import SceneFlowError
 
-INTERFACES = ("api", "node", "run", "live", "eval", "simulate", "start-up", "help")
+INTERFACES = ("api", "node", "soak", "run", "live", "eval", "simulate", "start-up", "help")
 _ON_A_BAG = ("run", "live", "eval")
 
 
@@ -28,20 +28,20 @@ def measure(
     seconds: float,
     frames: int,
 ) -> Iterator[Measurement]:
-    """`seconds` is the length of each timing of `api` and `node`, and `frames` that of the drive for the commands."""
+    """`seconds` is the length of each timing of `api` and `node`, and `frames` that of the other drives."""
     if "help" in interfaces:
         yield commands.time_help()
     if "start-up" in interfaces:
         yield from map(commands.time_start_up, subjects)
     for index, size in enumerate(sizes):
-        if {"api", "node"} & {*interfaces}:
-            yield from _on_a_clip(interfaces, subjects, size, scratch / f"clip{index}", seconds)
+        if {"api", "node", "soak"} & {*interfaces}:
+            yield from _on_a_clip(interfaces, subjects, size, scratch / f"clip{index}", seconds, frames)
         if {"simulate", *_ON_A_BAG} & {*interfaces}:
             yield from _on_a_bag(interfaces, subjects, size, scratch / f"bag{index}", frames)
 
 
 def _on_a_clip(
-    interfaces: Collection[str], subjects: Sequence[Subject], size: Size, folder: Path, seconds: float
+    interfaces: Collection[str], subjects: Sequence[Subject], size: Size, folder: Path, seconds: float, frames: int
 ) -> Iterator[Measurement]:
     device = max(subject.choice.device for subject in subjects)  # a GPU, if any has one
     clip = in_new_process("clip.render_clip", size, folder, device)
@@ -55,6 +55,8 @@ def _on_a_clip(
         networks_first = sorted(subjects, key=lambda subject: subject.choice.weights is None)
         for subject in {subject.choice.spec.mode: subject for subject in networks_first}.values():
             yield in_new_process("node.time_node", subject, clip, seconds)
+    for subject in subjects if "soak" in interfaces else ():
+        yield in_new_process("node.time_soak", subject, clip, frames)
 
 
 def _on_a_bag(

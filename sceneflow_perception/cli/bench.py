@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     several("--weights", "default: the installed ones, or else random ones", default=[], metavar="FILE")
     parser.add_argument("--device", default="auto", help="of the networks: auto (default), cpu, cuda or cuda:N")
     parser.add_argument("--seconds", type=float, default=4.0, help="of each timing of api and node (default: 4)")
-    parser.add_argument("--frames", type=int, default=20, help="of the drive for the commands (default: 20)")
+    parser.add_argument("--frames", type=int, default=20, help="of the drive for the commands and soak (default: 20)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures")
     parser.add_argument("--force", action="store_true", help="replace earlier figures in that file")
     add_setting_options(parser, _OPTIONS)

@@ -1,4 +1,5 @@
 import importlib.util
+import itertools
 import json
 import os
 import subprocess
@@ -14,6 +15,7 @@ from sceneflow_perception import timers
 from sceneflow_perception.benchmark import api, commands, node
 from sceneflow_perception.benchmark.clip import FRAMES, LEAD_IN, Size, render_clip
 from sceneflow_perception.benchmark.measurement import Stage
+from sceneflow_perception.benchmark.plan import in_new_process
 from sceneflow_perception.benchmark.stopwatch import MIN_LAPS, Stopwatch
 from sceneflow_perception.benchmark.subjects import RANDOM_WEIGHTS, Subject, choose_subjects
 from sceneflow_perception.cli import main
@@ -52,6 +54,13 @@ def test_a_stage_sums_its_calls_less_those_within_and_the_first_lap_is_left_out(
         watch.add(lap)
     assert watch.stages()["asleep"][:, 0].tolist() == list(range(2, MIN_LAPS + 2))
     assert set(watch.stages()["awake"][:, 0]) == {7}
+
+
+def test_a_soak_is_one_unbroken_run_in_tenths(clip):
+    stamps = [frame.stamp_ns for frame in itertools.islice(clip.to_and_fro(), 45)]
+    assert all(map(follows, stamps, stamps[1:]))
+    soak = in_new_process("node.time_soak", classical("geometric-lidar"), clip, 20)
+    assert [stage.runs for stage in soak.stages.values()] == [2] * 10 and "frames 19 to 20" in soak.stages
 
 
 def test_percentiles_are_in_milliseconds():
