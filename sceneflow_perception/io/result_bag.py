@@ -14,7 +14,7 @@ from sceneflow_perception.io.recording import Record
 from sceneflow_perception.io.replay import Replay
 from sceneflow_perception.settings.specs import node_name
 from sceneflow_perception.stream.messages import frame_name, rosbags_messages, stamp_ns
-from sceneflow_perception.stream.outputs import SPLIT_CLOUDS, output_types, outputs_of
+from sceneflow_perception.stream.outputs import OF_CLOUD, output_types, outputs_of
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import split_role
 from sceneflow_perception.writing.output import Input
@@ -76,7 +76,7 @@ class ResultBag(BagWriter):
         self._write_odometry_link(result)
         for name, build in outputs_of(result, self._messages, self._replay.settings.color_scale, self._trails):
             if (output := name.rpartition("/")[2]) in self._outputs:
-                self.write(self._namespace + name, build(), result.flow.stamp_ns if output in SPLIT_CLOUDS else None)
+                self.write(self._namespace + name, build(), result.flow.stamp_ns if output in OF_CLOUD else None)
         self.metadata["scale_source"] = ", ".join(self._replay.scale_sources)
 
     def _write_odometry_link(self, result: Result) -> None:

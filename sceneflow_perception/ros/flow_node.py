@@ -4,6 +4,7 @@ The executor's thread takes messages in and keeps the newest window. The main th
 and publishes, so Ctrl-C interrupts a slow warm-up or network, and an error in it ends the process.
 """
 
+import gc
 import importlib.util
 import logging
 import queue
@@ -143,6 +144,8 @@ class FlowNode(LifecycleNode):
     def _stand_down(self, state: str, keep: Pipeline | None = None) -> TransitionCallbackReturn:
         assert self.executor is not None
         self._inputs, self._pipeline = None, keep
+        if keep is None:
+            gc.unfreeze()
         self.executor.create_task(self._while_active.pop_all().close)  # rclpy cannot destroy what a thread waits on
         self._diagnostics.announce(state)
         return TransitionCallbackReturn.SUCCESS
@@ -163,6 +166,8 @@ class FlowNode(LifecycleNode):
             )
         log.info("warming up %s on %s", pipeline.choice.name, pipeline.choice.device)
         pipeline.warm_up()
+        gc.collect()
+        gc.freeze()  # a full collection of the libraries' objects would cost a frame every few seconds
         self._pipeline = pipeline
 
 

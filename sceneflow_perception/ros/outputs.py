@@ -16,7 +16,7 @@ from sceneflow_perception.stream.settings import Settings
 from sceneflow_perception.threads import has_pool, start
 
 _DEPTH = 10
-_COLORED = "optical_flow_color"
+_KERNELS = ("scene_flow", "optical_flow_color")
 _FOREIGN_TYPES = {"tracked_objects": TRACKED_OBJECTS, "detections": DETECTIONS}
 
 
@@ -38,9 +38,9 @@ class Outputs:
     @timers.stage("publish")
     def publish(self, result: Result) -> None:
         heard = self.heard()
-        # Colouring takes long and comes last, so the second core does it meanwhile.
+        # Publishing holds the GIL, so the other cores run the kernels meanwhile.
         builders = [
-            (name, start(build).result if name.endswith(_COLORED) and has_pool() else build)
+            (name, start(build).result if name.endswith(_KERNELS) and has_pool() else build)
             for name, build in self._builders(result)
             if name in heard
         ]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError, check_point_count
@@ -70,18 +71,16 @@ def decode_cloud(message: Message, sample: int | None = None, pose: np.ndarray |
     if sample:  # an odd stride visits every beam
         needed = columns.keys() & {*"xyz", *TIME_FIELDS}
         columns = {name: columns[name].flat[:: count // sample | 1] for name in needed}
-    planes = np.empty((3, *columns["x"].shape), np.float32 if pose is None else np.float64)
+    points = np.empty((columns["x"].size, 3), np.float32 if pose is None else np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        for plane, name in zip(planes, "xyz", strict=True):
-            plane[:] = columns[name]
-        x, y, z = planes.reshape(3, -1)
-        reach = np.abs(x) + np.abs(y) + np.abs(z)
+        for axis, name in enumerate("xyz"):
+            points.reshape(*columns[name].shape, 3)[..., axis] = columns[name]
+    reach = cv2.transform(np.abs(points)[None], np.ones((1, 3))).ravel()
     valid = (reach > 0) & (reach < np.finfo(np.float32).max)
     rows = None if valid.all() else np.flatnonzero(valid)
-    keep = slice(None) if rows is None else rows
+    points, keep = (points, slice(None)) if rows is None else (points.take(rows, 0), rows)
     raw_times = next((columns[name].ravel()[keep] for name in TIME_FIELDS if name in columns), None)
     times, own_clock = (None, False) if raw_times is None else _relative_seconds(raw_times, stamp_ns(message) / 1e9)
-    points = np.stack([x[keep], y[keep], z[keep]], 1)
     return DecodedCloud(
         points if pose is None else rigid.apply(pose, points).astype(np.float32), times, rows, own_clock
     )

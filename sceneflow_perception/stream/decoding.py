@@ -12,7 +12,7 @@ from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
 from sceneflow_perception.stream.clouds import read_fields
 from sceneflow_perception.stream.images import decode_image, read_pixels
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns, time_ns, xyz
-from sceneflow_perception.stream.objects import OBJECT_TYPE, objects_from_rows
+from sceneflow_perception.stream.objects import FAR_OBJECT_TYPE, objects_from_rows
 from sceneflow_perception.stream.outputs import POINT_TYPE
 from sceneflow_perception.stream.result import Result, image_result
 
@@ -29,7 +29,7 @@ def decode_scene_flow(cloud: Message) -> np.ndarray:
 
 def decode_objects(cloud: Message) -> list[MovingObject]:
     """`~/objects`, in the message's own frame."""
-    return objects_from_rows(_rows(cloud, OBJECT_TYPE, "a list of objects"))
+    return objects_from_rows(_rows(cloud, FAR_OBJECT_TYPE, "a list of objects"))
 
 
 def _rows(cloud: Message, kind: np.dtype, what: str, optional: str = "") -> np.ndarray:

@@ -1,12 +1,12 @@
 """Tracked objects in other projects' messages: Autoware's and vision_msgs'."""
 
 import os
+from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.spatial.transform import Rotation
 
 from sceneflow_perception.frames import MovingObject
-from sceneflow_perception.geometry import rigid
 from sceneflow_perception.stream.messages import UNKNOWN_VARIANCE, Message, Messages
 
 _AUTOWARE, _VISION = "autoware_perception_msgs/msg/", "vision_msgs/msg/"
@@ -20,18 +20,17 @@ _UUID_TAIL = os.urandom(12)  # so that another node's objects, or this one's aft
 
 def tracked_objects(objects: list[MovingObject], header: Message, messages: Messages, moving_speed: float) -> Message:
     """Autoware has the pose in the header's frame, but the twist and its covariance in the object's own."""
-    new, unknown = messages.new, np.eye(3) * UNKNOWN_VARIANCE
+    new, unknown = messages.new, np.eye(6) * UNKNOWN_VARIANCE
 
-    def tracked(mover: MovingObject) -> Message:
-        own = mover.transformed(rigid.compose(mover.rotation.T, np.zeros(3)))
-        twist = messages.twist(np.r_[own.velocity, 0, 0, 0], block_diag(own.velocity_covariance, unknown))
+    def tracked(mover: MovingObject, pose: Message) -> Message:
+        velocity, covariance = np.zeros(6), unknown.copy()
+        velocity[:3] = mover.velocity @ mover.rotation
+        covariance[:3, :3] = mover.rotation.T @ mover.velocity_covariance @ mover.rotation
         kinematics = new(
             f"{_AUTOWARE}TrackedObjectKinematics",
-            pose_with_covariance=_uncertain_pose(mover, messages),
-            twist_with_covariance=twist,
-            acceleration_with_covariance=new(
-                "geometry_msgs/msg/AccelWithCovariance", covariance=block_diag(unknown, unknown).ravel()
-            ),
+            pose_with_covariance=pose,
+            twist_with_covariance=messages.twist(velocity, covariance),
+            acceleration_with_covariance=new("geometry_msgs/msg/AccelWithCovariance", covariance=unknown.flatten()),
             orientation_availability=_SIGN_UNKNOWN,
             is_stationary=bool(np.linalg.norm(mover.velocity) < moving_speed),
         )
@@ -45,17 +44,14 @@ def tracked_objects(objects: list[MovingObject], header: Message, messages: Mess
             shape=new(f"{_AUTOWARE}Shape", type=_BOUNDING_BOX, dimensions=messages.vector(mover.size)),
         )
 
-    return new(TRACKED_OBJECTS, header=header, objects=[tracked(each) for each in objects])
+    return new(TRACKED_OBJECTS, header=header, objects=list(map(tracked, objects, _poses(objects, messages))))
 
 
 def detections(objects: list[MovingObject], header: Message, messages: Messages) -> Message:
     new = messages.new
 
-    def detection(mover: MovingObject) -> Message:
-        pose, hypothesis = (
-            _uncertain_pose(mover, messages),
-            new(f"{_VISION}ObjectHypothesis", class_id="unknown", score=1.0),
-        )
+    def detection(mover: MovingObject, pose: Message) -> Message:
+        hypothesis = new(f"{_VISION}ObjectHypothesis", class_id="unknown", score=1.0)
         return new(
             f"{_VISION}Detection3D",
             header=header,
@@ -64,10 +60,12 @@ def detections(objects: list[MovingObject], header: Message, messages: Messages)
             id=str(mover.id),
         )
 
-    return new(DETECTIONS, header=header, detections=[detection(each) for each in objects])
+    return new(DETECTIONS, header=header, detections=list(map(detection, objects, _poses(objects, messages))))
 
 
-def _uncertain_pose(mover: MovingObject, messages: Messages) -> Message:
-    """Its x is ahead and its z up, also where the header's frame is an optical one."""
-    pose = messages.pose(rigid.compose(mover.rotation, mover.centre))
-    return messages.new("geometry_msgs/msg/PoseWithCovariance", pose=pose, covariance=_POSE_COVARIANCE.flatten())
+def _poses(objects: list[MovingObject], messages: Messages) -> Iterator[Message]:
+    """Their x is ahead and their z up, also where the header's frame is an optical one."""
+    quaternions = Rotation.from_matrix(np.array([each.rotation for each in objects])).as_quat() if objects else ()
+    for mover, quaternion in zip(objects, quaternions, strict=True):
+        pose = messages.pose(mover.centre, quaternion)
+        yield messages.new("geometry_msgs/msg/PoseWithCovariance", pose=pose, covariance=_POSE_COVARIANCE.flatten())

@@ -118,7 +118,10 @@ def _video_colors(image: VideoImage) -> np.ndarray:
         luma = image.frame.planes[0]
         pixels = np.ndarray((luma.height, luma.width), np.uint8, luma, strides=(luma.line_size, 1))
         return cv2.cvtColor(pixels, _BAYER.get(mosaic[1], cv2.COLOR_GRAY2RGB))
-    return np.ascontiguousarray(image.frame.to_ndarray(format="rgb24"))
+    from av.video.reformatter import VideoReformatter  # slow to import
+
+    # The frame's own would stay in a pool's thread, and freeing it there hangs a forked process.
+    return np.ascontiguousarray(VideoReformatter().reformat(image.frame, format="rgb24").to_ndarray())
 
 
 def _claimed_size(message: Message) -> tuple[int, int]:

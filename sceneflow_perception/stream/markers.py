@@ -1,12 +1,14 @@
-"""`~/object_markers`: boxes, arrows, labels and trails, for RViz and Foxglove."""
+"""`~/object_markers`: boxes, arrows, labels and trails, for RViz and Foxglove.
 
-from typing import Any
+They are written as CDR, since a message class makes an object of every point, and a crowd's markers have ten thousand.
+"""
+
+import struct
 
 import numpy as np
 
 from sceneflow_perception.drawing import boxes
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.stream.messages import Message, Messages
 from sceneflow_perception.stream.result import Result
 
 _ARROW, _LINE_STRIP, _LINE_LIST, _TEXT = 0, 4, 5, 9  # Marker's types
@@ -14,52 +16,52 @@ _ADD, _DELETE_ALL = 0, 3
 _LINE_WIDTH, _TEXT_HEIGHT = 0.03, 0.3  # of a box's size, so that they suit a room and a street
 _LEAST_SIZE, _MOST_SIZE = 0.7, 2.5  # metres
 _LEAST_SPEED = 0.1  # m/s; RViz cannot orient an arrow of no length
+_LITTLE_ENDIAN = b"\0\1\0\0"  # CDR's preamble; alignment counts from its end
+_LOOK = struct.Struct("<3d24xd3d4f12xI")  # pose, scale, color, lifetime and frame_locked, and the number of points
+_ORIGIN, _NO_POINTS = (0, 0, 0), np.empty((0, 3))
 
 
-def object_markers(result: Result, messages: Messages, trails: boxes.Trails) -> Message:
+class MarkerArray(bytes):
+    """Serialised, which publishers and `BagWriter` take as it is."""
+
+    __msgtype__ = "visualization_msgs/msg/MarkerArray"
+
+
+def _string(text: str) -> bytes:
+    data = text.encode() + b"\0"
+    return struct.pack("<I", len(data)) + data + bytes(-len(data) % 4)
+
+
+_NO_TEXTURE = bytes(4) + _string("") + bytes(8) + 2 * _string("") + bytes(8)  # from `colors` to `uv_coordinates`
+_NO_MESH = 2 * _string("") + bytes(8)
+
+
+def object_markers(result: Result, trails: boxes.Trails) -> MarkerArray:
     """In the cloud's frame, so that they need no TF to lie on it. Each message replaces the last one."""
-    to_cloud, new = result.camera_to_cloud, messages.new
-    header, paths = (
-        messages.header(result.flow.stamp_ns, result.cloud_frame or ""),
-        trails.follow(result.flow, to_cloud),
-    )
-    nothing = messages.sequence(np.zeros(0, np.uint8))
-    shared = {  # rosbags' classes have no defaults
-        "header": header,
-        "lifetime": new("builtin_interfaces/msg/Duration", sec=0, nanosec=0),
-        "frame_locked": False,
-        "colors": [],
-        "texture_resource": "",
-        "texture": new("sensor_msgs/msg/CompressedImage", header=messages.header(0, ""), format="", data=nothing),
-        "uv_coordinates": [],
-        "mesh_resource": "",
-        "mesh_file": new("visualization_msgs/msg/MeshFile", filename="", data=nothing),
-        "mesh_use_embedded_materials": False,
-        "pose": messages.pose(np.eye(4)),
-        "text": "",
-        "action": _ADD,
-    }
+    flow, to_cloud = result.flow, result.camera_to_cloud
+    header = struct.pack("<iI", *divmod(flow.stamp_ns, 1_000_000_000)) + _string(result.cloud_frame or "")
+    data, count, number, color = bytearray(4), 0, 0, [0.0] * 3
 
-    def marker(ns: str, kind: int, scale: Any, ends: np.ndarray, /, **fields: Any) -> Message:
-        points = [messages.vector(each, "Point") for each in rigid.apply(to_cloud, ends.reshape(-1, 3))]
-        fields = shared | fields | {"ns": ns, "type": kind, "scale": messages.vector(scale), "points": points}
-        return new("visualization_msgs/msg/Marker", **fields)
+    def add(name: str, kind: int, scale: tuple, points: np.ndarray, text: str = "", place: tuple = _ORIGIN) -> None:
+        nonlocal data, count
+        data += header + _string(name) + struct.pack("<3i", number, kind, _ADD if name else _DELETE_ALL)
+        data += bytes(-len(data) % 8) + _LOOK.pack(*place, 1, *scale, *color, 1, len(points))
+        data += points.astype("<f8", copy=False).tobytes() + _NO_TEXTURE + _string(text) + _NO_MESH
+        count += 1
 
-    def color(rgb: tuple[int, ...]) -> Message:
-        return new("std_msgs/msg/ColorRGBA", r=rgb[0] / 255, g=rgb[1] / 255, b=rgb[2] / 255, a=1.0)
-
-    no_points = np.empty((0, 3))
-    markers = [marker("", _ARROW, np.ones(3), no_points, id=0, color=color((0, 0, 0)), action=_DELETE_ALL)]
-    for mover in result.flow.objects:
-        own = {"id": mover.id % 2**31, "color": color(boxes.object_color(mover))}
-        size = np.clip(mover.size.max(), _LEAST_SIZE, _MOST_SIZE)
-        line, letter = size * _LINE_WIDTH, size * _TEXT_HEIGHT
-        markers.append(marker("box", _LINE_LIST, [line, 0, 0], boxes.box_edges(mover), **own))
-        if np.linalg.norm(mover.velocity) >= _LEAST_SPEED:
-            markers.append(marker("velocity", _ARROW, [2 * line, 5 * line, 0], boxes.arrow(mover), **own))
+    add("", _ARROW, (1, 1, 1), _NO_POINTS)
+    paths, crowd = trails.follow(flow, to_cloud), boxes.stacked(flow.objects)
+    sizes = crowd.size.max(1).clip(_LEAST_SIZE, _MOST_SIZE)
+    shapes = boxes.box_edges(crowd).reshape(-1, 24, 3), boxes.arrow(crowd), boxes.above(crowd, sizes * _TEXT_HEIGHT)
+    placed = (rigid.apply(to_cloud, each) for each in shapes)
+    arrowed = np.linalg.norm(crowd.velocity, axis=1) >= _LEAST_SPEED
+    for mover, size, has_arrow, edges, arrow, top in zip(flow.objects, sizes.tolist(), arrowed, *placed, strict=True):
+        number, color, line = mover.id % 2**31, [each / 255 for each in boxes.object_color(mover)], size * _LINE_WIDTH
+        add("box", _LINE_LIST, (line, 0, 0), edges)
+        if has_arrow:
+            add("velocity", _ARROW, (2 * line, 5 * line, 0), arrow)
         if len(paths[mover.id]) > 1:
-            markers.append(marker("trail", _LINE_STRIP, [line, 0, 0], paths[mover.id], **own))
-        place = messages.pose(rigid.compose(np.eye(3), rigid.apply(to_cloud, boxes.above(mover, letter))))
-        text = boxes.object_label(mover)
-        markers.append(marker("label", _TEXT, [0, 0, letter], no_points, pose=place, text=text, **own))
-    return new("visualization_msgs/msg/MarkerArray", markers=markers)
+            add("trail", _LINE_STRIP, (line, 0, 0), rigid.apply(to_cloud, paths[mover.id]))
+        add("label", _TEXT, (0, 0, size * _TEXT_HEIGHT), _NO_POINTS, boxes.object_label(mover), top.tolist())
+    struct.pack_into("<I", data, 0, count)
+    return MarkerArray(_LITTLE_ENDIAN + data)

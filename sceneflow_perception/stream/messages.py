@@ -42,8 +42,8 @@ class Messages:
     """The class for a name such as "sensor_msgs/msg/Image"."""
     sequence: Callable[[np.ndarray], Any]
     """Turns a flat array into what the family takes for a field of variable length."""
-    fill: Callable[[Message, np.ndarray], None]
-    """Puts bytes into a message's empty `data`."""
+    data_slot: str
+    """The attribute that takes a message's `data` without copying it."""
 
     def new(self, type_name: str, /, **fields: Any) -> Message:
         return self.message_class(type_name)(**fields)
@@ -118,7 +118,9 @@ class Messages:
     def transform(self, header: Message, child: str, pose: np.ndarray) -> Message:
         """A TransformStamped. `pose` takes points from the child's frame to the header's."""
         transform = self.new(
-            "geometry_msgs/msg/Transform", translation=self.vector(pose[:3, 3]), rotation=self._quaternion(pose)
+            "geometry_msgs/msg/Transform",
+            translation=self.vector(pose[:3, 3]),
+            rotation=self.vector(_quaternion(pose), "Quaternion"),
         )
         return self.new("geometry_msgs/msg/TransformStamped", header=header, child_frame_id=child, transform=transform)
 
@@ -128,13 +130,17 @@ class Messages:
             "nav_msgs/msg/Odometry",
             header=header,
             child_frame_id=child,
-            pose=self.new("geometry_msgs/msg/PoseWithCovariance", pose=self.pose(pose), covariance=np.zeros(36)),
+            pose=self.new(
+                "geometry_msgs/msg/PoseWithCovariance",
+                pose=self.pose(pose[:3, 3], _quaternion(pose)),
+                covariance=np.zeros(36),
+            ),
             twist=self.twist(np.zeros(6), np.zeros((6, 6))),
         )
 
-    def pose(self, pose: np.ndarray) -> Message:
-        position = self.vector(pose[:3, 3], "Point")
-        return self.new("geometry_msgs/msg/Pose", position=position, orientation=self._quaternion(pose))
+    def pose(self, position: np.ndarray, quaternion: np.ndarray) -> Message:
+        orientation = self.vector(quaternion, "Quaternion")
+        return self.new("geometry_msgs/msg/Pose", position=self.vector(position, "Point"), orientation=orientation)
 
     def twist(self, velocity: np.ndarray, covariance: np.ndarray) -> Message:
         """A TwistWithCovariance from six values, linear first."""
@@ -144,16 +150,15 @@ class Messages:
 
     def _holding(self, values: np.ndarray, type_name: str, /, **fields: Any) -> Message:
         message = self.new(type_name, data=self.sequence(np.zeros(0, np.uint8)), **fields)
-        self.fill(message, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+        setattr(message, self.data_slot, np.ascontiguousarray(values).reshape(-1).view(np.uint8))
         return message
 
     def vector(self, values: np.ndarray, kind: str = "Vector3") -> Message:
-        x, y, z = map(float, values)
-        return self.new(f"geometry_msgs/msg/{kind}", x=x, y=y, z=z)
+        return self.new(f"geometry_msgs/msg/{kind}", **dict(zip("xyzw", map(float, values), strict=False)))
 
-    def _quaternion(self, pose: np.ndarray) -> Message:
-        x, y, z, w = map(float, Rotation.from_matrix(pose[:3, :3]).as_quat())
-        return self.new("geometry_msgs/msg/Quaternion", x=x, y=y, z=z, w=w)
+
+def _quaternion(pose: np.ndarray) -> np.ndarray:
+    return Rotation.from_matrix(pose[:3, :3]).as_quat()
 
 
 @functools.cache
@@ -162,7 +167,7 @@ def rosbags_messages() -> Messages:
     from rosbags.typesys import Stores, get_typestore  # slow to import, and of no use to a live node
 
     types = get_typestore(Stores.ROS2_JAZZY).types
-    return Messages(types.__getitem__, lambda values: values, lambda message, values: setattr(message, "data", values))
+    return Messages(types.__getitem__, lambda values: values, "data")
 
 
 def rclpy_messages() -> Messages:
@@ -173,7 +178,4 @@ def rclpy_messages() -> Messages:
         module, _, name = type_name.rpartition("/")
         return getattr(importlib.import_module(module.replace("/", ".")), name)
 
-    def fill(message: Message, values: np.ndarray) -> None:
-        message.data.frombytes(values.data)  # a constructor and a setter would each make a further copy
-
-    return Messages(message_class, np.ndarray.tolist, fill)
+    return Messages(message_class, np.ndarray.tolist, "_data")  # the setter copies, and publishing takes any buffer

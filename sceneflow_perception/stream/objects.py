@@ -21,11 +21,13 @@ _ATTRIBUTES: dict[str, ArrayLike] = {
 }
 _ATTRIBUTES |= {name: name for name in ("id", "yaw", "age", "time_to_collision")}
 OBJECT_TYPE = np.dtype([(name, "<u4" if name == "id" else "<f4") for name in _FIELDS])
+FAR_OBJECT_TYPE = np.dtype([(name, "<f8" if name in _CENTRE else OBJECT_TYPE[name]) for name in _FIELDS], align=True)
+_FAR = 2.0**17  # metres, from where float32 is coarser than a centimetre: all of UTM, and none of an MGRS square
 
 
-def object_rows(objects: Sequence[MovingObject]) -> np.ndarray:
-    """A structured array of OBJECT_TYPE."""
-    rows = np.zeros(len(objects), OBJECT_TYPE)
+def object_rows(objects: Sequence[MovingObject], sensor: np.ndarray) -> np.ndarray:
+    """A structured array of OBJECT_TYPE, or of FAR_OBJECT_TYPE if the `sensor` is far from their frame's origin."""
+    rows = np.zeros(len(objects), FAR_OBJECT_TYPE if np.abs(sensor).max() >= _FAR else OBJECT_TYPE)
 
     def fill(names: ArrayLike, values: ArrayLike) -> None:
         for name, column in zip(np.ravel(names), np.reshape(values, (len(rows), -1)).T, strict=True):

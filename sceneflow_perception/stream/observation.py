@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from sceneflow_perception.problems import ERROR, Problem
 from sceneflow_perception.settings.specs import FIRST_CAMERA
 from sceneflow_perception.stream.brightness import Levels, levels_of, to_eight_bits
 from sceneflow_perception.stream.calibration import Rectifier
-from sceneflow_perception.stream.clouds import DecodedCloud, decode_cloud
+from sceneflow_perception.stream.clouds import DecodedCloud, decode_cloud, read_fields
 from sceneflow_perception.stream.images import decode_colors
 from sceneflow_perception.stream.messages import Message, frame_name
 from sceneflow_perception.stream.pairing import Capture
@@ -23,10 +24,12 @@ from sceneflow_perception.stream.sensor_geometry import SensorGeometry
 from sceneflow_perception.stream.settings import Settings, role_of
 from sceneflow_perception.stream.straightness import RectificationCheck
 from sceneflow_perception.stream.transforms import names_fixed_frame
+from sceneflow_perception.threads import start
 
 MAX_MEDIAN_RANGE = 300.0  # metres; no LiDAR sees most of its points further away
 NO_SWEEP = Problem("no_sweep", "images have no LiDAR sweep, so there is optical flow only")
 _SAMPLE = 4000  # points that the checks look at
+_MAX_ROUNDING = 0.05  # metres
 _MIN_SHARE_IN_VIEW = 0.002
 _DEPTH_CAMERA_COSINE = 0.4  # all of its view is within 66° of its z axis
 
@@ -132,17 +135,24 @@ class Decoder:
         if capture.observation is None:
             seen = Observation(capture.stamp_ns - capture.image_jitter_ns)
             self._sent.append((seen.stamp_ns, capture.stamp_ns))
+            images = {FIRST_CAMERA: (seen.stamp_ns, capture.image)} if capture.image is not None else {}
+            images |= {name: (stamp, image) for name, (stamp, image, _) in capture.other_images.items()}
+            pending = {name: start(partial(self._view_or_fault, name, *each)) for name, each in images.items()}
             if "points" in self._settings.inputs:
                 seen.problems += filter(None, [self._add_sweep(seen, capture)])
-            if capture.image is not None:
-                self._add_first_image(seen, capture.image)
-            for name, (stamp, image, _) in capture.other_images.items() if seen.sweep else ():
+            views = {name: each.result() for name, each in pending.items()}
+            if FIRST_CAMERA in views:
+                self._add_first_image(seen, views.pop(FIRST_CAMERA))
+            for name, view in views.items() if seen.sweep else ():
                 try:
-                    seen.views[name] = view = self._view(name, stamp, image)
+                    if isinstance(view, SceneFlowError):
+                        raise view
                     self._place(name, view, seen)
+                    seen.views[name] = view
                 except SceneFlowError as error:
-                    seen.views.pop(name, None)
                     seen.problems.append(Problem(f"unusable_image/{name}", f"{name}: {error}"))
+            if seen.views and seen.cloud_frame and self._geometry.is_housed(seen.cloud_frame):
+                seen.problems.append(_housed(seen.cloud_frame))
             seen.problems += filter(None, (_misnamed(name, self._checks[name]) for name in seen.views))
             capture.observation = seen
         return capture.observation
@@ -163,6 +173,8 @@ class Decoder:
         frame, to_sensor = self._geometry.sensor_of(capture.cloud)
         if frame != sent_in and to_sensor is None:
             return Problem("no_pose", f"the odometry does not cover the stamps of the clouds in {sent_in!r}; check it")
+        if to_sensor is not None and (coarse := _too_coarse(capture.cloud, to_sensor)):
+            return coarse
         sweep = decode_cloud(capture.cloud, pose=to_sensor)
         sample = _sample(sweep.points)
         if len(sample) and (typical := np.median(np.abs(sample).max(1))) > MAX_MEDIAN_RANGE:
@@ -180,14 +192,13 @@ class Decoder:
             return Problem("empty_sweep", "the LiDAR's sweeps are empty; check that it is not covered")
         return None
 
-    def _add_first_image(self, seen: Observation, image: Message) -> None:
-        try:
-            seen.views[FIRST_CAMERA] = view = self._view(FIRST_CAMERA, seen.stamp_ns, image)
-        except SceneFlowError as error:
+    def _add_first_image(self, seen: Observation, view: CameraView | SceneFlowError) -> None:
+        if isinstance(view, SceneFlowError):
             if self._settings.needs_images or seen.sweep is None:
-                raise
-            seen.problems.append(Problem("unusable_image", str(error), ERROR))
+                raise view
+            seen.problems.append(Problem("unusable_image", str(view), ERROR))
             return
+        seen.views[FIRST_CAMERA] = view
         if "points" not in self._settings.inputs:
             seen.cloud_frame, view.cloud_to_camera = view.camera_frame, view.rectifier.calibration.rectification
             seen.pose, warning = self._geometry.camera_pose(view.camera_frame, seen.stamp_ns)
@@ -201,6 +212,13 @@ class Decoder:
                 return
             if len(points) and (view.share_in_view or 0) < _MIN_SHARE_IN_VIEW:
                 seen.problems.append(Problem("out_of_view", _explain_out_of_view(view, points), ERROR))
+
+    def _view_or_fault(self, name: str, stamp: int, image: Message) -> CameraView | SceneFlowError:
+        """The cameras' run side by side."""
+        try:
+            return self._view(name, stamp, image)
+        except SceneFlowError as error:
+            return error
 
     def _view(self, name: str, stamp: int, image: Message) -> CameraView:
         if (calibration := self._geometry.calibration(stamp, name)) is None:
@@ -247,6 +265,20 @@ def _misnamed(camera: str, check: RectificationCheck) -> Problem | None:
         f"{camera and camera + ': '}straight edges show that the images are {state}, whatever their topic's name says"
     )
     return Problem(role_of("misnamed_images", camera), f"{text}; set `rectify` to {value} to have that from the start")
+
+
+def _housed(frame: str) -> Problem:
+    cause = f"the calibration ends at {frame}_base_link, and the LiDAR's URDF may put {frame!r} centimetres from there"
+    return Problem("housing", f"{cause}, or turn it; record /tf_static, or add that link to the file")
+
+
+def _too_coarse(cloud: Message, to_sensor: np.ndarray) -> Problem | None:
+    """A cloud in UTM needs float64."""
+    x, offset = read_fields(cloud).get("x"), np.abs(rigid.invert(to_sensor)[:3, 3]).max()
+    if x is None or x.itemsize > 4 or (step := np.spacing(np.float32(offset))) < _MAX_ROUNDING:
+        return None
+    cause = f"the clouds are float32 in {cloud.header.frame_id!r}, which rounds their points to {step:.2f} m"
+    return Problem("coarse_cloud", f"{cause}; publish them in the LiDAR's own frame, or as float64", ERROR)
 
 
 def _too_far(distance: float, frame: str) -> Problem:

@@ -6,20 +6,19 @@ from functools import partial
 import numpy as np
 
 from sceneflow_perception import timers
-from sceneflow_perception.compiling import compile_kernel
+from sceneflow_perception.compiling import kernel
 from sceneflow_perception.drawing.boxes import Trails
 from sceneflow_perception.drawing.flow_colors import flow_to_rgb
 from sceneflow_perception.frames import UNKNOWN
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import MIN_DEPTH
 from sceneflow_perception.settings.specs import MODES
-from sceneflow_perception.stream.markers import object_markers
+from sceneflow_perception.stream.markers import MarkerArray, object_markers
 from sceneflow_perception.stream.messages import UNKNOWN_VARIANCE, Message, Messages
 from sceneflow_perception.stream.objects import object_rows
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
 from sceneflow_perception.stream.split_clouds import split_cloud
-from sceneflow_perception.threads import together
 
 _FLOAT_FIELDS = ("x", "y", "z", "dx", "dy", "dz", "vx", "vy", "vz", "speed", "dt", "rgb")
 POINT_TYPE = np.dtype([*((name, "<f4") for name in _FLOAT_FIELDS), ("moving", "u1"), ("id", "<u4")], align=True)
@@ -32,9 +31,9 @@ _TYPES = {  # in the order of publishing: what a robot acts on does not wait for
     "ego_motion": "geometry_msgs/msg/TwistWithCovarianceStamped",
     "objects": _CLOUD,
     "moving_points": _CLOUD,
-    "scene_flow": _CLOUD,
+    "object_markers": MarkerArray.__msgtype__,
     "static_points": _CLOUD,
-    "object_markers": "visualization_msgs/msg/MarkerArray",
+    "scene_flow": _CLOUD,
     "moving_mask": _IMAGE,
     "interval": "sensor_msgs/msg/TimeReference",
     "camera_info": "sensor_msgs/msg/CameraInfo",
@@ -45,15 +44,15 @@ _TYPES = {  # in the order of publishing: what a robot acts on does not wait for
 }
 SPLIT_CLOUDS = ("moving_points", "static_points")
 """The outputs that carry the input cloud's stamp, not the result's."""
-_OF_CLOUD = ("ego_motion", "objects", "moving_points", "scene_flow", "static_points", "object_markers")
-_OF_CAMERA = tuple(name for name in _TYPES if name not in _OF_CLOUD)
+OF_CLOUD = ("ego_motion", "objects", "moving_points", "object_markers", "static_points", "scene_flow")
+_OF_CAMERA = tuple(name for name in _TYPES if name not in OF_CLOUD)
 
 
 def output_types(mode: str, cameras: Iterable[str] = ()) -> dict[str, str]:
     """The message type of each output, by its name under the node's. `cameras` names the further ones."""
     inputs = MODES[mode]
     names = [name for name in _TYPES if name not in (("depth",) if "points" in inputs else SPLIT_CLOUDS)]
-    own = {name: _TYPES[name] for name in names if "image" in inputs or name in (*_OF_CLOUD, "interval")}
+    own = {name: _TYPES[name] for name in names if "image" in inputs or name in (*OF_CLOUD, "interval")}
     return own | {f"{camera}/{name}": own[name] for camera in cameras for name in own if name in _OF_CAMERA}
 
 
@@ -66,7 +65,7 @@ def outputs_of(
     `trails` remembers the objects' paths from one result's markers to the next's.
     """
     by_stamp = sorted((result, *result.companions), key=lambda each: (bool(each.camera_name), each.flow.stamp_ns))
-    for each, names in [(result, _OF_CLOUD), *((each, _OF_CAMERA) for each in by_stamp)]:
+    for each, names in [(result, OF_CLOUD), *((each, _OF_CAMERA) for each in by_stamp)]:
         prefix = each.camera_name and f"{each.camera_name}/"
         for name in names:
             if _has(name, each):
@@ -86,12 +85,12 @@ def encode(
         return None
     if name == "objects":
         header = messages.header(result.flow.stamp_ns, result.objects_frame or "")
-        return messages.cloud(header, object_rows(result.objects))
+        return messages.cloud(header, object_rows(result.objects, result.cloud_to_objects[:3, 3]))
     if name == "object_markers":
-        return object_markers(result, messages, trails or Trails())
+        return object_markers(result, trails or Trails())
     if name in SPLIT_CLOUDS:
         return split_cloud(result, messages, moving=name == "moving_points")
-    if name in _OF_CLOUD:
+    if name in OF_CLOUD:
         return (_scene_flow if name == "scene_flow" else _ego_motion)(result, messages)
     flow, rectification, camera = result.flow, result.rectification, result.camera
     frame, source = (
@@ -130,31 +129,30 @@ def _has(name: str, result: Result) -> bool:
 
 def scene_flow_points(result: Result) -> np.ndarray:
     """The published cloud as a structured array of POINT_TYPE, in `result.cloud_frame`."""
-    flow, to_cloud = result.flow, np.ascontiguousarray(result.camera_to_cloud, np.float64)
-    image, intrinsics = np.empty((0, 0, 3), np.uint8), np.eye(3)
-    if result.image is not None and result.camera is not None:
-        image, intrinsics = np.require(result.image, np.uint8, ["C", "W"]), result.camera.matrix
+    flow, to_cloud, camera = result.flow, result.camera_to_cloud, result.camera
+    image, lens = np.empty((0, 0, 3), np.uint8), (1.0, 1.0, 0.0, 0.0)
+    if result.image is not None and camera is not None:
+        image, lens = np.require(result.image, np.uint8, ["C", "W"]), (camera.fx, camera.fy, camera.cx, camera.cy)
     points, displacement = (np.require(each, np.float32, ["C", "W"]) for each in (flow.points, flow.displacement))
     words = np.empty((len(points), POINT_TYPE.itemsize // 4), np.float32)
-    motions = to_cloud, to_cloud @ rigid.invert(flow.ego_motion)
+    next_to_cloud = to_cloud @ rigid.invert(flow.ego_motion)
+    matrices = np.array([to_cloud, (next_to_cloud - to_cloud) / flow.dt, next_to_cloud / flow.dt], np.float32)
     moving = np.require(flow.moving, bool, ["C", "W"])
     ids = np.require(np.zeros(len(points)) if flow.object_id is None else flow.object_id, np.uint32, ["C", "W"])
     by_point = words, words.view(np.uint32), points, displacement, moving, ids
-
-    def fill(rows: slice) -> None:
-        _fill(*(each[rows] for each in by_point), *motions, float(flow.dt), image, intrinsics)
-
-    together(lambda: fill(np.s_[: len(points) // 2]), lambda: fill(np.s_[len(points) // 2 :]))
+    _fill(*by_point, matrices.ravel(), np.float32(flow.dt), image, np.array(lens, np.float32))
     return words.reshape(-1).view(POINT_TYPE)
 
 
-def warm_up_encoding() -> None:
-    none, image = np.empty((0, 3), np.float32), np.empty((0, 0, 3), np.uint8)
+def warm_up_encoding(with_images: bool) -> None:
+    none, image, numbers = np.empty((0, 3), np.float32), np.empty((0, 0, 3), np.uint8), np.ones(48, np.float32)
     flags = np.empty(0, bool), np.empty(0, np.uint32)
-    _fill(none, none.view(np.uint32), none, none, *flags, np.eye(4), np.eye(4), 1.0, image, np.eye(3))
+    _fill(none, none.view(np.uint32), none, none, *flags, numbers, numbers[0], image, numbers)
+    if with_images:
+        flow_to_rgb(np.zeros((1, 1, 2)))
 
 
-@compile_kernel
+@kernel
 def _fill(
     floats: np.ndarray,
     words: np.ndarray,
@@ -162,33 +160,36 @@ def _fill(
     displacement: np.ndarray,
     moving: np.ndarray,
     ids: np.ndarray,
-    to_cloud: np.ndarray,
-    next_to_cloud: np.ndarray,
-    dt: float,
+    matrices: np.ndarray,
+    dt: np.float32,
     image: np.ndarray,
-    intrinsics: np.ndarray,
+    lens: np.ndarray,
 ) -> None:
-    """One pass in place of NumPy's twenty. `floats` and `words` are the same N×14 memory; `rgb` is PCL's 0x00RRGGBB."""
+    """One pass in place of NumPy's twenty. `floats` and `words` are the same N×14 memory; `rgb` is PCL's 0x00RRGGBB.
+
+    The three flat 4×4 `matrices` lead to the cloud's frame, and from a point and its displacement to its velocity.
+    """
+    m, half, height, width = matrices, np.float32(0.5), np.float32(image.shape[0]), np.float32(image.shape[1])
     for row in range(len(points)):
-        x, y, z = np.float64(points[row, 0]), np.float64(points[row, 1]), np.float64(points[row, 2])
+        x, y, z = points[row, 0], points[row, 1], points[row, 2]
         dx, dy, dz = displacement[row, 0], displacement[row, 1], displacement[row, 2]
-        squares = 0.0
+        squares = np.float32(0)
         for axis in range(3):
-            start = to_cloud[axis, 0] * x + to_cloud[axis, 1] * y + to_cloud[axis, 2] * z + to_cloud[axis, 3]
-            end = next_to_cloud[axis, 0] * (x + dx) + next_to_cloud[axis, 1] * (y + dy)
-            velocity = (end + next_to_cloud[axis, 2] * (z + dz) + next_to_cloud[axis, 3] - start) * (1 / dt)
-            floats[row, axis], floats[row, 6 + axis] = start, velocity
-            floats[row, 3 + axis] = to_cloud[axis, 0] * dx + to_cloud[axis, 1] * dy + to_cloud[axis, 2] * dz
+            k = 4 * axis
+            velocity = m[k + 16] * x + m[k + 17] * y + m[k + 18] * z + m[k + 19]
+            velocity += m[k + 32] * dx + m[k + 33] * dy + m[k + 34] * dz
+            floats[row, axis] = m[k] * x + m[k + 1] * y + m[k + 2] * z + m[k + 3]
+            floats[row, 3 + axis], floats[row, 6 + axis] = m[k] * dx + m[k + 1] * dy + m[k + 2] * dz, velocity
             squares += velocity * velocity
         if squares < _ROUNDING_SPEED**2:  # true zeros, which a bag also packs better
-            floats[row, 6] = floats[row, 7] = floats[row, 8] = squares = 0.0
+            floats[row, 6] = floats[row, 7] = floats[row, 8] = squares = np.float32(0)
         floats[row, 9], floats[row, 10] = np.sqrt(squares), dt
         words[row, 11], words[row, 12] = NEUTRAL_COLOR, np.uint8(moving[row]) if squares < np.inf else UNKNOWN
         words[row, 13] = ids[row]
-        if z >= MIN_DEPTH and image.size:
-            u, v = x / z * intrinsics[0, 0] + intrinsics[0, 2] + 0.5, y / z * intrinsics[1, 1] + intrinsics[1, 2] + 0.5
-            if 0 <= u < image.shape[1] and 0 <= v < image.shape[0]:
-                i, j = int(v), int(u)
+        if z >= MIN_DEPTH:
+            u, v = x / z * lens[0] + lens[2] + half, y / z * lens[1] + lens[3] + half
+            if 0 <= u < width and 0 <= v < height:
+                i, j = np.uint32(v), np.uint32(u)
                 words[row, 11] = image[i, j, 0] * 65536 + image[i, j, 1] * 256 + image[i, j, 2]
 
 

@@ -69,7 +69,7 @@ class Pipeline:
     def warm_up(self) -> None:
         """Compile all kernels, so that the first result does not wait for them."""
         self.estimator.warm_up()
-        warm_up_encoding()
+        warm_up_encoding(bool(self.settings.cameras))
 
     def restart(self) -> None:
         """Forget the stream, but neither the network nor the sensors' geometry."""

@@ -1,6 +1,7 @@
 """A scene flow together with what it takes to place it among a robot's frames."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -52,10 +53,11 @@ class Result:
         """Where the camera looks, in `cloud_frame`."""
         return self.camera_to_cloud[:3, 2] if self.camera and self.cloud_frame else None
 
-    @property
+    @cached_property
     def objects(self) -> list[MovingObject]:
         """In `objects_frame`."""
-        return [each.transformed(self.cloud_to_objects @ self.camera_to_cloud) for each in self.flow.objects]
+        to_objects = self.cloud_to_objects @ self.camera_to_cloud
+        return [each.transformed(to_objects) for each in self.flow.objects]
 
     @property
     def twist(self) -> np.ndarray:

@@ -42,6 +42,10 @@ class SensorGeometry:
         """The 4×4 from the LiDAR to the first camera, if the settings give it."""
         return self._given.extrinsics
 
+    def is_housed(self, frame: str) -> bool:
+        """Whether the extrinsics end at the frame's housing."""
+        return frame in self._given.housed
+
     def add(self, role: str, message: Message) -> None:
         """Take a message of camera_info, odom, tf or tf_static."""
         kind, camera = split_role(role)

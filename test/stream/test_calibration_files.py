@@ -144,6 +144,7 @@ def test_a_file_with_only_extrinsics_combines_with_camera_info(geometry, content
     rig.add("camera_info", build.camera_info(build.header(1, OPTICAL), CAMERA))
     np.testing.assert_array_equal(rig.calibration(1).matrix, CAMERA.matrix)
     np.testing.assert_allclose(rig.lidar_to_camera(OPTICAL, "top", 1), LIDAR_TO_CAMERA, atol=1e-9)
+    assert rig.is_housed("top") == ("top_base_link" in str(content))
 
 
 def test_links_that_miss_the_sensors_are_not_passed_over(geometry):

@@ -13,7 +13,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.bag import TYPESTORE
 from sceneflow_perception.io.result_bag import chosen_outputs
 from sceneflow_perception.stream.clouds import read_fields
-from sceneflow_perception.stream.decoding import decode_result, decode_scene_flow, decode_twist, vectors
+from sceneflow_perception.stream.decoding import decode_objects, decode_result, decode_scene_flow, decode_twist, vectors
 from sceneflow_perception.stream.foreign_objects import detections, tracked_objects
 from sceneflow_perception.stream.messages import rclpy_messages, stamp_ns, time_ns, xyz
 from sceneflow_perception.stream.outputs import NEUTRAL_COLOR, UNKNOWN_VARIANCE, encode, output_types, outputs_of
@@ -85,6 +85,16 @@ def test_objects_are_published_in_the_target_frame_and_read_back_among_the_point
     assert encode("objects", replace(result, objects_frame=None), build) is None
 
 
+@pytest.mark.parametrize(("origin", "kind"), [([81_377.1, 49_916.9, 41], "f4"), ([456_114.6, 5_427_629.2, 115], "f8")])
+def test_objects_keep_their_centimetres_in_mgrs_and_utm(result, origin, kind):
+    far = replace(result, objects_frame="utm", cloud_to_objects=rigid.compose(np.eye(3), origin))
+    message, empty = (
+        encode("objects", each, build) for each in (far, replace(far, flow=replace(far.flow, objects=())))
+    )
+    assert (read_fields(message)["y"].dtype, message.fields) == (kind, empty.fields)
+    np.testing.assert_allclose(decode_objects(message)[0].centre, IN_LIDAR[1] + np.array(origin), rtol=0, atol=0.005)
+
+
 def test_a_cloud_that_was_stored_without_ids_is_read(result):
     message = encode("scene_flow", result, build)
     message.fields = message.fields[:-1]
@@ -113,7 +123,10 @@ def test_split_clouds_are_the_inputs_own_rows_and_header(result, order):
 
 
 def test_markers_show_the_box_arrow_and_label_in_the_clouds_frame(result):
-    clear, box, arrow, label = encode("object_markers", result, build).markers
+    message = encode("object_markers", result, build)
+    clear, box, arrow, label = TYPESTORE.deserialize_cdr(message, message.__msgtype__).markers
+    assert (stamp_ns(label), label.pose.orientation.w, label.color.a) == (START, 1, 1)
+    np.testing.assert_allclose(xyz(label.pose.position), [12, -2, 0.5 + 0.85 + label.scale.z], atol=1e-6)
     assert (clear.action, box.header.frame_id, box.id, label.text) == (clear.DELETEALL, "lidar", 7, "#7: 3.0 m/s")
     assert (box.type, arrow.type, label.type) == (box.LINE_LIST, box.ARROW, box.TEXT_VIEW_FACING)
     np.testing.assert_allclose(np.ptp([xyz(each) for each in box.points], axis=0), [0.5, 0.8, 1.7], atol=1e-6)
@@ -165,7 +178,7 @@ def test_what_is_unknown_is_not_published(result):
 
 def test_a_result_survives_its_messages(result):
     messages = encoded(result)
-    assert {stamp_ns(message) for message in messages.values()} == {START}
+    assert {stamp_ns(message) for name, message in messages.items() if name != "object_markers"} == {START}
     assert time_ns(messages["interval"].time_ref) == START + 100 * MS
     decoded = decode_result(messages, LIDAR_TO_CAMERA)
     assert (decoded.camera, decoded.camera_frame, decoded.cloud_frame) == (CAMERA, "camera", "lidar")
@@ -184,7 +197,7 @@ def test_points_that_the_image_does_not_show_are_grey(result):
 def test_a_result_without_an_image_survives_its_messages(result):
     bare = replace(result, image=None, flow=replace(result.flow, optical_flow=None, moving_mask=None, depth=None))
     messages = {name: message() for name, message in outputs_of(bare, build)}
-    assert list(messages) == ["ego_motion", "objects", "scene_flow", "object_markers", "interval"]
+    assert list(messages) == ["ego_motion", "objects", "object_markers", "scene_flow", "interval"]
     decoded = decode_result(messages)
     assert (decoded.camera, decoded.image, decoded.flow.optical_flow, decoded.flow.dt) == (None, None, None, 0.1)
     np.testing.assert_allclose([decoded.flow.points, decoded.flow.velocity], [IN_LIDAR, VELOCITIES], atol=1e-3)
@@ -208,6 +221,9 @@ def test_rclpy_and_rosbags_carry_the_same_values(result):
     serialization = pytest.importorskip("rclpy.serialization")
     ours, theirs = encoded(result), encoded(result, rclpy_messages())
     for name, kind in output_types("mono").items():
+        if isinstance(ours[name], bytes):  # the middleware must take it too
+            theirs[name] = serialization.deserialize_message(ours[name], rclpy_messages().message_class(kind))
+            ours[name] = TYPESTORE.deserialize_cdr(ours[name], kind)
         received = TYPESTORE.deserialize_cdr(serialization.serialize_message(theirs[name]), kind)
         assert bytes(TYPESTORE.serialize_cdr(received, kind)) == bytes(TYPESTORE.serialize_cdr(ours[name], kind))
     np.testing.assert_array_equal(decode_result(theirs, LIDAR_TO_CAMERA).flow.optical_flow, result.flow.optical_flow)

@@ -140,13 +140,13 @@ def test_the_others_go_on_in_the_first_lidars_frame_while_it_is_silent(back_ms):
     assert len(results[-1].flow.points) / len(seen(800)) == pytest.approx(1 if back_ms < 800 else 0.5, abs=0.05)
 
 
-def registered(frame, origin, source):
+def registered(frame, origin, source, kind=float):
     """Deskewed clouds that still carry times, as float64."""
     base_to_lidar, messages = rigid.from_vectors([0, 0, 0], [1, 0, 1.7]), []
     for time in (0, 100, 200):
         pose, stamp = rigid.from_vectors([0, 0, 1], origin) @ WORLD.pose(time / 1000), START + time * MS
         base, points = pose @ rigid.invert(base_to_lidar), rigid.apply(pose, seen(time).astype(float))
-        table = np.rec.fromarrays([*points.T, np.linspace(0, 0.1, len(points))], names="x,y,z,time")
+        table = np.rec.fromarrays([*points.T.astype(kind), np.linspace(0, 0.1, len(points))], names="x,y,z,time")
         links = {"tf": transforms(stamp, (frame, "base_link", base))}
         links["odom"] = build.odometry(build.header(stamp, frame), "base_link", base)
         messages += [(source, links[source])] if source else []
@@ -162,6 +162,11 @@ def test_a_cloud_in_a_fixed_frame_is_seen_from_its_lidar(frame, origin, source):
     assert_right(results := results_of(registered(frame, origin, source), pipeline_for("lidar")))
     assert (results[0].cloud_frame, results[0].cloud.header.frame_id) == ("velodyne", frame)
     np.testing.assert_allclose(results[0].flow.points, seen(0)[results[0].flow.indices], atol=1e-3)
+
+
+def test_a_float32_cloud_in_utm_is_refused():
+    (result, problems), _ = outcomes_of(registered("map", (4e5, 5e6, 90), "tf", "f4"), pipeline_for("lidar"))
+    assert result is None and "rounds their points to 0.50 m" in problems[0].text
 
 
 def test_without_a_pose_it_says_so():

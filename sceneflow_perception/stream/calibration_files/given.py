@@ -34,6 +34,8 @@ class GivenCalibration:
             given[FIRST_CAMERA] = typed
         self._fixed = {name: matrix for name, matrix in given.items() if matrix is not None}
         self._first = self._fixed.get(FIRST_CAMERA)  # as last found
+        self.housed: set[str] = set()
+        """The frames that were taken to be their housing's, for want of the link between."""
 
     @property
     def extrinsics(self) -> np.ndarray | None:
@@ -76,7 +78,13 @@ class GivenCalibration:
         # Autoware's files place the sensors' housings, and leave the last link to its URDF.
         candidates += [(frame.replace("_optical_link", "_link"), BODY_TO_OPTICAL.T), (f"{frame}_base_link", np.eye(4))]
         placed = ((each, pose) for each, pose in candidates if each in frames and pose is not None)
-        frame, pose = next(placed, (frame, np.eye(4)))
+        housing, pose = next(placed, (frame, np.eye(4)))
+        (
+            self.housed.add
+            if housing == f"{frame}_base_link" and housing not in tree.ancestors(frame)
+            else self.housed.discard
+        )(frame)
+        frame = housing
         for _ in links:  # at most once through each, should they form a loop
             if frame in links:
                 frame, step = links[frame]
