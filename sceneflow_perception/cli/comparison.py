@@ -6,9 +6,9 @@ from copy import copy
 from pathlib import Path
 from typing import NoReturn
 
+from sceneflow_perception.cli.replay_options import ROLES
 from sceneflow_perception.cli.setting_options import flag
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.io.discovery import ROLE_TYPES
 from sceneflow_perception.settings.specs import MODES, SPECS
 from sceneflow_perception.stream.settings import Settings
 
@@ -75,5 +75,5 @@ def _overridden(changes: dict[str, str]) -> set[str]:
     spec = SPECS.get(changes.get("estimator", ""))
     if (mode := changes.get("mode", spec.mode if spec else "")) in MODES:
         names |= {each.name for each in Settings.parameters()} - {each.name for each in Settings.parameters(mode)}
-        names |= ROLE_TYPES.keys() - MODES[mode]
+        names |= set(ROLES) - MODES[mode]
     return names

@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from sceneflow_perception import threads
 from sceneflow_perception.cli.comparison import add_compare_option, variations
 from sceneflow_perception.cli.fleet.job import Work
 from sceneflow_perception.cli.fleet.options import add_fleet_options, is_fleet
@@ -34,6 +35,7 @@ from sceneflow_perception.interrupts import deferred, stopped_after, until_inter
 from sceneflow_perception.io import Recording, open_recording
 from sceneflow_perception.io.av2_log import LOG_ENTRIES, find_logs
 from sceneflow_perception.io.av2_recording import Av2Recording
+from sceneflow_perception.io.backlog import in_background
 from sceneflow_perception.io.flying_things import FlyingThings
 from sceneflow_perception.io.kitti_scenes import SCENE_FOLDERS, VALIDATION_SCENES, KittiScene, find_scenes
 from sceneflow_perception.io.replay import Replay
@@ -308,8 +310,9 @@ def _opened_bag(arguments: argparse.Namespace, stack: ExitStack) -> tuple[Evalua
         evaluation = DriveEvaluation(
             recording.path, truth, arguments.color_scale or FULL_COLOR_SHARE, source.with_points
         )
-        for result in until_interrupted(source.results, "result"):
-            evaluation.add(result)
+        with threads.limited(arguments.threads or 0), in_background(evaluation.add) as add:
+            for result in until_interrupted(source.results, "result"):
+                add(result)
         return evaluation.finish(source.estimator, (source.replay or recording).notes, **source.facts)
 
     inputs = [*inputs_of(arguments, recording, labelled), *filter(None, [first.boxes])]

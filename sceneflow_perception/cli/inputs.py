@@ -6,9 +6,7 @@ from pathlib import Path
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import FootageOptions, Recording, open_recording
-from sceneflow_perception.io.footage.recording import Footage
 from sceneflow_perception.io.footage.source import MAX_SIZE
-from sceneflow_perception.stream.calibration_files import rig_files
 from sceneflow_perception.writing.output import Input
 
 INPUT_HELP = "a ROS 2 or ROS 1 bag, a data set's folder, a video, or a folder of images"
@@ -35,6 +33,8 @@ def add_footage_options(parser: argparse.ArgumentParser, *, with_settings: bool 
 
 def open_input(arguments: argparse.Namespace, path: Path | None = None) -> Recording:
     """INPUT, or `path`, with the flags of `add_footage_options`."""
+    from sceneflow_perception.io.footage.recording import Footage  # --help needs only this module's flags
+
     names = {each.name for each in fields(FootageOptions)}
     options = FootageOptions(**{name: value for name, value in vars(arguments).items() if name in names})
     recording = open_recording(path or arguments.input, options)
@@ -51,6 +51,8 @@ def open_input(arguments: argparse.Namespace, path: Path | None = None) -> Recor
 
 def inputs_of(arguments: argparse.Namespace, *recordings: Recording) -> list[Input]:
     """The recordings' files, and those of --weights, --body-mask and --calibration."""
+    from sceneflow_perception.stream.calibration_files import rig_files
+
     inputs = [source for recording in recordings for source in recording.sources]
     inputs += [Path(path).expanduser() for name in ("weights", "body_mask") if (path := getattr(arguments, name, None))]
     if calibration := getattr(arguments, "calibration", None):

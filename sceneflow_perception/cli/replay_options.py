@@ -6,18 +6,18 @@ from collections.abc import Collection
 from sceneflow_perception.cli.inputs import add_footage_options
 from sceneflow_perception.cli.setting_options import REPEATABLE, add_setting_options, flag, given_settings
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.io.discovery import ROLE_TYPES, implied_mode
-from sceneflow_perception.io.footage.recording import Footage
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.settings.specs import MODES, SPECS
 from sceneflow_perception.stream.settings import Settings
+
+ROLES = ("image", "camera_info", "points", "odom")
 
 
 def add_replay_options(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
     """`--mode`, a flag for each input topic, those for videos, and one for each setting or for `only` some."""
     parser.add_argument("--mode", choices=MODES, help="the sensors to use (default: those that the recording has)")
     topics = parser.add_argument_group("topics", "Needed only where the recording has several candidates.")
-    for role in ROLE_TYPES:
+    for role in ROLES:
         if role in REPEATABLE:
             text = f"repeat it for further {'cameras' if role == 'image' else 'LiDARs'}"
             topics.add_argument(flag(role), metavar="TOPIC", action="append", help=text)
@@ -30,6 +30,9 @@ def add_replay_options(parser: argparse.ArgumentParser, only: Collection[str] | 
 
 def settings_from(arguments: argparse.Namespace, recording: Recording | None = None) -> Settings:
     """Where no flag tells the mode, a recording with one kind of sensor does."""
+    from sceneflow_perception.io.discovery import implied_mode  # --help needs only this module's flags
+    from sceneflow_perception.io.footage.recording import Footage
+
     given, mode = given_settings(arguments), arguments.mode or ""
     for role, name in REPEATABLE.items():
         if others := (getattr(arguments, role) or [])[1:]:
@@ -47,5 +50,5 @@ def settings_from(arguments: argparse.Namespace, recording: Recording | None = N
 
 
 def topics_from(arguments: argparse.Namespace) -> dict[str, str | None]:
-    topics = {role: getattr(arguments, role) for role in ROLE_TYPES}
+    topics = {role: getattr(arguments, role) for role in ROLES}
     return topics | {role: (topics[role] or [None])[0] for role in REPEATABLE}

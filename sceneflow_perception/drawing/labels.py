@@ -31,14 +31,14 @@ class Labels:
 
     def __init__(self, picture: np.ndarray) -> None:
         self._picture = picture
-        self._boxes: list[Box] = []
+        self._taken = np.zeros(picture.shape[:2], bool)
 
     def add(self, text: str, above: tuple[int, int], color: tuple[int, int, int] = WHITE) -> None:
         box = _label_box(self._picture, text, above)
         higher = _label_box(self._picture, text, (above[0], box[1] + 2))
         for place in (box, higher):
-            if not any(_overlap(place, other) for other in self._boxes):
-                self._boxes.append(place)
+            if not (taken := self._taken[place[1] : place[3], place[0] : place[2]]).any():
+                taken[:] = True
                 _write(self._picture, text, place, color)
                 return
 
@@ -62,10 +62,6 @@ def _label_box(picture: np.ndarray, text: str, above: tuple[int, int]) -> Box:
     width, height = width + 2 * _MARGIN, height + descent + 2 * _MARGIN
     left, top = max(0, min(above[0] - width // 2, picture.shape[1] - width)), max(0, above[1] - height - 2)
     return left, top, left + width, top + height
-
-
-def _overlap(box: Box, other: Box) -> bool:
-    return all(box[axis] < other[axis + 2] and other[axis] < box[axis + 2] for axis in (0, 1))
 
 
 def _write(picture: np.ndarray, text: str, box: Box, color: tuple[int, int, int]) -> None:

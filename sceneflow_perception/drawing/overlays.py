@@ -131,23 +131,27 @@ def result_panel(
 ) -> np.ndarray:
     """A camera's part of a video frame: movers over the image, the optical flow, and the depth beneath the result."""
     assert flow.optical_flow is not None and flow.moving_mask is not None
+    width = min(camera.width, PANEL_WIDTH) // 2 * 2
+    height = max(2, round(camera.height * width / camera.width / 2) * 2)
+    half, slightly = (width // 2, height // 2), 2 * width >= camera.width
+    image = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR if slightly else cv2.INTER_AREA)
+    dimmed = cv2.resize(image, half, interpolation=cv2.INTER_AREA) // 2
     if flow.depth is None:
-        depth, depth_title = draw_points(image // 2, camera, flow.points), "LiDAR depth"
+        depth, depth_title = draw_points(dimmed, camera.resized(*half), flow.points, size=1), "LiDAR depth"
     else:
-        depth = cv2.copyTo(depth_colors(flow.depth), np.isfinite(flow.depth).view(np.uint8), image // 2)
-        depth_title = "estimated depth"
+        metres = cv2.resize(flow.depth, half, interpolation=cv2.INTER_NEAREST)
+        depth, depth_title = (
+            cv2.copyTo(depth_colors(metres), np.isfinite(metres).view(np.uint8), dimmed),
+            "estimated depth",
+        )
     full_color = color_scale * camera.width
     titles = (
         f"moving objects  {caption}".strip(),
         f"optical flow, full colour at {full_color:.0f} px",
         f"{depth_title}: red {_NEAR:.0f} m, blue {_FAR:.0f} m",
     )
-    width = min(camera.width, PANEL_WIDTH) // 2 * 2
-    height = max(2, round(camera.height * width / camera.width / 2) * 2)
-    pictures = image, flow_picture(flow.optical_flow, full_color)
-    sizes = (width, height), (width // 2, height // 2), (width // 2, height // 2)
-    tiles = [cv2.resize(p, s, interpolation=cv2.INTER_AREA) for p, s in zip((*pictures, depth), sizes, strict=True)]
-    tiles[0] = draw_movers(tiles[0], camera, flow.moving_mask, flow.objects, trails)
+    colors = flow_picture(cv2.resize(flow.optical_flow, half, interpolation=cv2.INTER_NEAREST), full_color)
+    tiles = [draw_movers(image, camera, flow.moving_mask, flow.objects, trails), colors, depth]
     for tile, title in zip(tiles, titles, strict=True):
         draw_label(tile, title)
     return np.vstack([tiles[0], np.hstack(tiles[1:])])

@@ -1,6 +1,7 @@
 """The whole sweep from above, with the robot in the middle and forward up."""
 
 from dataclasses import replace
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from sceneflow_perception.drawing.boxes import (
     by_urgency,
     object_color,
     object_label,
+    stacked,
     trail_lines,
 )
 from sceneflow_perception.drawing.flow_colors import flow_to_rgb
@@ -91,13 +93,9 @@ class TopView:
 
 def velocity_colors(velocity: np.ndarray) -> np.ndarray:
     """N×3 colours for N×3 m/s in level axes, on the optical flow's wheel as the picture shows them."""
-    if len(velocity) == 0:
-        return np.zeros((0, 3), np.uint8)
     speed = np.maximum(np.hypot(velocity[:, 0], velocity[:, 1]), 1e-6)[:, None]
     strength = _LEAST_COLOR + (_MOST_COLOR - _LEAST_COLOR) * np.minimum(speed / FULL_SPEED, 1)
-    side = int(len(velocity) ** 0.5) + 1  # as a square, because OpenCV limits an image's sides
-    square = np.resize(-velocity[:, 1::-1] / speed * strength, (side, side, 2))
-    return flow_to_rgb(square, 1.0).reshape(-1, 3)[: len(velocity)]
+    return flow_to_rgb((-velocity[:, 1::-1] / speed * strength)[None], 1.0)[0]
 
 
 class _Canvas:
@@ -128,10 +126,12 @@ class _Canvas:
         """Bright where a pixel's points span some height. So walls stand out from a floor, a slope or a ceiling."""
         inside, cells = self.cells(points)
         heights = points[inside, 2].astype(np.float32)
-        top, bottom = (np.full(self.width * self.height, start, np.float32) for start in (-np.inf, np.inf))
+        top, bottom = np.empty((2, self.width * self.height), np.float32)  # only the cells with points are used
+        top[cells] = bottom[cells] = heights
         np.maximum.at(top, cells, heights)
         np.minimum.at(bottom, cells, heights)
-        shades = np.clip((top - bottom) * (254 / _UPRIGHT) + 1, 0, 255).astype(np.uint8)  # 0 where there is no point
+        shades = np.zeros(len(top), np.uint8)  # 0 where there is no point
+        shades[cells] = np.minimum((top[cells] - bottom[cells]) * (254 / _UPRIGHT) + 1, 255)
         grown = cv2.dilate(shades.reshape(self.height, self.width), np.ones((self.dot, self.dot), np.uint8))
         table = np.linspace(GROUND_COLOR, UPRIGHT_COLOR, 256).astype(np.uint8)
         cv2.copyTo(cv2.applyColorMap(grown, table[:, None]), grown, self.picture)
@@ -145,7 +145,7 @@ class _Canvas:
 
     def objects(self, objects: list[MovingObject], trails: Paths) -> None:
         """In a crowd, the nearer ones get the text."""
-        shown = by_urgency(each for each in objects if self.cells(each.centre[None])[0][0])
+        shown = by_urgency(compress(objects, self.cells(stacked(objects).centre)[0]))
         labels, tops = Labels(self.picture), []
         for mover in shown:
             color = object_color(mover)

@@ -12,7 +12,7 @@ import numpy as np
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.writing.marks import SEAL_SIZE, seal
 
-_H264 = "libx264", {"crf": "20", "preset": "veryfast"}
+_H264 = "libx264", {"crf": "22", "preset": "superfast"}
 _VP9 = "libvpx-vp9", {"crf": "30", "b": "0", "deadline": "realtime", "cpu-used": "6"}
 # The header of each container's padding element, which holds our seal.
 _FREE_BOX = (8 + SEAL_SIZE).to_bytes(4, "big") + b"free"
@@ -62,6 +62,7 @@ class VideoWriter:
         index_first = {"movflags": "faststart"} if suffix in (".mp4", ".mov") else {}  # plays while it downloads
         self._container = av.open(str(self._path), "w", container_options=index_first)
         self._stream = self._container.add_stream(codec, self._rate, options=options)
+        self._stream.thread_count = cv2.getNumThreads()  # FFmpeg would take every core
         # Players want 4:2:0, which wants even sides.
         self._stream.pix_fmt, self._stream.width, self._stream.height = (
             "yuv420p",

@@ -10,6 +10,7 @@ import numpy as np
 from sceneflow_perception.evaluation.metrics import end_point_error
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.av2_log import Av2Log
+from sceneflow_perception.io.boxes import PointIndex
 
 CLASSES = {
     "background": "",
@@ -39,8 +40,9 @@ def true_flow(log: Av2Log, points: np.ndarray, stamp: int, next_stamp: int) -> A
     in_city = rigid.apply(log.poses[stamp], points)
     counted = (np.abs(rigid.apply(ego_motion, points)) < _REGION).all(1)
     counted &= ~(in_city[:, 2] - log.ground_height(in_city) <= _GROUND)
+    index = PointIndex(points)
     for track, box in log.boxes[stamp].items():
-        rows = box.rows(points, _BOX_MARGIN)
+        rows = index.rows(box, _BOX_MARGIN)
         classes[rows] = _CLASS_OF.get(box.kind, -1)
         if later := log.boxes[next_stamp].get(track):
             motion = rigid.invert(ego_motion) @ later.pose @ rigid.invert(box.pose)

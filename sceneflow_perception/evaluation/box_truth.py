@@ -11,7 +11,7 @@ from sceneflow_perception.evaluation.movers import MIN_POINTS, MIN_SPEED, body_r
 from sceneflow_perception.evaluation.sweeps import Sweeps
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
-from sceneflow_perception.io.boxes import PERSON, Box, FrameLabels
+from sceneflow_perception.io.boxes import PERSON, Box, FrameLabels, PointIndex
 from sceneflow_perception.stream.result import Result
 
 _MAX_BOX_DRIFT = 0.5  # m/s that the box of a parked car may seem to move; up to twice that, it could be either
@@ -54,8 +54,9 @@ class BoxTruth(Truth):
         }
         boxes = [self._with_motion(box, first, near) for box in self._placed[first].values()]
         view = self._view and self._view._replace(ignored=tuple(self._frames[first].ignored))
-        sweep = LabelledSweep(points, self._confirmed(boxes, points, first, stamps), view)
-        return Labels(self._flow(sweep, first, last), sweep)
+        index = PointIndex(points)
+        sweep = LabelledSweep(points, self._confirmed(boxes, index, first, stamps), view)
+        return Labels(self._flow(sweep, index, first, last), sweep)
 
     def _to_axes_of(self, result: Result) -> np.ndarray:
         if result.cloud_frame == self._sweeps.frame:
@@ -85,30 +86,30 @@ class BoxTruth(Truth):
         *velocity, yaw_rate = np.polyfit(table[:, 0], table[:, 1:], 1)[0]
         return replace(box, velocity=box.pose[:3, :3] @ velocity, yaw_rate=0.0 if box.kind == PERSON else yaw_rate)
 
-    def _confirmed(self, boxes: list[Box], points: np.ndarray, stamp: int, stamps: list[int]) -> list[Box]:
+    def _confirmed(self, boxes: list[Box], index: PointIndex, stamp: int, stamps: list[int]) -> list[Box]:
         """A box's motion is real if its points fit an earlier and a later sweep clearly better with it than at rest."""
         doubtful = [box for box in boxes if box.confirmed is None and box.speed >= MIN_SPEED]
-        bodies = {box: body for box in doubtful if len(body := points[body_rows(box, points)]) >= MIN_POINTS}
+        bodies = {box: body for box in doubtful if len(body := index.points[body_rows(box, index)]) >= MIN_POINTS}
         reached = [each for each in stamps if abs(each - stamp) <= _CONFIRMING_NS[1]]
         misfits = {box: np.zeros(2) for box in bodies}  # in motion, and at rest
         for other in (each for each in (reached[0], reached[-1]) if bodies and abs(each - stamp) >= _CONFIRMING_NS[0]):
-            seen = rigid.apply(self._sweeps.motion(other, stamp), self._sweeps.points(other))
+            seen = PointIndex(rigid.apply(self._sweeps.motion(other, stamp), self._sweeps.points(other)))
             for box, body in bodies.items():
                 travel = box.velocities(body) * (other - stamp) / 1e9
-                nearby = seen[box.rows(seen, np.abs(travel).max() * 2 + _MAX_MISFIT)]
-                misfits[box] += _misfit(body + travel, nearby), _misfit(body, nearby)
+                nearby = seen.points.take(seen.rows(box, np.abs(travel).max() * 2 + _MAX_MISFIT), 0)
+                misfits[box] += _misfits(np.stack([body + travel, body]), nearby)
         verdicts = {
             box: bool(moved < _BETTER_FIT * rested) for box, (moved, rested) in misfits.items() if moved + rested
         }
         return [replace(box, confirmed=verdicts.get(box, box.confirmed)) for box in boxes]
 
-    def _flow(self, sweep: LabelledSweep, first: int, last: int) -> SceneFlow:
+    def _flow(self, sweep: LabelledSweep, index: PointIndex, first: int, last: int) -> SceneFlow:
         points, ego_motion, dt = sweep.points, self._sweeps.motion(first, last), (last - first) / 1e9
         ends, moving = rigid.apply(ego_motion, points), np.zeros(len(points), bool)
         if sweep.view and sweep.view.ignored:  # a box holds also within those regions
             ends[~sweep.view.holds(points)] = np.nan
         for box in sweep.boxes:
-            inside, body = box.rows(points, _BOX_MARGIN), box.rows(points, _BOX_MARGIN, _ROAD_CLEARANCE)
+            inside, body = index.rows(box, _BOX_MARGIN), index.rows(box, _BOX_MARGIN, _ROAD_CLEARANCE)
             ended = last in self._placed and box.track not in self._placed[last]
             if ended or not box.speed <= _MAX_BOX_DRIFT:
                 ends[inside] = np.nan
@@ -124,5 +125,9 @@ class BoxTruth(Truth):
         return SceneFlow(first + self._offset_ns, dt, None, points, ends - points, moving, None, ego_motion)
 
 
-def _misfit(points: np.ndarray, sweep: np.ndarray) -> float:
-    return float(np.minimum(nearest(sweep, points)[0], _MAX_MISFIT).mean()) if len(sweep) else _MAX_MISFIT
+def _misfits(bodies: np.ndarray, sweep: np.ndarray) -> np.ndarray | float:
+    """Of each of K×N×3."""
+    if len(sweep) == 0:
+        return _MAX_MISFIT
+    distances = nearest(sweep, bodies.reshape(-1, 3), reach=_MAX_MISFIT)[0]
+    return distances.clip(max=_MAX_MISFIT).reshape(len(bodies), -1).mean(1)

@@ -5,7 +5,7 @@ import numpy as np
 
 from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.labelled import covering_camera
-from sceneflow_perception.evaluation.metrics import Tally, end_point_error, nearest
+from sceneflow_perception.evaluation.metrics import Tally, end_point_error, finite, nearest
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Column, Table
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
@@ -17,7 +17,7 @@ from sceneflow_perception.stream.result import Result
 
 MAX_CLOUD_DISTANCE = 1.0  # metres; what the next sweep does not show must not swamp the mean
 _SAME_SURFACE = 0.3  # metres
-_ENOUGH_POINTS = 20_000  # for a mean
+_ENOUGH_POINTS = 5_000  # for a mean
 
 PHOTOMETRIC = Column("photometric_error", "Photometric", "grey")
 PHOTOMETRIC_DENSE = Column("photometric_error_dense", "Whole image", "grey")
@@ -67,7 +67,7 @@ def consistency_metrics(result: Result, static: StaticScene) -> dict[str, Tally]
             tallies, seen, static if flow.optical_flow is not None else StaticScene.of(seen.camera, seen.flow)
         )
     if result.next_points is not None:
-        sweep, kept = result.next_points[np.isfinite(result.next_points).all(1)], np.isfinite(flow.displacement).all(1)
+        sweep, kept = result.next_points.compress(finite(result.next_points), 0), finite(flow.displacement)
         if camera is not None:
             sweep, kept = points_in_view(camera, sweep), _stay_in_view(camera, flow)
         if len(sweep) and kept.any():
@@ -81,10 +81,9 @@ def _stay_in_view(camera: Camera, flow: SceneFlow) -> np.ndarray:
 
 
 def _sampled(rows: np.ndarray, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An even sample of the rows, with all that are `moving`, and which of these belong to the sample."""
-    even = np.arange(len(rows)) % max(1, len(rows) // _ENOUGH_POINTS) == 0
-    taken = even | moving[rows]
-    return rows[taken], even[taken]
+    """An even sample of the rows and then one of those that are `moving`, and which of these belong to the first."""
+    samples = [each[:: len(each) // _ENOUGH_POINTS | 1] for each in (rows, rows[moving[rows]])]  # odd, for every beam
+    return np.concatenate(samples), np.repeat([True, False], list(map(len, samples)))
 
 
 def _add_cloud_distance(
@@ -98,10 +97,12 @@ def _add_cloud_distance(
         EGO_ONLY: points + static.displacement(points),
     }
     ends = {method: moved for method, moved in ends.items() if np.isfinite(moved).all()}
-    distances = np.minimum(nearest(sweep, np.concatenate(list(ends.values())))[0], MAX_CLOUD_DISTANCE)
+    distances = nearest(sweep, np.concatenate(list(ends.values())), reach=MAX_CLOUD_DISTANCE)[0].clip(
+        max=MAX_CLOUD_DISTANCE
+    )
     for method, distance in zip(ends, distances.reshape(len(ends), -1), strict=True):
         tallies[method].add("cloud_distance", distance[even])
-        tallies[method].add("cloud_distance_moving", distance[flow.moving[rows]])
+        tallies[method].add("cloud_distance_moving", distance[~even])
 
 
 def _add_photometric(tallies: dict[str, Tally], result: ImageResult, static: StaticScene) -> None:
@@ -138,10 +139,12 @@ def steadiness_metrics(flow: SceneFlow, following: SceneFlow) -> dict[str, Tally
 def _velocity_changes(flow: SceneFlow, following: SceneFlow) -> tuple[np.ndarray, np.ndarray]:
     """For the points that are found again: m/s of change, and whether either result calls them moving."""
     velocity, next_velocity = rigid.rotate(flow.ego_motion, flow.velocity), following.velocity
-    known, next_known = (np.flatnonzero(np.isfinite(each).all(1)) for each in (velocity, next_velocity))
+    known, next_known = (np.flatnonzero(finite(each)) for each in (velocity, next_velocity))
     if not (len(known) and len(next_known)):
         return np.zeros(0), np.zeros(0, bool)
-    distances, indices = nearest(following.points[next_known], (flow.points + flow.displacement)[known])
+    known = known[:: len(known) // (4 * _ENOUGH_POINTS) | 1]  # larger, as it must serve the movers too
+    ends = flow.points[known] + flow.displacement[known]
+    distances, indices = nearest(following.points.take(next_known, 0), ends, reach=_SAME_SURFACE)
     close = distances[:, 0] < _SAME_SURFACE
     these, partners = known[close], next_known[indices[close, 0]]
     return end_point_error(velocity[these], next_velocity[partners]), flow.moving[these] | following.moving[partners]

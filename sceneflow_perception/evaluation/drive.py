@@ -18,7 +18,7 @@ from sceneflow_perception.evaluation.faults import Fault, FaultLog
 from sceneflow_perception.evaluation.labelled import IN_VIEW, LabelledPrediction, covering_camera
 from sceneflow_perception.evaluation.labels import Labels, Truth, transformed
 from sceneflow_perception.evaluation.level_scene import LevelScene, horizontal
-from sceneflow_perception.evaluation.metrics import Tally, end_point_error
+from sceneflow_perception.evaluation.metrics import Tally, end_point_error, finite
 from sceneflow_perception.evaluation.pictures import error_picture, point_error_picture, result_pictures
 from sceneflow_perception.evaluation.scorecard import EGO_ONLY, ESTIMATE, NO_MOTION, Ledger, Scorecard
 from sceneflow_perception.frames import SceneFlow
@@ -200,9 +200,9 @@ def _compare(
     """Add each method's errors to its tally. Returns the labelled points and the estimate's error at each."""
     flow, camera = result.flow, covering_camera(result)
     rows = labelled.labelled_points(camera, flow, truth)
-    estimate, points = labelled.predict_at(camera, flow, truth, rows), truth.points[rows]
-    errors = end_point_error(estimate.displacement, truth.displacement[rows])
-    _add_errors(tallies, estimate, static, _at(truth, rows))
+    estimate, known = labelled.predict_at(camera, flow, truth, rows), _at(truth, rows)
+    points, errors = known.points, end_point_error(estimate.displacement, known.displacement)
+    _add_errors(tallies, estimate, static, known)
     if camera is None and result.camera is not None:
         seen = result.camera.sees(points)
         estimate = LabelledPrediction(estimate.displacement[seen], estimate.moving[seen], estimate.ego_motion, None)
@@ -212,7 +212,7 @@ def _compare(
 
 
 def _at(truth: SceneFlow, rows: np.ndarray) -> SceneFlow:
-    return replace(truth, points=truth.points[rows], displacement=truth.displacement[rows], moving=truth.moving[rows])
+    return replace(truth, **{name: getattr(truth, name).take(rows, 0) for name in ("points", "displacement", "moving")})
 
 
 def _add_errors(
@@ -225,7 +225,7 @@ def _add_errors(
         NO_MOTION: LabelledPrediction(np.zeros_like(points), no_movers, np.eye(4), no_flow),
         EGO_ONLY: LabelledPrediction(static.displacement(points), no_movers, static.ego_motion, static.optical_flow),
     }
-    counted = np.isfinite(estimate.displacement).all(1)
+    counted = finite(estimate.displacement)
     for method, prediction in predictions.items():
         tallies[method].merge(labelled.labelled_metrics(prediction, truth, counted), suffix)
     tallies[ESTIMATE].add(f"coverage{suffix}", counted)

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from itertools import combinations
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
@@ -101,7 +103,8 @@ def _camera_view(result: Result, scene: LevelScene, boxes: list[_Shown], fault: 
     axes = _axes(np.clip(spot, reach, size - reach), reach)
     (left, top), (right, bottom) = (np.clip(spot + side * reach, 0, size).astype(int) for side in (-1, 1))
     brightness = np.clip(np.median(result.image[top:bottom, left:right]) / 255, 0.02, 0.3)
-    axes.imshow((result.image / np.float32(255)) ** float(np.log(0.3) / np.log(brightness)))  # lifts a shadow
+    lifted = np.rint(255 * np.linspace(0, 1, 256) ** (np.log(0.3) / np.log(brightness))).astype(np.uint8)  # for shadows
+    axes.imshow(cv2.LUT(result.image, lifted))
     axes.invert_yaxis()
     axes.set_axis_off()
     _dots(axes, project(scene.points[scene.verdicts == MOVING]), 3, _MOVING)
@@ -154,13 +157,13 @@ def _points(
 
 
 def _dots(axes: Axes, places: np.ndarray, size: float, color: str) -> None:
-    axes.scatter(places[:, 0], places[:, 1], size, color=color, linewidths=0)
+    axes.plot(places[:, 0], places[:, 1], "o", color=color, markersize=size**0.5, markeredgewidth=0, zorder=1)
 
 
 def _outlines(axes: Axes, boxes: list[_Shown], project: Projection, width: float) -> None:
-    for box, color, _ in boxes:
-        x, y = project(box.corners)[_EDGES].T
-        axes.plot(x, y, color=color, linewidth=width)
+    edges = [edge for each in boxes for edge in project(each.box.corners)[_EDGES]]
+    colors = [each.color for each in boxes for _ in _EDGES]
+    axes.add_collection(LineCollection(edges, colors=colors, linewidths=width, zorder=2), autolim=False)
 
 
 def _finish(axes: Axes, spot: np.ndarray, radius: float) -> np.ndarray:

@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sceneflow_perception.evaluation.metrics import Tally, displacement_metrics, end_point_error, flow_metrics, nearest
+from sceneflow_perception.evaluation.metrics import (
+    Tally,
+    end_point_error,
+    error_metrics,
+    finite,
+    flow_metrics,
+    length,
+    nearest,
+)
 from sceneflow_perception.evaluation.scorecard import Column, Table
 from sceneflow_perception.frames import SceneFlow
 from sceneflow_perception.geometry import rigid
@@ -109,7 +117,7 @@ def labelled_points(camera: Camera | None, flow: SceneFlow, truth: SceneFlow) ->
     rows = np.arange(len(truth.points)) if camera is None else np.flatnonzero(camera.sees(truth.points))
     if camera is not None and flow.depth is not None:
         rows = rows[visible_to_camera(camera, truth.points[rows])]
-    return rows[np.isfinite(truth.displacement[rows]).all(1)]
+    return rows[finite(truth.displacement)[rows]]
 
 
 def predict_at(camera: Camera | None, flow: SceneFlow, truth: SceneFlow, rows: np.ndarray) -> LabelledPrediction:
@@ -130,7 +138,7 @@ def _partners_by_row(flow: SceneFlow, truth: SceneFlow) -> np.ndarray | None:
     """
     rows = np.arange(len(flow.points)) if flow.indices is None else flow.indices
     fits = len(rows) == len(truth.points) if flow.indices is None else rows.max(initial=0) < len(truth.points)
-    if not (len(rows) and fits and np.median(end_point_error(flow.points, truth.points[rows])) < _SAME_POINT):
+    if not (len(rows) and fits and np.median(end_point_error(flow.points, truth.points.take(rows, 0))) < _SAME_POINT):
         return None
     partners = np.full(len(truth.points), -1)
     partners[rows] = np.arange(len(rows))
@@ -139,22 +147,24 @@ def _partners_by_row(flow: SceneFlow, truth: SceneFlow) -> np.ndarray | None:
 
 def nearest_partners(camera: Camera | None, flow: SceneFlow, points: np.ndarray) -> np.ndarray:
     """For N×3 points their rows in the result, or -1."""
-    rows = np.flatnonzero(np.isfinite(flow.points).all(1) if camera is None else camera.sees(flow.points))
+    rows = np.flatnonzero(finite(flow.points) if camera is None else camera.sees(flow.points))
     if not (len(rows) and len(points)):
         return np.full(len(points), -1)
     given, reach = flow.points[rows], _SAME_POINT
     if camera is not None and flow.depth is not None:
         given, points = camera.project(given), camera.project(points)
         reach = float(np.median(nearest(given, given, min(2, len(given)))[0][:, -1]))  # the grid's step
-    distances, indices = nearest(given, points)
-    return np.where(distances[:, 0] <= reach, rows[indices[:, 0]], -1)
+    distances, indices = nearest(given, points, reach=1.01 * reach)
+    return np.where(distances[:, 0] <= reach, rows.take(indices[:, 0], mode="clip"), -1)
 
 
 def labelled_metrics(prediction: LabelledPrediction, truth: SceneFlow, counted: np.ndarray) -> Tally:
     """`truth` holds the labelled points only, and the N bool `counted` says which of them enter the errors."""
-    displacement = np.where(counted[:, None], prediction.displacement, np.nan)
-    tally = displacement_metrics(displacement, truth.displacement)
-    error, distance = end_point_error(displacement, truth.displacement), np.linalg.norm(truth.points, axis=1)
+    error, distance = (
+        np.where(counted, end_point_error(prediction.displacement, truth.displacement), np.nan),
+        length(truth.points),
+    )
+    tally = error_metrics(error)
     tally.add("epe3d_moving", error[truth.moving])
     tally.add("epe3d_static", error[~truth.moving])
     for near, far in _RANGES:

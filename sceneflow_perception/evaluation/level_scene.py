@@ -1,6 +1,7 @@
 """A result and its labels in axes that start at the sensor and point ahead, left and up."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from sceneflow_perception.evaluation.labelled import covering_camera, nearest_pa
 from sceneflow_perception.evaluation.labels import LabelledSweep, View
 from sceneflow_perception.frames import MOVING, STATIC, UNKNOWN, MovingObject
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.io.boxes import PointIndex
 from sceneflow_perception.stream.result import Result
 
 
@@ -53,6 +55,15 @@ class LevelScene:
             coverage=View(camera, rigid.invert(to_level)) if camera else None,
             to_level=to_level,
         )
+
+    @cached_property
+    def index(self) -> PointIndex:
+        return PointIndex(self.points)
+
+    @cached_property
+    def object_index(self) -> PointIndex:
+        """Of their centres."""
+        return PointIndex(np.reshape([each.centre for each in self.objects or ()], (-1, 3)))
 
     def has_points(self, listed: MovingObject) -> bool:
         return not self.with_points or self.seen_ids is None or listed.id in self.seen_ids

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from pykdtree.kdtree import KDTree
 
 OUTLIER_PIXELS, OUTLIER_SHARE = 3.0, 0.05  # KITTI's outliers exceed both
+_LEAF_POINTS = 64  # a tree serves few queries, so building it counts
 
 
 class Tally:
@@ -23,7 +24,7 @@ class Tally:
         if values.dtype == bool:
             self._totals[key] += 100 * np.count_nonzero(values), values.size
         else:
-            known = values[~np.isnan(values)]
+            known = values[~unknown] if (unknown := np.isnan(values)).any() else values
             self._totals[key] += known.sum(dtype=np.float64), known.size
 
     def merge(self, other: "Tally", suffix: str = "") -> None:
@@ -42,7 +43,7 @@ def nulled(means: dict[str, float]) -> dict[str, float | None]:
 
 def end_point_error(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """The length of the difference of ...×2 or ...×3 vectors."""
-    return _length(estimate - truth)
+    return length(estimate - truth)
 
 
 def outlier_ratio(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -51,12 +52,17 @@ def outlier_ratio(estimate: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def _tolerance(truth: np.ndarray) -> np.ndarray:
-    return np.maximum(OUTLIER_PIXELS, OUTLIER_SHARE * _length(truth))
+    return np.maximum(OUTLIER_PIXELS, OUTLIER_SHARE * length(truth))
 
 
-def _length(vectors: np.ndarray) -> np.ndarray:
+def length(vectors: np.ndarray) -> np.ndarray:
     # Several times faster than a reduction over so short an axis.
     return np.sqrt(sum(np.square(vectors[..., axis]) for axis in range(vectors.shape[-1])))
+
+
+def finite(vectors: np.ndarray) -> np.ndarray:
+    """Whether each of ...×3 vectors is known."""
+    return np.isfinite(vectors[..., 0]) & np.isfinite(vectors[..., 1]) & np.isfinite(vectors[..., 2])
 
 
 def flow_metrics(flow: np.ndarray, truth: np.ndarray) -> Tally:
@@ -71,25 +77,32 @@ def flow_metrics(flow: np.ndarray, truth: np.ndarray) -> Tally:
 
 def displacement_metrics(displacement: np.ndarray, truth: np.ndarray, suffix: str = "") -> Tally:
     """EPE3D, ACC.05 and ACC.10 of N×3 metres, on the points that both know. There is no relative threshold."""
-    tally, error = Tally(), end_point_error(displacement, truth)
-    error = error[~np.isnan(error)]
+    return error_metrics(end_point_error(displacement, truth), suffix)
+
+
+def error_metrics(error: np.ndarray, suffix: str = "") -> Tally:
+    tally, error = Tally(), error[~np.isnan(error)]
     tally.add(f"epe3d{suffix}", error)
     tally.add(f"acc05{suffix}", error < 0.05)
     tally.add(f"acc10{suffix}", error < 0.1)
     return tally
 
 
-def nearest(points: np.ndarray, queries: np.ndarray, count: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """M×count distances and indices among N finite points, for M finite queries. There must be `count` points."""
-    distances, indices = KDTree(np.ascontiguousarray(points, np.float32)).query(
-        np.ascontiguousarray(queries, np.float32), count
-    )
+def nearest(
+    points: np.ndarray, queries: np.ndarray, count: int = 1, reach: float | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """M×count distances and indices among N finite points, for M finite queries. There must be `count` points.
+
+    Beyond a `reach`, distances are infinite and indices mean nothing.
+    """
+    tree = KDTree(np.ascontiguousarray(points, np.float32), _LEAF_POINTS)
+    distances, indices = tree.query(np.ascontiguousarray(queries, np.float32), count, distance_upper_bound=reach)
     return distances.reshape(-1, count), indices.reshape(-1, count).astype(np.intp)
 
 
 def interpolate(points: np.ndarray, vectors: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """N×3 points' vectors at ...×3 queries, by inverse distance over three neighbours. NaN queries give NaN."""
-    known, asked = np.isfinite(points + vectors).all(1), np.isfinite(queries).all(-1)
+    known, asked = finite(points + vectors), finite(queries)
     result = np.full(queries.shape, np.nan, np.float32)
     if known.any() and asked.any():
         distances, indices = nearest(points[known], queries[asked], min(3, int(known.sum())))

@@ -13,7 +13,7 @@ from sceneflow_perception.evaluation.faults import GHOST, ID_SWITCH, MISMEASURED
 from sceneflow_perception.evaluation.level_scene import LevelScene, horizontal
 from sceneflow_perception.evaluation.scorecard import Breakdown, Column, Table, Values
 from sceneflow_perception.frames import MOVING, STATIC
-from sceneflow_perception.io.boxes import OTHER, PERSON, VEHICLE, Box
+from sceneflow_perception.io.boxes import OTHER, PERSON, VEHICLE, Box, PointIndex
 
 REACH = 40  # metres
 MIN_POINTS = 15
@@ -76,8 +76,8 @@ class _Frame(NamedTuple):
     false_objects: list[float] | None
 
 
-def body_rows(box: Box, points: np.ndarray) -> np.ndarray:
-    return box.rows(points, _MARGIN, _CLEARANCE)
+def body_rows(box: Box, index: PointIndex) -> np.ndarray:
+    return index.rows(box, _MARGIN, _CLEARANCE)
 
 
 class MoverScores:
@@ -126,8 +126,7 @@ class MoverScores:
             elif point_error > tolerated:
                 fault(MISMEASURED, f"{speed}, and its points are off by {point_error:.1f} m/s", point_error)
             return mover
-        centres = np.reshape([each.centre for each in scene.objects], (-1, 3))
-        if not (hits := [scene.objects[row] for row in box.rows(centres, 0.5)]):
+        if not (hits := [scene.objects[row] for row in scene.object_index.rows(box, 0.5)]):
             fault(MISSED, f"{speed}, but is not listed" + f"; {points}" * scene.with_points, box.speed)
             return mover._replace(tracked=0, switched=0, split=0)
         best = min(hits, key=lambda each: float(np.linalg.norm(each.centre - box.centre)))
@@ -147,6 +146,7 @@ class MoverScores:
 def _movers(scene: LevelScene) -> Iterator[tuple[Box, int]]:
     """The boxes that a result answers for, and how many of the sweep's points each has."""
     assert scene.labels is not None
+    index = PointIndex(scene.labels.points)
     for box in scene.labels.boxes:
         if (
             box.speed >= MIN_SPEED
@@ -154,14 +154,14 @@ def _movers(scene: LevelScene) -> Iterator[tuple[Box, int]]:
             and box.kind != OTHER
             and horizontal(box.centre) < REACH
         ):
-            body = scene.labels.points[body_rows(box, scene.labels.points)]
+            body = scene.labels.points[body_rows(box, index)]
             if len(body) >= MIN_POINTS and (scene.coverage is None or scene.coverage.holds(body).mean() >= 0.8):
                 yield box, len(body)
 
 
 def _verdict(scene: LevelScene, box: Box, count: int) -> tuple[str, float]:
     """What most of a box's points are called, and their mean error in m/s."""
-    own = body_rows(box, scene.points)
+    own = body_rows(box, scene.index)
     if len(own) < 0.3 * count:
         return "absent", box.speed
     codes = {"found": MOVING, "static": STATIC}
@@ -172,12 +172,12 @@ def _verdict(scene: LevelScene, box: Box, count: int) -> tuple[str, float]:
 def _unexplained(scene: LevelScene, points: np.ndarray, margin: float) -> np.ndarray:
     """Which points lie where the labels are complete, and over `margin` from anything that may be moving."""
     assert scene.labels is not None
-    alone = horizontal(points) < REACH
+    alone, index = horizontal(points) < REACH, PointIndex(points)
     if scene.labels.view:
         alone &= scene.labels.view.holds(points)
     for box in scene.labels.boxes:
         if box.kind == PERSON or not box.speed < _AT_REST:
-            alone[box.rows(points, margin)] = False
+            alone[index.rows(box, margin)] = False
     return alone
 
 

@@ -6,6 +6,8 @@ The method is Generalized-ICP (Segal, Haehnel and Thrun, 2009), from the small_g
 import numpy as np
 import small_gicp
 
+from sceneflow_perception.evaluation.metrics import finite
+
 _VOXEL = 0.3  # metres
 _NEIGHBOURS = 10
 _MIN_POINTS = 100
@@ -13,12 +15,21 @@ _MAX_DISTANCES = (1.3, 0.3, 0.1)  # metres between matched points, one a round; 
 _WITHOUT_GUESS = (6.0, 3.0)  # rounds before those
 
 
-def register_sweeps(points: np.ndarray, next_points: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
-    """The 4×4 that lays N×3 points on the next sweep; NaN if they are too few."""
-    sweeps = [sweep[np.isfinite(sweep).all(1)] for sweep in (points, next_points)]
-    if min(map(len, sweeps)) < _MIN_POINTS:
+class Surfaces:
+    """A sweep's N×3 points, thinned and with their covariances. It serves the registrations on both sides."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        points = points.compress(finite(points), 0)
+        self.prepared = (
+            small_gicp.preprocess_points(points, _VOXEL, _NEIGHBOURS) if len(points) >= _MIN_POINTS else None
+        )
+
+
+def register_sweeps(sweep: Surfaces, following: Surfaces, guess: np.ndarray | None = None) -> np.ndarray:
+    """The 4×4 that lays a sweep on the next; NaN if their points are too few."""
+    if sweep.prepared is None or following.prepared is None:
         return np.full((4, 4), np.nan)
-    (source, _), (target, tree) = (small_gicp.preprocess_points(sweep, _VOXEL, _NEIGHBOURS) for sweep in sweeps)
+    (source, _), (target, tree) = sweep.prepared, following.prepared
     distances, guess = (_WITHOUT_GUESS + _MAX_DISTANCES, np.eye(4)) if guess is None else (_MAX_DISTANCES, guess)
     for distance in distances:
         result = small_gicp.align(target, source, tree, guess, max_correspondence_distance=distance)

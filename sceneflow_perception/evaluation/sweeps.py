@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.deskewing import deskewed
-from sceneflow_perception.evaluation.registration import register_sweeps
+from sceneflow_perception.evaluation.registration import Surfaces, register_sweeps
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.io.recording import Recording
+from sceneflow_perception.io.seeking import LEAD_IN_NS, messages_since, seek_time
 from sceneflow_perception.stream.clouds import DecodedCloud, decode_cloud
 from sceneflow_perception.stream.messages import Message, frame_name, stamp_ns
 from sceneflow_perception.stream.transforms import PoseHistory, TransformTree
@@ -26,6 +28,10 @@ class _Sweep:
     step: np.ndarray | None = None
     """The ego-motion to the next sweep, by registration."""
 
+    @cached_property
+    def surfaces(self) -> Surfaces:
+        return Surfaces(self.cloud.points)
+
 
 class Sweeps:
     """Reads ahead of the instants that it is asked for, which must rise. It owes nothing to any estimator."""
@@ -33,7 +39,7 @@ class Sweeps:
     def __init__(self, recording: Recording, topics: Mapping[str, str], use_odometry: bool = True) -> None:
         self.topic, self._use_odometry = topics["points"], use_odometry
         self._roles = {topics[role]: role for role in ("points", "odom", "tf", "tf_static") if role in topics}
-        self._records = recording.messages(set(self._roles))
+        self._recording, self._records = recording, recording.messages(set(self._roles))
         self._window: dict[int, _Sweep] = {}
         self._odometry, self._body = PoseHistory(), ""
         self._guess: np.ndarray | None = None
@@ -45,6 +51,10 @@ class Sweeps:
 
     def around(self, stamp: int) -> list[int]:
         """The stamps of the sweeps that the other methods then know."""
+        if stamp > max(self._window, default=stamp) + 2 * LEAD_IN_NS and (
+            since_ns := seek_time(self._recording, (), self.topic, stamp)
+        ):
+            self._records = messages_since(self._recording, self._roles, self.topic, since_ns)
         while max(self._window, default=stamp) <= stamp + WINDOW_NS and (record := next(self._records, None)):
             self._add(self._roles[record.topic], record.message, stamp - WINDOW_NS)
         self._window = {each: self._window[each] for each in sorted(self._window) if each >= stamp - WINDOW_NS}
@@ -100,6 +110,6 @@ class Sweeps:
         if pose is not None and next_pose is not None:
             return rigid.invert(next_pose) @ pose
         if sweep.step is None:
-            sweep.step = register_sweeps(sweep.cloud.points, self._window[next_stamp].cloud.points, self._guess)
+            sweep.step = register_sweeps(sweep.surfaces, self._window[next_stamp].surfaces, self._guess)
             self._guess = sweep.step if np.isfinite(sweep.step).all() else None
         return sweep.step

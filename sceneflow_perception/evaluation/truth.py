@@ -1,7 +1,9 @@
 """Where a drive's ground truth comes from: topics, a data set's boxes, or a file of the user's."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +21,13 @@ from sceneflow_perception.io.kitti_boxes import read_boxes, read_tracklets
 from sceneflow_perception.io.kitti_recording import BODY_FRAME, KittiRecording
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.io.results import TRUTH_NAMESPACE, read_results, result_namespaces
+from sceneflow_perception.io.seeking import LEAD_IN_NS
+from sceneflow_perception.io.span import Span
 from sceneflow_perception.stream.calibration import Rectifier, from_camera_info
 from sceneflow_perception.stream.messages import stamp_ns
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.stream.settings import Settings
+from sceneflow_perception.timeline import MAX_DELAY_NS
 
 Chosen = Mapping[str, str | None]
 
@@ -107,10 +112,17 @@ class TopicTruth(Truth):
 
     def __init__(self, recording: Recording) -> None:
         outputs = "camera_info", "interval", "scene_flow", "objects", "ego_motion", "optical_flow"
-        self._results = read_results(recording, TRUTH_NAMESPACE, outputs)
+        self._read = partial(read_results, recording, TRUTH_NAMESPACE, outputs)
+        self._results = self._read()
         self._current = next(self._results, None)
+        self._first_ns = self._current and self._current.flow.stamp_ns
 
     def _nearest(self, stamp_ns: int, dt: float) -> Labels | None:
+        first_ns, self._first_ns = self._first_ns, None
+        if first_ns and stamp_ns - first_ns > LEAD_IN_NS:
+            self._results, self._current = self._read(Span((stamp_ns - first_ns - MAX_DELAY_NS) / 1e9)), None
+            with suppress(SceneFlowError):  # the truth ends before then
+                self._current = next(self._results, None)
         while self._current is not None and self._current.flow.stamp_ns + self._current.flow.dt * 5e8 < stamp_ns:
             self._current = next(self._results, None)
         if self._current is None or (flow := self._current.flow).stamp_ns - flow.dt * 5e8 > stamp_ns + SAME_TIME_NS:

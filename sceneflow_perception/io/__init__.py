@@ -9,6 +9,7 @@ from sceneflow_perception.writing.output import Entries
 
 __all__ = ["FootageOptions", "Record", "Recording", "Topic", "open_recording"]
 
+EXPORT_FORMATS = ("kitti", "flo", "pcd", "ply", "npz", "csv")
 _KINDS = "a bag (.mcap, .db3, .bag), a KITTI folder, a video or a folder of images"
 
 

@@ -65,7 +65,7 @@ class Bag(Recording):
             self.close()
             raise
 
-    def messages(self, topics: Collection[str] | None = None) -> Iterator[Record]:
+    def messages(self, topics: Collection[str] | None = None, since_ns: int = 0) -> Iterator[Record]:
         if topics is None:
             topics = [topic.name for topic in self.topics.values() if topic.type in TYPESTORE.types]
         found: Counter[str] = Counter()
@@ -73,7 +73,7 @@ class Bag(Recording):
         faults: dict[str, str] = {}
         inherited = [record for record in self._inherited if record.topic in topics]
         found.update(record.topic for record in inherited)
-        for raw in self._raw_messages(topics):
+        for raw in self._raw_messages(topics, since_ns):
             yield from (record._replace(time_ns=raw.time_ns) for record in inherited)  # a player would wait between
             inherited = []
             try:
@@ -90,13 +90,13 @@ class Bag(Recording):
         yield from inherited
         for topic, fault in faults.items():
             self.note(f"{topic} has messages that are skipped: {fault}")
-        self._note_losses({topic: found[topic] for topic in topics})
+        self._note_losses({} if since_ns else {topic: found[topic] for topic in topics})
 
-    def _raw_messages(self, topics: Collection[str]) -> Iterator[RawMessage]:
+    def _raw_messages(self, topics: Collection[str], since_ns: int) -> Iterator[RawMessage]:
         for storage, names, indexed in self._parts:
             if wanted := names.intersection(topics):
-                messages = _until_damage(storage, storage.read(wanted) if indexed else storage.scan())
-                yield from (raw for raw in messages if raw.topic in wanted)
+                messages = _until_damage(storage, storage.read(wanted, since_ns) if indexed else storage.scan())
+                yield from (raw for raw in messages if raw.topic in wanted and max(raw.time_ns, 0) >= since_ns)
 
     def _inherit(self) -> None:
         """What is published only once is in the first part of a split bag alone."""
@@ -214,8 +214,8 @@ class Bag(Recording):
             if raw.encoding != "ros1" and data.startswith(_ZSTD_MAGIC):  # rosbag2's compression by message
                 data = unpack(data, "zstd", zstandard.frame_content_size(data))
             if standard:
-                cdr = TYPESTORE.ros1_to_cdr(data, type_name) if raw.encoding == "ros1" else data
-                return TYPESTORE.deserialize_cdr(cdr, type_name)
+                cdr = TYPESTORE.ros1_to_cdr(memoryview(data), type_name) if raw.encoding == "ros1" else data
+                return TYPESTORE.deserialize_cdr(memoryview(cdr), type_name)  # it would copy bytes
         except SceneFlowError as error:
             self.note(f"{raw.topic} holds {error}; skipping it")
             return None

@@ -1,24 +1,23 @@
 """Writing rosbag2 MCAP bags."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Final, cast
 
+import cv2
 import yaml
 from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
-from zstandard import ZstdCompressor
+from zstandard import ZstdCompressionParameters, ZstdCompressor
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.interrupts import deferred
+from sceneflow_perception.io.backlog import in_background
 from sceneflow_perception.io.bag import BAG_FORMAT, BAG_FORMAT_KEY, TYPESTORE
 from sceneflow_perception.io.storage.mcap import McapStorage
 from sceneflow_perception.stream.messages import stamp_ns
-from sceneflow_perception.threads import has_pool
 from sceneflow_perception.writing.atomic import naming_full_disk
 from sceneflow_perception.writing.output import Input, Output
 
@@ -44,7 +43,6 @@ class BagWriter(ExitStack):
         self.metadata = {**(metadata or {}), BAG_FORMAT_KEY: BAG_FORMAT}
         """The bag's custom data. It may be added to until the bag is closed."""
         self._connections: dict[str, Connection] = {}
-        self._backlog: deque[Future[None]] = deque()
 
     def __enter__(self) -> Any:
         self._writer = self.enter_context(self._opened())
@@ -55,16 +53,11 @@ class BagWriter(ExitStack):
         """Add a message of `TYPESTORE`, by default at the time of its header's stamp."""
         if time_ns is None:
             time_ns = stamp_ns(getattr(message, "transforms", [message])[0])
-        record = topic, message.__msgtype__, max(int(time_ns), 0), TYPESTORE.serialize_cdr(message, message.__msgtype__)
-        self._backlog.append(self._packer.submit(self._store, *record))
-        self._catch_up(_BACKLOG if self._compress and has_pool() else 0)
+        kind = message.__msgtype__
+        data = message if isinstance(message, bytes) else TYPESTORE.serialize_cdr(message, kind)
+        self._submit(topic, kind, max(int(time_ns), 0), data)
 
-    def _catch_up(self, allowed: int) -> None:
-        """Raises what went wrong in storing."""
-        while len(self._backlog) > allowed:
-            self._backlog.popleft().result()
-
-    def _store(self, topic: str, message_type: str, time_ns: int, data: memoryview) -> None:
+    def _store(self, topic: str, message_type: str, time_ns: int, data: bytes | memoryview) -> None:
         with naming_full_disk(self.path):
             if topic not in self._connections:
                 self._connections[topic] = self._writer.add_connection(
@@ -81,11 +74,10 @@ class BagWriter(ExitStack):
                 writer.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
             try:
                 writer.open()
-                if self._compress:  # rosbags' own level takes twice as long, for 5 % less
-                    cast(Any, writer.storage).compressor = ZstdCompressor(level=1, write_checksum=True).compress
-                with ThreadPoolExecutor(1) as self._packer:  # compressing takes as long as estimating
+                if self._compress:
+                    cast(Any, writer.storage).compressor = _compressor().compress
+                with in_background(self._store, _BACKLOG * self._compress) as self._submit:
                     yield writer
-                    self._catch_up(0)
                 for key, value in self.metadata.items():
                     writer.set_custom_data(key, value)
                 writer.close()
@@ -94,6 +86,13 @@ class BagWriter(ExitStack):
                     writer.abort()
             if self._bare:
                 next(folder.glob("*.mcap")).replace(draft)
+
+
+def _compressor() -> ZstdCompressor:
+    """rosbags' own level takes over twice as long, for 6 % less. One thread keeps up with an estimator on another."""
+    helpers = {"threads": min(cv2.getNumThreads(), 4), "job_size": 1 << 20} if cv2.getNumThreads() > 2 else {}
+    parameters = ZstdCompressionParameters.from_level(1, hash_log=10, write_checksum=1, **helpers)
+    return ZstdCompressor(compression_params=parameters)
 
 
 def bag_output(path: Path, force: bool, inputs: Iterable[Input]) -> Output:

@@ -62,13 +62,8 @@ class Box:
 
     def contains(self, local: np.ndarray, margin: float | np.ndarray) -> np.ndarray:
         """Whether N×3 points in the box's own axes lie within `margin` of it."""
-        return (np.abs(local) <= self.size / 2 + margin).all(1)
-
-    def rows(self, points: np.ndarray, margin: float | np.ndarray, clearance: float = -np.inf) -> np.ndarray:
-        """The rows of N×3 points within `margin` of the box, and over `clearance` above its floor."""
-        near = np.flatnonzero(np.abs(points[:, 0] - self.centre[0]) <= np.linalg.norm(self.size / 2 + margin))
-        local = rigid.apply(rigid.invert(self.pose), points[near])
-        return near[self.contains(local, margin) & (local[:, 2] > clearance - self.size[2] / 2)]
+        inside = np.abs(local) <= self.size / 2 + margin
+        return inside[:, 0] & inside[:, 1] & inside[:, 2]
 
     def velocities(self, points: np.ndarray) -> np.ndarray:
         """Of N×3 points on it."""
@@ -76,6 +71,24 @@ class Box:
 
     def transformed(self, transform: np.ndarray) -> "Box":
         return replace(self, pose=transform @ self.pose, velocity=transform[:3, :3] @ self.velocity)
+
+
+class PointIndex:
+    """N×3 points sorted along x, so that each of a crowd's boxes looks at few of them."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        self.points, self._order = points, np.argsort(points[:, 0])
+        self._x, self._y, self._z = (points[:, axis].take(self._order) for axis in range(3))
+
+    def rows(self, box: Box, margin: float | np.ndarray, clearance: float = -np.inf) -> np.ndarray:
+        """Those within `margin` of the box, and over `clearance` above its floor."""
+        reach = np.abs(box.pose[:3, :3]) @ (box.size / 2 + margin) + 0.01
+        low, high = np.array([box.centre - reach, box.centre + reach], self._x.dtype)
+        slab = slice(*self._x.searchsorted([low[0], high[0]]))
+        y, z = self._y[slab], self._z[slab]
+        near = np.sort(self._order[slab][(y >= low[1]) & (y <= high[1]) & (z >= low[2]) & (z <= high[2])])
+        local = rigid.apply(rigid.invert(box.pose), self.points.take(near, 0))
+        return near[box.contains(local, margin) & (local[:, 2] > clearance - box.size[2] / 2)]
 
 
 def upright(centre: np.ndarray, yaw: float) -> np.ndarray:

@@ -11,6 +11,7 @@ from numpy.lib import recfunctions
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
+from sceneflow_perception.io import EXPORT_FORMATS
 from sceneflow_perception.io.cloud_files import write_pcd, write_ply
 from sceneflow_perception.io.flow_files import write_flo, write_kitti_flow
 from sceneflow_perception.io.late_flow import ImageResult, LateFlows
@@ -27,7 +28,6 @@ _COLUMNS = ["id", *(name for name in OBJECT_TYPE.names or () if name != "id")]
 _HEADINGS = {_INDEX: "frame,stamp_ns,dt", _FLOW_INDEX: "frame,stamp_ns,dt,camera"}
 FLOW_FORMATS = {"kitti": (".png", write_kitti_flow), "flo": (".flo", write_flo)}
 _CLOUD_FORMATS = {"pcd": (".pcd", write_pcd), "ply": (".ply", write_ply)}
-FORMATS = (*FLOW_FORMATS, *_CLOUD_FORMATS, "npz", "csv")
 
 
 class ResultExporter(ExitStack):
@@ -37,8 +37,8 @@ class ResultExporter(ExitStack):
         self, folder: str | Path, formats: Collection[str], force: bool = False, inputs: Iterable[Input] = ()
     ) -> None:
         super().__init__()
-        if unknown := [name for name in formats if name not in FORMATS]:
-            raise SceneFlowError(f"unknown export format {unknown[0]!r}; choose from {', '.join(FORMATS)}")
+        if unknown := [name for name in formats if name not in EXPORT_FORMATS]:
+            raise SceneFlowError(f"unknown export format {unknown[0]!r}; choose from {', '.join(EXPORT_FORMATS)}")
         self._output, self._formats = Output(folder, force, inputs, folder=True), set(formats)
         self._late, self._count = LateFlows(), 0
 
@@ -100,7 +100,7 @@ class ResultExporter(ExitStack):
 
 
 def _objects(result: Result) -> np.ndarray:
-    return object_rows([] if result.objects_frame is None else result.objects)
+    return object_rows([] if result.objects_frame is None else result.objects, result.cloud_to_objects[:3, 3])
 
 
 def _write_arrays(path: Path, result: Result) -> None:

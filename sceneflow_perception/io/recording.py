@@ -43,8 +43,11 @@ class Recording(ExitStack, ABC):
         """All that it is read from, or would be if it were there. No output may touch these."""
 
     @abstractmethod
-    def messages(self, topics: Collection[str] | None = None) -> Iterator[Record]:
-        """The messages of some topics, or of all that have a standard type, as recorded. Each call starts afresh."""
+    def messages(self, topics: Collection[str] | None = None, since_ns: int = 0) -> Iterator[Record]:
+        """The messages of some topics, or of all that have a standard type, as recorded. Each call starts afresh.
+
+        It seeks to the time of recording `since_ns`.
+        """
 
     def first(self, topic: str) -> Any | None:
         """A topic's first message, if it has one."""

@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+import math
 from array import array
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -15,6 +16,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.discovery import find_topics, implied_settings, with_calibration_located
 from sceneflow_perception.io.recording import Record, Recording
+from sceneflow_perception.io.seeking import LEAD_IN_NS, messages_since, seek_time
 from sceneflow_perception.io.span import WHOLE, Span
 from sceneflow_perception.io.survey import Survey
 from sceneflow_perception.problems import ERROR, Problem
@@ -57,19 +59,19 @@ class Replay:
         self.lead = "image" if "image" in self.topics else "points"
         """The role whose messages measure the progress."""
         self._now = 0.0
+        self._checked = None if span.start else -math.inf  # when the inputs were; not before the span
         self.pipeline = Pipeline(self.settings, self.topics, clock=lambda: self._now)
         self.pipeline.geometry.uses_tf_odometry = (chosen or {}).get("odom") != ""
         self.survey = Survey(recording, self.topics, self.settings, self.pipeline.geometry)
         self.start_ns = self.survey.start_ns
         """The stamp at which the span starts. It is final once `on_record` is called."""
-        self.pipeline.synchroniser.hold(HOLD_NS)
+        self._listen()
         self.problems: dict[str, Problem] = {}
         """The first of each code."""
         self.scale_sources: Counter[str] = Counter()
         """How many results took their scale from where."""
         self.stamps = {topic: array("q") for topic in self.topics.values()}
         """Of each topic's messages so far."""
-        self._input_check = InputCheck(self.pipeline.synchroniser.arrivals, self.pipeline.settings, self.topics)
         self.frames_with: Counter[str] = Counter()
         """How many had a problem, by its code."""
 
@@ -122,29 +124,51 @@ class Replay:
             if hasattr(record.message, "header") and (stamp := stamp_ns(record.message)):
                 self.stamps[record.topic].append(stamp)
 
-        with closing(self._all_windows(progress, take, log)) as windows:
-            for window in self._span.select(windows, lambda window: window[-2].stamp_ns):
+        first_ns, since_ns = self._seek() if self._span.start * 1e9 > LEAD_IN_NS else (None, 0)
+        with closing(self._all_windows(progress, take, log, since_ns)) as windows:
+            for window in self._span.select(windows, lambda window: window[-2].stamp_ns, first_ns):
                 if lead_in is not None:
-                    self.start_ns = window[-2].stamp_ns
+                    self.start_ns, self._checked = window[-2].stamp_ns, -math.inf
+                    for source in self.pipeline.synchroniser.arrivals.inputs.values():
+                        source.fault *= source.faulty  # such as that a video was joined between key frames
                     records, lead_in = lead_in.since(self.start_ns), None
                     for record in records:
                         take(record)
                 yield window
         self.note([*self._input_check.problems(), *self._camera_gaps()], log)
 
+    def _seek(self) -> tuple[int | None, int]:
+        """The first window's stamp, from which the span counts, and the time of recording to read from."""
+        with closing(self._all_windows(False, lambda _: None, False, 0)) as windows:
+            first = next(windows, None) if self.survey.recorded_in_step else None
+        self.pipeline.restart()
+        self._listen()
+        if first is None:
+            return None, 0
+        start_ns = first[-2].stamp_ns + round(self._span.start * 1e9)
+        return first[-2].stamp_ns, seek_time(self.recording, self.topics.values(), self.topics[self.lead], start_ns)
+
+    def _listen(self) -> None:
+        self.pipeline.synchroniser.hold(HOLD_NS)
+        self._input_check = InputCheck(self.pipeline.synchroniser.arrivals, self.pipeline.settings, self.topics)
+
     def _all_windows(
-        self, progress: bool, on_record: Callable[[Record], None], log: bool
+        self, progress: bool, on_record: Callable[[Record], None], log: bool, since_ns: int
     ) -> Generator[Captures, None, None]:
         roles, synchroniser = {topic: role for role, topic in self.topics.items()}, self.pipeline.synchroniser
-        total, checked = self.recording.topics[self.topics[self.lead]].count, -float("inf")
-        bar = tqdm(total=total, unit="frame", disable=None if progress else True, leave=False)
+        total = self.recording.topics[self.topics[self.lead]].count
+        bar = tqdm(total=None if since_ns else total, unit="frame", disable=None if progress else True, leave=False)
         with bar, nullcontext() if bar.disable else logging_redirect_tqdm():
-            for time_ns, record in self._records():
+            for time_ns, record in self._records(since_ns):
                 self._now = time_ns / 1e9
                 on_record(record)
                 yield from synchroniser.add(roles[record.topic], record.message)
-                if roles[record.topic] in ("image", "points") and abs(self._now - checked) >= 1:
-                    checked = self._now
+                if (
+                    roles[record.topic] in ("image", "points")
+                    and self._checked is not None
+                    and abs(self._now - self._checked) >= 1
+                ):
+                    self._checked = self._now
                     self.note(self._input_check.problems(), log)
                 bar.update(roles[record.topic] == self.lead)
             yield from synchroniser.flush()
@@ -196,9 +220,10 @@ class Replay:
                 text = f"{topic} starts late, pauses or stops early, so {effect}"
                 yield Problem(role_of("camera_gap", name), f"{text}; check the camera's driver and the recorder")
 
-    def _records(self) -> Iterator[tuple[int, Record]]:
+    def _records(self, since_ns: int) -> Iterator[tuple[int, Record]]:
         if self.survey.recorded_in_step:
-            return ((record.time_ns, record) for record in self.recording.messages(set(self.topics.values())))
+            records = messages_since(self.recording, self.topics.values(), self.topics[self.lead], since_ns)
+            return ((record.time_ns, record) for record in records)
         return heapq.merge(*map(self._by_stamp, self.topics), key=lambda entry: entry[0])
 
     def _by_stamp(self, role: str) -> Iterator[tuple[int, Record]]:

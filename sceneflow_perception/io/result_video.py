@@ -110,17 +110,24 @@ class ResultVideo(ExitStack):
                 tile, title = np.zeros((*size[::-1], 3), np.uint8), f"{name}: no image"
             else:
                 assert seen.image is not None and seen.camera is not None and seen.flow.moving_mask is not None
-                tile, title = _fitted(draw_movers(seen.image, seen.camera, seen.flow.moving_mask), size), name
+                tile, title = (
+                    _fitted(draw_movers(_shrunk(seen.image, size), seen.camera, seen.flow.moving_mask), size),
+                    name,
+                )
             draw_label(tile, title)
             tiles.append(tile)
         return _fitted(np.hstack(tiles), (self._size[0], size[1]))
+
+
+def _shrunk(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    scale = min(size[0] / picture.shape[1], size[1] / picture.shape[0])
+    return cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
 def _fitted(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Between black bars, where a camera came late or changed its size."""
     if picture.shape[1::-1] == size:
         return picture
-    scale = min(size[0] / picture.shape[1], size[1] / picture.shape[0])
-    small = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    small = _shrunk(picture, size)
     across, down = size[0] - small.shape[1], size[1] - small.shape[0]
     return np.pad(small, ((down // 2, down - down // 2), (across // 2, across - across // 2), (0, 0)))

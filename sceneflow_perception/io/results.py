@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from sceneflow_perception.errors import SceneFlowError
-from sceneflow_perception.io.recording import Recording
+from sceneflow_perception.io.recording import Record, Recording
+from sceneflow_perception.io.seeking import messages_since, seek_time
 from sceneflow_perception.io.span import WHOLE, Span
 from sceneflow_perception.stream.decoding import OF_SWEEP, READABLE, decode_result
 from sceneflow_perception.stream.messages import frame_name, stamp_ns
@@ -59,7 +60,12 @@ def read_results(
     if missing := _missing(set(names.values())):
         raise SceneFlowError(f"{recording.path} lacks {namespace}/{min(missing)}; record all of the node's topics")
     tree = static_transforms(recording)
-    for messages in span.select(_by_stamp(recording, names, tree), lambda each: stamp_ns(next(iter(each.values())))):
+    topics = [*names, *(name for name in recording.topics if name.endswith("/tf"))]
+    lead = max(names, key=lambda name: recording.topics[name].count)
+    first_ns = stamp_ns(first) if span.start and (first := recording.first(lead)) else None
+    since_ns = 0 if first_ns is None else seek_time(recording, (), lead, first_ns + round(span.start * 1e9))
+    results = _by_stamp(messages_since(recording, topics, lead, since_ns), names, tree)
+    for messages in span.select(results, lambda each: stamp_ns(next(iter(each.values()))), first_ns):
         if _missing(set(messages)):
             recording.note(f"{namespace} has results without their camera_info or interval; skipping them")
         elif "interval" in messages or messages["scene_flow"].width:
@@ -85,11 +91,11 @@ def static_transforms(recording: Recording) -> TransformTree:
     return tree
 
 
-def _by_stamp(recording: Recording, names: dict[str, str], tree: TransformTree) -> Iterator[dict[str, Any]]:
+def _by_stamp(records: Iterator[Record], names: dict[str, str], tree: TransformTree) -> Iterator[dict[str, Any]]:
     """A slow camera's `interval` comes with its flow, some sweeps after their cloud."""
     waiting: dict[int, dict[str, Any]] = {}
     intervals: deque[int] = deque(maxlen=_OPEN_INTERVALS)  # the stamps of the latest
-    for topic, _, message in recording.messages([*names, *(name for name in recording.topics if name.endswith("/tf"))]):
+    for topic, _, message in records:
         if topic not in names:
             for transform in message.transforms:
                 tree.add(transform, static=False)

@@ -20,10 +20,10 @@ class ScheduledRecording(Recording):
         self._build = rosbags_messages()
         self._schedules: dict[str, tuple[dict[int, int], Builder]] = {}
 
-    def messages(self, topics: Collection[str] | None = None) -> Iterator[Record]:
+    def messages(self, topics: Collection[str] | None = None, since_ns: int = 0) -> Iterator[Record]:
         names = [name for name in self._schedules if topics is None or name in topics]
         schedules = [
-            [(stamp, order, number) for number, stamp in self._schedules[name][0].items()]
+            [(stamp, order, number) for number, stamp in self._schedules[name][0].items() if stamp >= since_ns]
             for order, name in enumerate(names)
         ]
         for stamp, order, number in heapq.merge(*schedules):

@@ -23,9 +23,14 @@ class Span:
         if not self.duration > 0:
             raise SceneFlowError(f"--duration is in seconds, above 0; got {self.duration}")
 
-    def select(self, items: Iterable[Item], stamp_ns: Callable[[Item], int]) -> Iterator[Item]:
-        """Those within it. It reads no further than it must. Where stamps jump back, time goes on from there."""
-        elapsed, last, found = _JITTER, None, False
+    def select(
+        self, items: Iterable[Item], stamp_ns: Callable[[Item], int], first_ns: int | None = None
+    ) -> Iterator[Item]:
+        """Those within it. It reads no further than it must. Where stamps jump back, time goes on from there.
+
+        `first_ns` is the stamp of the recording's first item, if that has been skipped.
+        """
+        elapsed, last, found = _JITTER, first_ns, False
         for item in items:
             now = stamp_ns(item)
             elapsed, last = elapsed + (0 if last is None else max(now - last, 0) / 1e9), now

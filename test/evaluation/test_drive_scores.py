@@ -8,7 +8,7 @@ import pytest
 from sceneflow_perception.cli import main
 from sceneflow_perception.evaluation.baselines import StaticScene
 from sceneflow_perception.evaluation.drive import DriveEvaluation
-from sceneflow_perception.evaluation.registration import register_sweeps
+from sceneflow_perception.evaluation.registration import Surfaces, register_sweeps
 from sceneflow_perception.evaluation.report import render_report
 from sceneflow_perception.evaluation.truth import find_truth
 from sceneflow_perception.geometry import rigid
@@ -130,13 +130,15 @@ def test_one_camera_is_scored_at_the_lidars_points(bag, tmp_path):
 def test_registration_finds_the_true_motion_from_a_rough_guess(drive):
     truth = drive.truth(0).ego_motion
     guess = rigid.from_vectors([0, 0.005, 0], [0.1, 0, 0.3]) @ truth
-    np.testing.assert_allclose(register_sweeps(drive.frame(0).points, drive.frame(1).points, guess), truth, atol=0.02)
+    np.testing.assert_allclose(
+        register_sweeps(*(Surfaces(drive.frame(n).points) for n in (0, 1)), guess), truth, atol=0.02
+    )
 
 
 def test_registration_gives_nan_for_sweeps_that_are_empty_or_do_not_overlap(drive):
     points = drive.frame(0).points
     for other in (points[:0], points * np.nan, points * 0, points + 500):
-        assert np.isnan(register_sweeps(points, other, np.eye(4))).all()
+        assert np.isnan(register_sweeps(Surfaces(points), Surfaces(other), np.eye(4))).all()
 
 
 def test_parked_cars_boxes_agree_with_the_sweeps_and_a_shifted_box_moves(data, tmp_path):

@@ -209,3 +209,10 @@ def test_a_real_mcap_of_ros1_messages(data):
 def test_a_real_ros1_bag(data):
     with open_recording(data / "ros_bags/ctu_vras/compressed.bag") as recording:
         assert {bytes(record.message.data[:2]) for record in recording.messages()} == {b"\xff\xd8", b"\x89P"}
+
+
+@pytest.mark.parametrize("write", [write_ros2, write_ros1, write_unchunked, write_humble_sqlite])
+def test_reading_from_a_later_time_skips_what_is_earlier_and_misses_nothing(tmp_path, write):
+    with open_recording(write(tmp_path / "bag")) as recording:
+        assert [each.time_ns - START for each in recording.messages(["/image"], START + 3)] == [*range(3, COUNT)]
+        assert not recording.notes

@@ -256,3 +256,12 @@ def test_convert_keeps_every_frame_and_its_bag_takes_no_lens(tmp_path, capsys):
     assert (times, numbers(pictures), camera) == ([0, 20, 40, 60], [0, 1, 2, 3], WIDE)
     assert main(["convert", str(bag), str(tmp_path / "again"), "--focal", "80"]) == 1
     assert "--focal is for videos" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.ts"])
+def test_a_video_is_read_from_a_later_time(tmp_path, name):
+    write_video(tmp_path / name, numbered(40), g="12")
+    with open_recording(tmp_path / name) as recording:
+        records = list(recording.messages(["/camera/image_raw"]))
+        late = recording.messages(["/camera/image_raw"], records[29].time_ns)
+        assert (numbers(decode_colors(each.message) for each in late), recording.notes) == ([*range(29, 40)], [])

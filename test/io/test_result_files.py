@@ -11,8 +11,9 @@ from support.streams import drive, results_of
 
 from sceneflow_perception import SceneFlowError
 from sceneflow_perception.evaluation.kitti import write_submission
+from sceneflow_perception.io import EXPORT_FORMATS
 from sceneflow_perception.io import flow_files as files
-from sceneflow_perception.io.export import FORMATS, ResultExporter
+from sceneflow_perception.io.export import ResultExporter
 from sceneflow_perception.io.kitti_scenes import KittiScene, Maps
 from sceneflow_perception.io.result_video import ResultVideo
 from sceneflow_perception.stream.decoding import vectors
@@ -33,7 +34,7 @@ def results():
 
 @pytest.fixture(scope="module")
 def exported(results, folder):
-    with ResultExporter(folder / "export", FORMATS) as exporter:
+    with ResultExporter(folder / "export", EXPORT_FORMATS) as exporter:
         for result in results:
             exporter.write(result)
     return folder / "export"

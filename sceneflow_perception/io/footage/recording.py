@@ -51,11 +51,12 @@ class Footage(Recording):
             text = "%s has %d frames of %dx%d; using %d of them at %dx%d"
             logger.info(text, path, len(times), *self.lens.shown_size, len(self._indices), *self.lens.size)
 
-    def messages(self, topics: Collection[str] | None = None) -> Iterator[Record]:
+    def messages(self, topics: Collection[str] | None = None, since_ns: int = 0) -> Iterator[Record]:
         wanted = self.topics.keys() if topics is None else self.topics.keys() & set(topics)
-        frames: Iterator[tuple[int, Any]] = ((self._source.times_ns[index], None) for index in self._indices)
-        if IMAGE_TOPIC in wanted:
-            frames = self._source.frames(self._indices, self.lens.scaled_size)
+        indices = [index for index in self._indices if self._source.times_ns[index] >= since_ns]
+        frames: Iterator[tuple[int, Any]] = ((self._source.times_ns[index], None) for index in indices)
+        if IMAGE_TOPIC in wanted and indices:
+            frames = self._source.frames(indices, self.lens.scaled_size)
         for stamp, pixels in frames:
             header = self._build.header(stamp, CAMERA_FRAME)
             if CAMERA_INFO_TOPIC in wanted:

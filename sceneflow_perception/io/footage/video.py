@@ -25,7 +25,7 @@ class Video:
     def __init__(self, path: Path, fps: float | None, note: Note) -> None:
         self._path, self._note = path, note
         with self._open() as (container, stream):
-            if (first := next(filter(None, self._decoded(container, stream)), None)) is None:
+            if (first := next(filter(None, self._decoded(self._packets(container, stream), stream)), None)) is None:
                 raise SceneFlowError(f"{path} has no frame that can be decoded; copy it again, or convert it to H.264")
             self.size: Size = first.width, first.height
             self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
@@ -41,7 +41,9 @@ class Video:
         needed = {times[index] for index in indices} if times and self._can_skip else None
         due = 0  # in `indices`. A later frame stands in for one that is lost, or that was a field.
         with self._open() as (container, stream):
-            for count, frame in enumerate(self._decoded(container, stream, needed)):
+            packets = self._packets(container, stream)
+            packets = _from_key_frame(packets, times[indices[0]]) if times and indices[0] else packets
+            for count, frame in enumerate(self._decoded(packets, stream, needed)):
                 if frame is None:
                     continue
                 index = count if times is None or frame.pts is None else bisect.bisect_left(times, frame.pts)
@@ -81,10 +83,10 @@ class Video:
         except av.FFmpegError:
             self._note_damage()
 
-    def _decoded(self, container: Any, stream: Any, needed: set[int] | None = None) -> Iterator[Any]:
+    def _decoded(self, packets: Iterator[Any], stream: Any, needed: set[int] | None = None) -> Iterator[Any]:
         """None for a damaged frame. Given `needed` times, others are decoded only if some frame refers to them."""
         smeared = False  # damage spreads to every frame up to the next key frame, and would pass for motion
-        for packet in chain(self._packets(container, stream), [None]):
+        for packet in chain(packets, [None]):
             if packet is not None and needed is not None:
                 stream.codec_context.skip_frame = "DEFAULT" if packet.pts in needed else "NONREF"
             try:
@@ -138,6 +140,18 @@ class Video:
 
     def _note_damage(self) -> None:
         self._note(f"{self._path} is damaged or cut short; using the frames that can be decoded")
+
+
+def _from_key_frame(packets: Iterator[Any], pts: int) -> Iterator[Any]:
+    """From the last one before a time. Not every container can seek to it."""
+    held: list[Any] = []
+    for packet in packets:
+        if packet.pts is None or packet.pts >= pts:
+            return chain(held, [packet], packets)
+        if packet.is_keyframe:
+            held.clear()
+        held.append(packet)
+    return iter(held)
 
 
 def _orientation(frame: Any) -> Orientation:

@@ -40,8 +40,8 @@ class Storage(ABC):
         """The topics, or None if only reading the whole file can tell. A name may occur more than once."""
 
     @abstractmethod
-    def read(self, topics: Collection[str]) -> Iterator[RawMessage]:
-        """Messages in the order of their time, by way of the index, which leads past damage."""
+    def read(self, topics: Collection[str], since_ns: int) -> Iterator[RawMessage]:
+        """Messages in the order of their time, by way of the index, which leads past damage and most earlier ones."""
 
     @abstractmethod
     def scan(self) -> Iterator[RawMessage]:

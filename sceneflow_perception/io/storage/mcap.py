@@ -50,12 +50,12 @@ class McapStorage(Storage):
             for key, channel in summary.channels.items()
         ]
 
-    def read(self, topics: Collection[str]) -> Iterator[RawMessage]:
+    def read(self, topics: Collection[str], since_ns: int) -> Iterator[RawMessage]:
         wanted = {key for key, channel in self._summary.channels.items() if channel.topic in topics}
         chunks = [
             (chunk.message_start_time, chunk.chunk_start_offset)
             for chunk in self._summary.chunk_indexes
-            if wanted.intersection(chunk.message_index_offsets or wanted)
+            if chunk.message_end_time >= since_ns and wanted.intersection(chunk.message_index_offsets or wanted)
         ]
 
         def load(position: int) -> list[RawMessage]:

@@ -30,9 +30,13 @@ class Ros1Storage(Storage):
             for key, link in self._links.items()
         ]
 
-    def read(self, topics: Collection[str]) -> Iterator[RawMessage]:
+    def read(self, topics: Collection[str], since_ns: int) -> Iterator[RawMessage]:
         wanted = {key for key, (topic, _) in self._links.items() if topic in topics}
-        chunks = [(chunk.start_time, chunk.pos) for chunk in self._chunks if wanted & chunk.connection_counts.keys()]
+        chunks = [
+            (chunk.start_time, chunk.pos)
+            for chunk in self._chunks
+            if chunk.end_time >= since_ns and wanted & chunk.connection_counts.keys()
+        ]
 
         def load(position: int) -> list[RawMessage]:
             file.seek(position)

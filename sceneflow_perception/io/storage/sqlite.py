@@ -31,8 +31,9 @@ class SqliteStorage(Storage):
             raise sqlite3.DatabaseError("the table and its index differ")
         return topics
 
-    def read(self, topics: Collection[str]) -> Iterator[RawMessage]:
-        query = f"SELECT messages.id {_MESSAGES} WHERE name IN ({','.join('?' * len(topics))}) ORDER BY timestamp"
+    def read(self, topics: Collection[str], since_ns: int) -> Iterator[RawMessage]:
+        wanted = f"name IN ({','.join('?' * len(topics))})" + f" AND timestamp >= {since_ns:d}" * (since_ns > 0)
+        query = f"SELECT messages.id {_MESSAGES} WHERE {wanted} ORDER BY timestamp"
         with self._open() as database:
             yield from self._each(database, database.execute(query, list(topics)))
 
