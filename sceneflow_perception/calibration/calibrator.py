@@ -15,11 +15,10 @@ from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.problems import OK, Problem
 
 SAMPLES = 40
-# Frames in a row that are looked at, before it is one in each PAUSE_NS: if all is well, if little is known, and if
-# something is being corrected.
+# Looks before it is one in each PAUSE_NS: if all is well, if little is known, and if something is being corrected.
 FEWEST, MORE, MOST = 4, 12, 25
 PAUSE_NS = 1_500_000_000
-SAME_SCENE_NS = 300_000_000  # samples that are closer share their errors
+SAME_SCENE_NS = 300_000_000  # samples that are closer share their errors, so only a likely error is worth them
 MIN_TRAVEL = 0.02  # metres between the images, or ten times the radians
 MIN_SHARE, MIN_INLIERS = 0.35, 15  # of a sample that counts; traffic may have the rest
 ODD_COST = 5 * USUAL_COST
@@ -27,6 +26,7 @@ SURPRISES = 3  # samples in a row that contradict the others, after which the ca
 # Below the least nothing is corrected, so that a good calibration stays as it is. Above the most, images are refused.
 LEAST_ROTATION, MOST_ROTATION, ROTATION_STEP = np.radians([0.6, 4.0, 0.15])
 LEAST_OFFSET, MOST_OFFSET, OFFSET_STEP = 0.015, 0.24, 0.005
+TRANSLATION_STEP = 0.04  # metres
 ROTATION_FLOOR, OFFSET_FLOOR = np.radians(0.1), 0.003  # 1σ of what averaging does not remove
 EARLY_ROLL, EARLY_OFFSET = np.radians(0.45), 0.025  # the first samples rest on one stretch of ground, and few poses
 
@@ -106,8 +106,18 @@ class Calibrator:
     def _is_due(self, stamp_ns: int) -> bool:
         known = self.estimate.mistake or (self.estimate.tells_rotation and self.estimate.tells_time_offset)
         wanted = MOST if self.notice else FEWEST if known else MORE
-        eager = self.thorough or self._surprises or self._suspicion.is_fresh or self._looks < wanted
-        return bool(eager) or abs(stamp_ns - self.looked_ns) >= PAUSE_NS
+        if self.thorough or self._surprises or self._suspicion.is_fresh or not self._looks:
+            return True
+        measured = self._found.measured
+        likely = np.linalg.norm(measured.rotation) > LEAST_ROTATION or abs(measured.time_offset) > 2 * LEAST_OFFSET
+        pause = (
+            PAUSE_NS
+            if self._looks >= wanted
+            else 0
+            if likely or self.notice or not self._found.samples
+            else SAME_SCENE_NS
+        )
+        return abs(stamp_ns - self.looked_ns) >= 0.9 * pause
 
     def _add(self, sample: Sample) -> None:
         for each, trajectory, stamp_ns in self._open:
@@ -124,8 +134,9 @@ class Calibrator:
             self._errors, self._surprises, self._looks = solve(self._samples)[0], 0, 0
         mean, covariance = self._errors.mean, self._errors.covariance * usual / USUAL_COST
         self._spread = covariance[ROTATION, ROTATION] + np.diag([0, 0, EARLY_ROLL**2 / len(self._samples)])
+        translation = self._errors.misplacement(4)
         self._found = CalibrationEstimate(
-            measured=Correction(tuple(mean[ROTATION].tolist()), float(mean[OFFSET])),
+            measured=Correction(tuple(mean[ROTATION].tolist()), float(mean[OFFSET]), tuple(translation.tolist())),
             rotation_sigma=float(np.sqrt(np.linalg.eigvalsh(self._spread)[-1] + ROTATION_FLOOR**2)),
             time_offset_sigma=float(
                 np.linalg.norm([covariance[OFFSET, OFFSET] ** 0.5, OFFSET_FLOOR, EARLY_OFFSET / len(self._samples)])
@@ -151,6 +162,8 @@ class Calibrator:
         if (clear or any(applied.rotation)) and np.linalg.norm(rotation - applied.rotation) > ROTATION_STEP:
             needed = angle > LEAST_ROTATION / 2
             applied = replace(applied, rotation=found.measured.rotation if needed else Correction.rotation)
+        if np.abs(np.subtract(found.measured.translation, applied.translation)).max() > TRANSLATION_STEP:
+            applied = replace(applied, translation=found.measured.translation)
         # At a steady speed only depths tell the offset, and their errors have long tails.
         clear = abs(offset) > max(LEAST_OFFSET, 4 * found.time_offset_sigma)
         if (clear or applied.time_offset) and abs(offset - applied.time_offset) > OFFSET_STEP:

@@ -17,15 +17,18 @@ class Correction:
     """A rotation vector in the camera's optical frame, which follows the extrinsics."""
     time_offset: float = 0.0
     """Seconds to add to the LiDAR's stamps."""
+    translation: tuple[float, ...] = (0.0, 0.0, 0.0)
+    """Metres in the optical frame, which follow the rotation. It is zero along the axes where none is clear."""
 
     def __str__(self) -> str:
         parts = [f"{np.degrees(np.linalg.norm(self.rotation)):.1f} degrees"] * any(self.rotation)
+        parts += [f"{np.linalg.norm(self.translation):.2f} m"] * any(self.translation)
         return " and ".join(parts + [f"{self.time_offset * 1e3:+.0f} ms"] * bool(self.time_offset))
 
     def applied_to(self, extrinsics: np.ndarray) -> np.ndarray:
-        if not any(self.rotation):
+        if not any(self.rotation + self.translation):
             return extrinsics
-        return rigid.from_vectors(np.array(self.rotation), np.zeros(3)) @ extrinsics
+        return rigid.from_vectors(np.array(self.rotation), np.array(self.translation)) @ extrinsics
 
 
 @dataclass(frozen=True)

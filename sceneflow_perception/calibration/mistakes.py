@@ -107,7 +107,8 @@ class Suspicion:
         hopeless = fit.evidence < 0 and fit.share < HOPELESS_SHARE and sighting.open_view
         hopeless &= fit.surfaces >= MIN_SURFACES  # nor does a view that no LiDAR covers
         self._hopeless = 0 if fit.share >= CREDIBLE_SHARE and fit.evidence > 0 else self._hopeless + hopeless
-        if self._doubts and (not self._searches or self._doubts in (2, 4, 8) or self._doubts % 16 == 0):
+        again = (2, 4, 8) if self._named or self.pending or odd or self._hopeless or out_of_range else (4,)
+        if self._doubts and (not self._searches or self._doubts % 16 == 0 or self._doubts in again):
             self._searches += 1
             gross = fit.share < GOOD_SHARE or bool(out_of_range or self._named)
             self._named = self._likeliest(sighting, path, fit, gross, known)

@@ -1,8 +1,8 @@
 """Pairs of images as evidence on one camera's errors, and the errors that explain them all.
 
 The errors are nine numbers: a translation and a rotation vector that follow the extrinsics, the shares by which the
-images overstate travel and rotation, and the seconds to add to the LiDAR's stamps. Only the rotation and the seconds
-are corrected. The rest keep a tape measure's or a focal length's error from passing for those.
+images overstate travel and rotation, and the seconds to add to the LiDAR's stamps. The shares are not corrected, but
+keep a focal length's error from passing for the others.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,9 @@ from sceneflow_perception.calibration.trajectory import Path, to_vectors
 from sceneflow_perception.geometry import rigid
 
 PRIOR = np.array([0.03] * 3 + [np.radians(2.0)] * 3 + [0.01] * 2 + [0.08])  # 1σ of the errors
-ROTATION, OFFSET = slice(3, 6), 8
+MISPLACEMENT, LEAST_MISPLACEMENT = 0.3, 0.18  # metres: 1σ of a place that was guessed or mistyped, and what tells one
+MISPLACED_SAMPLES = 8  # with fewer, a time offset and a translation along the way can make up for each other
+TRANSLATION, ROTATION, OFFSET = slice(3), slice(3, 6), 8
 OFFSETS = np.linspace(-0.3, 0.3, 121)  # seconds; vibration gives the cost several minima, so all are tried
 # 1σ of what one pair's tracks leave out, in m and rad.
 MOTION_NOISE, SPEED_SHARE = np.repeat([0.004, 3e-4], 3), 0.005
@@ -34,6 +36,11 @@ class Errors:
     @classmethod
     def prior(cls) -> "Errors":
         return cls(np.zeros(len(PRIOR)), np.diag(PRIOR**2))
+
+    def misplacement(self, sigmas: float) -> np.ndarray:
+        """The translation, but zero along the axes where it is small, or within so many σ."""
+        mean, spread = self.mean[TRANSLATION], np.sqrt(self.covariance.diagonal()[TRANSLATION])
+        return np.where(np.abs(mean) > np.maximum(sigmas * spread, LEAST_MISPLACEMENT), mean, 0.0)
 
 
 class Sample:
@@ -89,14 +96,23 @@ def _steps(motions: np.ndarray, poses: np.ndarray, motion: np.ndarray, pose: np.
 
 
 def solve(samples: Sequence[Sample]) -> tuple[Errors, np.ndarray]:
-    """(the posterior, each sample's χ²). Samples that disagree with the rest count less."""
-    costs = np.array([each.costs for each in samples])
-    weights = own = np.array([each.weight for each in samples])
-    for _ in range(4):
-        total = np.einsum("s,stij->tij", weights, costs)
-        covariances = np.linalg.inv(total[:, :-1, :-1] + np.diag(PRIOR[:-1] ** -2))
-        means = -np.einsum("tij,tj->ti", covariances, total[:, :-1, -1])
-        profile = total[:, -1, -1] + (means * total[:, :-1, -1]).sum(1) + (OFFSETS / PRIOR[OFFSET]) ** 2
+    """(the posterior, each sample's χ²). Along each axis, the translation is taken as good unless it looks wrong."""
+    costs, weights = np.array([each.costs for each in samples]), np.array([each.weight for each in samples])
+    prior = PRIOR.copy()
+    if len(samples) >= MISPLACED_SAMPLES:
+        free = _solve(costs, weights, np.append([MISPLACEMENT] * 3, PRIOR[3:]))[0]
+        prior[TRANSLATION][free.misplacement(3) != 0] = MISPLACEMENT
+    return _solve(costs, weights, prior)
+
+
+def _solve(costs: np.ndarray, own: np.ndarray, prior: np.ndarray) -> tuple[Errors, np.ndarray]:
+    """Samples that disagree with the rest count less."""
+    weights = own
+    for _ in range(3):
+        total = np.tensordot(weights, costs, 1)
+        information = total[:, :-1, :-1] + np.diag(prior[:-1] ** -2)
+        means = -np.linalg.solve(information, total[:, :-1, -1:])[..., 0]
+        profile = total[:, -1, -1] + (means * total[:, :-1, -1]).sum(1) + (OFFSETS / prior[OFFSET]) ** 2
         best = int(profile.argmin())
         x = np.append(means[best], 1)
         misfits = costs[:, best] @ x @ x
@@ -104,5 +120,5 @@ def solve(samples: Sequence[Sample]) -> tuple[Errors, np.ndarray]:
     chances = np.exp((profile[best] - profile) / 2)
     chances, errors = chances / chances.sum(), np.column_stack([means, OFFSETS])
     covariance = np.cov(errors.T, aweights=chances, ddof=0)
-    covariance[:-1, :-1] += covariances[best]
+    covariance[:-1, :-1] += np.linalg.inv(information[best])
     return Errors(chances @ errors, covariance), misfits

@@ -115,7 +115,9 @@ class Keyframe:
     def prepare(self, twist: np.ndarray | None, body_box: np.ndarray | None) -> None:
         """Make `scan`, deskewed with the LiDAR's `twist` if that is known."""
         assert self.frame.points is not None
-        points, stamp_ns = rigid.apply(rigid.invert(self.extrinsics), self.frame.points), self.sweep_stamp_ns
+        points, stamp_ns = self.frame.points, self.sweep_stamp_ns
+        if not np.array_equal(self.extrinsics, np.eye(4)):
+            points = rigid.apply(rigid.invert(self.extrinsics), points)
         if twist is not None and self.is_skewed:
             points = deskewed(
                 points, np.asarray(self.frame.point_times) - (stamp_ns - self.frame.stamp_ns) / 1e9, twist

@@ -19,6 +19,7 @@ from sceneflow_perception.stream.settings import role_of
 from sceneflow_perception.stream.synchroniser import Captures
 
 _AT_REST = 0.1  # m/s, or ten times the rad/s
+_FURTHER = ("right", "left"), ("down", "up"), ("ahead", "back")  # for a negative and a positive correction of x, y, z
 _REST_PAUSE, _PATIENCE, _FRUITLESS_PAUSE, _ENOUGH = 5, 12, 50, 100  # windows
 
 
@@ -38,6 +39,7 @@ class CameraFinding:
             "lidar_to_camera": None if matrix is None else matrix.ravel().tolist(),
             "time_offset": self.time_offset,
             "rotation_error_deg": None if matrix is None else (-np.degrees(found.measured.rotation)).tolist(),
+            "translation_error_m": None if matrix is None else np.subtract(0, found.measured.translation).tolist(),
             "rotation_sigma_deg": None if matrix is None else float(np.degrees(found.rotation_sigma)),
             "time_offset_sigma": None if self.time_offset is None else found.time_offset_sigma,
             "mistake": found.mistake,
@@ -64,7 +66,7 @@ class CameraFinding:
         found, named, error = self.estimate, self.name and f"{self.name}: ", self.estimate.measured.time_offset
         if found.mistake:
             return
-        untold = any(found.applied.rotation) and self.lidar_to_camera is None
+        untold = any(found.applied.rotation + found.applied.translation) and self.lidar_to_camera is None
         untold |= bool(found.applied.time_offset) and self.time_offset is None
         if found.suspicion or untold:
             cause = found.suspicion or f"it is off by about {found.applied}"
@@ -76,6 +78,11 @@ class CameraFinding:
         ):
             text = f"the calibration's rotation is {found.degrees:.1f} degrees off; use the transform as measured"
             yield Problem(role_of("rotation_error", self.name), named + text)
+        if self.lidar_to_camera is not None and any(found.measured.translation):
+            ways = zip(found.measured.translation, _FURTHER, strict=True)
+            place = " and ".join(f"{abs(metres):.2f} m further {way[metres > 0]}" for metres, way in ways if metres)
+            text = f"in its own view, the camera is about {place} than its transform says"
+            yield Problem(role_of("translation_error", self.name), f"{named}{text}; use the transform as measured")
         if self.time_offset is not None and abs(error) > max(LEAST_OFFSET, 3 * found.time_offset_sigma):
             remedy = "check the camera's clock" if self.name else f"set `time_offset` to {self.time_offset:.3f}"
             text = f"the LiDAR's stamps are {abs(error) * 1e3:.0f} ms {'early' if error > 0 else 'late'}; {remedy}"

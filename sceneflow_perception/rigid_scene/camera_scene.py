@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import cv2
@@ -28,7 +28,7 @@ from sceneflow_perception.rigid_scene.piecewise.hints import adopt_outlines, fol
 from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
 from sceneflow_perception.rigid_scene.piecewise.outlines import draw_movers
 from sceneflow_perception.rigid_scene.piecewise.points import at_points
-from sceneflow_perception.rigid_scene.piecewise.rigid_flow import enlarged, quantise
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import FLOW_CELL, enlarged, quantise
 from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies, follow_bodies, not_at_rest, polish_bodies
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
@@ -75,12 +75,19 @@ class _Pair:
         with timers.stage("optical flow"):
             return dense_flow(self.view.grey, self.next_view.grey, rough=True)
 
+    def guesses(self) -> np.ndarray:
+        """The same for each cell, in a quarter of the time. It is only good for a start."""
+        with timers.stage("optical flow"):
+            return FLOW_CELL * dense_flow(self.view.greys[1], self.next_view.greys[1], rough=True)
+
 
 class CameraScene(Scene):
     _pair: _Pair | None = None
+    _trusted = False
+    """Whether the last images bore the sweeps' motion out."""
 
     def forget(self) -> None:
-        self._pair = None
+        self._pair, self._trusted = None, False
 
     @timers.stage("observing")
     def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> View:
@@ -101,7 +108,7 @@ class CameraScene(Scene):
             return CameraMotion(problem=NO_POINTS)
         by_sweeps, sees_most = prediction.by_sweeps, _share_in_view(view) > MOST
         if by_sweeps is not None and prediction.certain and not sees_most:
-            pair.ahead = start(lambda: _look_ahead(view, next_view, by_sweeps))
+            pair.ahead = start(partial(_look_ahead, view, next_view, by_sweeps, self._trusted))
             return CameraMotion(by_sweeps)
         usable = np.ones(len(view.surface.points), bool)
         if prediction.landmarks:
@@ -130,6 +137,7 @@ class CameraScene(Scene):
         if pair.ahead and motion is not None and not problem:
             with timers.stage("optical flow"):
                 world = pair.ahead.result()
+            self._trusted = world is not None
             motion, problem = (world.motion, None) if world else (motion, CONTRADICTS_SWEEPS)
         problems = (*proposal.problems, *filter(None, [problem]))
         usable = proposal.displacement is not None and NOT_FINITE not in proposal.problems
@@ -140,7 +148,7 @@ class CameraScene(Scene):
             return replace(result, indices=view.indices, object_id=np.zeros(len(view.points), np.uint32))
 
         searches = not expected.settled or expected.heights is None
-        free = per_cell(pair.free_flow) if searches else None
+        free = pair.guesses() if searches else None
         with timers.stage("optical flow"):
             dense = world.dense if world else world_flow(view, next_view, motion)
         guesses = dense.flow if free is None else free
@@ -176,8 +184,8 @@ class CameraScene(Scene):
         return flow, mask
 
 
-def _look_ahead(view: View, next_view: View, by_sweeps: np.ndarray) -> _World | None:
-    if (motion := borne_out(view, next_view, by_sweeps)) is None:
+def _look_ahead(view: View, next_view: View, by_sweeps: np.ndarray, trusted: bool) -> _World | None:
+    if (motion := borne_out(view, next_view, by_sweeps, trusted)) is None:
         return None
     polished = polish_ego_motion(view, next_view, motion, view.samples)  # small errors of calibration would show
     return _World(motion, polished, world_flow(view, next_view, polished[0]))

@@ -88,6 +88,16 @@ def test_small_errors_are_corrected_and_points_stay_in_the_given_axes():
     assert np.median(np.linalg.norm(in_lidar - recorded()[-2][2][flows[-1].indices], axis=1)) < 0.15  # not 0.4 m
 
 
+def test_a_misplaced_camera_is_not_taken_for_a_turned_one(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    streams.write_bag("drive", messages(rigid.compose(np.eye(3), np.array([0.4, 0, 0])) @ TRUE))
+    assert main(["doctor", "drive", "--json", "found.json"]) == 0
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert [each["code"] for each in found["problems"]] == ["translation_error"]
+    assert "m further right than" in capsys.readouterr().out and degrees_off(found["lidar_to_camera"]) < 0.4
+    np.testing.assert_allclose(np.reshape(found["lidar_to_camera"], (4, 4))[:3, 3], TRUE[:3, 3], atol=0.1)
+
+
 def test_a_new_transform_ends_the_old_correction():
     flows, _ = run(frames(rotated(0, 2, 0), count=3) + frames(count=6)[3:])
     assert codes(flows[1]) == {"corrected_calibration"} and not flows[-1].problems
@@ -108,7 +118,7 @@ HALVED = replace(CAMERA, fx=CAMERA.fx / 2, fy=CAMERA.fy / 2, cx=CAMERA.cx / 2, c
     [
         (lambda: frames(rigid.invert(TRUE), count=3), CAMERA, "inverted"),
         (lambda: frames(rotated(0, 0, 180), count=3), CAMERA, "turned by 180"),
-        (lambda: frames(rotated(0, 8, 0), count=3), CAMERA, "about 8 degrees off"),
+        (lambda: frames(rotated(0, 8, 0), count=4), CAMERA, "about 8 degrees off"),
         (lambda: frames(count=3), HALVED, "principal point"),
         (lambda: list(map(as_fisheye, frames(count=3))), CAMERA, "lens model"),
         (lambda: frames(late=0.45, count=8), CAMERA, "clocks"),

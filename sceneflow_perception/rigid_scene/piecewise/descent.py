@@ -45,11 +45,12 @@ def descend(
                 members, span, motion, pivot, result, system, fits,
             )  # fmt: skip
             if fits:
+                weight = min(1.0, INDEPENDENT_POINTS / len(span))
                 for i in range(6):
-                    for j in range(i, 7):
-                        system[i, j] *= min(1.0, INDEPENDENT_POINTS / len(span))
+                    system[i, 6] *= weight
                     for j in range(i, 6):
-                        information[group, i, j] = information[group, j, i] = system[j, i] = system[i, j]
+                        system[i, j] = system[j, i] = weight * system[i, j]
+                        information[group, i, j] = information[group, j, i] = system[i, j]
                 _step(system, prior, expected[group], centre, motion, pivot, scratch[8:11], scratch[11:])
 
 
@@ -97,12 +98,13 @@ def _dot(first: np.ndarray, second: np.ndarray) -> float:
 @helper
 def _solve(system: np.ndarray) -> None:
     """Gauss-Jordan elimination, which leaves the solution in the last column. Positive definite needs no pivoting."""
-    for i in range(6):
-        for j in range(6, i - 1, -1):
+    size = len(system)  # not a constant, or the compiler spends a second on unrolling
+    for i in range(size):
+        for j in range(size, i - 1, -1):
             system[i, j] /= system[i, i]
-        for other in range(6):
+        for other in range(size):
             if other != i:
-                for j in range(6, i - 1, -1):
+                for j in range(size, i - 1, -1):
                     system[other, j] -= system[other, i] * system[i, j]
 
 

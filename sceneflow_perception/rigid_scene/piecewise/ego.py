@@ -21,6 +21,7 @@ PROBE_ROTATION = 0.1  # radians
 MIN_COST_RISE = 0.06  # over either; where the cost is flatter, the scene does not fix the motion
 POOR_COST = 0.7
 DISPLACEMENT = 7, 19  # pixels down and across, after which patches match only by chance
+JOLTS = np.mgrid[-20:21:5, -5:6:5].reshape(2, -1).T  # likewise, by which the images may be off the sweeps' motion
 POLISH_POINTS = 700
 PERSON_REACH = 1.0  # metres
 
@@ -69,20 +70,36 @@ def _is_determined(
     return bool(rises.mean(1).min() > MIN_COST_RISE)
 
 
-def borne_out(view: View, next_view: View, motion: np.ndarray) -> np.ndarray | None:
-    """The motion, polished if it must be, with which the images alone fit better than by chance. None without one."""
-    samples, images = view.samples[::2], next_view.image_alone
-    aside = rigid.from_vectors(np.array([*DISPLACEMENT, 0]) / view.camera.fx, np.zeros(3))
-    for levels in (), (2, 2, 1, 1, 0):
-        if levels:  # a small error of the extrinsics or the stamps is several pixels
-            samples = view.samples
-            motion = align(view, images, Groups.of([samples]), motion[None], levels, Prior(motion, _NEAR))[0][0]
-        # The distance fits any motion, so it must also beat those that images out of their order would have.
-        tried = np.array([motion, aside @ motion, np.eye(4), rigid.invert(motion), motion @ motion])
-        cost, chance, *others = mean_costs(view, images, Groups.of([samples], len(tried)), tried)
-        if cost < min(others) + MIN_COST_RISE and cost < max(POOR_COST, chance - 2 * MIN_COST_RISE):
-            return motion
-    return None
+def borne_out(view: View, next_view: View, motion: np.ndarray, trusted: bool) -> np.ndarray | None:
+    """The motion, polished if it must be, with which the images alone fit better than by chance. None without one.
+
+    The sweeps miss the jolts between their times and the images'. Those are only searched for a `trusted` camera, as
+    some rotation half makes up for a wrong calibration too.
+    """
+    images, few = next_view.image_alone, view.samples[::4].copy()
+    if _beats_chance(view, images, few, motion):
+        return motion
+    starts = motion[None]  # a small error of the extrinsics or the stamps is several pixels
+    if trusted:
+        tried = _rotations(JOLTS / view.camera.fx) @ motion
+        starts = np.array([motion, tried[mean_costs(view, images, Groups.of([few], len(tried)), tried, 2).argmin()]])
+    groups = Groups.of([view.samples], len(starts))
+    fitted = align(view, images, groups, starts, (2, 2, 1, 1, 0), Prior(starts, _NEAR))[0]
+    motion = fitted[mean_costs(view, images, groups, fitted).argmin()]
+    return motion if _beats_chance(view, images, view.samples, motion) else None
+
+
+def _beats_chance(view: View, images: View, samples: np.ndarray, motion: np.ndarray) -> bool:
+    # The distance fits any motion, so it must also beat those that images out of their order would have.
+    aside = _rotations(np.array([DISPLACEMENT]) / view.camera.fx)[0]
+    tried = np.array([motion, aside @ motion, np.eye(4), rigid.invert(motion), motion @ motion])
+    cost, chance, *others = mean_costs(view, images, Groups.of([samples], len(tried)), tried).tolist()
+    return cost < min(others) + MIN_COST_RISE and cost < max(POOR_COST, chance - 2 * MIN_COST_RISE)
+
+
+def _rotations(angles: np.ndarray) -> np.ndarray:
+    """K×4×4 from K×2 radians of tilt and pan."""
+    return np.array([rigid.from_vectors(np.array([tilt, pan, 0]), np.zeros(3)) for tilt, pan in angles])
 
 
 def fits_better(view: View, next_view: View, motion: np.ndarray, other: np.ndarray) -> bool:

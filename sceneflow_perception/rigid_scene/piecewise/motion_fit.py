@@ -24,6 +24,7 @@ MIN_POINTS = 6
 CREEP_SPEED = 0.15  # m/s; less is within the error of the ego-motion
 MAX_SPEED = 45.0  # m/s
 SEARCH_SPEED = 35.0  # m/s: how far to look for a segment that the optical flow has lost
+SLOW_SHARE = 0.15  # of that, within which it is also looked for closely
 MAX_SEGMENTS = 150  # tested per frame, largest first
 MIN_SEARCH_POINTS = 20
 SCREEN_POINTS = 20
@@ -78,9 +79,12 @@ class MotionFit:
                 lambda: self._screen(searched, self._disc_guesses(searched), level=3, keep=3),
                 lambda: self._screen(searched, self._line_guesses(searched), level=2, keep=2),
             )
-            found, found_costs = self._fit(searched, np.concatenate(options, 1), (3, 2, 2, 1, 1, 0, 0))
-            better = found_costs < costs[lost] - 0.03
-            motions[lost[better]] = found[better]
+            # Coarse levels blur a slow, dark thing into its surroundings, and would lead away from its motion.
+            slow = self._screen(searched, SLOW_SHARE * self._disc_guesses(searched)[:, ::2], level=1, keep=2)
+            for starts, levels in (slow, (1, 1, 0, 0)), (np.concatenate(options, 1), (3, 2, 2, 1, 1, 0, 0)):
+                found, found_costs = self._fit(searched, starts, levels)
+                better = found_costs < costs[lost] - 0.03
+                motions[lost[better]], costs[lost[better]] = found[better], found_costs[better]
         return [(segments[index], motions[index]) for index in np.flatnonzero(self._moves(segments, motions, present))]
 
     def polish(self, bodies: list[np.ndarray], motions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,10 +14,10 @@ from sceneflow_perception.rigid_scene.piecewise.dense import Dense, per_pixel, t
 from sceneflow_perception.rigid_scene.piecewise.nearest import nearest_seed
 from sceneflow_perception.rigid_scene.piecewise.patches import match_patches
 from sceneflow_perception.rigid_scene.piecewise.rigid_flow import FLOW_CELL, complete_depth, reprojection, rigid_flow
-from sceneflow_perception.rigid_scene.piecewise.surface import CELL, Surface, seed_map
+from sceneflow_perception.rigid_scene.piecewise.surface import CELL, Surface
 from sceneflow_perception.rigid_scene.piecewise.view import View
 
-OVERHANG = 0.6  # metres that a mover may extend past its points
+OVERHANG, LIMB = 0.6, 0.3  # metres that a vehicle and a person may extend past their points
 APART = 1.0  # metres in depth, beyond which another point is behind or in front of it
 CLOSE, HOLE = 0.4, 0.6  # reaches: within the one a point shows what a cell is, and beyond the other a return is missing
 MISALIGNMENT = 0.005  # radians between a real camera and LiDAR
@@ -80,19 +80,22 @@ def _candidate(
 ) -> tuple[_Candidate, tuple[slice, slice], int]:
     """Also gives its part of the image, and its height in cells."""
     surface, motion = view.surface, bodies.motions[body]
-    pixels = surface.pixels.take(members, 0)
-    hull = cv2.convexHull(((pixels + 0.5) * (1 / FLOW_CELL)).astype(np.int32))
+    points = surface.points.take(thin(members, 200), 0)
+    speed = np.linalg.norm(rigid.apply(motion - bodies.motions[0], points[len(points) // 2])) / dt
+    is_vehicle = _is_vehicle(rigid.rotate(view.layout.level, points), float(speed))
+    last = view.greys[1].shape[1] - 1, view.greys[1].shape[0] - 1
+    cells = np.minimum((surface.pixels.take(members, 0) + 0.5) * (1 / FLOW_CELL), last).astype(np.int32)
+    hull = cv2.convexHull(cells)
     left, top, width, height = cv2.boundingRect(hull)
-    rim = int(max(OVERHANG * view.camera.fx / depth, surface.reach) / FLOW_CELL) + 1
+    rim = int(max((OVERHANG if is_vehicle else LIMB) * view.camera.fx / depth, surface.reach) / FLOW_CELL) + 1
     row, column = max(top - rim, 0) // 2, max(left - rim, 0) // 2  # on the surface's cells
     corner, around = (2 * row, 2 * column), np.s_[2 * row : top + height + rim, 2 * column : left + width + rim]
     shape = view.greys[1][around].shape
-    seeds = seed_map(((shape[0] + 1) // 2, (shape[1] + 1) // 2), pixels - CELL * np.array([column, row], np.float32))
-    owner = members.astype(np.int32).take(nearest_seed(seeds))
+    seeds = np.full(((shape[0] + 1) // 2, (shape[1] + 1) // 2), -1, np.int32)
+    seeds[cells[:, 1] // 2 - row, cells[:, 0] // 2 - column] = members
+    owner = nearest_seed(seeds)
     inverse_depth, gap = complete_depth(surface, view.layout, owner, (row, column))
-    points = surface.points.take(thin(members, 200), 0)
-    speed = np.linalg.norm(rigid.apply(motion - bodies.motions[0], points[len(points) // 2])) / dt
-    if is_vehicle := _is_vehicle(rigid.rotate(view.layout.level, points), float(speed)):
+    if is_vehicle:
         side = 2 * int(WINDOW * view.camera.fx / depth / CELL / 2) + 1
         inverse_depth = cv2.morphologyEx(inverse_depth, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
     flow = rigid_flow(reprojection(view.camera, motion), per_pixel(inverse_depth, shape), corner, FLOW_CELL)

@@ -24,7 +24,7 @@ def at_points(
     is new here stays unknown.
     """
     points, indices, everything = view.points, view.indices, rows is None
-    proxies = represented(view.surface, points, np.arange(len(points)) if rows is None else rows)
+    proxies = represented(view.surface, view.camera, points, np.arange(len(points)) if rows is None else rows)
     labels = bodies.labels_of(proxies, hidden_too=everything)
     if rows is not None:
         rows, labels = rows[labels > 0], labels[labels > 0]

@@ -16,12 +16,12 @@ FLOW_CELL = 2  # pixels along the side of the finer cells, on which movers are o
 
 def static_surface_flow(camera: Camera, points: np.ndarray, ego_motion: np.ndarray) -> np.ndarray:
     """The H×W×2 pixels by which the surface through N×3 points shifts if only the sensor moves; zero without any."""
-    surface = build_surface(camera, points_in_view(camera, points))
+    fine = Camera(2 * camera.width, 2 * camera.height, 2 * camera.fx, 2 * camera.fy, 2 * camera.cx, 2 * camera.cy)
+    surface = build_surface(fine, points_in_view(camera, points))  # for a network's small image, cells of half the side
     if len(surface.points) == 0:
         return np.zeros((camera.height, camera.width, 2), np.float32)
     inverse_depth, _ = complete_depth(surface, find_layout(surface), surface.owner)
-    flow = enlarged(rigid_flow(reprojection(camera, ego_motion), inverse_depth), camera, FLOW_CELL)
-    return enlarged(flow, camera)
+    return enlarged(rigid_flow(reprojection(camera, ego_motion), inverse_depth, cell=FLOW_CELL), camera)
 
 
 def reprojection(camera: Camera, motion: np.ndarray) -> np.ndarray:

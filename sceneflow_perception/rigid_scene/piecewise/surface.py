@@ -11,6 +11,7 @@ import numpy as np
 from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.geometry.visibility import unhidden
+from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.rigid_scene.piecewise.nearest import nearest_seed
 
 CELL = 4  # pixels along the side of a cell of the owner map
@@ -55,7 +56,7 @@ def build_surface(camera: Camera, points: np.ndarray) -> Surface:
     if not (visible := unhidden(pixels, points[:, 2])).all():
         seeds, source, points, pixels = _thinned(shape, lens, cloud, source[visible])
     count, (_, _, width, height) = len(source), cv2.boundingRect(pixels)
-    planes, neighbours = np.zeros((count, 3), np.float32), np.full((count, 4), -1, np.int32)
+    planes, neighbours = np.zeros((count, 3), np.float32), np.empty((count, 4), np.int32)
     front, reach = np.empty(count, np.float32), 2 * max(CELL, (width * height / count) ** 0.5)
     surface = Surface(points, source, pixels, planes, neighbours, front, nearest_seed(seeds), seeds, reach, lens)
     _fit_planes(surface, 1 / points[:, 2])
@@ -72,25 +73,13 @@ def _thinned(
     return seeds, source[:count], points[:count], pixels[:count]
 
 
-def represented(surface: Surface, cloud: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def represented(surface: Surface, camera: Camera, cloud: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """For rows of the surface's cloud, the surface point that stands for each, or −1 if none is that close."""
-    found = np.full(len(cloud), -1, np.intp)
-    found[surface.source] = np.arange(len(surface.source))
-    _look_up(surface, np.ascontiguousarray(cloud, np.float32), rows, found)
-    return found.take(rows)
-
-
-def seed_map(shape: tuple[int, ...], pixels: np.ndarray) -> np.ndarray:
-    """For each cell, the index of the last of N×2 pixels in it, or −1."""
-    seeds = np.full(shape, -1, np.int32)
-    _scatter(pixels, seeds)
-    return seeds
-
-
-@kernel
-def _scatter(pixels: np.ndarray, seeds: np.ndarray) -> None:
-    for point in range(len(pixels)):
-        seeds[_cell(seeds, pixels[point, 0], pixels[point, 1])] = point
+    own, points = np.full(len(cloud), -1, np.intp), cloud.take(rows, 0)
+    own[surface.source] = np.arange(len(surface.source))
+    nearest = at_pixels(surface.owner, (camera.project(points) + 0.5) * (1 / CELL) - 0.5)
+    close = np.abs(surface.points[:, 2].take(nearest) - points[:, 2]) < 2 * SPACING
+    return np.where((own := own.take(rows)) < 0, np.where(close, nearest, -1), own)
 
 
 @kernel
@@ -126,18 +115,10 @@ def _thin(
     return count + others
 
 
-@kernel
-def _look_up(surface: Surface, cloud: np.ndarray, rows: np.ndarray, found: np.ndarray) -> None:
-    for row in rows:
-        across, down = _pixel(surface.lens, cloud, row)
-        point = owner_at(surface.owner, across, down)
-        if found[row] < 0 and abs(surface.points[point, 2] - cloud[row, 2]) < 2 * SPACING:
-            found[row] = point
-
-
 @helper
 def _pixel(lens: tuple[float, ...], cloud: np.ndarray, row: int) -> tuple[float, float]:
-    return lens[0] * cloud[row, 0] / cloud[row, 2] + lens[2], lens[1] * cloud[row, 1] / cloud[row, 2] + lens[3]
+    inverse = np.float32(1) / cloud[row, 2]
+    return lens[0] * cloud[row, 0] * inverse + lens[2], lens[1] * cloud[row, 1] * inverse + lens[3]
 
 
 @helper
@@ -155,22 +136,16 @@ def owner_at(owner: np.ndarray, column: float, row: float) -> int:
 
 
 @helper
-def _find_neighbours(pixels: np.ndarray, owner: np.ndarray, neighbours: np.ndarray) -> None:
-    height, width = owner.shape
-    for point in range(len(pixels)):
-        row, column = _cell(owner, pixels[point, 0], pixels[point, 1])
-        for side in range(4):
-            axis, sign = side // 2, 2 * (side % 2) - 1
-            for step in range(1, MAX_BASELINE // 2 // CELL + 1):
-                i, j = (
-                    min(max(row + axis * sign * step, 0), height - 1),
-                    min(max(column + (1 - axis) * sign * step, 0), width - 1),
-                )
-                other = np.uint32(owner[np.uint32(i), np.uint32(j)])
-                along = sign * (pixels[other, axis] - pixels[point, axis])
-                if along >= MIN_BASELINE and along >= abs(pixels[other, 1 - axis] - pixels[point, 1 - axis]):
-                    neighbours[point, side] = other
-                    break
+def _neighbour(pixels: np.ndarray, owner: np.ndarray, point: int, axis: int, sign: int) -> int:
+    """The first owner along an axis of the image that lies far enough that way, or −1."""
+    row, column = _cell(owner, pixels[point, 0], pixels[point, 1])
+    room = (owner.shape[1 - axis] - 1 - (row if axis else column)) if sign > 0 else (row if axis else column)
+    for step in range(1, min(MAX_BASELINE // 2 // CELL, room) + 1):
+        other = np.uint32(owner[np.uint32(row + axis * sign * step), np.uint32(column + (1 - axis) * sign * step)])
+        along = sign * (pixels[other, axis] - pixels[point, axis])
+        if along >= max(np.float32(MIN_BASELINE), abs(pixels[other, 1 - axis] - pixels[point, 1 - axis])):
+            return other
+    return -1
 
 
 @kernel
@@ -181,7 +156,9 @@ def _fit_planes(surface: Surface, inverse_depth: np.ndarray) -> None:
     """
     pixels, neighbours, slopes = surface.pixels, surface.neighbours, surface.planes
     fx, fy, cx, cy = surface.lens
-    _find_neighbours(pixels, surface.owner, neighbours)
+    for side in range(4):
+        for point in range(len(pixels)):
+            neighbours[point, side] = _neighbour(pixels, surface.owner, point, side // 2, 2 * (side % 2) - 1)
     for point in range(len(pixels)):
         nearest = inverse_depth[point]
         for side in range(2):
