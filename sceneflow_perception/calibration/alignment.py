@@ -110,8 +110,8 @@ class _Surfaces:
         cells = self._cells(x, y)
         terms = None, x, y, inverse, x * x, x * y, y * y, x * inverse, y * inverse, inverse * inverse
         sums = np.stack([np.bincount(cells, term, width * height) for term in terms], 1).astype(np.float64)
-        sums = cv2.boxFilter(sums.reshape(height, width, -1), -1, (3, 3), normalize=False)
-        count, *moments = sums.reshape(width * height, -1).T
+        summed = cv2.boxFilter(sums.reshape(height, width, -1), -1, (3, 3), normalize=False)
+        count, *moments = summed.reshape(width * height, -1).T
         with np.errstate(divide="ignore", invalid="ignore"):
             x, y, w, xx, xy, yy, xw, yw, ww = np.array(moments) / count
             xx, xy, yy, xw, yw, ww = xx - x * x, xy - x * y, yy - y * y, xw - x * w, yw - y * w, ww - w * w

@@ -144,7 +144,7 @@ def _neighbour(pixels: np.ndarray, owner: np.ndarray, point: int, axis: int, sig
         other = np.uint32(owner[np.uint32(row + axis * sign * step), np.uint32(column + (1 - axis) * sign * step)])
         along = sign * (pixels[other, axis] - pixels[point, axis])
         if along >= max(np.float32(MIN_BASELINE), abs(pixels[other, 1 - axis] - pixels[point, 1 - axis])):
-            return other
+            return int(other)
     return -1
 
 
