@@ -27,13 +27,13 @@ def is_supported() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
-def faster(layer: nn.Linear | nn.Conv2d, slope: float) -> nn.Module:
+def faster(layer: nn.Linear | nn.Conv2d, slope: float, winograd: bool = True) -> nn.Module:
     """The fastest form of `layer` followed by a leaky ReLU. It takes parts whose channels come last."""
     weight = layer.weight.detach()
     bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach()
     if isinstance(layer, nn.Linear):
         return PackedLinear(weight, bias, slope)
-    if suits_winograd(layer):
+    if winograd and suits_winograd(layer):
         return WinogradConvolution(weight, bias, slope, layer.dilation[0])
     if _keeps_size_3x3(layer) and layer.dilation == (1, 1) and layer.out_channels <= _NARROW_UP_TO:
         return NarrowConvolution(weight, bias, slope)

@@ -81,6 +81,7 @@ class FastRunner(Runner[Network]):
 def load_runner(network: str, weights: Path | None, device: str) -> Runner[Any]:
     """An architecture with its weights on a device, ready for inference on images of any size."""
     loaded, draft = load_network(network, weights), None
-    if device == "cpu" and isinstance(loaded, CamLiFlow) and loaded.config.rigid_prior and has_bfloat16():
-        draft = optimise(copy.deepcopy(loaded), device, bfloat16=True)
-    return Runner(optimise(loaded, device), device, draft)
+    on_crops = device == "cpu" and isinstance(loaded, CamLiFlow) and loaded.config.rigid_prior
+    if on_crops and has_bfloat16():
+        draft = optimise(copy.deepcopy(loaded), device, bfloat16=True, winograd=False)
+    return Runner(optimise(loaded, device, winograd=not on_crops), device, draft)
