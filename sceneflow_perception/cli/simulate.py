@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--out", type=Path, metavar="OUTPUT", help="the same, as in the other commands")
     layouts = ["bag", "kitti", "kitti-2015", "things"]
     parser.add_argument("--layout", choices=layouts, default="bag", help="a bag (default), or a data set's folders")
-    scenes = ["street", "tumbling", "indoor", "corridor"]
+    scenes = ["street", "crowd", "tumbling", "indoor", "corridor"]
     parser.add_argument("--scene", choices=scenes, help="default: street, or tumbling for things")
     parser.add_argument("--plain-walls", action="store_true", help="indoors, no texture on walls, floor or ceiling")
     parser.add_argument("--seed", type=int, default=0, help="picks the scene, its traffic and its weather (default 0)")

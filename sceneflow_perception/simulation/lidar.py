@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -45,15 +46,18 @@ def cast_sweep(
 ) -> Sweep:
     """`parts` are those at the stamp. The functions take seconds from the stamp to them, and to the LiDAR's pose."""
     rays, to_lidar, times = rig.lidar_rays(), rigid.invert(pose_after(0)), None
+    in_view = np.abs(np.linspace(-180, 180, rig.columns, endpoint=False)) <= rig.lidar_view / 2
     if timed := bool(rig.sweep_time or rig.sweep_start):
-        keys = [parts_after(rig.sweep_start + rig.sweep_time * key / _KEYS).pose for key in range(_KEYS + 1)]
+        keys = cache(lambda key: parts_after(rig.sweep_start + rig.sweep_time * key / _KEYS).pose)
         ranges, part, times = (np.empty(rays.shape[:2], kind) for kind in (np.float32, np.int64, np.float32))
         motions = np.empty((*rays.shape[:2], 3, 4), np.float32)
         for columns in np.array_split(np.arange(rig.columns), min(_SLICES, rig.columns)):
+            if not in_view[columns].any():
+                continue
             progress = 1 - (columns.mean() + 0.5) / rig.columns  # clockwise from behind, as a Velodyne spins
             times[:, columns] = time = rig.sweep_start + rig.sweep_time * progress
             key, share = int(progress * _KEYS), progress * _KEYS % 1
-            poses, pose = keys[key] + (keys[key + 1] - keys[key]) * share, pose_after(time)
+            poses, pose = keys(key) + (keys(key + 1) - keys(key)) * share, pose_after(time)
             rows = _in_wedge(poses, parts.half_size, pose, rays[0, columns[[0, -1]]])
             some = replace(parts, pose=poses).where(rows)
             ranges[:, columns], hit = _cast(some, rigid.invert(pose), rays[:, columns], device)
@@ -62,7 +66,7 @@ def cast_sweep(
     else:
         ranges, part = _cast(parts, to_lidar, rays, device)
 
-    fired = ranges <= rig.max_range
+    fired = (ranges <= rig.max_range) & in_view
     measured = ranges[fired] + rng.standard_normal(fired.sum(), np.float32) * rig.range_noise
     points = at_stamp = rays[fired] * measured[:, None]
     if timed:

@@ -39,6 +39,8 @@ class Rig:
     beams: int = 64
     columns: int = 2048
     """Firings in one revolution."""
+    lidar_view: float = 360.0
+    """The azimuths, centred on its x axis, from which it reports returns."""
     elevations: tuple[float, float] = (-24.8, 2.0)
     lidar_position: tuple[float, float, float] = (-0.27, 0.0, 0.08)
     """Forward, left and up from the left camera."""
@@ -62,7 +64,7 @@ class Rig:
         if not 16 <= self.beams <= 128:
             raise SceneFlowError(f"expected a LiDAR of 16 to 128 beams, got {self.beams}")
         check_point_count(self.beams * self.columns)
-        for name in ("baseline", "camera_height", "columns", "max_range"):
+        for name in ("baseline", "camera_height", "columns", "lidar_view", "max_range"):
             if not 0 < getattr(self, name) < math.inf:
                 raise SceneFlowError(f"expected a positive {name}, got {getattr(self, name)}")
         for name in ("image_noise", "blur", "range_noise"):

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Protocol
 
 import numpy as np
 
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.simulation import textures
+from sceneflow_perception.simulation.crowd import Crowd
 from sceneflow_perception.simulation.indoor import Indoor
 from sceneflow_perception.simulation.parts import Material, Model, Mover, Parts, Shape
 from sceneflow_perception.simulation.rig import Rig
@@ -32,10 +33,11 @@ class World(Protocol):
 
 
 class Street:
-    def __init__(self, seed: int, rig: Rig) -> None:
+    def __init__(self, seed: int, rig: Rig, crowded: bool = False) -> None:
         rng = np.random.default_rng([seed, 7])
         self._seed, self._road = seed, Centreline(seed)
         self._traffic = Traffic(self._road, seed)
+        self._crowd = Crowd(self._road, seed, self._traffic.ego_lane.offset) if crowded else None
         self._start = (_FIRST_PHASE + seed * GOLDEN_RATIO) % 1 * self._traffic.period
         self._sway = rng.uniform(0, 2 * math.pi, 3)
         self._scenery = lru_cache(maxsize=8)(
@@ -54,7 +56,8 @@ class Street:
         station = self._station(time)
         blocks = range(int((station - 90) // BLOCK), int((station + 170) // BLOCK) + 1)
         scenery = [self._ground(int(station // 1024)), *map(self._scenery, blocks)]
-        movers = [(_instance(*name), mover) for name, mover in self._traffic.movers(self._start + time, station)]
+        groups = (each.movers(self._start + time, station) for each in (self._traffic, self._crowd) if each)
+        movers = [(_instance(*name), mover) for group in groups for name, mover in group]
         return lambda when: Parts.join([*scenery, *(mover(self._start + when).named(id_) for id_, mover in movers)])
 
     def _station(self, time: float) -> float:
@@ -74,6 +77,7 @@ def _instance(stream: int, number: int) -> int:
 
 SCENES: dict[str, Callable[[int, Rig], World]] = {
     "street": Street,
+    "crowd": partial(Street, crowded=True),
     "tumbling": Tumbling,
     "indoor": Indoor(),
     "corridor": Indoor(hall=False, standing=True, people="one"),

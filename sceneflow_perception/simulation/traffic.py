@@ -97,7 +97,7 @@ class Traffic:
 
     def _stroll(self, name: tuple[int, int], start: float, velocity: float, offset: float, time: float) -> Parts:
         station = start + velocity * time
-        height = _step_up(abs(math.remainder(station, BLOCK)) - layout.SIDE_STREET)
+        height = step_up(abs(math.remainder(station, BLOCK)) - layout.SIDE_STREET)
         pose = self._road.place(station, offset, height, math.pi * (velocity < 0))
         return self._model(name, props.Person).after(station).moved(pose)
 
@@ -128,7 +128,7 @@ class Traffic:
         offset = velocity * (time - moment) - layout.LANE_WIDTH / 2
         model, height = self._model(name, kind), 0.0
         if isinstance(model, props.Person):
-            model, height = model.after(offset), _step_up(max(offset - KERBS[1], KERBS[-1] - offset))
+            model, height = model.after(offset), step_up(max(offset - KERBS[1], KERBS[-1] - offset))
         return model.moved(self._road.place(station, offset, height, math.copysign(math.pi / 2, velocity)))
 
     def _build(self, name: tuple[int, int], kind: Callable) -> Any:
@@ -140,5 +140,5 @@ def within(first: float, spacing: float, low: float, high: float) -> range:
     return range(math.ceil((low - first) / spacing), math.floor((high - first) / spacing) + 1)
 
 
-def _step_up(past_kerb: float) -> float:
+def step_up(past_kerb: float) -> float:
     return layout.KERB_HEIGHT * min(max(past_kerb / 0.5 + 1, 0), 1)
