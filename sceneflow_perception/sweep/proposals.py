@@ -13,6 +13,8 @@ SAMPLES = 300
 REACH = 2 * VOXEL
 NOISE = 3.0  # of the median speed that is proposed for the ground
 BETTER = 0.95  # of the rigid motion's mean distance from the next sweep
+WORSE = 1.05  # likewise, for a proposal that has proved itself on the movers as a whole
+AGREEMENT = 0.5  # of a mover's speed
 
 
 def over_the_ground(scan: Scan, proposal: np.ndarray, motion: np.ndarray, dt: float, moving_speed: float) -> np.ndarray:
@@ -41,7 +43,11 @@ def per_voxel(scan: Scan, velocities: np.ndarray) -> np.ndarray:
 def articulated(
     context: Context, members: Grouping, points: np.ndarray, fitted: np.ndarray, proposed: np.ndarray
 ) -> np.ndarray:
-    """Each mover's N×3 velocities: those proposed, as for limbs, if they land nearer the next sweep than the fitted."""
+    """Each mover's N×3 velocities: those proposed, as for limbs, if they land nearer the next sweep than the fitted.
+
+    One small mover tells little. So a proposal has the benefit of the doubt if it is better on all of them together,
+    and otherwise must also agree with the fit on the mover as a whole.
+    """
     proposed = np.where(np.isnan(proposed), fitted, proposed)
     following, samples, distances = context.views[0], members.in_order.thinned(SAMPLES), []
     for velocities in (proposed, fitted):
@@ -52,4 +58,9 @@ def articulated(
             moved[nearest >= 0] - following.occupancy.points[nearest[nearest >= 0]], axis=1
         )
         distances.append(samples.in_order.mean(gaps))
-    return np.where((distances[0] < BETTER * distances[1]).take(members.owners)[:, None], proposed, fitted)
+    mean, fitted_mean = (np.add.reduceat(each, members.starts) for each in (proposed, fitted))
+    change, speed = (np.linalg.norm(each, axis=1) for each in (mean - fitted_mean, fitted_mean))
+    weights = samples.sizes * (change > 0)
+    proved = weights @ distances[0] < BETTER * weights @ distances[1]
+    taken = (distances[0] < (WORSE if proved else BETTER) * distances[1]) & (proved | (change < AGREEMENT * speed))
+    return np.where(taken.take(members.owners)[:, None], proposed, fitted)
