@@ -30,7 +30,7 @@ class Figure:
 
         skin = (np.array([0.62, 0.38, 0.28]) * rng.uniform(0.2, 1),)
         coat, trousers, shoes, girth = cloth(), cloth(), cloth(), rng.uniform(0.85, 1.3)
-        rows = [
+        rows: list[tuple] = [
             (Shape.BALL, (0.015, 0, 0.71), (0.2, 0.16, 0.24), skin),
             (Shape.BALL, (-0.015, 0, 0.75), (0.21, 0.18, 0.2), cloth()),
             (Shape.CYLINDER, (0, 0, 0.58), (0.1, 0.1, 0.12), skin),
@@ -105,7 +105,7 @@ class Cyclist:
         angles = np.linspace(0, 2 * math.pi, 11)
         rim = (_WHEEL - 0.02) * np.stack([np.cos(angles), 0 * angles, np.sin(angles)], 1)
         tyres = [*pairwise(rim + rear), *pairwise(rim + front)]
-        frame = [*pairwise([front, head, saddle, rear, crank, head]), (crank, saddle)]
+        frame: list[tuple] = [*pairwise([front, head, saddle, rear, crank, head]), (crank, saddle)]
         frame.append(((0.36, -0.3, 1.03), (0.36, 0.3, 1.04)))
         starts, ends = np.array(tyres + frame).swapaxes(0, 1)
         model, paint = Model(), rng.uniform(0.1, 0.7, 3) ** 2
