@@ -1,12 +1,13 @@
 """Velocities from how far a box has come. A plain flank slides along itself, so only the ends tell its speed."""
 
 from sceneflow_perception.tracking.boxes import Box
-from sceneflow_perception.tracking.tracks import LARGE, Track
+from sceneflow_perception.tracking.tracks import END_SIGHTINGS, ESTABLISHED, LARGE, Track
 from sceneflow_perception.tracking.velocity import Velocity
 
 BOX_NOISE, END_NOISE = 0.05, 0.02  # metres (1σ), of any box and of a near vehicle's ends
 WHOLE = 0.25  # metres of its length that may be missing
 ALONGSIDE = 8.0  # metres: two lanes
+OUTRUN = 0.5, 0.05  # m/s, and a share of the speed
 STEADY, FALL_SIGMAS = 0.4, 8.0  # m/s that a trusted fit may fall, and its σ for each one beyond
 
 
@@ -21,6 +22,22 @@ def flank_error(track: Track, measured: complex, own_velocity: complex) -> compl
     expected = track.velocity.mean
     fall = max(abs(expected - own_velocity) - abs(measured - own_velocity), abs(expected) - abs(measured))
     return track.box.heading * FALL_SIGMAS * max(fall - STEADY, 0)
+
+
+def keep_up_with_front(track: Track, fit: Velocity) -> None:
+    """Speed up a fit that the front keeps outrunning, unless the back bears it out. Either end may be a shadow's."""
+    box, speeds = track.box, track.end_speeds
+    speed = (fit.mean / box.heading).real
+    margin = OUTRUN[0] + OUTRUN[1] * abs(speed)
+    if len(speeds) < ESTABLISHED or speeds[-1][0] < speed + margin:
+        return
+    fronts, backs = map(sorted, zip(*speeds, strict=True))
+    middle, flank_shows = len(speeds) // 2, abs((box.centre / box.heading).imag) > abs(box.centre) / 2
+    if flank_shows and fronts[len(speeds) // END_SIGHTINGS] > speed + margin and abs(backs[middle] - speed) > margin:
+        change = box.heading * (fronts[middle] - speed)
+        fit.mean += change
+        fit.widen(change / 2)
+        track.velocity.widen(fit.mean - track.velocity.mean)  # it rests on the earlier fits
 
 
 def box_velocity(track: Track, seen: Box) -> Velocity | None:

@@ -9,7 +9,7 @@ import numpy as np
 from sceneflow_perception.frames import STATIC, MovingObject
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.tracking import association, flanks
-from sceneflow_perception.tracking.boxes import enclose
+from sceneflow_perception.tracking.boxes import Box, enclose
 from sceneflow_perception.tracking.collision import time_to_collision
 from sceneflow_perception.tracking.detections import Detections
 from sceneflow_perception.tracking.surroundings import Census, Surroundings
@@ -31,10 +31,11 @@ PROBATION = 0.19  # seconds that a mover must last, unless it is plain to see
 PERIOD = 0.1  # seconds; a faster sensor has more chances of a false hit, and needs more hits
 PLAIN_POINTS, PLAIN_HEIGHT, PLAIN_SIGMAS = 25, 0.7, 6.0
 JOURNEY = 0.7  # metres that a track must have come, to be followed when it stops
+SOLID = 0.12  # metres; a piece of wall is thinner
 LEAST_POINTS = 4  # to count as seen again
 BRAKING = 1.5  # m/s²; what was faster than this allows is not yet at rest, whatever one result says
 NEARBY = 20.0  # metres
-CLEARING_SIGMAS = 2.5  # by which a box that was on a collision course must miss, to be off it
+CLEARING_SIGMAS = 1.5  # by which a box that was on a collision course must miss, to be off it
 
 
 class Tracked(NamedTuple):
@@ -72,8 +73,8 @@ class Tracker:
         around = Surroundings([each.box for each in self._tracks], found)
         rows, owners = around.rows, self._share_out(around, track_of)
         self._fit(found, rows, owners, dt)
-        for track, census in zip(self._tracks, around.censuses, strict=True):
-            if not track.id and not track.still and _convincing(track, _clear(track, census), dt):
+        for track in self._tracks:
+            if not track.id and not track.still and _convincing(track, dt):
                 track.id = self._last_id = self._last_id + 1
         ids[rows] = np.array([each.id for each in self._tracks] + [0], np.uint32).take(owners)
         fast = np.array([abs(each.velocity.mean) > self._moving_speed for each in self._tracks] + [False])
@@ -137,7 +138,7 @@ class Tracker:
         """One mover may span the cars of a queue, or be only the end of a car whose plain flank looks static."""
         claimants, traders = [], []
         for track, census in zip(self._tracks, around.censuses, strict=True):
-            vehicle = track.unseen < BLINK and track.known_vehicle
+            vehicle, track.crowded = track.unseen < BLINK and track.known_vehicle, _crowded(track, census)
             if track.still:
                 claimants.append(self._find_again(track, census))
             else:  # what is slower may be a walker who has picked up pieces of wall
@@ -149,9 +150,9 @@ class Tracker:
     def _find_again(self, track: Track, census: Census) -> bool:
         """Whether a track that no mover continues has points in its box: it stopped, or the fit to it failed."""
         held, speed = census.inside + census.static_inside, abs(track.velocity.mean)
-        if not (track.id and track.path > JOURNEY and _clear(track, census)):
+        if not track.id or track.path < JOURNEY or held < max(LEAST_SHARE * track.count, LEAST_POINTS):
             return False
-        if held < max(LEAST_SHARE * track.count, LEAST_POINTS):
+        if track.crowded and (speed > BRISK or not _upright(track.box)):
             return False
         at_rest = census.static_inside > held / 2 and speed < self._moving_speed + BRAKING * min(track.still, BLINK)
         seen = speed < self._moving_speed or (track.unseen < BLINK and (at_rest or track.still < MAX_UNSEEN))
@@ -163,7 +164,9 @@ class Tracker:
     def _fit(self, found: Detections, rows: np.ndarray, owners: np.ndarray, dt: float) -> None:
         sightings = enclose(found, rows, owners, [each.heading() for each in self._tracks])
         for track, (seen, count) in zip(self._tracks, sightings, strict=True):
-            if count:
+            if count and track.touches(seen):
+                track.halt()
+            elif count:
                 measured = flanks.box_velocity(track, seen) if track.still or track.abeam else None
                 track.fit(seen, count, dt, flat=found.range_error > 0)
                 if measured:
@@ -194,6 +197,8 @@ class Tracker:
 
 def _continue(track: Track, mover: Track, found: Detections, own_velocity: complex) -> None:
     track.found, track.abeam = mover.count, track.vehicle and not found.range_error and flanks.abeam(track)
+    if track.end_speeds and not found.range_error:
+        flanks.keep_up_with_front(track, mover.velocity)
     if track.abeam:
         mover.velocity.widen(flanks.flank_error(track, mover.velocity.mean, own_velocity))
     if track.is_stray(mover):
@@ -207,19 +212,24 @@ def _continue(track: Track, mover: Track, found: Detections, own_velocity: compl
     track.hits, track.still = track.hits + 1, 0.0
 
 
-def _clear(track: Track, census: Census) -> bool:
-    """Whether little goes on outside the box, as a wall or a parked car would."""
+def _crowded(track: Track, census: Census) -> bool:
+    """Whether much goes on outside the box, as a wall or a parked car does."""
     foreign = census.static_around + (0 if track.still else census.static_inside)
-    return foreign <= (census.inside + census.static_inside + census.static_around) / 4
+    return foreign > (census.inside + census.static_inside + census.static_around) / 4
 
 
-def _convincing(track: Track, clear: bool, dt: float) -> bool:
+def _upright(box: Box) -> bool:
+    """Whether it has the shape of a person, and not of a piece of wall or kerb."""
+    return SOLID < box.length < LARGE and SOLID < box.width < BROAD and box.height > PLAIN_HEIGHT
+
+
+def _convincing(track: Track, dt: float) -> bool:
     """Only the first result of a run, whose `dt` is 0, lists what it has seen once.
 
     Ghosts are pieces of wall between moving shadows, and beams' lines on one, so what is like those waits longest.
     """
     box, velocity, first = track.box, track.velocity, not dt
-    trusted = clear and (first or box.height < LARGE or box.width > BROAD)
+    trusted = not track.crowded and (first or box.height < LARGE or box.width > BROAD)
     trusted &= box.width > flanks.BOX_NOISE or track.count >= PLAIN_POINTS  # a strip slides along itself
     plain = trusted and track.count * track.hits >= PLAIN_POINTS and box.height > PLAIN_HEIGHT
     if plain and abs(velocity.mean) > PLAIN_SIGMAS * velocity.variance**0.5 and (first or track.hits > 1):

@@ -9,10 +9,11 @@ from sceneflow_perception.tracking.velocity import Velocity
 
 BLINK = 0.35  # seconds that even a new track may be missed
 MAX_ACCELERATION = 6.0, 12.0  # m/s²: more than legs give, and than any tyre does
-ESTABLISHED = 3  # hits
-SPURT = 0.5  # metres
+ESTABLISHED, END_SIGHTINGS = 3, 5  # hits
+SPURT, SWELL = 0.5, 0.1  # metres, for a vehicle and for someone who stands
 LEAST_SHARE = 0.25  # of a track's last points; fewer are a fragment
 LARGE, BROAD, BRISK = 2.3, 1.3, 2.5  # metres, metres and m/s: more than a cyclist's length and width, and than a walk
+HALTING = 0.4  # m/s (1σ) of someone who seems to have stopped
 STEERING_SIGMAS = 4.0  # a velocity that is less sure gives no heading
 SWERVE = sin(radians(40))  # after such a change of heading, the old size is along other axes
 FACE = 0.4  # metres; a near side that is further from where it was expected is hidden
@@ -48,6 +49,8 @@ class Track:
     """The box of the points that it last had."""
     middle: complex = 0j
     """Their centre, moved on as the box is."""
+    step: complex = 0j
+    """By how much."""
     age: float = 0.0
     """Seconds, like the next two."""
     unseen: float = 0.0
@@ -62,6 +65,11 @@ class Track:
     abeam: bool = False
     """Whether it was when a mover last continued it."""
     colliding: bool = False
+    """Whether it was on a collision course."""
+    crowded: bool = False
+    """Whether static things stand close around its box."""
+    end_speeds: tuple[tuple[float, float], ...] = ()
+    """A vehicle's: the m/s of the front and the back of its points, at its last sightings."""
 
     def __post_init__(self) -> None:
         self.vehicle, self.found = _vehicle_like(self.box, self.velocity), self.count
@@ -80,7 +88,7 @@ class Track:
         step = self.velocity.mean * dt
         z += self.velocity.climb * dt + (tilt * centre).real + rise
         self.box = Box((centre + step) * rotation + translation, heading * rotation, z, length, width, height)
-        self.middle = (self.middle + step) * rotation + translation
+        self.middle, self.step = (self.middle + step) * rotation + translation, (self.step + step) * rotation
         self.velocity.predict(rotation, dt)
         self.found = 0
         self.age, self.unseen, self.still = self.age + dt, self.unseen + dt, self.still + dt
@@ -101,18 +109,34 @@ class Track:
         steered = speed > STEERING_SIGMAS * self.velocity.variance**0.5
         return self.velocity.mean / speed if steered else self.box.heading
 
+    def touches(self, seen: Box) -> bool:
+        """Whether the points in its box are partly a wall's, which would draw the box along."""
+        swollen = seen.length > self.box.length + SWELL or seen.width > self.box.width + SWELL
+        return swollen and self.crowded and self.still > 0
+
+    def halt(self) -> None:
+        """Stay where it was last seen."""
+        self.box, self.middle = self.box._replace(centre=self.box.centre - self.step), self.middle - self.step
+        self.velocity.correct(Velocity(0j, HALTING**2))
+        self.step, self.unseen = 0j, 0.0
+
     def fit(self, seen: Box, count: int, dt: float, flat: bool) -> None:
         """Turn, grow and move the box so that it holds what is seen, and keeps its size.
 
         If they are `flat`, the points are a sheet that faces the sensor, and do not tell the thickness.
         """
         (length, width, height), last, heading = self.sure_size, self.sighting, seen.heading
+        if self.vehicle and not self.still and 0 < self.unseen < BLINK:
+            advance, growth = ((seen.centre - self.middle + self.step) / heading).real, (seen.length - last.length) / 2
+            speeds = (advance + growth) / self.unseen, (advance - growth) / self.unseen
+            self.end_speeds = *self.end_speeds[1 - END_SIGHTINGS :], speeds
         if abs((heading / self.box.heading).imag) > SWERVE:
             length = width = 0.0
         # A vehicle shows a whole side or end, unless it is going behind something.
         if not self.vehicle or (seen.length < length / 2 and seen.width < width / 2 and count >= self.count):
             kept = exp(-dt / RELAXATION)
             length, width = length * kept, width * kept
+            height *= 1 if self.still else kept  # without a mover, the points stop short of the ground
         if seen.width < WIDEST or last.width < WIDEST:
             length, width = _grown(length, seen.length, last.length), _grown(width, seen.width, last.width)
             height = _grown(height, seen.height, last.height)
@@ -126,7 +150,7 @@ class Track:
         across = _placed(middle.imag, expected.imag, seen.width, width, FACE)
         z = _placed(seen.z, self.box.z, seen.height, height, 0.0)
         self.box = Box(complex(along, across) * heading, heading, z, length, width, height)
-        self.sighting, self.middle, self.count, self.unseen = seen, seen.centre, count, 0.0
+        self.sighting, self.middle, self.step, self.count, self.unseen = seen, seen.centre, 0j, count, 0.0
         self.vehicle = _vehicle_like(self.box, self.velocity)
         self.path += abs(self.velocity.mean) * dt
 

@@ -77,6 +77,16 @@ def test_a_track_survives_a_stop(size, speed, braking):
     assert leaving.velocity[0] == pytest.approx(speeds[62], abs=0.5)
 
 
+@pytest.mark.parametrize(("start", "heading"), [((3, 4.5), (1, 0)), ((5, 2.85), (0, 1))], ids=["beside", "against"])
+def test_someone_who_stops_at_a_wall_stays_listed(start, heading):
+    ways = np.cumsum(np.interp(np.arange(42), [12, 15], [0.13, 0]))
+    places, wall = start + np.outer(ways, heading), Box((5, 5.5), (12, 1, 2.5))
+    flows = watch(lambda time: [person(places[round(time * 10)], (0, 0)), wall], range(42))
+    (waiting,) = flows[40].objects
+    assert waiting.id == flows[8].objects[0].id and np.linalg.norm(waiting.velocity) < 0.1
+    assert waiting.centre[:2] == pytest.approx(places[40], abs=0.3) and max(waiting.size[:2]) < 0.9
+
+
 def test_the_cars_of_a_queue_keep_their_ids_and_sizes_as_they_stop():
     clock = np.arange(34) / 10
     places = np.cumsum(np.interp(clock, [1, 2.5], [3, 0])) / 10
@@ -117,6 +127,23 @@ def test_a_bus_that_fills_a_gap_does_not_take_the_speed_of_its_edges():
     visible = np.random.default_rng(0).uniform([-2, 5, -1.5], [2, 5.1, 1], (400, 3))
     (bus,) = follow([(visible, [slice(None)], [4])] * 8)
     assert bus.velocity[0] == pytest.approx(4, abs=0.2)
+
+
+def test_a_bus_that_comes_out_of_cover_has_the_speed_of_its_front():
+    body = np.random.default_rng(0).uniform([-12, 20, -1.5], [0, 20.1, 1.5], (3000, 3))
+    places = (body + np.array([3 + 0.7 * tenth, 0, 0]) for tenth in range(10))
+    (bus,) = follow((points[points[:, 0] > 0], [slice(None)], [4.7]) for points in places)
+    assert bus.velocity[0] == pytest.approx(7, abs=0.5)
+
+
+def test_a_collision_course_outlasts_a_noisy_heading_but_not_a_swerve():
+    tracker, body = Tracker(0.5, 0.5), np.random.default_rng(0).uniform([50, -0.9, -1.5], [54, 0.9, 0], (200, 3))
+    by_point, times = (np.full(200, MOVING, np.uint8), np.zeros(200, np.int32)), []
+    for tenth, sideways in enumerate([0, 0, 0, 0.5, 0, -0.5, 0, 0.8, 1.5, 2]):
+        motions = np.array([[-10, sideways, 0.0]]), np.eye(3)[None] / 100, np.eye(4), np.eye(4), 0.1
+        found = Detections(10**10 + tenth * 10**8, np.float32(body - [tenth, 0, 0]), *by_point, *motions)
+        times.append(tracker.update(found).objects[0].time_to_collision)
+    assert times[:7] == pytest.approx(4.95 - np.arange(7) / 10, abs=0.15) and times[-1] == np.inf
 
 
 def test_a_car_is_not_joined_with_the_bus_ahead_for_one_mover_that_takes_in_its_back():
