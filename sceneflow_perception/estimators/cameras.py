@@ -52,6 +52,14 @@ class CameraStages:
             return earlier, held[0]
         return None
 
+    def begin(self, window: Sequence[Keyframe]) -> None:
+        """Start on the newest image while the sweeps are registered, if their points need not be moved to it."""
+        if all(map(self._has_image, window)):
+            earlier, later = window
+            stamps = earlier.given_images[self.name].stamp_ns, later.given_images[self.name].stamp_ns
+            if triggered(earlier, later, stamps, self.name):
+                _exposure(self, later, None)
+
     def _has_image(self, keyframe: Keyframe) -> bool:
         """One from before the camera was replaced does not count, even if only its lens's distortion differs."""
         return self.name in keyframe.given_images and keyframe.cameras[self.name] is self.camera

@@ -27,8 +27,9 @@ from sceneflow_perception.rigid_scene.piecewise.ego import borne_out, find_ego_m
 from sceneflow_perception.rigid_scene.piecewise.hints import adopt_outlines, follow_hints
 from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
 from sceneflow_perception.rigid_scene.piecewise.outlines import draw_movers
+from sceneflow_perception.rigid_scene.piecewise.patches import match_patches
 from sceneflow_perception.rigid_scene.piecewise.points import at_points
-from sceneflow_perception.rigid_scene.piecewise.rigid_flow import FLOW_CELL, enlarged, quantise
+from sceneflow_perception.rigid_scene.piecewise.rigid_flow import FLOW_CELL, enlarged, rounded
 from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies, follow_bodies, not_at_rest, polish_bodies
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
@@ -161,27 +162,37 @@ class CameraScene(Scene):
         polish_bodies(bodies, view, fit, expected, self.options.moving_speed)
         if proposed is not None and proposal.displacement is not None:
             follow_hints(bodies, view, proposed, proposal.displacement)
-        images = start(lambda: self._draw(pair, bodies, dense, proposed, proposal.rough))
+        limbs = draw_movers(dense, view, next_view, bodies)  # its many small calls would only fight for the GIL
+        images = start(lambda: self._draw(pair, bodies, dense, limbs, proposed, proposal.rough))
         rows = None if searches else not_at_rest(expected)
         result = at_points(view, next_view, bodies, world.polished if world else None, rows)
         return PendingFit(**values_of(result.with_problems(*problems)), images=images)
 
     def _draw(
-        self, pair: _Pair, bodies: Bodies, dense: Dense, proposed: np.ndarray | None, rough: bool
+        self,
+        pair: _Pair,
+        bodies: Bodies,
+        dense: Dense,
+        limbs: np.ndarray | None,
+        proposed: np.ndarray | None,
+        rough: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The optical flow and the mask. A network's flow counts where it fits and, unless `rough`, around movers."""
         view, camera = pair.view, self.camera
-        draw_movers(dense, view, pair.next_view, bodies)
+        if limbs is not None:
+            match_patches(view, pair.next_view, dense.flow, limbs, None)
         if proposed is not None:
             offer_flow(dense, view, pair.next_view, proposed)
-        flow, mask = enlarged(dense.flow, view.camera), per_pixel(dense.mask, view.grey.shape)
-        if proposed is not None and not rough:
-            adopt_outlines(bodies, view, proposed, dense, flow)
-        if view.camera != camera:
-            mask = cv2.resize(mask, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
-        flow = resize_flow(flow, camera)
-        quantise(flow.reshape(-1))
-        return flow, mask
+        cells, mask = dense.flow, dense.mask
+        if view.camera != camera:  # the cells become those of the full image
+            size, scale = (-(-camera.width // 2), -(-camera.height // 2)), camera.width / view.camera.width
+            cells, mask = cv2.resize(cells * scale, size), cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
+        mask = per_pixel(mask, (camera.height, camera.width))
+        if proposed is None or rough:
+            return enlarged(cells, camera), mask
+        flow = enlarged(dense.flow, view.camera)
+        adopt_outlines(bodies, view, proposed, dense, flow)
+        return rounded(resize_flow(flow, camera)), mask
 
 
 def _look_ahead(view: View, next_view: View, by_sweeps: np.ndarray, trusted: bool) -> _World | None:

@@ -12,7 +12,6 @@ from sceneflow_perception.rigid_scene.piecewise.alignment import thin
 from sceneflow_perception.rigid_scene.piecewise.bodies import Bodies
 from sceneflow_perception.rigid_scene.piecewise.dense import Dense, per_pixel, texture_error
 from sceneflow_perception.rigid_scene.piecewise.nearest import nearest_seed
-from sceneflow_perception.rigid_scene.piecewise.patches import match_patches
 from sceneflow_perception.rigid_scene.piecewise.rigid_flow import FLOW_CELL, complete_depth, reprojection, rigid_flow
 from sceneflow_perception.rigid_scene.piecewise.surface import CELL, Surface
 from sceneflow_perception.rigid_scene.piecewise.view import View
@@ -50,8 +49,8 @@ class _Candidate(NamedTuple):
     """Cells outside its points' convex hull."""
 
 
-def draw_movers(dense: Dense, view: View, next_view: View, bodies: Bodies) -> None:
-    """Give each mover its cells of `dense`, the furthest first."""
+def draw_movers(dense: Dense, view: View, next_view: View, bodies: Bodies) -> np.ndarray | None:
+    """Give each mover its cells of `dense`, the furthest first. Also give the margins for matching limbs, if any."""
     movers, counts_as_moving, has_limbs = bodies.movers(), bodies.counts_as_moving, False
     limb_margin, dt = (
         np.full(dense.margin.shape, np.inf, np.float32),
@@ -71,8 +70,7 @@ def draw_movers(dense: Dense, view: View, next_view: View, bodies: Bodies) -> No
             limb_margin[around][taken], has_limbs = LIMB_MARGIN, True
         else:
             limb_margin[around][taken] = np.inf
-    if has_limbs:
-        match_patches(view, next_view, dense.flow, limb_margin, None)
+    return limb_margin if has_limbs else None
 
 
 def _candidate(

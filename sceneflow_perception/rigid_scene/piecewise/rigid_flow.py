@@ -54,17 +54,18 @@ def rigid_flow(
 
 
 def enlarged(flow: np.ndarray, camera: Camera, cell: int = 1) -> np.ndarray:
-    """For cells of half the side, which is then `cell`. It is interpolated within a surface, never across an edge."""
+    """For cells of half the side, which is then `cell`. It is interpolated within a surface, never across an edge.
+
+    It is rounded, as its low bits are noise, and would be most of a compressed bag.
+    """
     result = np.empty((-(-camera.height // cell), -(-camera.width // cell), 2), np.float32)
     _enlarge(flow.reshape(len(flow), -1), np.float32(2 * cell * MAX_SLOPE), result.reshape(len(result), -1))
     return result
 
 
-@kernel
-def quantise(values: np.ndarray) -> None:
-    """Round a flat array of pixels. Its low bits are noise, and would be most of a compressed bag."""
-    for i in range(len(values)):
-        values[i] = np.rint(values[i] * np.float32(STEPS)) * np.float32(1 / STEPS)
+@helper
+def rounded(flow: np.ndarray) -> np.ndarray:
+    return np.rint(flow * np.float32(STEPS)) * np.float32(1 / STEPS)
 
 
 @helper
@@ -133,11 +134,11 @@ def _enlarge(cells: np.ndarray, max_step: np.float32, flow: np.ndarray) -> None:
     for i in range(len(cells)):
         given, out = cells[i], flow[2 * i]
         for j in range(len(given) // 2 - 1):
-            out[4 * j], out[4 * j + 1] = given[2 * j], given[2 * j + 1]
+            out[4 * j], out[4 * j + 1] = rounded(given[2 * j]), rounded(given[2 * j + 1])
             out[4 * j + 2] = _halfway(given[2 * j], given[2 * j + 2], max_step)
             out[4 * j + 3] = _halfway(given[2 * j + 1], given[2 * j + 3], max_step)
         for j in range(2 * len(given) - 4, width):
-            out[j] = given[len(given) - 2 + j % 2]
+            out[j] = rounded(given[len(given) - 2 + j % 2])
         if i > 0:
             above, between = flow[2 * i - 2], flow[2 * i - 1]
             for j in range(width):
@@ -149,4 +150,4 @@ def _enlarge(cells: np.ndarray, max_step: np.float32, flow: np.ndarray) -> None:
 @helper
 def _halfway(value: np.float32, following: np.float32, max_step: np.float32) -> np.float32:
     step = following - value
-    return value + step * np.float32(0.5) if abs(step) < max_step else value
+    return rounded(value + step * np.float32(0.5) if abs(step) < max_step else value)
