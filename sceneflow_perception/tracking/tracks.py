@@ -96,7 +96,9 @@ class Track:
     def is_stray(self, mover: "Track") -> bool:
         """Whether the mover is a fragment that contradicts the track. A sliver fits nearly any motion."""
         fragment = mover.count < LEAST_SHARE * self.count and self.hits >= ESTABLISHED
-        return fragment and abs(mover.velocity.mean - self.velocity.mean) > 3 * self.velocity.variance**0.5
+        waiting = self.still > BLINK > self.unseen and abs(self.velocity.mean) < HALTING
+        tolerance = HALTING if waiting else 3 * self.velocity.variance**0.5
+        return fragment and abs(mover.velocity.mean - self.velocity.mean) > tolerance
 
     def refuses(self, measured: Velocity) -> bool:
         """Whether it cannot have changed to this velocity. Twice in a row, it is the track that errs."""
