@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.rigid_scene.camera_scene import BLANK_IMAGE, CONTRADICTS_SWEEPS, FROZEN_IMAGE
 from sceneflow_perception.rigid_scene.image_body import ImageBody
 from sceneflow_perception.rigid_scene.pending import finished
+from sceneflow_perception.rigid_scene.piecewise.lag import LaggedExpectation
 from sceneflow_perception.rigid_scene.repeats import FROZEN_LIDAR
 from sceneflow_perception.settings.options import Options
 from sceneflow_perception.settings.specs import EstimatorSpec
@@ -111,7 +112,7 @@ class ImagePair:
             motion = CameraMotion(problem=refusal)
         return cls(stages, keyframes, exposures, motion, prediction.in_step)
 
-    @property
+    @cached_property
     def extrinsics(self) -> np.ndarray:
         """4×4 from the LiDAR to the reference camera."""
         return self.keyframes[-2].images[self.stages.name].lidar_to_camera
@@ -154,9 +155,18 @@ class ImagePair:
         velocities = rigid.rotate(self.extrinsics, scene.velocities.take(rows, 0))
         voxels, undecided = scan.voxel[rows], (scene.verdicts[rows] == UNKNOWN) | (self.leads and not settled)
         heights = np.append(scan.heights, [np.nan, np.nan]).take(np.where(undecided & ~scene.body[rows], voxels, -1))
-        expected = Expectation(velocities, scene.labels[rows], heights, settled, self.in_step)
+        labels = scene.labels.take(rows)
+        expected = Expectation(velocities, labels, heights, settled, self.in_step)
+        if self.exposures[-2].moved:
+            movers = [self._travel(scene.objects[label]) for label in np.bincount(labels + 1)[1:].nonzero()[0]]
+            expected = LaggedExpectation(**vars(expected), movers=movers)
         flow = self.stages.scene.fit(self.exposures, self.motion, self.proposal, expected)
         return flow.with_problems(*filter(None, [self.stages.calibrator.notice]))
+
+    def _travel(self, mover: sweep.RigidObject) -> tuple[np.ndarray, np.ndarray]:
+        """Its rows, and how far they go between the sweep and the image."""
+        lags = self.keyframes[-2].lags(mover.rows, self.exposures[-2].frame.stamp_ns, self.stages.name)
+        return mover.rows, np.outer(lags, (self.extrinsics[:3, :3] @ mover.velocity).astype(np.float32))
 
     def finish(self, fit: SceneFlow) -> SceneFlow:
         """A fit to the sweeps with its images, which were drawn meanwhile, and without the robot's body."""

@@ -104,6 +104,13 @@ class Keyframe:
         """Seconds from the sweep to a stamp of that camera's clock. The frame's own stamp is the first camera's."""
         return (stamp_ns - self.sweep_stamp_ns) / 1e9 - self._correction(camera).time_offset
 
+    def lags(self, rows: np.ndarray, stamp_ns: int, camera: str) -> np.ndarray:
+        """Seconds from the measurement of some of the points to such a stamp."""
+        lags = np.full(len(rows), self.since_sweep(stamp_ns, camera), np.float32)
+        if self.is_timed:
+            lags += (self.sweep_stamp_ns - self.frame.stamp_ns) / 1e9 - np.asarray(self.frame.point_times).take(rows)
+        return lags
+
     def repeats(self, earlier: "Keyframe") -> bool:
         """As from a hung driver. Holes count as equal, and most sweeps differ in their first points already."""
         if (key := earlier.frame.stamp_ns) not in self._repeats:

@@ -25,6 +25,7 @@ from sceneflow_perception.rigid_scene.piecewise.dense import (
 )
 from sceneflow_perception.rigid_scene.piecewise.ego import borne_out, find_ego_motion, fits_better, polish_ego_motion
 from sceneflow_perception.rigid_scene.piecewise.hints import adopt_outlines, follow_hints
+from sceneflow_perception.rigid_scene.piecewise.lag import at_exposure
 from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
 from sceneflow_perception.rigid_scene.piecewise.outlines import draw_movers
 from sceneflow_perception.rigid_scene.piecewise.patches import match_patches
@@ -162,15 +163,18 @@ class CameraScene(Scene):
         polish_bodies(bodies, view, fit, expected, self.options.moving_speed)
         if proposed is not None and proposal.displacement is not None:
             follow_hints(bodies, view, proposed, proposal.displacement)
-        limbs = draw_movers(dense, view, next_view, bodies)  # its many small calls would only fight for the GIL
-        images = start(lambda: self._draw(pair, bodies, dense, limbs, proposed, proposal.rough))
         rows = None if searches else not_at_rest(expected)
         result = at_points(view, next_view, bodies, world.polished if world else None, rows)
+        if lagged := at_exposure(view, next_view, bodies, expected):
+            view, bodies = lagged
+            dense = world_flow(view, next_view, result.ego_motion)
+        limbs = draw_movers(dense, view, next_view, bodies)  # on another thread, it would only fight for the GIL
+        images = start(lambda: self._draw((view, next_view), bodies, dense, limbs, proposed, proposal.rough))
         return PendingFit(**values_of(result.with_problems(*problems)), images=images)
 
     def _draw(
         self,
-        pair: _Pair,
+        views: tuple[View, View],
         bodies: Bodies,
         dense: Dense,
         limbs: np.ndarray | None,
@@ -178,11 +182,11 @@ class CameraScene(Scene):
         rough: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The optical flow and the mask. A network's flow counts where it fits and, unless `rough`, around movers."""
-        view, camera = pair.view, self.camera
+        (view, next_view), camera = views, self.camera
         if limbs is not None:
-            match_patches(view, pair.next_view, dense.flow, limbs, None)
+            match_patches(view, next_view, dense.flow, limbs, None)
         if proposed is not None:
-            offer_flow(dense, view, pair.next_view, proposed)
+            offer_flow(dense, view, next_view, proposed)
         cells, mask = dense.flow, dense.mask
         if view.camera != camera:  # the cells become those of the full image
             size, scale = (-(-camera.width // 2), -(-camera.height // 2)), camera.width / view.camera.width
@@ -211,7 +215,7 @@ def _unrefined_flow(pair: _Pair, proposed: np.ndarray | None, problem: Problem |
     if proposed is not None:
         better = better_cells(view, next_view, per_cell(proposed), per_cell(flow))
         flow = flow if better is None else _merged(proposed, flow, per_pixel(better, flow.shape))
-    flow[per_pixel(per_pixel(find_sky(view), view.greys[1].shape), flow.shape) > 0] = np.nan
+    flow[per_pixel(per_pixel(find_sky(view), view.greys[1].shape), flow.shape) > 1] = np.nan
     return flow
 
 

@@ -257,3 +257,33 @@ def test_what_hangs_above_the_top_beam_gets_its_own_depth_from_the_images():
         pixels = CAMERA.pixel_grid()[part]
         expected = (pixels - (CAMERA.cx, CAMERA.cy)) * 0.8 / (depth - 0.8)
         assert np.mean(np.linalg.norm(flow.optical_flow[part] - expected, axis=-1) < 1) > 0.9
+
+
+def test_a_blank_sky_has_the_rotations_flow():
+    frames = [render([*street()[:3], Board((-50, -2, 60), (50, 1.6, 60))], index) for index in (0, 1)]
+    for frame in frames:
+        frame.image[:70, 275:345] = 170, 190, 220
+    above_beams = [replace(frame, points=frame.points[CAMERA.project(frame.points)[:, 1] > 76]) for frame in frames]
+    assert np.abs(geometric(*above_beams).optical_flow[:40, 285:335]).max() < 0.3
+
+
+@pytest.mark.parametrize("stamps_tell_it", [True, False])
+def test_a_movers_outline_is_where_it_was_for_the_image(stamps_tell_it):
+    boards = [*street(), replace(CROSSING, velocity=(12, 0, 0))]
+    frames = [render(boards, index, speed=0) for index in (0, 1)]
+    sweeps = [render(boards, index - 0.5 * stamps_tell_it, speed=0).points for index in (0, 1)]
+    flow = geometric(*(replace(frames[i], points=sweeps[i], point_times=-0.05) for i in (0, 1)))
+    columns = np.flatnonzero(flow.moving_mask[110] == MOVING)
+    np.testing.assert_allclose(columns[[0, -1]], (185, 305), atol=7)  # the sweep has it 18 pixels further left
+
+
+def test_a_jolt_between_a_sweep_and_its_image_is_no_contradiction():
+    frames = [render(street(), index) for index in range(3)]
+    frames[2] = replace(frames[2], image=np.roll(frames[2].image, 14, 0))
+    estimator = create_estimator("geometric", CAMERA, coverage="sweep", auto_calibrate=False)
+    behind = [
+        replace(frame, points=np.vstack([frame.points, frame.points * (1, 1, -1) - (0, 0, 1.6 * i)]))
+        for i, frame in enumerate(frames)
+    ]
+    flow = [estimator.step(frame) for frame in behind][-1]
+    assert flow.problems == () and flow.optical_flow[86, 305, 1] == pytest.approx(14, abs=1)

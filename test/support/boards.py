@@ -47,7 +47,7 @@ def render(boards, index, speed=8.0, camera=CAMERA, rows=3):
         texels = (np.delete(spot, axis, -1).clip(-500, 500) * board.texels_per_metre).astype(np.float32)
         shade = cv2.remap(_TEXTURE, texels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
         depth[hit], image[hit] = distance[hit], 128 + board.contrast * (shade[hit] - 128.0)
-    random = np.random.default_rng(index)
+    random = np.random.default_rng(round(index))
     image = (image + random.normal(0, 1, image.shape)).clip(0, 255).astype(np.uint8)
     points = (rays * (depth + random.normal(0, 0.01, depth.shape))[..., None])[1::rows, ::2].reshape(-1, 3)
     return Frame(index * 10**8, np.dstack([image] * 3), points[points[:, 2] < 80].astype(np.float32))

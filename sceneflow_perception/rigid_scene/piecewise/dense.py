@@ -26,6 +26,7 @@ FADE = 0.6  # share of either that is lost per reach of distance from the neares
 MARGIN_UNMEASURED = -0.03
 MARGIN_NEAR_GROUND = 0.35  # below the lowest beam it stretches so much that even its true flow fits poorly
 MARGIN_FAR_GROUND = 0.1
+MARGIN_BLANK_SKY = 0.35  # it may be a white wall above the top beam
 LOST = 0.15  # of mean texture error, beyond that of another flow
 AGREEMENT = 2.0  # pixels between two flows that count as the same
 WINDOW = 7  # cells over which errors are averaged
@@ -129,7 +130,7 @@ def _find_margins(
             trust = min(max(np.float32(1 + FADE) - np.float32(FADE) * gap[i, j], np.float32(0)), np.float32(1))
             point = np.uint32(owner[i, j])
             if sky[i, j]:
-                margin[i, j], inverse_depth[i, j] = np.inf, 0
+                margin[i, j], inverse_depth[i, j] = np.inf if sky[i, j] > 1 else MARGIN_BLANK_SKY, 0
             elif on_ground[point]:
                 nearer = inverse_depth[i, j] * points[point, 2] > np.float32(0.95)
                 margin[i, j] = trust * MARGIN_GROUND + (MARGIN_NEAR_GROUND if nearer else MARGIN_FAR_GROUND)
