@@ -57,7 +57,7 @@ def build_surface(camera: Camera, points: np.ndarray) -> Surface:
         seeds, source, points, pixels = _thinned(shape, lens, cloud, source[visible])
     count, (_, _, width, height) = len(source), cv2.boundingRect(pixels)
     planes, neighbours = np.zeros((count, 3), np.float32), np.empty((count, 4), np.int32)
-    front, reach = np.empty(count, np.float32), 2 * max(CELL, (width * height / count) ** 0.5)
+    front, reach = np.empty(count, np.float32), 2.0 * max(CELL, (width * height / count) ** 0.5)
     surface = Surface(points, source, pixels, planes, neighbours, front, nearest_seed(seeds), seeds, reach, lens)
     _fit_planes(surface, 1 / points[:, 2])
     return surface
