@@ -18,6 +18,7 @@ from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.isolation import private_domain
+from sceneflow_perception.ros.heap import prepare_heap
 from sceneflow_perception.settings.specs import EstimatorSpec, node_name
 from sceneflow_perception.stream.messages import Message, Messages, rclpy_messages, rosbags_messages
 from sceneflow_perception.stream.outputs import output_types, outputs_of
@@ -75,6 +76,7 @@ def _node(subject: Subject, clip: Clip) -> Iterator[Callable[[Frame], tuple[Resu
     known = {"lidar_to_camera": extrinsics.ravel().tolist(), "camera_height": clip.camera_height}
     rig = {each.name: known[each.name] for each in Settings.parameters(spec.mode) if each.name in known}
     settings = Settings.from_mapping(spec.mode, rig | subject.settings)
+    prepare_heap(spec.uses_images)
     pipeline, messages = Pipeline(settings), rclpy_messages() if _HAS_ROS else rosbags_messages()
     pipeline.warm_up()
     gc.freeze()  # as the node does

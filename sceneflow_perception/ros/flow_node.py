@@ -27,12 +27,13 @@ from sceneflow_perception.ros import parameters
 from sceneflow_perception.ros.bond import Bond
 from sceneflow_perception.ros.diagnostics import Diagnostics
 from sceneflow_perception.ros.entry_points import require_full_ros
+from sceneflow_perception.ros.heap import prepare_heap
 from sceneflow_perception.ros.inputs import HAS_TF, Inputs
 from sceneflow_perception.ros.outputs import Outputs
 from sceneflow_perception.ros.recording import expect_recording
 from sceneflow_perception.ros.session import Spinner, logging_to, open_node
 from sceneflow_perception.ros.settings import NodeSettings
-from sceneflow_perception.settings.specs import node_name
+from sceneflow_perception.settings.specs import MODES, node_name
 from sceneflow_perception.stream.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
@@ -173,6 +174,7 @@ class FlowNode(LifecycleNode):
 
 def run(mode: str, arguments: Sequence[str]) -> None:
     """Run a node until it is interrupted."""
+    prepare_heap("image" in MODES[mode])
     build = partial(FlowNode, mode=mode, arguments=arguments)
     with (
         open_node(node_name(mode), parameters.without_parameters(arguments), build=build) as node,

@@ -31,6 +31,7 @@ class SensorGeometry:
         self._rectify, self._image_topics = settings.rectify, {FIRST_CAMERA: image_topic, **settings.other_cameras}
         self._lock = threading.Lock()
         self._calibrations: defaultdict[str, deque[tuple[int, Calibration]]] = defaultdict(lambda: deque(maxlen=256))
+        self._last_infos: dict[str, tuple] = {}
         self._tree = TransformTree()
         self._odometry = PoseHistory()
         self._odometry_frames: tuple[str, str] | None = None
@@ -59,14 +60,20 @@ class SensorGeometry:
     def _add_camera_info(self, info: Message, camera: str) -> None:
         if camera in self._given.cameras:
             return
-        calibration = from_camera_info(info, self._image_topics[camera], self._rectify)
-        with self._lock:
-            known = self._calibrations[camera]
-            if known and calibration.resembles(previous := known[-1][1]):
-                calibration = previous
+        known, roi = self._calibrations[camera], info.roi
+        layout = info.header.frame_id, info.distortion_model, info.width, info.height, info.binning_x, info.binning_y
+        values = *layout, roi.x_offset, roi.y_offset, roi.width, roi.height, *info.k, *info.r, *info.p, *info.d
+        if values == self._last_infos.get(camera):  # as nearly all are
+            calibration = known[-1][1]
+        else:
+            calibration = from_camera_info(info, self._image_topics[camera], self._rectify)
+            if known and calibration.resembles(known[-1][1]):
+                calibration = known[-1][1]
             elif self._rectify == "auto":
                 calibration = with_alternative(calibration, info)
+        with self._lock:
             known.append((stamp_ns(info), calibration))
+        self._last_infos[camera] = values
 
     def _add_transforms(self, message: Message, *, static: bool) -> None:
         """A bad transform in a TFMessage does not keep the others out."""
