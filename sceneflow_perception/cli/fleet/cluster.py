@@ -91,11 +91,13 @@ def _task() -> Callable[..., Any]:
 def _connect(address: str) -> Any:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise SceneFlowError("--cluster needs Dask; in the package's folder run: pip install '.[cluster]'") from None
     try:
+        get_address_host_port(address)  # a Client that fails on this takes 20 s to close
         return Client(address, timeout=_CONNECT_S, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, NotImplementedError) as error:
         raise SceneFlowError(f"no Dask scheduler answers at {address} ({error}); give tcp://HOST:PORT") from error
 
 
