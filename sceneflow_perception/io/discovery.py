@@ -123,6 +123,8 @@ def _only(names: list[str], role: str) -> str:
 def _missing(recording: Recording, role: str, what: str, remedy: str) -> SceneFlowError:
     if reason := unreadable(recording, role):
         return SceneFlowError(f"{recording.path}: {reason}; or {remedy}")
+    if "estimator" in recording.metadata:
+        remedy = "it holds results, so name the recording that they came from, or use `sceneflow eval bag`"
     held = [f"{name} as {kind}" for name, kind, count in recording.topics.values() if count]
     return SceneFlowError(
         f"{recording.path} has no {what}; {remedy} (it has {', '.join(held[:20])}{', ...' * (len(held) > 20)})"

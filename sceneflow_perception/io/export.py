@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib import recfunctions
 
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.geometry import rigid
@@ -17,7 +16,7 @@ from sceneflow_perception.io.flow_files import write_flo, write_kitti_flow
 from sceneflow_perception.io.late_flow import ImageResult, LateFlows
 from sceneflow_perception.stream.decoding import vectors
 from sceneflow_perception.stream.objects import OBJECT_TYPE, object_rows
-from sceneflow_perception.stream.outputs import scene_flow_points
+from sceneflow_perception.stream.outputs import POINT_TYPE, scene_flow_points
 from sceneflow_perception.stream.result import Result
 from sceneflow_perception.writing.atomic import naming_full_disk
 from sceneflow_perception.writing.marks import manifest_line, write_manifest
@@ -25,6 +24,7 @@ from sceneflow_perception.writing.output import Input, Output
 
 _INDEX, _FLOW_INDEX, _OBJECTS = "frames.csv", "flows.csv", "objects.csv"
 _COLUMNS = ["id", *(name for name in OBJECT_TYPE.names or () if name != "id")]
+_INDEXED_POINT = np.dtype([*((name, POINT_TYPE[name]) for name in POINT_TYPE.names or ()), ("index", "<u4")], True)
 _HEADINGS = {_INDEX: "frame,stamp_ns,dt", _FLOW_INDEX: "frame,stamp_ns,dt,camera"}
 FLOW_FORMATS = {"kitti": (".png", write_kitti_flow), "flo": (".flo", write_flo)}
 _CLOUD_FORMATS = {"pcd": (".pcd", write_pcd), "ply": (".ply", write_ply)}
@@ -127,4 +127,7 @@ def _write_arrays(path: Path, result: Result) -> None:
 def _cloud(result: Result) -> np.ndarray:
     """The published one, with each point's row in the sweep where the result has it."""
     points, rows = scene_flow_points(result), result.flow.indices
-    return points if rows is None else recfunctions.append_fields(points, "index", rows.astype("<u4"), usemask=False)
+    if rows is None:
+        return points
+    words = points.view("<u4").reshape(-1, POINT_TYPE.itemsize // 4)
+    return np.column_stack([words, rows.astype("<u4")]).view(_INDEXED_POINT).ravel()

@@ -62,9 +62,14 @@ def read_kitti_flow(path: str | Path) -> np.ndarray:
 def write_kitti_flow(path: str | Path, flow: np.ndarray) -> None:
     """The format holds ±512 pixels in steps of 1/64. Flow beyond that is marked invalid, as unknown flow is."""
     steps = np.rint(flow * 64.0 + 2**15)
-    valid = ((steps >= 0) & (steps < 2**16)).all(-1, keepdims=True)
+    valid = _both((steps >= 0) & (steps < 2**16))
     stored = np.where(valid, steps, 0)
     write_image(path, np.dstack([stored, valid]).astype(np.uint16))
+
+
+def _both(flags: np.ndarray) -> np.ndarray:
+    """H×W×1 from H×W×2, many times faster than `all`."""
+    return flags[..., :1] & flags[..., 1:]
 
 
 def truncate_flow(flow: np.ndarray) -> np.ndarray:
@@ -110,7 +115,7 @@ def read_flo(path: str | Path) -> np.ndarray:
 
 
 def write_flo(path: str | Path, flow: np.ndarray) -> None:
-    stored = np.where(np.isfinite(flow).all(-1, keepdims=True), flow, _FLO_UNKNOWN).astype("<f4")
+    stored = np.where(_both(np.isfinite(flow)), flow, _FLO_UNKNOWN).astype("<f4")
     Path(path).write_bytes(_FLO_MAGIC + np.array(flow.shape[1::-1], "<i4").tobytes() + stored.tobytes())
 
 
