@@ -158,7 +158,8 @@ class Calibrator:
         rotation, offset = np.array(found.measured.rotation), found.measured.time_offset
         angle = np.linalg.norm(rotation) + 1e-12
         sigma = np.sqrt(rotation @ self._spread @ rotation) / angle
-        clear = angle > max(LEAST_ROTATION, 3 * (sigma + ROTATION_FLOOR))
+        sigmas = 5 if found.samples < MORE // 2 else 3  # traffic can mislead a few samples alike
+        clear = angle > max(LEAST_ROTATION, sigmas * sigma + 3 * ROTATION_FLOOR)
         if (clear or any(applied.rotation)) and np.linalg.norm(rotation - applied.rotation) > ROTATION_STEP:
             needed = angle > LEAST_ROTATION / 2
             applied = replace(applied, rotation=found.measured.rotation if needed else Correction.rotation)

@@ -30,14 +30,12 @@ def find_sky(view: View) -> np.ndarray:
 
 def _open_regions(blank: np.ndarray, measured: np.ndarray, view: View) -> np.ndarray:
     """Those that reach the image's border, lie above the horizon and give no returns, unlike a wall or a ceiling."""
-    found, hit = np.zeros_like(blank), blank & measured
-    for outline in cv2.findContours(blank, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        left, top, width, height = cv2.boundingRect(outline)
-        at_border = min(left, top, blank.shape[1] - left - width, blank.shape[0] - top - height) == 0
-        if not at_border or width * height < MIN_SHARE * blank.size:
-            continue
-        region = cv2.drawContours(np.zeros_like(blank), [outline], 0, (1,), cv2.FILLED) & blank
-        ray = view.camera.lift(CELL * np.array([left + width / 2, top + height / 2]), np.ones(()))
-        if ray @ view.frame.up > 0 and cv2.countNonZero(region & hit) < MIN_SHARE * cv2.countNonZero(region):
-            found |= region
-    return found
+    count, labels, stats, centres = cv2.connectedComponentsWithStats(blank, connectivity=4, ltype=cv2.CV_16U)
+    left, top, width, height, area = stats.T
+    at_border = (left == 0) | (top == 0) | (left + width == blank.shape[1]) | (top + height == blank.shape[0])
+    chosen = at_border & (area > MIN_SHARE * blank.size) & (np.arange(count) > 0)
+    if not chosen.any():
+        return np.zeros_like(blank)
+    chosen &= view.camera.lift(CELL * centres, np.ones(count)) @ view.frame.up > 0
+    chosen &= np.bincount(labels.ravel().compress(measured.ravel() > 0), minlength=count) < MIN_SHARE * area
+    return chosen.view(np.uint8).take(labels)
