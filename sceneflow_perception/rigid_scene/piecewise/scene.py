@@ -15,6 +15,7 @@ SEARCHES = (8, 3, 2)  # for whole segments, for parts of them, and for what a me
 SHARED = 0.2  # of its points, for a body to be one of the sweeps' movers
 CLEAR = 0.2  # m/s over the limit, for one that is not
 MIN_HEIGHT = 0.6  # metres to its top, likewise
+MIN_EXTENT = 0.3  # metres from its bottom; a single scan line slides along any surface
 MIN_BODY_POINTS = 20
 SELECTION_BIAS = 0.25  # in cost: points that were picked for fitting badly gain this much from any other motion
 
@@ -114,4 +115,6 @@ def _stands(rows: np.ndarray, expected: Expectation) -> bool:
     if expected.heights is None:
         return True
     heights = expected.heights[rows][np.isfinite(expected.heights[rows])]
-    return bool(len(heights) > len(rows) / 2 and heights.min() < MAX_CLEARANCE and heights.max() > MIN_HEIGHT)
+    if len(heights) <= len(rows) / 2:
+        return False
+    return bool(heights.min() < min(MAX_CLEARANCE, heights.max() - MIN_EXTENT) and heights.max() > MIN_HEIGHT)
