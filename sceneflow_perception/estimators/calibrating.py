@@ -12,6 +12,7 @@ from sceneflow_perception.estimators.keyframe import Keyframe, lidar_hung
 from sceneflow_perception.geometry import rigid
 
 OPEN_SHARE = 0.75  # of the points in view
+TURN_NS = 150_000_000
 _STRIDE = 23
 
 
@@ -33,8 +34,9 @@ def calibrate(
     trajectory: Trajectory | None,
     memory: sweep.Memory,
 ) -> None:
-    """So that many cameras keep up with the sweeps, only one gets a look in each window, and they take turns."""
-    free = True
+    """So that many cameras keep up with the sweeps, they take turns, and windows pass between their looks."""
+    looks = [stages.calibrator.looked_ns for stages in held]
+    free = len(looks) == 1 or not all(looks) or abs(window[0].sweep_stamp_ns - max(looks)) > TURN_NS
     for stages in sorted(held, key=lambda each: each.calibrator.looked_ns):
         calibrator, before = stages.calibrator, stages.calibrator.looked_ns
         _calibrate(stages, held[stages], window, trajectory if free or calibrator.thorough else None, memory)

@@ -159,7 +159,7 @@ class ImagePair:
         expected = Expectation(velocities, labels, heights, settled, self.in_step)
         if self.exposures[-2].moved:
             movers = [self._travel(scene.objects[label]) for label in np.bincount(labels + 1)[1:].nonzero()[0]]
-            expected = LaggedExpectation(**vars(expected), movers=movers)
+            expected = LaggedExpectation(**vars(expected), movers=movers, timed=self.keyframes[-2].is_timed)
         flow = self.stages.scene.fit(self.exposures, self.motion, self.proposal, expected)
         return flow.with_problems(*filter(None, [self.stages.calibrator.notice]))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sceneflow_perception import timers
 from sceneflow_perception.frames import Frame, SceneFlow
+from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.imaging import dense_flow, resize_flow
 from sceneflow_perception.problems import NOT_FINITE, Problem
 from sceneflow_perception.rigid_scene import repeats
@@ -25,7 +26,7 @@ from sceneflow_perception.rigid_scene.piecewise.dense import (
 )
 from sceneflow_perception.rigid_scene.piecewise.ego import borne_out, find_ego_motion, fits_better, polish_ego_motion
 from sceneflow_perception.rigid_scene.piecewise.hints import adopt_outlines, follow_hints
-from sceneflow_perception.rigid_scene.piecewise.lag import at_exposure
+from sceneflow_perception.rigid_scene.piecewise.lag import Lag
 from sceneflow_perception.rigid_scene.piecewise.motion_fit import MotionFit
 from sceneflow_perception.rigid_scene.piecewise.outlines import draw_movers
 from sceneflow_perception.rigid_scene.piecewise.patches import match_patches
@@ -35,6 +36,7 @@ from sceneflow_perception.rigid_scene.piecewise.scene import find_bodies, follow
 from sceneflow_perception.rigid_scene.piecewise.view import View, build_view
 from sceneflow_perception.rigid_scene.pnp import MIN_POINTS
 from sceneflow_perception.rigid_scene.sky import find_sky
+from sceneflow_perception.settings.options import Options
 from sceneflow_perception.stages import CameraMotion, Expectation, Prediction, Proposal, Scene, Window
 from sceneflow_perception.threads import start
 
@@ -84,12 +86,13 @@ class _Pair:
 
 
 class CameraScene(Scene):
-    _pair: _Pair | None = None
-    _trusted = False
-    """Whether the last images bore the sweeps' motion out."""
+    def __init__(self, camera: Camera, options: Options) -> None:
+        super().__init__(camera, options)
+        self.forget()
 
     def forget(self) -> None:
-        self._pair, self._trusted = None, False
+        self._pair: _Pair | None = None
+        self._lag, self._trusted = Lag(), False  # whether the last images bore the sweeps' motion out
 
     @timers.stage("observing")
     def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> View:
@@ -165,7 +168,7 @@ class CameraScene(Scene):
             follow_hints(bodies, view, proposed, proposal.displacement)
         rows = None if searches else not_at_rest(expected)
         result = at_points(view, next_view, bodies, world.polished if world else None, rows)
-        if lagged := at_exposure(view, next_view, bodies, expected):
+        if lagged := self._lag.undone(view, next_view, bodies, expected):
             view, bodies = lagged
             dense = world_flow(view, next_view, result.ego_motion)
         limbs = draw_movers(dense, view, next_view, bodies)  # on another thread, it would only fight for the GIL

@@ -13,7 +13,8 @@ from sceneflow_perception.rigid_scene.piecewise.view import View
 from sceneflow_perception.stages import Expectation
 
 MIN_AREA = 0.001  # share of the image that the movers' outlines must be off by, to be worth a second surface
-TIE = 0.02  # in mean cost
+TIE = 0.005  # in mean cost
+PAUSE = 10  # frames with movers, after which stamps that the images contradict get another try
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +23,30 @@ class LaggedExpectation(Expectation):
 
     movers: list[tuple[np.ndarray, np.ndarray]] = field(kw_only=True)
     """Each one's N rows of the whole sweep, and the N×3 metres that those travel until the image."""
+    timed: bool = field(kw_only=True)
+    """Whether that is by the points' own times."""
 
 
-def at_exposure(view: View, next_view: View, bodies: Bodies, expected: Expectation) -> tuple[View, Bodies] | None:
-    """Both with the sweeps' movers where they were when the image was taken, unless that changes little."""
-    if not isinstance(expected, LaggedExpectation) or not (movers := bodies.movers()):
-        return None
+class Lag:
+    """One camera's. A sweep without times may be stamped far from when it passed the camera, so the images judge."""
+
+    def __init__(self) -> None:
+        self._loss, self._pause = 0.0, 0  # the running mean of what going by the stamps adds to the cost
+
+    def undone(self, view: View, next_view: View, bodies: Bodies, expected: Expectation) -> tuple[View, Bodies] | None:
+        """Both with the sweeps' movers where they were when the image was taken, unless that gains little."""
+        if not isinstance(expected, LaggedExpectation) or not bodies.labels.any():
+            return None
+        self._pause -= 1
+        if self._pause > 0 or not (found := _at_exposure(view, bodies, expected)):
+            return None
+        if not expected.timed:
+            self._loss = (self._loss + _cost(found[0], next_view, found[1]) - _cost(view, next_view, bodies)) / 2
+            self._pause = PAUSE if self._loss > TIE else 0
+        return None if self._pause > 0 else found
+
+
+def _at_exposure(view: View, bodies: Bodies, expected: LaggedExpectation) -> tuple[View, Bodies] | None:
     swept = np.asarray(view.frame.points)
     if sum(_misplaced_area(view, swept[rows], steps) for rows, steps in expected.movers) < MIN_AREA * view.grey.size:
         return None
@@ -41,13 +60,7 @@ def at_exposure(view: View, next_view: View, bodies: Bodies, expected: Expectati
     seen = replace(view, points=points, indices=indices).with_parts(view.textures, build_surface(view.camera, points))
     moved = copy.copy(bodies)
     moved.labels = labels.take(indices.take(seen.surface.source))
-    # A sweep without times may be stamped far from when it passed the camera, so the images have the last word.
-    if (
-        not (found := moved.movers())
-        or _cost(seen, next_view, bodies, found) > _cost(view, next_view, bodies, movers) + TIE
-    ):
-        return None
-    return seen, moved
+    return (seen, moved) if moved.labels.any() else None
 
 
 def _misplaced_area(view: View, points: np.ndarray, steps: np.ndarray) -> float:
@@ -59,8 +72,9 @@ def _misplaced_area(view: View, points: np.ndarray, steps: np.ndarray) -> float:
     return float(2 * shift @ np.ptp(after[inside], axis=0)[::-1]) if shift.max() > CELL / 2 else 0.0
 
 
-def _cost(view: View, next_view: View, bodies: Bodies, movers: dict[int, np.ndarray]) -> float:
+def _cost(view: View, next_view: View, bodies: Bodies) -> float:
     """Of the images under the movers' points."""
+    movers = bodies.movers()
     groups, motions = Groups.of([thin(each, 200) for each in movers.values()]), np.array(bodies.motions)[list(movers)]
     sizes = [len(each) for each in movers.values()]
     return float(np.average(mean_costs(view, next_view.image_alone, groups, motions), weights=sizes))
