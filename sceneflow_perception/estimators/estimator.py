@@ -158,6 +158,8 @@ class Estimator:
     def ego_motion(self, window: Sequence[Keyframe]) -> tuple[sweep.EgoMotion, list[ImagePair], list[Problem]]:
         """From the sweeps. Odometry and then the cameras fill what those leave open. Also gives the cameras' pairs."""
         reference, following = window
+        for stages in self.cameras.values():
+            stages.begin(window)
         odometry = odometry_priors(reference, following)
         ego = sweep_motion(reference, following, self._memory, odometry)
         doubts = []

@@ -8,13 +8,13 @@ from sceneflow_perception.sweep.movers import Movers
 from sceneflow_perception.sweep.neighbours import near_few
 from sceneflow_perception.sweep.points import FROM_ABOVE, pick
 from sceneflow_perception.sweep.scan import Scan
-from sceneflow_perception.sweep.things import CAR_LENGTH, PERSON_WIDTH
+from sceneflow_perception.sweep.things import CAR_LENGTH, PERSON_HEIGHT, PERSON_WIDTH
 
 OVERHANG = 2.5  # metres that a vehicle may reach before or behind its largest cluster
 BULGE = 0.3  # metres, likewise to the side, and all round a person
 HEADROOM = 1.0  # metres, likewise above
 TIE = 0.15  # in `_support`. A vehicle's side looks the same at rest
-ANKLE = 0.5  # metres above the ground
+ANKLE = 0.5, 0.03  # metres above the ground, and metres per metre of range: the next beam up
 RESTS, DOUBTFUL = -1, -2  # labels, beside those of the movers
 FOOT = 0.15  # metres around a mover's lowest points
 
@@ -33,8 +33,8 @@ def gather(context: Context, movers: Movers, members: Grouping, free: np.ndarray
         with_host = _support(context, pieces, movers.flow(points, hosts.take(pieces.owners)))
         alone = _support(context, pieces, movers.flow(points, owners) * (owners >= 0)[:, None])
         taken = np.zeros(len(free), bool)
-        # Only a separate cluster may win a tie. The rest of the mover's own cluster is the wall that it passes.
-        for offer in (with_host > np.maximum(alone, 0) - TIE * ~at_home).nonzero()[0]:
+        # A separate cluster wins a tie. The rest of the mover's own loses it, as it is the wall that it passes.
+        for offer in (with_host > np.maximum(alone, 0) + np.where(at_home, TIE, -TIE)).nonzero()[0]:
             rows, host = pieces[offer], hosts[offer]
             if not taken[rows[0]] and not taken[members[host][0]]:
                 labels[rows], taken[rows] = host, True
@@ -68,6 +68,7 @@ def _pieces_in_path(scan: Scan, movers: Movers, members: Grouping) -> tuple[np.n
     owners = hosts.take(pieces.owners)
     offsets = local(scan.points.take(pieces.rows, 0), owners) - middles.take(owners, 1)
     inside = (np.abs(offsets) < reach.take(pieces.owners, 1)).all(0)
+    inside &= vehicles.take(owners) | (scan.heights.take(pieces.rows) < PERSON_HEIGHT)
     whole = np.logical_and.reduceat(inside, pieces.starts)
     return hosts, at_home, pieces.keep(inside & (at_home | whole).take(pieces.owners))
 
@@ -85,7 +86,7 @@ def _support(context: Context, pieces: Grouping, velocities: np.ndarray) -> np.n
 def input_labels(scan: Scan, labels: np.ndarray) -> np.ndarray:
     """V labels as N. The wheels and feet that were taken for ground get that of what moves or is doubtful over them."""
     result = scan.per_input(labels, RESTS, DOUBTFUL)
-    lowest = np.flatnonzero((labels != RESTS) & (scan.heights < ANKLE))
+    lowest = np.flatnonzero((labels != RESTS) & (scan.heights < ANKLE[0] + ANKLE[1] * scan.ranges))
     under, above = near_few(pick(scan.points, lowest, FROM_ABOVE), scan.sole_places, FOOT, first=False)
     result[scan.soles[under]] = labels[lowest[above]]
     return result

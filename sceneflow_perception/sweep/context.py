@@ -11,6 +11,8 @@ from sceneflow_perception.sweep.occupancy import OtherSweep
 from sceneflow_perception.sweep.results import EgoMotion
 from sceneflow_perception.sweep.scan import Scan
 
+STRIDE_TIME = 0.25  # seconds in which a walker leaves most of the place where they stood
+
 
 @dataclass(frozen=True, eq=False)
 class Context:
@@ -39,6 +41,11 @@ class Context:
     @property
     def dt(self) -> float:
         return self.views[0].time
+
+    @property
+    def old_views(self) -> list[OtherSweep]:
+        """Those since which a walker has left most of their place."""
+        return [view for view in self.views if -view.time > STRIDE_TIME]
 
     @property
     def history(self) -> float:

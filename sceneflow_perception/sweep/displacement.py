@@ -5,16 +5,17 @@ A wall fits any motion along itself, and may fit best at the speed of the beams'
 
 import numpy as np
 
-from sceneflow_perception.sweep.clusters import Grouping
+from sceneflow_perception.sweep.clusters import Grouping, cluster
 from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.points import pick
-from sceneflow_perception.sweep.things import CAR_LENGTH, PERSON_HEIGHT, PERSON_WIDTH, SHOULDERS
+from sceneflow_perception.sweep.things import CAR_LENGTH, FIGURE_FINENESS, PERSON_HEIGHT, PERSON_WIDTH, SHOULDERS, TORSO
 
 END = 1.0  # metres
 CAR_BREADTH = 1.2, 3.0  # metres
 PROTRUSION = 0.15  # metres
 SHORT_STEP = 0.3  # metres
 FEW = 0.2  # of a group's points
+WALKER_WIDTH = 1.0  # metres, in mid-stride
 
 
 def displaces(context: Context, groups: Grouping, tops: np.ndarray, velocities: np.ndarray) -> np.ndarray:
@@ -47,3 +48,15 @@ def displaces(context: Context, groups: Grouping, tops: np.ndarray, velocities: 
     short = np.hypot(*velocities.T) * context.dt < SHORT_STEP
     car &= short | (length > PERSON_WIDTH) | (len(context.views) > 2)  # or it may be a wall between two shadows
     return at_an_end | advancing | car | (person & short & (breadth > SHOULDERS))
+
+
+def beside_a_walker(context: Context, clusters: np.ndarray) -> np.ndarray:
+    """For each of these, whether nearly all of its change is someone who passes it closely, as by a parked car."""
+    scan, things, changed = context.scan, context.scan.things, context.evidence.contradicted
+    parts = cluster(scan.points, things.clusters.select(clusters).rows, FIGURE_FINENESS)
+    outlines, (walkers, broad) = scan.outlines(parts), np.zeros((2, len(scan.points)), bool)
+    shaped = (outlines.widths > SHOULDERS) & (outlines.widths < WALKER_WIDTH) & (outlines.spans[:, 2] > 2 * TORSO)
+    walkers[parts.where(shaped).rows] = broad[parts.where(~shaped & (outlines.widths > TORSO)).rows] = True
+    alone = things.count(changed & ~walkers) < FEW * things.count(changed)
+    solid = things.count(broad) > (1 - FEW) * things.count(~walkers)  # unlike a car's own flank, seen edge on
+    return (alone & solid & (things.share(walkers) < 1 - FEW))[clusters]

@@ -16,6 +16,12 @@ MAX_SLOPE = 0.1  # against the fitted plane
 SIDE = 206  # cells of the height map
 SHADOW = 1, 1, 2, 4  # cells: the steps by which the ground is carried on under things, which make any length up to 8
 PIT = 0.3  # metres under most of the cells around: a reflection in a wet road or a car's door
+BEND = 0.02  # the slope that the ground may gain where it is not seen
+BUMP = 0.1  # metres by which bare ground may be above that surface
+STEP, HEADROOM = 0.3, 2.2  # metres over a cell's lowest return, between which anything stands on it
+COMPANY = 9  # cells: more than a car's two sides fill, and as many as a beam's arc does within a square of that side
+_APART = 256.0  # metres, beyond any difference in height
+_NEAR = (slice(SIDE // 2 - 15, SIDE // 2 + 15),) * 2
 _SIDES = np.array([[1.0, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0], [0, 0, -1]])
 _DRAWS = np.random.default_rng(0).random(500)
 _RANKS = (_DRAWS[:384].reshape(3, -1) * np.geomspace(20, 300, 128)).astype(np.intp)  # of each trial plane's points
@@ -80,18 +86,43 @@ def _best_plane(
 
 
 def heights(points: np.ndarray, ceiling: float) -> np.ndarray:
-    """N metres above the highest surface under levelled points, and z = `ceiling`, that is nowhere too steep."""
-    cells, lowest = np.empty(len(points), np.intp), np.full((2, SIDE, SIDE), np.inf, np.float32)
-    _lowest(points.ravel(), cells, lowest[0].ravel(), lowest[1].ravel())
-    surface = lowest[1]
-    for reach in SHADOW:
-        slope = cv2.erode(surface, np.ones((2 * reach + 1,) * 2, np.uint8)) + np.float32(MAX_SLOPE * CELL * reach)
-        np.minimum(surface, slope, out=surface)
-    return points[:, 2] - np.minimum(surface, ceiling).take(cells)
+    """N metres above the highest surface under levelled points, and z = `ceiling`, that is nowhere too steep.
+
+    Far out, a car's lowest beam is no steeper than that. So off the bare ground, the nearest of that counts too.
+    """
+    cells, (lowest, surface) = np.empty(len(points), np.intp), np.full((2, SIDE, SIDE), np.inf, np.float32)
+    clear = np.ones((SIDE, SIDE), bool)
+    _survey(points.ravel(), cells, lowest.ravel(), surface.ravel(), clear.ravel())
+    floor = _envelope(surface, MAX_SLOPE * CELL, SHADOW)
+    floor = np.minimum(floor, _carried_on(surface, _bare(surface, clear & (surface < floor + BUMP))))
+    return points[:, 2] - np.minimum(floor, ceiling).take(cells)
+
+
+def _bare(surface: np.ndarray, flat: np.ndarray) -> np.ndarray:
+    """Of the `flat` cells, not the few that stand alone and high: one beam's line on a car."""
+    company = cv2.boxFilter(flat.view(np.uint8), -1, (COMPANY, COMPANY), normalize=False)
+    around = np.sort(surface[_NEAR][flat[_NEAR]])
+    return flat & ((company >= COMPANY) | (surface < around[len(around) // 2] + STEP)) if len(around) else flat
+
+
+def _carried_on(surface: np.ndarray, bare: np.ndarray) -> np.ndarray:
+    """The highest of the nearest `bare` cells, raised by BEND. The distance rides on the height, in steps of _APART."""
+    coded = np.where(bare, -surface, np.float32(_APART * 4096))
+    coded = _envelope(coded, _APART, (*SHADOW, sum(SHADOW)))
+    return np.rint(coded / _APART) * (_APART + BEND * CELL) - coded
+
+
+def _envelope(surface: np.ndarray, rise: float, reaches: tuple[int, ...]) -> np.ndarray:
+    """The least of the cells around, each raised by `rise` for every cell of its distance."""
+    for reach in reaches:
+        surface = np.minimum(surface, cv2.erode(surface, np.ones((2 * reach + 1,) * 2, np.uint8)) + rise * reach)
+    return surface
 
 
 @kernel
-def _lowest(flat: np.ndarray, cells: np.ndarray, lowest: np.ndarray, without_pits: np.ndarray) -> None:
+def _survey(
+    flat: np.ndarray, cells: np.ndarray, lowest: np.ndarray, without_pits: np.ndarray, clear: np.ndarray
+) -> None:
     """A pit is a cell that lies well under three in four of the occupied cells around it."""
     for i in range(len(cells)):
         x, y = (
@@ -102,6 +133,10 @@ def _lowest(flat: np.ndarray, cells: np.ndarray, lowest: np.ndarray, without_pit
     for i in range(len(cells)):
         at = np.uint64(cells[i])
         lowest[at] = flat[3 * i + 2] if flat[3 * i + 2] < lowest[at] else lowest[at]
+    for i in range(len(cells)):
+        at = np.uint64(cells[i])
+        rise = flat[3 * i + 2] - lowest[at]
+        clear[at] &= (rise < np.float32(STEP)) | (rise > np.float32(HEADROOM))
     for cell in range(len(lowest)):
         if lowest[cell] < np.inf:
             balance, brim = 0, lowest[cell] + np.float32(PIT)

@@ -7,8 +7,9 @@ import numpy as np
 from sceneflow_perception.sweep.candidates import best_candidates
 from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.context import Context
-from sceneflow_perception.sweep.displacement import SHORT_STEP, displaces
-from sceneflow_perception.sweep.trajectories import Trajectories, refine, surface_shapes
+from sceneflow_perception.sweep.displacement import SHORT_STEP, WALKER_WIDTH, beside_a_walker, displaces
+from sceneflow_perception.sweep.suspects import MOST
+from sceneflow_perception.sweep.trajectories import RUNNING, Trajectories, refine, surface_shapes
 
 SAMPLES = 64, 192  # of a group; a long vehicle has few points that tell its speed
 MAX_MISFIT = 0.5
@@ -112,6 +113,9 @@ def _judge(
     kept &= foreseen
     plausible = displaces(context, groups, outlines.tops, moving.states[:, :2])
     proven = (new | kept) & plausible & (misfit < MAX_MISFIT)
+    slow = proven & whole & (speeds < RUNNING) & (outlines.widths > WALKER_WIDTH)
+    if (slow := slow & (groups.mean(context.tracks.followed) < MOST)).any():
+        proven[slow] = plausible[slow] = ~beside_a_walker(context, homes[slow])
     proven = _whole_or_parts(proven, whole, homes, groups.sizes, cost, moving)
     car = whole & scan.things.car_sized[homes]
     suspicious = foreseen | (car & (cost < KEEP_CLOSER * rest_cost))

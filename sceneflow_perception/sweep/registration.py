@@ -194,4 +194,4 @@ def _more_than(walkers: int, hits: np.ndarray) -> bool:
     for _ in range(walkers):
         near = np.abs(places[:, None] - places) < WALKER_RADIUS
         places = places[~near[near.sum(1).argmax()]] if len(places) else places
-    return len(places) >= MIN_SUPPORT
+    return len(places) >= MIN_SUPPORT / 2

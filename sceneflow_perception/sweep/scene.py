@@ -7,7 +7,7 @@ from sceneflow_perception.geometry import rigid
 from sceneflow_perception.settings.options import MOVING_SPEED
 from sceneflow_perception.sweep import assembly, proposals
 from sceneflow_perception.sweep.clusters import Grouping
-from sceneflow_perception.sweep.context import Context
+from sceneflow_perception.sweep.context import STRIDE_TIME, Context
 from sceneflow_perception.sweep.evidence import weigh_rest
 from sceneflow_perception.sweep.memory import Memory
 from sceneflow_perception.sweep.movers import Fits, Movers, find_movers, fit_motions
@@ -15,7 +15,7 @@ from sceneflow_perception.sweep.occupancy import OtherSweep
 from sceneflow_perception.sweep.points import pick
 from sceneflow_perception.sweep.results import EgoMotion, RigidObject, RigidScene
 from sceneflow_perception.sweep.scan import Scan
-from sceneflow_perception.sweep.suspects import STRIDE_TIME, find_suspects
+from sceneflow_perception.sweep.suspects import find_suspects
 from sceneflow_perception.sweep.verdicts import doubts_of_rest, mover_verdicts
 from sceneflow_perception.threads import together
 

@@ -14,7 +14,7 @@ PERSON_WIDTH, PERSON_HEIGHT = 1.5, 2.2  # metres, at most
 VEHICLE_LENGTH, VEHICLE_BREADTH, VEHICLE_HEIGHT = 20.0, 2.6, 4.5  # likewise
 CAR_LENGTH = 5.0  # metres
 SHOULDERS, TORSO = 0.25, 0.5  # metres across and high, at least
-FINENESS = 3.0  # figures are split at gaps this many times narrower than clusters are
+FIGURE_FINENESS = 3.0  # figures are split at gaps this many times narrower than clusters are
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ def find_figures(points: np.ndarray, heights: np.ndarray, things: Things) -> Gro
     rows = (~things.person_sized.take(things.cluster_of) & (heights < PERSON_HEIGHT + TORSO)).nonzero()[0]
     plan, free = pick(points, rows, FROM_ABOVE), np.ones(len(rows), bool)
     free[near_few(plan.compress(heights.take(rows) > PERSON_HEIGHT, 0), plan, GAP, first=True)[0]] = False  # the walls
-    parts = cluster(points, rows[free], FINENESS)
+    parts = cluster(points, rows[free], FIGURE_FINENESS)
     outlines = Outlines.of(parts, points, heights)
     wide = (outlines.widths > SHOULDERS) & (outlines.widths < PERSON_WIDTH)
     return parts.where(wide & (outlines.spans[:, 2] > TORSO) & (outlines.tops > 2 * TORSO))

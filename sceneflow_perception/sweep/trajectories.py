@@ -27,6 +27,9 @@ YAW_RATE = 0.3  # rad/s (1σ)
 ACCELERATION, GAIT = 1.5, 0.3  # m/s² (1σ) of a vehicle, and of a walker once their steps are averaged out
 RUNNING = 3.0  # m/s
 SPEED = 30.0  # m/s (1σ)
+LONG = 3.0  # metres; anything longer has sides
+SMOOTH, PLAY = 0.13, 0.1  # metres: the σ of a match along such a side, and how far from it the nearest return may lie
+SLIP = 0.9  # the share of such a match's pull along the side that is left out
 SETTLED = 0.3  # standard deviations of a step
 HIDDEN = 0.7  # the greatest misfit of a sample that the sweep could not have seen
 MAX_TRAVEL = 3.0  # metres; from further away, a sweep saw other sides of the object
@@ -43,6 +46,7 @@ class Trajectories:
         self._points = pick(scan.points, samples.rows)
         outlines = scan.outlines(samples)
         self.centres, self.small = outlines.centres.astype(float), outlines.widths < PERSON_WIDTH
+        self._long = outlines.widths > LONG
         ages = -np.array([view.time for view in views])
         self.in_reach = (self.speeds[:, None] * ages < MAX_TRAVEL) | (ages < 1.5 * views[0].time)
         """groups×len(views): which can be compared."""
@@ -60,7 +64,7 @@ class Trajectories:
         self._moved = np.empty((len(views), *self._points.shape), np.float32)
         self._misfits = np.empty(self._moved.shape[:2], np.float32)
         targets = [(each.occupancy.neighbours.index, each.transform, each.time, each.occupancy.image) for each in views]
-        groups = samples.starts, samples.sizes, self.centres, self.in_reach, weights, self.states, systems
+        groups = samples.starts, samples.sizes, self.centres, self._long, self.in_reach, weights, self.states, systems
         rows = self._points, self._shapes, self._moved, self._misfits
         # Always four targets, or each length would be compiled.
         half = partial(_refine, tuple((targets * 4)[:4]), np.minimum([*counts, 4], len(views)), groups, rows)
@@ -111,7 +115,7 @@ def _refine(
     targets: tuple, counts: np.ndarray, groups: tuple, rows: tuple, first: int, end: int, step: np.ndarray
 ) -> None:
     """A range of the groups. One that has settled skips the steps that are against no more views."""
-    starts, sizes, centres, in_reach, weights, states, systems = groups
+    starts, sizes, centres, long, in_reach, weights, states, systems = groups
     for n in range(first, end):
         state, system, settled = states[n], systems[n], 0
         for count in counts:
@@ -123,7 +127,7 @@ def _refine(
                     system[k, m] = weights[n, k] * (k == m)
             for view in range(count):
                 weight, dt = min(1, INDEPENDENT / sizes[n]) * in_reach[n, view], targets[0][2]
-                _match(targets[view], view, dt, rows, starts[n], sizes[n], centres[n], state, weight, system)
+                _match(targets[view], view, dt, rows, starts[n], sizes[n], centres[n], state, long[n], weight, system)
             solve(system, step)
             change = 0.0
             for k in range(5):
@@ -141,6 +145,7 @@ def _match(
     size: int,
     centre: np.ndarray,
     state: np.ndarray,
+    long: bool,
     share: float,
     system: np.ndarray,
 ) -> None:
@@ -150,6 +155,8 @@ def _match(
         (rows[0], rows[1], rows[2][view], rows[3][view]),
     )
     bend, turn = time * (time - dt) / 2, state[2] * time
+    scale = long / (np.sqrt(state[0] ** 2 + state[1] ** 2) + 1e-6)
+    ahead = state[0] * scale, state[1] * scale
     for i in range(start, start + size):
         u, v = points[i, 0] - centre[0], points[i, 1] - centre[1]
         x = points[i, 0] + state[0] * time + state[3] * bend - turn * (v + turn * u / 2)
@@ -173,8 +180,14 @@ def _match(
         misfits[i] = 1 - g
         if squared > 1 and in_shadow(image, moved[i, 0], moved[i, 1], moved[i, 2]):
             continue  # or the shadow's edge would hold back what goes behind something
-        p, q = g * (u * w[3] - v * w[0]), g * (u * w[1] - v * w[3])
-        xx, xy, yy, xr, yr, rr = xx + g * w[0], xy + g * w[3], yy + g * w[1], xr + p, yr + q, rr + u * q - v * p
+        # Any place on a vehicle's side has a return close by. That says nothing of its speed, and would hold it back.
+        a, b = w[0] * ahead[0] + w[3] * ahead[1], w[3] * ahead[0] + w[1] * ahead[1]
+        stiffness, pull = a * ahead[0] + b * ahead[1] + 1e-9, pull_x * ahead[0] + pull_y * ahead[1]
+        free = SLIP / stiffness * ((stiffness < SMOOTH**-2) & (abs(x * ahead[0] + y * ahead[1]) < PLAY))
+        wxx, wxy, wyy = w[0] - free * a * a, w[3] - free * a * b, w[1] - free * b * b
+        pull_x, pull_y = pull_x - free * pull * a, pull_y - free * pull * b
+        p, q = g * (u * wxy - v * wxx), g * (u * wyy - v * wxy)
+        xx, xy, yy, xr, yr, rr = xx + g * wxx, xy + g * wxy, yy + g * wyy, xr + p, yr + q, rr + u * q - v * p
         gx, gy, gr = gx + g * pull_x, gy + g * pull_y, gr + g * (u * pull_y - v * pull_x)
     hessian, pulls, levers = (xx, xy, xr, xy, yy, yr, xr, yr, rr), (gx, gy, gr), (time, time, time, bend, bend)
     for k in range(5):

@@ -7,19 +7,23 @@ from sceneflow_perception.sweep.context import Context
 from sceneflow_perception.sweep.displacement import END
 from sceneflow_perception.sweep.movers import Movers
 from sceneflow_perception.sweep.occupancy import MARGIN
+from sceneflow_perception.sweep.points import pick
 from sceneflow_perception.sweep.scan import GROUND_HEIGHT, Scan
+from sceneflow_perception.sweep.suspects import MAX_CLEARANCE
 from sceneflow_perception.sweep.things import VEHICLE_HEIGHT
 
 SIGNIFICANT = 9.2  # χ² with two degrees of freedom, at 99 %
 DOUBT = 0.2  # the share of a cluster's points that must have changed, for all of it to be unknown
 FLAT, SIDE = 0.1, 0.6  # metres (1σ) across and along
-SAMPLES = 100
+SAMPLES, FEW_SAMPLES = 100, 8
+SPARSE = 100  # voxels of a car that two or three beams cross
+SLOW = 2.0  # m/s, for a vehicle
 
 
 def doubts_of_rest(context: Context) -> np.ndarray:
     """V bool: where the other sweeps do not bear rest out."""
     things, evidence = context.scan.things, context.evidence
-    doubted = (things.share(evidence.changed) > DOUBT) | _could_slide(context.scan)
+    doubted = (things.share(evidence.changed) > DOUBT) | _could_slide(context.scan) | _may_be_passing(context)
     doubts, weak = evidence.contradicted.copy(), things.rows_of(things.share(~evidence.supported) >= 0.5)
     doubts[weak] |= ~evidence.supported[weak]
     too_soon = context.moving_speed * (context.history + context.dt) < 0.9 * MARGIN[0]
@@ -28,6 +32,21 @@ def doubts_of_rest(context: Context) -> np.ndarray:
         doubts[context.scan.figures.rows] = True
     doubts[things.rows_of(doubted)] = True
     return doubts
+
+
+def _may_be_passing(context: Context) -> np.ndarray:
+    """For each cluster, whether it is a person's size or a sparse car, and no old sweep had it in the same place.
+
+    Either overlaps itself from one sweep to the next, and its steps fall between the rays.
+    """
+    scan, things, shape = context.scan, context.scan.things, context.scan.things.outlines
+    result = things.person_sized | (things.car_sized & (things.clusters.sizes < SPARSE))
+    result &= shape.bottoms < MAX_CLEARANCE
+    for view in reversed(context.old_views):
+        samples = things.clusters.where(result).thinned(FEW_SAMPLES)
+        stayed = samples.in_order.mean(view.look(pick(scan.points, samples.rows), edges=True)[0])
+        result[result] = stayed <= np.maximum(1 + SLOW * view.time / (shape.widths[result] + 1e-3), 0.5)
+    return result
 
 
 def _could_slide(scan: Scan) -> np.ndarray:

@@ -84,7 +84,9 @@ def test_the_first_result_calls_no_walker_by_a_wall_or_creeping_car_static():
 def test_a_side_whose_ends_are_out_of_view_is_only_static_if_it_stands_on_the_ground(lift, static):
     side = Box((0, 5), (18, 2.5, 3), (2 * lift, 0), lift)
     results = World([side, *street()]).run(
-        TIMES, spoil=lambda points: points * (np.abs(points[:, 1:2]) > np.abs(points[:, :1]))
+        TIMES,
+        spoil=lambda points: points * (np.abs(points[:, 1:2]) > np.abs(points[:, :1])),
+        priors=lambda motion: [(motion, np.eye(6) * 1e-5)],  # as little in view fixes the motion along the side
     )
     assert results[-1].share(0, STATIC) > 0.5 if static else results[-1].share(0, STATIC) < 0.05
 
@@ -142,3 +144,33 @@ def test_the_simulated_street():
     scenery = drive.sweep(1).instance == 0
     assert np.mean(scene.verdicts[scenery] == STATIC) > 0.97
     assert len(scene.objects) >= 3 and np.mean(scenery[scene.labels >= 0]) < 0.05
+
+
+def test_a_parked_car_does_not_move_with_someone_who_brushes_past_it():
+    world = World([person((3, 3.6), (1.3, 0)), car((5, 5)), *street()], rays=spinning(32, 900, -20, 6))
+    for result in world.run(np.arange(7) / 10):
+        assert result.share(0, MOVING) > 0.9 and result.share(1, MOVING) == 0
+
+
+def test_a_corridors_wall_does_not_move_with_someone_who_walks_along_it():
+    ends = [Box((x, 0), (1, 3, 3)) for x in (12, -8)]
+    world = World([person((4, 0.8), (1.1, 0)), *corridor(), *ends], 0.8, height=0.5, rays=spinning(32, 1024, -22, 22))
+    for result in world.run(np.arange(11) / 10):
+        on_the_building = (result.scene.verdicts[result.hits > 0] == MOVING).sum()
+        assert result.share(0, MOVING) > 0.7 and on_the_building < 0.2 * (result.hits == 0).sum()
+
+
+@pytest.mark.parametrize("distance", [24, 29, 34])
+def test_a_distant_car_that_few_beams_cross_is_not_called_static(distance):
+    crossing = Box((distance, -4), (1.8, 4.4, 1.3), (0, 6), 0.2)
+    world = World([crossing, *(box for box in street() if box.at[0] < 10)], rays=spinning(16, 1800, -15, 15))
+    for result in world.run(np.arange(6) / 10):
+        assert result.share(0, STATIC) < 0.2
+
+
+def test_a_plain_bus_has_a_covariance_that_covers_its_error():
+    bus = Box((20, -6), (2.5, 12, 3), (0, 7), 0.3)
+    world = World([bus, *(box for box in street() if box.at[0] < 8)], rays=spinning(32, 900, -20, 6))
+    found = [result.scene.objects[0] for result in world.run(np.arange(13) / 10) if result.scene.objects]
+    sigmas = [abs(each.velocity[1] - 7) / np.sqrt(each.velocity_covariance[1, 1]) for each in found]
+    assert len(found) > 9 and np.mean(np.array(sigmas) < 2.5) > 0.8
