@@ -215,13 +215,13 @@ class Estimator:
                 scene = sharpen(scene, fits[-1], pair, speed, settled)
         return scene, fits
 
-    def keyframe(self, frame: Frame) -> Keyframe:
-        """Raises SceneFlowError for a frame that does not fit this estimator."""
+    def keyframe(self, frame: Frame, copy: bool = True) -> Keyframe:
+        """Raises SceneFlowError for a frame that does not fit. Without a `copy`, its images must not change."""
         in_view = self.spec.uses_images and (self.options.coverage == "camera" or not self.uses_sweeps)
         if in_view and self.camera is None:
             raise SceneFlowError(f"{self.name} needs a camera; pass one to create_estimator")
         cameras = {name: stages.camera for name, stages in self.cameras.items()}
-        frame = valid_frame(frame, cameras, self.spec, needs_image=not self.uses_sweeps)
+        frame = valid_frame(frame, cameras, self.spec, needs_image=not self.uses_sweeps, copy=copy)
         return Keyframe(frame, self._extrinsics if frame.lidar_to_camera is None else frame.lidar_to_camera, cameras)
 
     def set_camera(self, camera: Camera, name: str = FIRST_CAMERA, blind: np.ndarray | None = None) -> None:

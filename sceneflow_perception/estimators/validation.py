@@ -1,4 +1,4 @@
-"""Checking what a program hands to an estimator. All of it is copied, so that callers may reuse their buffers."""
+"""Checking what a program hands to an estimator. It is copied, so that callers may reuse their buffers."""
 
 import re
 from collections.abc import Mapping
@@ -18,11 +18,13 @@ MAX_COORDINATE = 1e5  # metres; more is a driver's filler for "no return", and i
 MAX_POINT_TIME = 2.0  # seconds from the stamp; more is another unit, or an absolute time
 
 
-def valid_frame(frame: Frame, cameras: Mapping[str, Camera], spec: EstimatorSpec, needs_image: bool) -> Frame:
+def valid_frame(
+    frame: Frame, cameras: Mapping[str, Camera], spec: EstimatorSpec, needs_image: bool, copy: bool
+) -> Frame:
     """What the estimator uses of the frame."""
     if frame.image is None and needs_image:
         raise SceneFlowError(f"{spec.name} needs an image in every frame")
-    image = None if frame.image is None or not spec.source else _image(frame.image, cameras, FIRST_CAMERA)
+    image = None if frame.image is None or not spec.source else _image(frame.image, cameras, FIRST_CAMERA, copy)
     valid = Frame(int(frame.stamp_ns), image, pose=_matrix(frame.pose, "a pose"), up=_direction(frame.up))
     if not spec.uses_points:
         return valid
@@ -31,7 +33,7 @@ def valid_frame(frame: Frame, cameras: Mapping[str, Camera], spec: EstimatorSpec
     points = _points(frame.points)
     others = {
         name: replace(
-            each, image=_image(each.image, cameras, name), lidar_to_camera=valid_extrinsics(each.lidar_to_camera)
+            each, image=_image(each.image, cameras, name, copy), lidar_to_camera=valid_extrinsics(each.lidar_to_camera)
         )
         for name, each in frame.other_images.items()
     }
@@ -83,12 +85,13 @@ def valid_mask(given: Any, camera: Camera) -> np.ndarray | None:
     return np.array(given, bool)
 
 
-def _image(given: np.ndarray, cameras: Mapping[str, Camera], name: str) -> np.ndarray:
+def _image(given: np.ndarray, cameras: Mapping[str, Camera], name: str, copy: bool) -> np.ndarray:
     if name not in cameras:
         raise SceneFlowError(
             f"an image needs its camera {name}".strip() + "; pass it to create_estimator or set_camera"
         )
-    image, expected = np.array(given, order="C"), (cameras[name].height, cameras[name].width, 3)
+    image = np.array(given, order="C") if copy else np.require(given, requirements=["C", "W"])
+    expected = cameras[name].height, cameras[name].width, 3
     if image.shape != expected or image.dtype != np.uint8:
         raise SceneFlowError(f"expected a uint8 RGB image of shape {expected}, got {image.dtype} {image.shape}")
     return image

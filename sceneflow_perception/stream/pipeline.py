@@ -156,7 +156,7 @@ class Pipeline:
                     self.estimator.set_camera(view.rectifier.camera, name, blind)
                     self._rectifiers[name], lens = view.rectifier, view.rectifier.calibration
                     self.estimator.cameras[name].intrinsics.distortion = () if lens.fisheye else lens.distortion
-            seen.keyframe = self.estimator.keyframe(seen.frame())
+            seen.keyframe = self.estimator.keyframe(seen.frame(), copy=False)
         return seen.keyframe
 
 
