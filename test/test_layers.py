@@ -45,6 +45,11 @@ print(*sorted({"torch", "rclpy", "rosbags", "open3d"} & sys.modules.keys()))
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "\n"
 
 
+def test_help_loads_no_estimator():
+    program = "import sys, sceneflow_perception.cli.run, sceneflow_perception.cli.eval; exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
 def test_what_launch_files_import_needs_only_the_standard_library():
     program = "import sceneflow_perception.ros.settings"
     assert subprocess.run([sys.executable, "-S", "-c", program], cwd=ROOT.parent).returncode == 0

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from sceneflow_perception.cli.inputs import add_footage_options
 from sceneflow_perception.cli.setting_options import REPEATABLE, add_setting_options, flag, given_settings
+from sceneflow_perception.cli.span_options import add_span_options
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io.recording import Recording
 from sceneflow_perception.settings.specs import MODES, SPECS
@@ -26,6 +27,13 @@ def add_replay_options(parser: argparse.ArgumentParser, only: Collection[str] | 
     add_footage_options(parser, with_settings=True)
     add_setting_options(parser, only)
     parser.set_defaults(**dict.fromkeys(REPEATABLE.values()))
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    """For the commands that also take a bag of results."""
+    parser.add_argument("--node", metavar="NAME", help="whose results to take, where the bag holds several nodes'")
+    add_span_options(parser)
+    add_replay_options(parser)
 
 
 def settings_from(arguments: argparse.Namespace, recording: Recording | None = None) -> Settings:

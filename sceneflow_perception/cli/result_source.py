@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sceneflow_perception.cli.replay_options import add_replay_options, settings_from, topics_from
-from sceneflow_perception.cli.span_options import add_span_options, span_from
+from sceneflow_perception.cli.replay_options import settings_from, topics_from
+from sceneflow_perception.cli.span_options import span_from
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.io import Recording
 from sceneflow_perception.io.replay import Replay
@@ -24,12 +24,6 @@ class ResultSource:
     replay: Replay | None = None
     with_points: bool = True
     """False if the results were recorded without their cloud."""
-
-
-def add_source_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--node", metavar="NAME", help="whose results to take, where the bag holds several nodes'")
-    add_span_options(parser)
-    add_replay_options(parser)
 
 
 def open_source(recording: Recording, arguments: argparse.Namespace, progress: bool = True) -> ResultSource:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from sceneflow_perception.cli.inputs import inputs_of, open_input
-from sceneflow_perception.cli.result_source import add_source_options, open_source
+from sceneflow_perception.cli.replay_options import add_source_options
+from sceneflow_perception.cli.result_source import open_source
 from sceneflow_perception.drawing.boxes import Trails
 from sceneflow_perception.drawing.overlays import UNKNOWN_COLOR
 from sceneflow_perception.drawing.top_view import TopView

@@ -26,7 +26,7 @@ RANKINGS = ("report", "json")  # these name the fleet's own file, and the record
 _OUTPUTS = ("out", "video", "export", *RANKINGS)
 _FILES_TO_READ = ("truth", "boxes", "compare", "calibration", "body_mask", "weights")
 _ONLY_FOR = {"outputs": "out", "format": "export"}
-_NO_SETTINGS = ("input", "more_inputs", "jobs", "threads", "cluster", "force", "prepare", "add", *_OUTPUTS)
+_NO_SETTINGS = ("input", "more_inputs", "jobs", "threads", "cluster", "force", "benchmark", "add", *_OUTPUTS)
 
 
 def plan(arguments: argparse.Namespace, prepare: Prepare) -> list[Job]:
