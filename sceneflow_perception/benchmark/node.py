@@ -34,6 +34,7 @@ _POINT_TYPE = np.dtype([("x", "<f4"), ("y", "<f4"), ("z", "<f4"), ("intensity", 
 
 def time_node(subject: Subject, clip: Clip, seconds: float) -> Measurement:
     watch = Stopwatch(seconds)
+    prepare_heap(subject.choice.spec.uses_images)  # not for a soak, where it would hide a leak
     with _node(subject, clip) as step:
         for frame in clip.frames():
             result, lap = step(frame)
@@ -76,7 +77,6 @@ def _node(subject: Subject, clip: Clip) -> Iterator[Callable[[Frame], tuple[Resu
     known = {"lidar_to_camera": extrinsics.ravel().tolist(), "camera_height": clip.camera_height}
     rig = {each.name: known[each.name] for each in Settings.parameters(spec.mode) if each.name in known}
     settings = Settings.from_mapping(spec.mode, rig | subject.settings)
-    prepare_heap(spec.uses_images)
     pipeline, messages = Pipeline(settings), rclpy_messages() if _HAS_ROS else rosbags_messages()
     pipeline.warm_up()
     gc.freeze()  # as the node does
