@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from sceneflow_perception.compiling import kernel
+from sceneflow_perception.compiling import helper, kernel
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.sweep.points import pick
 
@@ -14,7 +14,7 @@ ROAD = 0.2, 2.5  # the share, and the metres (1σ) both ways, of a plane that is
 CELL = 1.0  # metres
 MAX_SLOPE = 0.1  # against the fitted plane
 SIDE = 206  # cells of the height map
-SHADOW = 1, 1, 2, 4  # cells: the steps by which the ground is carried on under things, which make any length up to 8
+SHADOW = 8  # cells: how far the ground is carried on under things
 PIT = 0.3  # metres under most of the cells around: a reflection in a wet road or a car's door
 BEND = 0.02  # the slope that the ground may gain where it is not seen
 BUMP = 0.1  # metres by which bare ground may be above that surface
@@ -108,15 +108,33 @@ def _bare(surface: np.ndarray, flat: np.ndarray) -> np.ndarray:
 def _carried_on(surface: np.ndarray, bare: np.ndarray) -> np.ndarray:
     """The highest of the nearest `bare` cells, raised by BEND. The distance rides on the height, in steps of _APART."""
     coded = np.where(bare, -surface, np.float32(_APART * 4096))
-    coded = _envelope(coded, _APART, (*SHADOW, sum(SHADOW)))
+    coded = _envelope(coded, _APART, 2 * SHADOW)
     return np.rint(coded / _APART) * (_APART + BEND * CELL) - coded
 
 
-def _envelope(surface: np.ndarray, rise: float, reaches: tuple[int, ...]) -> np.ndarray:
-    """The least of the cells around, each raised by `rise` for every cell of its distance."""
-    for reach in reaches:
-        surface = np.minimum(surface, cv2.erode(surface, np.ones((2 * reach + 1,) * 2, np.uint8)) + rise * reach)
-    return surface
+def _envelope(surface: np.ndarray, rise: float, reach: int) -> np.ndarray:
+    """The least of the cells within reach, each raised by `rise` for every cell of its distance."""
+    result = surface.copy()
+    _erode(result.ravel(), np.float32(rise), reach, surface.flatten())
+    return result
+
+
+@kernel
+def _erode(surface: np.ndarray, rise: float, times: int, across: np.ndarray) -> None:
+    """The rows' ends join, which only matters 100 m out."""
+    u = np.uint64
+    for _ in range(times):
+        for cell in range(1, len(surface) - 1):
+            across[u(cell)] = _least(surface[u(cell)], _least(surface[u(cell - 1)], surface[u(cell + 1)]))
+        for cell in range(SIDE, len(surface) - SIDE):
+            around = _least(across[u(cell)], _least(across[u(cell - SIDE)], across[u(cell + SIDE)]))
+            surface[u(cell)] = _least(surface[u(cell)], around + rise)
+
+
+@helper
+def _least(one: float, other: float) -> float:
+    """Unlike `min`, it need not mind NaN, and so is one instruction."""
+    return one if one < other else other
 
 
 @kernel
@@ -132,7 +150,7 @@ def _survey(
         cells[i] = min(max(x, 3), SIDE - 4) * SIDE + min(max(y, 3), SIDE - 4)  # type: ignore[operator]
     for i in range(len(cells)):
         at = np.uint64(cells[i])
-        lowest[at] = flat[3 * i + 2] if flat[3 * i + 2] < lowest[at] else lowest[at]
+        lowest[at] = _least(flat[3 * i + 2], lowest[at])
     for i in range(len(cells)):
         at = np.uint64(cells[i])
         rise = flat[3 * i + 2] - lowest[at]

@@ -9,7 +9,7 @@ from sceneflow_perception.sweep.movers import Movers
 from sceneflow_perception.sweep.occupancy import MARGIN
 from sceneflow_perception.sweep.points import pick
 from sceneflow_perception.sweep.scan import GROUND_HEIGHT, Scan
-from sceneflow_perception.sweep.suspects import MAX_CLEARANCE
+from sceneflow_perception.sweep.suspects import MAX_CLEARANCE, MOST
 from sceneflow_perception.sweep.things import VEHICLE_HEIGHT
 
 SIGNIFICANT = 9.2  # χ² with two degrees of freedom, at 99 %
@@ -42,6 +42,8 @@ def _may_be_passing(context: Context) -> np.ndarray:
     scan, things, shape = context.scan, context.scan.things, context.scan.things.outlines
     result = things.person_sized | (things.car_sized & (things.clusters.sizes < SPARSE))
     result &= shape.bottoms < MAX_CLEARANCE
+    if context.old_views:  # the rays alone settle most
+        result &= things.share(context.evidence.stood) < MOST
     for view in reversed(context.old_views):
         samples = things.clusters.where(result).thinned(FEW_SAMPLES)
         stayed = samples.in_order.mean(view.look(pick(scan.points, samples.rows), edges=True)[0])
