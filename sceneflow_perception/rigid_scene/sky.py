@@ -9,7 +9,7 @@ from sceneflow_perception.rigid_scene.piecewise.view import View
 SATURATED = 250  # in any channel: a blue sky saturates in two
 CLEARANCE = 1.5  # reaches from a LiDAR point; a white van is saturated too
 FLAT = 12  # grey levels within 3×3 cells
-BRIGHT = 1.3  # times the image's mean, in blue
+BRIGHT, NEAR = 1.3, 0.85  # in blue: times the image's mean, and times its brightest
 MIN_SHARE = 0.005  # of the image for a region, and of a region for the returns that make it a wall
 
 
@@ -23,7 +23,10 @@ def find_sky(view: View) -> np.ndarray:
     sky = cv2.morphologyEx(sky, cv2.MORPH_OPEN, block)  # glints are no sky
     if view.frame.up is None:
         return sky
-    bright = (colours[..., 2] > min(int(BRIGHT * cv2.mean(view.greys[3])[0]), SATURATED)).view(np.uint8)
+    blue = colours[..., 2].copy()
+    sample = np.sort(blue[::4, ::4], axis=None, kind="stable")
+    brightest = sample[int(0.98 * len(sample))]
+    bright = (blue > min(int(max(BRIGHT * cv2.mean(view.greys[3])[0], NEAR * brightest)), SATURATED)).view(np.uint8)
     flat = (cv2.morphologyEx(view.greys[2], cv2.MORPH_GRADIENT, block) <= FLAT).view(np.uint8)
     return cv2.max(sky, cv2.bitwise_and(cv2.dilate(_open_regions(bright & flat, measured, view), block), bright))
 

@@ -48,7 +48,7 @@ def follow_bodies(view: View, next_view: View, fit: MotionFit, ego_motion: np.nd
         parts = [each for each in split(view.surface, carried) if len(each) >= MIN_BODY_POINTS]
         bodies.offer(parts, np.tile(np.eye(4), (len(parts), 1, 1)), confirmed=False)
     segments = split(view.surface, undecided)
-    standing = [each for each in segments if len(each) >= MIN_POINTS and _stands(rows[each], expected)]
+    standing = [each for each in segments if len(each) >= MIN_POINTS and _stands(view, each, expected)]
     if found := fit.find_movers(standing, bodies.match, SEARCHES[2]):
         alone = np.zeros_like(undecided)  # not a fragment of something static, such as a parked car's window
         for whole in split(view.surface, view.layout.above_ground & (bodies.labels == 0)):
@@ -74,7 +74,7 @@ def polish_bodies(bodies: Bodies, view: View, fit: MotionFit, expected: Expectat
         known = 0 if expected.labels is None else np.count_nonzero(expected.labels.take(rows) >= 0)
         if shared := known > SHARED * len(rows):
             bodies.expected.append(body)
-        if not (speed >= moving_speed if shared else speed > moving_speed + CLEAR and _stands(rows, expected)):
+        if not (speed >= moving_speed if shared else speed > moving_speed + CLEAR and _stands(view, members, expected)):
             bodies.creeping.append(body)
 
 
@@ -110,11 +110,21 @@ def _add_parts(bodies: Bodies, view: View, fit: MotionFit, segments: list[np.nda
     return parts
 
 
-def _stands(rows: np.ndarray, expected: Expectation) -> bool:
-    """Whether these rows of the view may be a mover that the sweeps missed: not a slope with shadows, nor foliage."""
+def _stands(view: View, members: np.ndarray, expected: Expectation) -> bool:
+    """Whether these surface points may be a mover that the sweeps missed: not a slope with shadows, nor foliage."""
     if expected.heights is None:
         return True
-    heights = expected.heights[rows][np.isfinite(expected.heights[rows])]
-    if len(heights) <= len(rows) / 2:
+    heights = expected.heights.take(view.surface.source.take(members))
+    if len(heights := heights[np.isfinite(heights)]) <= len(members) / 2:
         return False
-    return bool(heights.min() < min(MAX_CLEARANCE, heights.max() - MIN_EXTENT) and heights.max() > MIN_HEIGHT)
+    low, high = heights.min(), heights.max()
+    return bool(low < MAX_CLEARANCE and high > MIN_HEIGHT and (high - low > MIN_EXTENT or _is_sparse(view, members)))
+
+
+def _is_sparse(view: View, members: np.ndarray) -> bool:
+    """Whether the beams lie so far apart there that a car may get only one."""
+    surface = view.surface
+    beside = surface.neighbours[members, 2:]
+    gaps = np.linalg.norm(surface.pixels[beside] - surface.pixels[members, None], axis=-1)
+    metres = np.where(beside < 0, np.inf, gaps).min(1) * surface.points[members, 2] / view.camera.fy
+    return bool(np.median(metres) > 1.5 * MIN_EXTENT)
