@@ -17,7 +17,7 @@ from sceneflow_perception.ops.threads import empty
 _BAND = 4_000_000
 _WINOGRAD_INPUTS, _WINOGRAD_OUTPUTS = 64, 32  # channels; below that the transforms cost more than they save
 _NARROW_UP_TO = 4  # outputs
-_BFLOAT16_WEIGHTS = 9000
+_CROP_WEIGHTS = 9000
 _VECTOR = 16  # floats
 
 _onednn: Any = torch.ops.mkldnn
@@ -27,13 +27,13 @@ def is_supported() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
-def faster(layer: nn.Linear | nn.Conv2d, slope: float, winograd: bool = True) -> nn.Module:
+def faster(layer: nn.Linear | nn.Conv2d, slope: float) -> nn.Module:
     """The fastest form of `layer` followed by a leaky ReLU. It takes parts whose channels come last."""
     weight = layer.weight.detach()
     bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach()
     if isinstance(layer, nn.Linear):
         return PackedLinear(weight, bias, slope)
-    if winograd and suits_winograd(layer):
+    if suits_winograd(layer):
         return WinogradConvolution(weight, bias, slope, layer.dilation[0])
     if _keeps_size_3x3(layer) and layer.dilation == (1, 1) and layer.out_channels <= _NARROW_UP_TO:
         return NarrowConvolution(weight, bias, slope)
@@ -45,9 +45,9 @@ def has_bfloat16() -> bool:
     return is_supported() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
-def suits_bfloat16(layer: nn.Linear | nn.Conv2d) -> bool:
-    """In a smaller layer the conversions cost more than they save."""
-    return layer.weight.numel() >= _BFLOAT16_WEIGHTS
+def suits_crops(layer: nn.Linear | nn.Conv2d) -> bool:
+    """In a smaller layer, conversions to bfloat16 cost more than they save."""
+    return layer.weight.numel() >= _CROP_WEIGHTS
 
 
 def suits_winograd(layer: nn.Conv2d) -> bool:
@@ -99,21 +99,25 @@ class PackedConvolution(nn.Module):
         return _onednn._convolution_pointwise(image, *arguments).movedim(1, -1)
 
 
-class Bfloat16Layer(nn.Module):
-    """It takes and gives float32."""
+class CropLayer(nn.Module):
+    """For small inputs of a few sizes. It takes and gives float32, and computes in `dtype`.
 
-    def __init__(self, layer: nn.Linear | nn.Conv2d, slope: float) -> None:
+    Winograd's kernels would gain little here, and take seconds to compile.
+    """
+
+    def __init__(self, layer: nn.Linear | nn.Conv2d, slope: float, dtype: torch.dtype) -> None:
         super().__init__()
-        weight, bias = (each.detach().bfloat16() for each in layer.parameters())
+        weight, bias = (each.detach().to(dtype) for each in layer.parameters())
+        self._dtype = dtype
         create: Callable[[], nn.Module] = partial(PackedLinear, weight, bias, slope)
         if isinstance(layer, nn.Conv2d):
             geometry = layer.padding, layer.stride, layer.dilation, layer.groups
             create = partial(PackedConvolution, weight, bias, slope, *geometry)
-        # One for each size of input: converting between packings of bfloat16 takes milliseconds.
+        # One for each size of input: converting between packings takes milliseconds.
         self._packed: defaultdict[torch.Size, nn.Module] = defaultdict(create)
 
     def forward(self, *parts: Tensor) -> Tensor:
-        return self._packed[parts[0].shape](join([part.bfloat16() for part in parts])).float()
+        return self._packed[parts[0].shape](join([part.to(self._dtype) for part in parts])).float()
 
 
 class WinogradConvolution(nn.Module):

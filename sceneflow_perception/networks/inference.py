@@ -16,20 +16,19 @@ from sceneflow_perception.networks.line_convolution import LineConvolution, suit
 Network = TypeVar("Network", bound=nn.Module)
 
 
-def optimise(network: Network, device: str, *, bfloat16: bool = False, winograd: bool = True) -> Network:
+def optimise(network: Network, device: str, *, on_crops: torch.dtype | None = None) -> Network:
     """Prepare a network for inference on `device`, in place. It can no longer be trained, saved or moved.
 
     Batch norms are folded into the layers before them, and convolutions become channels-last. On an x86 CPU the
     layers of `layers`, and wide `nn.Conv2d`s, are replaced by those of `cpu_layers` and `line_convolution`.
-    With `bfloat16` the large ones of `layers` then compute in that. `winograd` takes seconds to compile, and
-    gains nothing on small images.
+    For a network that runs `on_crops`, the large ones of `layers` then compute in that type.
     """
     network.eval()
     for module in list(network.modules()):
         _fold_batch_norms(module)
     network.requires_grad_(False).to(device)
     if device == "cpu" and cpu_layers.is_supported():
-        _replace_layers(network, bfloat16, winograd)
+        _replace_layers(network, on_crops)
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
@@ -65,19 +64,19 @@ def _fold_batch_norms(module: nn.Module) -> None:
         setattr(module, norm_name, nn.Identity())
 
 
-def _replace_layers(module: nn.Module, bfloat16: bool, winograd: bool) -> None:
+def _replace_layers(module: nn.Module, on_crops: torch.dtype | None) -> None:
     for name, child in list(module.named_children()):
         if isinstance(child, Convolution | Pointwise):
-            if bfloat16 and cpu_layers.suits_bfloat16(child.linear):
-                setattr(module, name, cpu_layers.Bfloat16Layer(child.linear, child.slope))
+            if on_crops and cpu_layers.suits_crops(child.linear):
+                setattr(module, name, cpu_layers.CropLayer(child.linear, child.slope, on_crops))
             else:
-                setattr(module, name, cpu_layers.faster(child.linear, child.slope, winograd))
+                setattr(module, name, cpu_layers.faster(child.linear, child.slope))
         elif type(child) is nn.Conv2d and cpu_layers.suits_winograd(child):
             setattr(module, name, _ChannelsFirst(cpu_layers.faster(child, LINEAR)))
         elif type(child) is nn.Conv2d and suits_lines(child):
             setattr(module, name, _ChannelsFirst(LineConvolution(child)))
         else:
-            _replace_layers(child, bfloat16, winograd)
+            _replace_layers(child, on_crops)
 
 
 class _ChannelsFirst(nn.Module):

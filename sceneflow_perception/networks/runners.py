@@ -83,5 +83,5 @@ def load_runner(network: str, weights: Path | None, device: str) -> Runner[Any]:
     loaded, draft = load_network(network, weights), None
     on_crops = device == "cpu" and isinstance(loaded, CamLiFlow) and loaded.config.rigid_prior
     if on_crops and has_bfloat16():
-        draft = optimise(copy.deepcopy(loaded), device, bfloat16=True, winograd=False)
-    return Runner(optimise(loaded, device, winograd=not on_crops), device, draft)
+        draft = optimise(copy.deepcopy(loaded), device, on_crops=torch.bfloat16)
+    return Runner(optimise(loaded, device, on_crops=torch.float32 if on_crops else None), device, draft)
