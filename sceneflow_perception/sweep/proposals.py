@@ -21,15 +21,18 @@ def over_the_ground(scan: Scan, proposal: np.ndarray, motion: np.ndarray, dt: fl
     """N×3 m/s in the level frame, or NaN, from displacements that include the 4×4 ego-motion."""
     if proposal.shape != scan.input.shape:
         raise SceneFlowError(f"a proposal of shape {proposal.shape} does not fit a sweep of shape {scan.input.shape}")
+    rows = np.flatnonzero(np.isfinite(proposal[:, 0]))
+    points, result = scan.input.take(rows, 0), np.full_like(scan.input, np.nan)
     with np.errstate(invalid="ignore", over="ignore"):
-        moved = rigid.apply(rigid.invert(motion), scan.input + proposal.astype(np.float32, copy=False))
-        velocities = rigid.rotate(scan.level / dt, moved - scan.input)
+        moved = rigid.apply(rigid.invert(motion), points + proposal.take(rows, 0).astype(np.float32, copy=False))
+        velocities = rigid.rotate(scan.level / dt, moved - points)
         speeds = np.sqrt(np.einsum("ij,ij->i", velocities, velocities))
     # The ground is at rest, and so shows how far the proposal can be trusted.
-    errors = speeds[(scan.voxel == GROUND) & np.isfinite(speeds)][::10]
+    errors = speeds[(scan.voxel.take(rows) == GROUND) & np.isfinite(speeds)][::10]
     floor = NOISE * np.median(errors) if len(errors) else 0
-    velocities[~((speeds >= floor * (floor > moving_speed)) & (speeds < 2 * MAX_SPEED))] = np.nan
-    return velocities
+    kept = (speeds >= floor * (floor > moving_speed)) & (speeds < 2 * MAX_SPEED)
+    result[rows[kept]] = velocities[kept]
+    return result
 
 
 def per_voxel(scan: Scan, velocities: np.ndarray) -> np.ndarray:
