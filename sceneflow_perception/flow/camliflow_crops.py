@@ -26,7 +26,8 @@ from sceneflow_perception.stages import Proposal
 from sceneflow_perception.threads import openmp_limited, start
 
 SPARE = 3  # points to draw from, for each that is drawn
-PIXEL_SHARE, POINT_SHARE = 0.15, 5 / 16  # of a whole image's; with fewer points it misses motion across the view
+PIXEL_SHARE, POINT_SHARE = 0.11, 5 / 16  # of a whole image's; with fewer points it misses motion across the view
+SKIPPED_LEVELS = 2  # the coarsest have a few cells here, but cost as many calls as any
 
 
 class Canvas(NamedTuple):
@@ -43,7 +44,8 @@ class Canvas(NamedTuple):
         width, height = (
             config.cell * max(2, round(scale * side / config.cell)) for side in (whole.width, whole.height)
         )
-        return cls((width, height), config.point_counts(POINT_SHARE * point_share), whole.fx)
+        levels = max(2, len(config.points) - SKIPPED_LEVELS)
+        return cls((width, height), config.point_counts(POINT_SHARE * point_share)[:levels], whole.fx)
 
 
 def propose_around(

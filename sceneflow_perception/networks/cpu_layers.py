@@ -70,10 +70,9 @@ class PackedLinear(nn.Module):
         self._arguments = (_onednn._reorder_linear_weight(weight.contiguous()), bias, *_fused_activation(slope))
 
     def forward(self, *parts: Tensor) -> Tensor:
-        shape, rows = parts[0].shape[:-1], [part.flatten(0, -2) for part in parts]
-        if shape.numel() <= self._band_rows or len(parts) == 1:
-            return self._product(join(rows)).unflatten(0, shape)
-        result = empty(shape.numel(), self._outputs)
+        if len(parts) == 1 or (shape := parts[0].shape[:-1]).numel() <= self._band_rows:
+            return self._product(join(parts))
+        rows, result = [part.flatten(0, -2) for part in parts], empty(shape.numel(), self._outputs)
         for target, *band in zip(*(tensor.split(self._band_rows) for tensor in (result, *rows)), strict=True):
             target.copy_(self._product(join(band)))
         return result.unflatten(0, shape)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from torch import Tensor, nn
 
@@ -73,7 +73,7 @@ class PyramidEncoder(nn.Module):
         """Levels 1 and up, with `counts` points, from a B×H×W×3 image in 0..1 and B×N×3 points in `space`."""
         # Sampling takes thousands of steps in a row on one of a GPU's processors, and leaves the rest to the image.
         sample = partial(ops.furthest_points, points, counts[0])
-        picks, images = ops.side_by_side(sample, partial(self._image_pyramid, image), like=points)
+        picks, images = ops.side_by_side(sample, partial(self._image_pyramid, image, len(counts)), like=points)
         picked = ops.gather(points, picks)  # every level is a prefix of these
         features = self.point_stem(points.new_zeros(len(points), 1, 3)).expand(-1, points.shape[1], -1)
         levels = []
@@ -86,8 +86,8 @@ class PyramidEncoder(nn.Module):
             levels.append(Level(fused_image, fused_features, points, picks[:, :count], projection))
         return levels
 
-    def _image_pyramid(self, image: Tensor) -> list[Tensor]:
+    def _image_pyramid(self, image: Tensor, levels: int) -> list[Tensor]:
         images = [self.image_stem(image)]
-        for block in self.image_blocks:
+        for block in islice(self.image_blocks, levels):
             images.append(block(images[-1]))
         return images[1:]

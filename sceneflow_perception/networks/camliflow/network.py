@@ -74,7 +74,8 @@ class CamLiFlow(nn.Module):
         """The work on one frame, which a stream can use for two pairs.
 
         `image` is B×H×W×3 RGB in 0..255, `cloud` B×N×3 metres in the camera's optical frame with z > 0, and
-        `intrinsics` B×4 (fx, fy, cx, cy). `counts` replaces `point_counts`.
+        `intrinsics` B×4 (fx, fy, cx, cy). `counts` replaces `point_counts`, and if it is shorter, the coarsest
+        levels are left out.
         """
         counts = counts or self.point_counts
         if cloud.shape[1] < counts[1]:

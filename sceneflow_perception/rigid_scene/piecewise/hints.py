@@ -25,6 +25,7 @@ def follow_hints(bodies: Bodies, view: View, optical_flow: np.ndarray, displacem
     `optical_flow` is at the working resolution.
     """
     surface, moving, still = view.surface, np.flatnonzero(bodies.moving), np.flatnonzero(bodies.labels == 0)
+    still = still[np.isfinite(displacement[surface.source[still], 0])]
     if len(moving) == 0 or len(still) == 0:
         return
     distance, nearest = KDTree(surface.points[moving]).query(surface.points[still], distance_upper_bound=REACH)
