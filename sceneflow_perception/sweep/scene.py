@@ -35,15 +35,8 @@ def rigid_scene(
     views = [OtherSweep(following, following.level @ ego.motion @ scan.level.T, dt), *memory.views(scan)]
     proposed = None if proposal is None else proposals.over_the_ground(scan, proposal, ego.motion, dt, moving_speed)
     hints = None if proposed is None else proposals.per_voxel(scan, proposed)
-    context = Context(
-        scan,
-        ego,
-        views,
-        weigh_rest(scan, following, views, memory.hindsight(scan)),
-        memory.tracks(scan),
-        hints,
-        moving_speed,
-    )
+    evidence = weigh_rest(scan, following, views, memory.hindsight(scan))
+    context = Context(scan, ego, views, evidence, memory.tracks(scan), hints, moving_speed)
     body = memory.body.recognise(scan, following, ego.motion)
 
     fits = fit_motions(context, find_suspects(context, body))
