@@ -1,6 +1,8 @@
 """The `sceneflow` command. Each subcommand is a module here with `add_arguments(parser)` and `main(arguments)`."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import logging
 import re
@@ -59,6 +61,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     limit_spinning()
+    if argv is None:
+        collect_less()
     words = list(sys.argv[1:] if argv is None else argv)
     program, code = " ".join(["sceneflow", *words[:1]]), 0
 
@@ -74,6 +78,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + number
 
     return exit_code(program, stoppable)
+
+
+def collect_less() -> None:
+    """In a process of our own. Full collections of the libraries' objects, as they load and at exit, take 0.5 s."""
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
 
 
 def run_step(words: list[str], *unshown: str) -> None:

@@ -25,6 +25,7 @@ _STATIC, _UNKNOWN, _MOVING, _LABEL, _RESTING, _OBJECT, _FAULT = FAULT_COLORS.val
 _GROUND = "#d9dee4"
 _EDGES = [(a, b) for a, b in combinations(range(8), 2) if (a ^ b).bit_count() == 1]
 _ARROW_SECONDS = 0.5
+_MOST_DOTS = 15_000  # about; more only cover each other
 _HALO = [withStroke(linewidth=2.5, foreground="white")]
 
 Projection = Callable[[np.ndarray], np.ndarray]
@@ -157,6 +158,7 @@ def _points(
 
 
 def _dots(axes: Axes, places: np.ndarray, size: float, color: str) -> None:
+    places = places[:: len(places) // _MOST_DOTS | 1]
     axes.plot(places[:, 0], places[:, 1], "o", color=color, markersize=size**0.5, markeredgewidth=0, zorder=1)
 
 

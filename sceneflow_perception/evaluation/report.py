@@ -102,8 +102,8 @@ def _largest(card: Scorecard, column: Column) -> float:
 
 def _plot(card: Scorecard, column: Column, series: list[_Series]) -> str:
     """One measure frame by frame. The page holds the legend, so that names stay text."""
-    figure = Figure(figsize=(5.6, 2.5), layout="constrained")
-    axes = figure.subplots()
+    figure = Figure(figsize=(5.6, 2.5))
+    axes = figure.add_axes((0.125, 0.19, 0.86, 0.775))  # a layout engine would draw it twice
     points = [(each.color, *each.points(column)) for each in series]
     if card.axis.startswith("time") or len(card.frames) > _MOST_BARS:
         _draw_curves(axes, points, joined=card.axis.startswith("time"))

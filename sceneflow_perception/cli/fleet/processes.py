@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from sceneflow_perception import interrupts
+from sceneflow_perception.cli import collect_less
 from sceneflow_perception.cli.fleet.job import Job
 from sceneflow_perception.errors import exit_code
 from sceneflow_perception.evaluation.summary import Summary
@@ -109,5 +110,6 @@ def main(scratch: str) -> None:
         number = interrupts.until_stopped(work)
         return number and 128 + number
 
+    collect_less()
     threading.Thread(target=watch, daemon=True).start()
     sys.exit(exit_code("job", stoppable))
