@@ -8,4 +8,4 @@ from sceneflow_perception.stages import CameraMotion, FlowSource, Proposal, Wind
 class DisSource(FlowSource):
     @timers.stage("optical flow")
     def propose(self, window: Window, ego_motion: CameraMotion) -> Proposal:
-        return Proposal(dense_flow(window[-2].view.grey, window[-1].view.grey, rough=True))
+        return Proposal(dense_flow(window[-2].view.for_flow, window[-1].view.for_flow, rough=True))

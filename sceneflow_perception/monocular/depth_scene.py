@@ -80,4 +80,4 @@ class DepthScene(TriangulatedScene):
 
 def _free_flow(window: Window) -> Proposal:
     with timers.stage("optical flow"):
-        return Proposal(dense_flow(window[-2].view.grey, window[-1].view.grey, rough=True))
+        return Proposal(dense_flow(window[-2].view.for_flow, window[-1].view.for_flow, rough=True))

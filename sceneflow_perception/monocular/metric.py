@@ -24,6 +24,8 @@ from sceneflow_perception.problems import Problem
 
 USUAL_GROUND = 100  # frames, over which crests and dips even out
 CRAWL = 0.3  # m/s, below which the images may not tell travel from standing
+UNCONTESTED = 0.65  # share of the tracks that a motion must explain, for two weak grounds to confirm each other
+JOLT_ERROR = 0.35  # share of a change in the rotation: a rolling shutter sees each row at its own time
 BLUR_ERROR = 0.07  # standard deviation of the height, if an image is blurred
 
 
@@ -43,6 +45,9 @@ class MetricScale:
         by_height = self._camera_height / road.height if road and self._camera_height else None
         found, path = scale.choose_scale(pose.motion, pair.odometry, by_height), pose.motion[:3, 3]
         distance = measured = Distance.measured(found, road) if found else None
+        # Passing traffic imitates travel, over a faint ground of its own, for several frames in a row.
+        if pair.memory and not pair.memory.distance.trust and pose.inliers.sum() < UNCONTESTED * len(pair.tracks):
+            guess = None
         if guess and pair.memory and scale.agrees(pose.motion, guess.motion):
             metres, last = scale.travel(guess.motion), pair.memory.distance
             noise = path @ guess.covariance[:3, :3] @ path / metres**2 + (BLUR_ERROR * blurred / 2) ** 2
@@ -56,7 +61,7 @@ class MetricScale:
             plane = self._unseen_ground(pair, expected_down(pair.frame, path))
             plane = None if plane is None else level(plane, path) / (self._camera_height or 1 / np.linalg.norm(plane))
         motion, units = rigid.compose(pose.motion[:3, :3], path * distance.metres), np.repeat([distance.metres, 1], 3)
-        covariance = _widened(pose.covariance * np.outer(units, units) * (1 + 3 * blurred), motion, distance)
+        covariance = _widened(pose.covariance * np.outer(units, units) * (1 + 3 * blurred), motion, distance, pair)
         return Travel(motion, covariance, plane, distance.source, found.problems if found else ()), distance
 
     def without_parallax(self, pair: Pair, guess: Guess | None) -> tuple[Travel, Distance | None]:
@@ -78,7 +83,7 @@ class MetricScale:
         else:
             return flow_only, None
         problems = (NO_PARALLAX,) if pair.rotation.explains_most else ()
-        return Travel(motion, _widened(covariance, motion, distance), plane, distance.source, problems), distance
+        return Travel(motion, _widened(covariance, motion, distance, pair), plane, distance.source, problems), distance
 
     def _why_no_scale(self, pair: Pair) -> Problem:
         if pair.odometry is not None:
@@ -102,8 +107,11 @@ def unscaled(pair: Pair, pose: RelativePose | None, road: Road | None, reason: P
     return Travel(pair.rotation.motion if stands else None, problems=(NO_PARALLAX,))
 
 
-def _widened(covariance: np.ndarray, motion: np.ndarray, distance: Distance) -> np.ndarray:
+def _widened(covariance: np.ndarray, motion: np.ndarray, distance: Distance, pair: Pair) -> np.ndarray:
     """With the errors that tracks do not show."""
     covariance = covariance + np.diag(np.repeat([DIRECTION_ERROR * scale.travel(motion), ROTATION_ERROR], 3) ** 2)
+    if pair.memory:
+        jolt = rigid.rotation_vector(motion) - pair.memory.twist[3:] * pair.dt
+        covariance[3:, 3:] += np.diag((JOLT_ERROR * jolt) ** 2)
     covariance[:3, :3] += distance.total_variance * np.outer(motion[:3, 3], motion[:3, 3])
     return covariance

@@ -10,7 +10,7 @@ from sceneflow_perception import timers
 from sceneflow_perception.frames import Frame
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.imaging import at_pixels, resize_flow
+from sceneflow_perception.imaging import at_pixels
 from sceneflow_perception.monocular import epipolar, scale
 from sceneflow_perception.monocular.bonnet import Bonnet
 from sceneflow_perception.monocular.down import carries, expected_down, find_ground
@@ -101,7 +101,7 @@ class VisualOdometry:
         _, first = np.unique(pixels // cell_side(view.small) @ (1, small.width), return_index=True)
         landmarks = landmarks[first[~at_pixels(self.hidden(view), pixels[first])]]
         corners = camera.project(landmarks.rays).astype(np.float32)
-        tracks = track(camera, view.grey, views[1].grey, corners, resize_flow(flow, camera))
+        tracks = track(camera, view.grey, views[1].grey, corners, flow)
         return landmarks[tracks.corners], tracks
 
     def _guess(self, pair: Pair, landmarks: Landmarks, stamp_ns: int) -> Guess | None:
@@ -152,9 +152,8 @@ class VisualOdometry:
         """Over a travel of at `most` so many camera heights. A short search can afford the resolution that it needs."""
         road, slow = None, 1.3 * SLOW_TRAVEL
         if most > slow or self.sizes.shrink == 1:
-            road = find_road(
-                self.sizes.small, self._without_body(views[0], [view.detail for view in views]), motion, down, most
-            )
+            images = self._without_body(views[0], [view.medium_detail for view in views])
+            road = find_road(self.sizes.medium, images, motion, down, most)
             if self.sizes.shrink == 1 or (road and 1 / road.height > SLOW_TRAVEL) or most < MAX_TRAVEL:
                 return road
         images = self._without_body(views[0], [view.fine_detail for view in views])

@@ -10,9 +10,10 @@ from sceneflow_perception.monocular.road import Road
 # Relative standard deviations.
 ODOMETRY_ERROR = 0.02  # poses come without one
 GROUND_ERROR = 0.035  # of one frame's scale by the height: roads are not flat
-LASTING_ERROR = 0.025  # of the scale by the height, however many frames agree: they see the same road
+LASTING_ERROR = 0.035  # of the scale by the height, however many frames agree: they see the same road
 DRIFT = 0.012  # each frame, as the landmarks are renewed
 MAX_ERROR = 0.07  # beyond it the speed is unknown
+VAGUE = 0.15  # beyond it a prediction agrees with any ground, and so confirms none
 
 RENEWAL = 0.2  # metres a frame; at less, the landmarks keep their depths
 GATE = 2.5  # standard deviations
@@ -65,10 +66,13 @@ class Distance:
     def corrected(self, measured: "Distance | None") -> "Distance":
         if measured is None:  # one sight of the ground is too little to go on
             return self if self.trust > 1 else replace(self, trust=0)
-        if measured.source == scale.ODOMETRY:
+        if measured.source == scale.ODOMETRY or (not self.trust and self.variance > VAGUE**2):
             return measured
         if not self.admits(measured):
-            return replace(self, trust=self.trust - 1) if self.trust > 1 else replace(measured, trust=0)
+            if self.trust <= 1:
+                return replace(measured, trust=0)
+            doubt = min(abs(np.log(measured.metres / self.metres)), 2 * VAGUE) / self.trust  # the ground may be right
+            return replace(self, trust=self.trust - 1, noise=self.noise + doubt**2)
         gain = self.variance / (self.variance + measured.variance)
         metres, trust = self.metres * (measured.metres / self.metres) ** gain, min(max(self.trust + 1, 2), MAX_TRUST)
         return Distance(metres, (1 - gain) * self.variance, measured.source, trust, self.noise)

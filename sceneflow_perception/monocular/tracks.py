@@ -54,10 +54,11 @@ def find_corners(image: np.ndarray) -> np.ndarray:
 
 
 def track(camera: Camera, image: np.ndarray, next_image: np.ndarray, corners: np.ndarray, flow: np.ndarray) -> Tracks:
-    """The corners that Lucas-Kanade, started from the dense flow, can follow there and back."""
+    """The corners that Lucas-Kanade, started from a dense flow of any size, can follow there and back."""
     ends, good = corners, np.zeros(0, bool)
     if len(corners):
-        ends, found = _lucas_kanade(image, next_image, corners, corners + at_pixels(flow, corners))
+        scales = np.divide(flow.shape[1::-1], image.shape[::-1], dtype=np.float32)
+        ends, found = _lucas_kanade(image, next_image, corners, corners + at_pixels(flow, corners * scales) / scales)
         returns, found_again = _lucas_kanade(next_image, image, ends, corners.copy())
         good = found & found_again & camera.contains(ends) & (np.hypot(*(returns - corners).T) < MAX_ROUND_TRIP)
     rays, next_rays = (camera.lift(pixels[good].astype(np.float64), np.ones(good.sum())) for pixels in (corners, ends))

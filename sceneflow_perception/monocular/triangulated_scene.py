@@ -9,13 +9,12 @@ from sceneflow_perception import timers
 from sceneflow_perception.frames import MOVING, UNKNOWN, Frame, SceneFlow
 from sceneflow_perception.geometry import rigid
 from sceneflow_perception.geometry.camera import Camera
-from sceneflow_perception.imaging import resize_flow
+from sceneflow_perception.imaging import is_repeat, resize_flow
 from sceneflow_perception.monocular import results, scale
 from sceneflow_perception.monocular.grid import PointGrid
 from sceneflow_perception.monocular.layout import Layout
 from sceneflow_perception.monocular.lines import EpipolarLines
 from sceneflow_perception.monocular.movers.evidence import Evidence
-from sceneflow_perception.monocular.movers.mover import Mover
 from sceneflow_perception.monocular.movers.search import Verdicts, find_movers
 from sceneflow_perception.monocular.odometry import VisualOdometry
 from sceneflow_perception.monocular.photometry import Comparison
@@ -23,10 +22,12 @@ from sceneflow_perception.monocular.stereo.matching import match
 from sceneflow_perception.monocular.stereo.views import PosedImage
 from sceneflow_perception.monocular.travel import Travel
 from sceneflow_perception.monocular.view import View
-from sceneflow_perception.rigid_scene.repeats import camera_alone_is_frozen
+from sceneflow_perception.rigid_scene.repeats import VISIBLE_TRAVEL, camera_alone_is_frozen
 from sceneflow_perception.settings.options import Options
 from sceneflow_perception.stages import CameraMotion, Expectation, Proposal, Scene, Window
 from sceneflow_perception.threads import together
+
+HARDEST_STOP = 15.0  # m/s²
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,7 @@ class _LastPair:
     view: View
     """Its earlier image."""
     travel: Travel
-    movers: list[Mover]
-    """As they should be at the stamp."""
+    verdicts: Verdicts
 
 
 class TriangulatedScene(Scene):
@@ -49,10 +49,12 @@ class TriangulatedScene(Scene):
         self._small = self._odometry.sizes.small
         self._small_pixels = self._small.pixel_grid().transpose(2, 0, 1).copy()
         self._last: _LastPair | None = None
+        self._hung = False
+        """Whether the camera froze at speed, and has shown nothing new since."""
 
     def forget(self) -> None:
         self._odometry.forget()
-        self._last = None
+        self._last, self._hung = None, False
 
     @timers.stage("observing")
     def observe(self, frame: Frame, hidden: np.ndarray | None = None) -> View:
@@ -63,9 +65,13 @@ class TriangulatedScene(Scene):
         views, frames = (window[-2].view, window[-1].view), (window[-2].frame, window[-1].frame)
         if views[0].blank or views[1].blank:
             return results.flow_only(self._grid, *frames, None, results.BLANK)
-        if camera_alone_is_frozen(*frames):
-            self.forget()  # a driver that wakes up has all the hang's travel in one interval
+        if (hung := self._stopped_dead(frames, views)) or camera_alone_is_frozen(*frames):
+            self.forget()
+            self._hung = hung
             return results.frozen(self._grid, *frames)
+        if self._hung:  # a driver that wakes up has all the hang's travel in one interval
+            self.forget()
+            return results.flow_only(self._grid, *frames, None, results.FROZEN)
         travel, ends = together(
             lambda: self._odometry.track(window, proposal.optical_flow, ego_motion.motion),
             lambda: self._prepare(views[1], proposal.optical_flow),
@@ -73,9 +79,16 @@ class TriangulatedScene(Scene):
         images = Comparison(views[0].detail, views[1].detail)
         return self._reconstruct(window, travel, images, ends)
 
+    def _stopped_dead(self, frames: tuple[Frame, Frame], views: tuple[View, View]) -> bool:
+        """Whether the image has stood still, but for noise and compression, since a speed that no brakes end so."""
+        dt, last = (frames[1].stamp_ns - frames[0].stamp_ns) / 1e9, self._last
+        least = max(HARDEST_STOP * dt**2, VISIBLE_TRAVEL)
+        fast = last is not None and last.travel.is_metric and last.travel.distance > least
+        return (self._hung or fast) and is_repeat(views[0].grey, views[1].grey)
+
     def _prepare(self, view: View, flow: np.ndarray) -> np.ndarray:
         """What needs no ego-motion: the view's cached fields, and the flow's 2×H×W ends at the small size."""
-        _ = view.detail, view.doubled, view.corners
+        _ = view.medium_detail, view.fine_detail, view.detail, view.doubled, view.corners
         return self._small_pixels + resize_flow(flow, self._small).transpose(2, 0, 1)
 
     def _reconstruct(self, window: Window, travel: Travel, images: Comparison, ends: np.ndarray) -> SceneFlow:
@@ -91,20 +104,21 @@ class TriangulatedScene(Scene):
         stereo = match(lines, views, images, ends, plane, _earlier(last, travel))
         dt, hidden = (frames[1].stamp_ns - frames[0].stamp_ns) / 1e9, self._odometry.hidden(views[0])
         evidence = Evidence(views, dt, travel, lines, images, stereo, ~hidden)
-        verdicts = find_movers(evidence, last.movers if last else [], self.options.moving_speed)
-        self._last = _LastPair(frames[1].stamp_ns, views[0], travel, verdicts.expected)
+        verdicts = find_movers(evidence, last.verdicts if last else None, self.options.moving_speed)
+        self._last = _LastPair(frames[1].stamp_ns, views[0], travel, verdicts)
         return self._result(frames, travel, self._layout(evidence, verdicts))
 
     def _layout(self, evidence: Evidence, verdicts: Verdicts) -> Layout:
         return Layout.of(evidence, verdicts)
 
     def _result(self, frames: tuple[Frame, Frame], travel: Travel, layout: Layout) -> SceneFlow:
-        result = replace(self._flow_only(frames, travel, layout.ends), moving_mask=self._enlarged(layout.mask))
+        mask = self._enlarged(layout.mask)
+        result = replace(self._flow_only(frames, travel, layout.ends), moving_mask=mask)
         if not travel.is_metric or travel.motion is None:
             return result
         steps = np.array([(0, 0, 0), *(each.velocity * result.dt for each in layout.objects)], np.float32)
         depth, labels = self._enlarged(layout.depth), self._grid.sample(self._enlarged(layout.labels))
-        points, mask = self._grid.points(depth), self._grid.sample(self._enlarged(layout.mask))
+        points, mask = self._grid.points(depth), self._grid.sample(mask)
         moved = points + steps.take(labels, 0)
         moved[mask == UNKNOWN] = np.nan
         return replace(

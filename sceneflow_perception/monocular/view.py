@@ -11,7 +11,8 @@ from sceneflow_perception.imaging import grey, is_blank, working_camera
 from sceneflow_perception.monocular.photometry import detail, texture_of
 from sceneflow_perception.monocular.tracks import find_corners
 
-HALVE_ABOVE = 0.25  # of the working area; larger images are analysed at half size, which is all the flow's detail
+MAX_WORKING, MAX_SMALL = 490_000, 75_000  # pixels, whatever the preset allows: two cores must keep up with 10 Hz
+HALVE_ABOVE = 0.2  # of the preset's area; larger images are analysed at half size, which is all the flow's detail
 WHITE, MAX_GAIN = 200, 8  # a dim image is amplified until its brightest hundredth reaches this grey level
 BLURRED = 0.75  # of the other image's sharpness
 BLURS = 1.0, 1.5, 2.2, 3.3, 5.0  # pixels
@@ -19,20 +20,27 @@ BLURS = 1.0, 1.5, 2.2, 3.3, 5.0  # pixels
 
 @dataclass(frozen=True)
 class Sizes:
-    """A camera at the two resolutions of the analysis."""
+    """A camera at the two resolutions of the analysis: for tracks and close-ups, and for all that is dense."""
 
     working: Camera
     small: Camera
 
     @classmethod
     def of(cls, camera: Camera, pixels: int) -> "Sizes":
-        working = working_camera(camera, pixels)
-        shrink = 2 if working.width * working.height > HALVE_ABOVE * pixels else 1
-        return cls(working, camera.resized(working.width // shrink, working.height // shrink))
+        working = working_camera(camera, min(pixels, MAX_WORKING))
+        area = working.width * working.height
+        shrink = max(2, (area / MAX_SMALL) ** 0.5) if area > HALVE_ABOVE * pixels else 1
+        return cls(working, camera.resized(int(working.width / shrink), int(working.height / shrink)))
 
     @property
-    def shrink(self) -> int:
-        return self.working.width // self.small.width
+    def medium(self) -> Camera:
+        """`small` without its limit, for the ground."""
+        working = self.working
+        return working.resized(working.width // 2, working.height // 2) if self.shrink > 1 else working
+
+    @property
+    def shrink(self) -> float:
+        return self.working.width / self.small.width
 
 
 @dataclass(frozen=True)
@@ -59,9 +67,19 @@ class View:
         return _shrunk(self.grey, self.sizes.small)
 
     @cached_property
+    def for_flow(self) -> np.ndarray:
+        """At most twice as wide as `small`: the dense flow has half of its input's resolution."""
+        small = self.sizes.small
+        return cv2.resize(self.grey, (2 * small.width, 2 * small.height)) if self.sizes.shrink > 2.02 else self.grey
+
+    @cached_property
     def detail(self) -> np.ndarray:
         """Of `small`."""
         return detail(self.small)
+
+    @cached_property
+    def medium_detail(self) -> np.ndarray:
+        return detail(_shrunk(self.grey, self.sizes.medium))
 
     @cached_property
     def fine_detail(self) -> np.ndarray:
@@ -81,7 +99,7 @@ class View:
     @cached_property
     def corners(self) -> np.ndarray:
         """N×2 pixels of `grey`."""
-        return self.sizes.shrink * find_corners(self.small)
+        return np.rint(self.sizes.shrink * find_corners(self.small))
 
     def at_focal(self, focal: float) -> tuple[Camera, np.ndarray]:
         """The smallest of its sizes that has about the detail of a focal length."""

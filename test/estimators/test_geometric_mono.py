@@ -258,6 +258,13 @@ def test_a_walker_along_a_wall_is_not_called_static():
     assert (flow.moving_mask[30:80, 310:390] == STATIC).mean() > 0.8
 
 
+def test_a_ground_that_contradicts_the_landmarks_widens_the_error_and_a_vague_speed_confirms_none():
+    ground = Distance(1.25, 0.04**2, scale.CAMERA_HEIGHT, trust=0)
+    young = Distance(1.0, 0.03**2, scale.CAMERA_HEIGHT, trust=2).corrected(ground)
+    assert young.metres == 1 and 2 * young.total_variance**0.5 > 0.23
+    assert not Distance(1.0, 0.5**2, scale.CAMERA_HEIGHT, trust=0).corrected(ground).is_known
+
+
 @pytest.mark.parametrize("weakness", [{"patches": 45}, {"support": 0.3}, {"error": 0.058}])
 def test_a_weak_ground_gives_a_speed_only_once_a_second_frame_agrees(weakness):
     found, clear = scale.Scale(1.0, scale.CAMERA_HEIGHT), Road(np.array([0, 0.6, 0]), 1.65, 0.02, 1.0, 200, 0.0)
@@ -293,6 +300,13 @@ def test_a_blank_image_gives_nothing(level):
     flow = estimate(image, noisy(np.full_like(image, level)), camera_height=1.65)
     assert_no_metres(flow, results.BLANK)
     assert np.isnan(flow.optical_flow).all()
+
+
+def test_a_camera_that_freezes_at_speed_gives_no_standstill_and_no_leap():
+    images = [drive().image(index) for index in (0, 1, 1, 1, 4, 5)]
+    flows = run([noisy(image, seed) for seed, image in enumerate(images)], camera_height=1.65)
+    assert [results.FROZEN in flow.problems for flow in flows] == [False, True, True, True, False]
+    assert all(np.isnan(flow.ego_motion).all() for flow in flows[1:4])
 
 
 def test_a_frozen_image_has_no_flow_unless_odometry_shows_it_to_be_stale():

@@ -18,7 +18,8 @@ BELOW_GROUND = 0.25  # camera heights; a static point seems no deeper under the 
 KNEE = 0.25  # camera heights; what stands on the ground blocks the view there
 ANKLE, TRUCK = 0.15, 2.5  # camera heights
 FLAT = 25.0  # camera heights ahead, within which the ground is taken to be
-HEAD, OVERHEAD, ELBOW_ROOM = 2.0, 2.6, 0.7  # metres
+HEAD, OVERHEAD, SHOULDERS, ELBOW_ROOM = 2.0, 2.6, 0.5, 0.7  # metres
+RESOLVED = 4.0  # pixels at half of the small size; the stereo merges what is narrower into its surroundings
 WALK = 1.3  # m/s
 APART = 1.15  # the ratio of depths at which two surfaces are not one
 
@@ -34,7 +35,7 @@ class Doubts:
     hidden: np.ndarray
     """No higher than a person, behind something that hides its foot."""
     ambiguous: np.ndarray
-    """No higher than a person, and maybe slow: free with a person's size, before a wall, or cut off by the border."""
+    """No higher than a person, and maybe slow: of a person's size, before a wall, far, or cut off by the border."""
 
 
 def find_doubts(evidence: Evidence) -> Doubts:
@@ -61,10 +62,12 @@ def find_doubts(evidence: Evidence) -> Doubts:
     floating = (height > KNEE) & (height < 1.5) & (beneath < 1.05 - KNEE)
     slender = (np.maximum(left, right) * APART < 1) & (overhead * APART < 1)
     flat = inverse_depth > np.linalg.norm(plane) / FLAT
-    rooted = flat & (height < TRUCK) & (np.abs(nearer(down, height + ANKLE) - 1) < ANKLE / 3)
+    beneath_foot = nearer(down, height + ANKLE)
+    rooted = flat & (height < TRUCK) & (np.abs(beneath_foot - 1) < ANKLE / 3)
     # The stereo merges a walker into a wall. Beside a slow camera one seems to float or to sink all the same.
     merged = (overhead * APART >= 1) & (WALK * evidence.dt < BELOW_GROUND * travel.distance)
-    cut_off = np.isnan(nearer(down, height))
-    masks = rooted, floating, low & (beneath > APART**2), low & (slender | merged | cut_off)
+    cut_off = np.isnan(beneath_foot)
+    unresolved = SHOULDERS * metre * camera.fx * inverse_depth * np.linalg.norm(down) < RESOLVED
+    masks = rooted, floating, low & (beneath > APART**2), low & (slender | merged | cut_off | unresolved)
     enlarged = (cv2.resize(mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST) for mask in masks)
     return Doubts(sunken, *(dilated(mask, 3) for mask in enlarged))

@@ -16,7 +16,7 @@ from sceneflow_perception.monocular.movers.stance import Stance
 from sceneflow_perception.monocular.photometry import GOOD_MATCH, WINDOW
 from sceneflow_perception.threads import together
 
-MAX_KNOWN, MAX_NEW = 6, 3  # figures that are looked at in one frame
+MAX_KNOWN, MAX_NEW = 6, 2  # figures that are looked at in one frame
 MIN_PIXELS = 5  # of a seed
 BEHIND = 1.4  # times as far
 
@@ -34,15 +34,17 @@ class Verdicts:
     movers: list[Mover]
     expected: list[Mover]
     """In the next frame: these, and those that are in doubt."""
+    refuted: list[np.ndarray]
+    """N×2 pixels of the next frame, for each seed that was no mover. They wait a frame, so that others get a turn."""
 
 
-def find_movers(evidence: Evidence, known: list[Mover], moving_speed: float) -> Verdicts:
-    """`known` are those that the last pair expected."""
+def find_movers(evidence: Evidence, last: Verdicts | None, moving_speed: float) -> Verdicts:
+    """`last` are those of the pair before."""
     search, can_place = _Search(evidence, moving_speed), evidence.travel.is_metric and evidence.travel.plane is not None
-    known = sorted(known, key=lambda each: each.distance)[: MAX_KNOWN * can_place]
+    known = sorted(last.expected if last else [], key=lambda each: each.distance)[: MAX_KNOWN * can_place]
     _, suspects = together(lambda: search.follow(known), lambda: Suspects(evidence))
     if can_place:
-        search.discover(suspects)
+        search.discover(suspects, last.refuted if last else [], MAX_NEW + (not known))
     doubts = suspects.doubts
     moving = search.moving | suspects.off_lines(search.settled)
     doubtful = (
@@ -52,7 +54,8 @@ def find_movers(evidence: Evidence, known: list[Mover], moving_speed: float) -> 
     mask = np.full(moving.shape, UNKNOWN, np.uint8)
     mask[placed & ~doubts.hidden & ~doubts.ambiguous], mask[moving] = STATIC, MOVING
     expected = [mover.carried_on(evidence) for mover in search.movers + search.unconfirmed]
-    return Verdicts(mask, placed, search.labels, search.movers, [each for each in expected if len(each.pixels)])
+    expected = [each for each in expected if len(each.pixels)]
+    return Verdicts(mask, placed, search.labels, search.movers, expected, search.refuted)
 
 
 class _Search:
@@ -64,6 +67,7 @@ class _Search:
         """What moves, with its fringe and its shadow."""
         self.movers: list[Mover] = []
         self.unconfirmed: list[Mover] = []
+        self.refuted: list[np.ndarray] = []
 
     def follow(self, known: list[Mover]) -> None:
         """Nearest first."""
@@ -81,14 +85,17 @@ class _Search:
                 self.unconfirmed.append(last)
                 _fill(self.doubtful.view(np.uint8), last.pixels, 1)
 
-    def discover(self, suspects: Suspects) -> None:
+    def discover(self, suspects: Suspects, refuted: list[np.ndarray], looks: int) -> None:
         seeds, tried = suspects.seeds(self.settled), np.zeros_like(self.labels)
-        for _ in range(MAX_NEW):
+        for pixels in refuted:
+            _fill(tried, pixels, 1)
+        for _ in range(looks):
             seeds = [seed for seed in seeds if at_pixels(tried, seed.pixels).mean() < 0.5]
             if not seeds:
                 return
             settled = np.count_nonzero(self.settled)
-            self._look(seeds[0], None, self.moving)
+            if not self._look(seeds[0], None, self.moving):
+                self.refuted.append(seeds[0].ends)
             if np.count_nonzero(self.settled) > settled:  # the rest of its seed may be another mover
                 seeds = suspects.seeds(self.settled)
             else:

@@ -12,6 +12,7 @@ from sceneflow_perception.geometry.camera import Camera
 from sceneflow_perception.monocular.stereo.views import HIDDEN_WEIGHT, PosedImage
 from sceneflow_perception.threads import start
 
+SCALE, MAX_PIXELS = 0.625, 30_000  # of the size; railings are lost at half of it
 LABELS = 48
 RADIUS = 2  # pixels of the census window
 
@@ -25,8 +26,9 @@ UNREACHABLE = 10_000
 def coarse_inverse_depth(
     camera: Camera, reference: PosedImage, others: Sequence[PosedImage], nearest: float
 ) -> np.ndarray:
-    """H×W from 0 to `nearest`, found at half of the size. `others` are the next view and perhaps the earlier one."""
-    coarse = camera.resized(camera.width // 2, camera.height // 2)
+    """H×W from 0 to `nearest`, found at a smaller size. `others` are the next view and perhaps the earlier one."""
+    scale = min(SCALE, (MAX_PIXELS / (camera.width * camera.height)) ** 0.5)
+    coarse = camera.resized(int(camera.width * scale), int(camera.height * scale))
     image = _shrunk(reference, coarse)
     # Even steps in parallax, but finer far away, where a pixel is a larger share of the flow.
     closing, share = others[0].motion[2, 3], np.linspace(0, 1, LABELS)
