@@ -23,7 +23,7 @@ POINTS_PER_CELL, MIN_POINTS = 12, 8
 INLIER, OUTLIER_SPREAD = 3.0, 10.0  # σ
 SLACKS = 4.0, 2.0, 1.0, 0.5, 0.2, 0.0  # pixels that widen the robust kernel, in each round
 MARGIN = 0.1  # radians around the tracks
-STALE = 0.2  # metres that the camera may be moved, before the surfaces are binned anew
+STALE = 0.08  # metres that the camera may be moved, before the surfaces are binned anew
 _MAX_POINTS, _MAX_CELLS = 12_000, 300  # the cells are those of one side
 
 

@@ -80,8 +80,7 @@ class Calibrator:
         self._looks, self.looked_ns = self._looks + 1, stamp_ns
         if len((sighting := sight()).tracks) < MIN_TRACKS:
             return
-        guess = replace(self._errors, covariance=self._errors.covariance + np.diag((PRIOR / 4) ** 2))
-        sample = Sample(sighting, path, guess)
+        sample = Sample(sighting, path, self._guess())
         fit = sample.alignment
         if fit.share >= MIN_SHARE and fit.inliers >= MIN_INLIERS and fit.evidence > 0:
             sample.weight = weight
@@ -102,6 +101,14 @@ class Calibrator:
         else:
             applied = Correction() if self._out_of_range(sigmas=0) else applied
             self.estimate = replace(self._found, applied=applied, mistake=mistake)
+
+    def _guess(self) -> Errors:
+        """An alignment tends to confirm its start, so the time offset starts free unless it is out of reach."""
+        mean, covariance = self._errors.mean.copy(), self._errors.covariance + np.diag((PRIOR / 4) ** 2)
+        if abs(mean[OFFSET]) < mistakes.FAR_OFFSET:
+            mean[OFFSET] = covariance[OFFSET] = covariance[:, OFFSET] = 0
+            covariance[OFFSET, OFFSET] = PRIOR[OFFSET] ** 2
+        return Errors(mean, covariance)
 
     def _is_due(self, stamp_ns: int) -> bool:
         known = self.estimate.mistake or (self.estimate.tells_rotation and self.estimate.tells_time_offset)
