@@ -49,6 +49,16 @@ class _SwitchOnce(_Once, argparse.BooleanOptionalAction):
         super().__call__(parser, namespace, not str(option_string).startswith("--no-"))
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        from importlib.metadata import distributions  # slow to import
+
+        print(
+            "sceneflow", next((each.version for each in distributions(name="sceneflow_perception")), "(not installed)")
+        )
+        parser.exit()
+
+
 class _Parser(argparse.ArgumentParser):
     """Its subcommands' parsers are of the same class."""
 
@@ -94,6 +104,9 @@ def run_step(words: list[str], *unshown: str) -> None:
 
 def _run(words: list[str]) -> int:
     parser = _Parser(prog="sceneflow", description="Optical flow and scene flow for robots.")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="print the version and exit"
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -51,3 +52,9 @@ def test_a_missing_library_names_the_interpreter(library, entry, words, tmp_path
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1 and library in line and f"{sys.executable} -m pip install" in line
+
+
+def test_version_needs_no_command(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert re.fullmatch(r"sceneflow \d+\.\d+\.\d+\n", capsys.readouterr().out)
