@@ -96,6 +96,13 @@ def test_a_repeated_command_makes_only_what_is_missing(ran, capsys):
     assert results_in("flow/b") == 1 and contents(Path("flow/a")).items() <= bags.items()
 
 
+def test_a_pattern_over_the_outputs_takes_only_the_bags(ran):
+    assert main([*RUN, "--report", "flow.html", "--video", "flow"]) == 0
+    assert listing("flow") == ["a", "a.html", "a.mp4", "b", "b.html", "b.mp4"]
+    assert main(["eval", "bag", *(f"flow/{name}" for name in listing("flow"))]) == 0
+    assert ran == ["a", "b", "a", "b"]
+
+
 def test_other_settings_or_a_changed_input_are_not_finished(ran, capsys):
     assert main(RUN) == 0
     before = contents(Path("flow"))

@@ -10,7 +10,7 @@ from typing import Any
 from sceneflow_perception.cli.comparison import names_a_bag
 from sceneflow_perception.cli.fleet.job import Job, Prepare
 from sceneflow_perception.cli.fleet.names import identity, plain_name, recording_path, unique_names
-from sceneflow_perception.cli.fleet.records import RECORDS, code_version, listed, read_record, source_state
+from sceneflow_perception.cli.fleet.records import RECORDS, code_version, listed, read_record, record_file, source_state
 from sceneflow_perception.cli.replay_options import settings_from
 from sceneflow_perception.cli.setting_options import flag
 from sceneflow_perception.cli.span_options import span_from
@@ -32,7 +32,8 @@ _NO_SETTINGS = ("input", "more_inputs", "jobs", "threads", "cluster", "force", "
 def plan(arguments: argparse.Namespace, prepare: Prepare) -> list[Job]:
     """Whatever would fail for every input is refused here, once."""
     _check_settings(arguments)
-    inputs = list({identity(path): path for path in (arguments.input, *arguments.more_inputs)}.values())
+    given = list({identity(path): path for path in (arguments.input, *arguments.more_inputs)}.values())
+    inputs = _recordings(given)
     places = {kind: place_of(kind, path) for kind in _OUTPUTS if (path := getattr(arguments, kind, None))}
     names = unique_names(inputs, _owners([folder for folder, _ in places.values()]))
     settings = {kind: settings_of(arguments, kind) for kind in places}
@@ -50,7 +51,7 @@ def plan(arguments: argparse.Namespace, prepare: Prepare) -> list[Job]:
     ]
     outputs = [*(path for job in jobs for path in job.outputs.values()), *ranking_paths(arguments).values()]
     check_distinct(outputs)
-    check_apart(outputs, [*map(recording_path, inputs), *_own_files(jobs)])
+    check_apart(outputs, [*map(recording_path, given), *_own_files(jobs)])
     return jobs
 
 
@@ -109,6 +110,17 @@ def _check_settings(arguments: argparse.Namespace) -> None:
         else:
             return
     raise refusals[0]
+
+
+def _recordings(paths: list[Path]) -> list[Path]:
+    """A pattern such as flow/* also matches the reports, figures and videos that were written beside the bags."""
+    bags = {(path.parent, plain_name(path)) for path in paths if path.is_dir() or path.suffix == ".mcap"}
+
+    def accompanies(path: Path) -> bool:
+        beside_bag = (path.parent, path.stem) in bags and path.is_file() and path.suffix != ".mcap"
+        return beside_bag and (path.suffix in (".html", ".json") or record_file(path).exists())
+
+    return [path for path in paths if not accompanies(path)]
 
 
 def _owners(folders: Sequence[Path]) -> dict[str, str]:
