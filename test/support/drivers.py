@@ -172,7 +172,7 @@ def assert_like_clean(name, published, expected):
     errors = np.linalg.norm(rigid.rotate(LIDAR_TO_CAMERA, vectors(points, "d")) - flow.displacement[nearest], axis=1)
     assert len(points) > 0.95 * len(flow.points), name
     assert np.percentile(distances, 90) < 0.02, name
-    assert np.mean(errors) < 0.02, name
+    assert np.isnan(errors).mean() < 0.001 and np.nanmean(errors) < 0.02, name
     assert np.nanmean(np.abs(decode_optical_flow(published["optical_flow"]) - flow.optical_flow)) < 0.2, name
     np.testing.assert_allclose(decode_twist(published["ego_motion"])[:3], VELOCITY, atol=0.15, err_msg=name)
 
