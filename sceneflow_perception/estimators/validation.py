@@ -21,7 +21,7 @@ MAX_POINT_TIME = 2.0  # seconds from the stamp; more is another unit, or an abso
 def valid_frame(
     frame: Frame, cameras: Mapping[str, Camera], spec: EstimatorSpec, needs_image: bool, copy: bool
 ) -> Frame:
-    """What the estimator uses of the frame."""
+    """What the estimator uses of the frame. Without `copy`, it may share the frame's images."""
     if frame.image is None and needs_image:
         raise SceneFlowError(f"{spec.name} needs an image in every frame")
     image = None if frame.image is None or not spec.source else _image(frame.image, cameras, FIRST_CAMERA, copy)
@@ -115,7 +115,7 @@ def _points(given: np.ndarray) -> np.ndarray:
     check_point_count(len(given))
     with np.errstate(over="ignore"):
         points = np.array(np.asarray(given)[:, :3], np.float32, order="C")
-    if np.fmax.reduce(points, None, initial=0) - np.fmin.reduce(points, None, initial=0) > MAX_COORDINATE:
+    if max(np.fmax.reduce(points, None, initial=0), -np.fmin.reduce(points, None, initial=0)) > MAX_COORDINATE:
         points[np.abs(points) > MAX_COORDINATE] = np.nan
     return points
 
