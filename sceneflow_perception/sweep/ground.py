@@ -12,7 +12,7 @@ PLANE_TOLERANCE = 0.06  # metres
 MIN_SHARE = 0.05  # of the points; a smaller plane is not the ground
 ROAD = 0.2, 2.5  # the share, and the metres (1σ) both ways, of a plane that is the ground without a hint
 CELL = 1.0  # metres
-MAX_SLOPE = 0.1  # against the fitted plane
+MAX_SLOPE, RAMP_SLOPE = 0.1, 0.2  # against the fitted plane; the steeper one only over a wide area
 SIDE = 206  # cells of the height map
 SHADOW = 8  # cells: how far the ground is carried on under things
 PIT = 0.3  # metres under most of the cells around: a reflection in a wet road or a car's door
@@ -20,6 +20,7 @@ BEND = 0.02  # the slope that the ground may gain where it is not seen
 BUMP = 0.1  # metres by which bare ground may be above that surface
 STEP, HEADROOM = 0.3, 2.2  # metres over a cell's lowest return, between which anything stands on it
 COMPANY = 9  # cells: more than a car's two sides fill, and as many as a beam's arc does within a square of that side
+RAMP = 36  # cells that make such an area, within SHADOW of one: more than a bus covers
 _APART = 256.0  # metres, beyond any difference in height
 _NEAR = (slice(SIDE // 2 - 15, SIDE // 2 + 15),) * 2
 _SIDES = np.array([[1.0, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0], [0, 0, -1]])
@@ -86,27 +87,36 @@ def _best_plane(
 
 
 def heights(points: np.ndarray, ceiling: float) -> np.ndarray:
-    """N metres above the highest surface under levelled points, and z = `ceiling`, that is nowhere too steep.
+    """N metres above the ground: the highest surface under levelled points, and z = `ceiling`, that is not too steep.
 
-    Far out, a car's lowest beam is no steeper than that. So off the bare ground, the nearest of that counts too.
+    Far out, that surface would climb to a car's lowest beam. So it stays near the height of the nearest bare ground.
     """
     cells, (lowest, surface) = np.empty(len(points), np.intp), np.full((2, SIDE, SIDE), np.inf, np.float32)
     clear = np.ones((SIDE, SIDE), bool)
     _survey(points.ravel(), cells, lowest.ravel(), surface.ravel(), clear.ravel())
-    floor = _envelope(surface, MAX_SLOPE * CELL, SHADOW)
+    floor, steep = (_envelope(surface, slope * CELL, SHADOW) for slope in (MAX_SLOPE, RAMP_SLOPE))
+    rising = clear & (surface > floor + BUMP) & (surface < steep + BUMP)
+    np.copyto(floor, steep, where=_count_around(rising, 2 * SHADOW + 1) >= RAMP)
     floor = np.minimum(floor, _carried_on(surface, _bare(surface, clear & (surface < floor + BUMP))))
     return points[:, 2] - np.minimum(floor, ceiling).take(cells)
 
 
 def _bare(surface: np.ndarray, flat: np.ndarray) -> np.ndarray:
     """Of the `flat` cells, not the few that stand alone and high: one beam's line on a car."""
-    company = cv2.boxFilter(flat.view(np.uint8), -1, (COMPANY, COMPANY), normalize=False)
-    around = np.sort(surface[_NEAR][flat[_NEAR]])
+    company, around = _count_around(flat, COMPANY), np.sort(surface[_NEAR][flat[_NEAR]])
     return flat & ((company >= COMPANY) | (surface < around[len(around) // 2] + STEP)) if len(around) else flat
 
 
+def _count_around(marked: np.ndarray, side: int) -> np.ndarray:
+    """How many cells are marked in the square around each, up to 255."""
+    return cv2.boxFilter(marked.view(np.uint8), -1, (side, side), normalize=False)
+
+
 def _carried_on(surface: np.ndarray, bare: np.ndarray) -> np.ndarray:
-    """The highest of the nearest `bare` cells, raised by BEND. The distance rides on the height, in steps of _APART."""
+    """The height of the nearest `bare` cell, or of the highest among those equally near, raised by BEND.
+
+    One envelope finds both, as it minimises the cells of distance times _APART, less the height.
+    """
     coded = np.where(bare, -surface, np.float32(_APART * 4096))
     coded = _envelope(coded, _APART, 2 * SHADOW)
     return np.rint(coded / _APART) * (_APART + BEND * CELL) - coded
@@ -141,7 +151,10 @@ def _least(one: float, other: float) -> float:
 def _survey(
     flat: np.ndarray, cells: np.ndarray, lowest: np.ndarray, without_pits: np.ndarray, clear: np.ndarray
 ) -> None:
-    """A pit is a cell that lies well under three in four of the occupied cells around it."""
+    """Each point's cell, each cell's lowest return, and whether it is `clear` of anything that stands on it.
+
+    A pit is a cell that lies well under three in four of the occupied cells around it.
+    """
     for i in range(len(cells)):
         x, y = (
             np.int32(flat[3 * i] / np.float32(CELL) + np.float32(SIDE // 2)),
@@ -151,10 +164,9 @@ def _survey(
     for i in range(len(cells)):
         at = np.uint64(cells[i])
         lowest[at] = _least(flat[3 * i + 2], lowest[at])
-    for i in range(len(cells)):
-        at = np.uint64(cells[i])
-        rise = flat[3 * i + 2] - lowest[at]
-        clear[at] &= (rise < np.float32(STEP)) | (rise > np.float32(HEADROOM))
+    for i in range(len(cells)):  # the other points write to the unused cell 0, which saves a branch and a load
+        rise = flat[3 * i + 2] - lowest[np.uint64(cells[i])]
+        clear[np.uint64(cells[i] * ((rise >= np.float32(STEP)) & (rise <= np.float32(HEADROOM))))] = False
     for cell in range(len(lowest)):
         if lowest[cell] < np.inf:
             balance, brim = 0, lowest[cell] + np.float32(PIT)

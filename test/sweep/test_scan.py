@@ -27,6 +27,14 @@ def test_reflections_do_not_sink_a_sloping_ground():
     assert np.mean(heights[hits == 0] > 0.2) > 0.9
 
 
+def test_a_steep_ramp_is_ground_and_the_car_on_it_is_not():
+    points, hits = World([car((12, 3))], rays=spinning(64, 720, -24, -4)).see(0)
+    points[:, 2] += 0.15 * np.maximum(points[:, 0] - 7, 0)
+    heights = sweep.prepare(0, points).return_heights
+    assert np.mean(heights[(hits == GROUND) & (points[:, 0] > 7)] < 0.2) > 0.97
+    assert np.mean(heights[hits == 0] > 0.2) > 0.9
+
+
 @pytest.mark.parametrize("rotation", [(np.pi / 2, 0, 0), (0, -np.pi / 2, 0), (0, 0.8, 0)])
 def test_the_road_is_found_beside_a_lidar_that_lies_on_its_side(rotation):
     turn = rigid.from_vectors(rotation, np.zeros(3))
