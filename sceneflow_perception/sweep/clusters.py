@@ -15,7 +15,7 @@ GAP_GROWTH = 0.01, 0.02  # per metre of range, horizontally and vertically
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """Rows of some array, in groups. Only `thinned` takes empty ones."""
+    """Rows of some array, in groups. Reductions and `sample` need a row in every group."""
 
     rows: np.ndarray
     """Group after group."""

@@ -21,9 +21,9 @@ class Evidence:
     persists: np.ndarray
     """V bool: the next sweep's rays end there, which leaves out some edges."""
     stood: np.ndarray
-    """Those of the oldest sweep do."""
+    """The oldest sweep's rays do, or the next one's if there is no past."""
     supported: np.ndarray
-    """Any other sweep has a return from there. Edges are left out in the clusters that are mostly supported without."""
+    """Any other sweep has a return from there. Edges are only searched where the rays miss half of a cluster."""
     contradicted: np.ndarray
     """Another sweep saw through the place."""
     changed: np.ndarray
@@ -33,13 +33,14 @@ class Evidence:
 
 
 def look_back(present: Occupancy, past: list[OtherSweep]) -> Hindsight:
-    """It needs neither the next sweep nor the ego-motion, and so runs beside the registration."""
-    wake, backs = np.zeros(len(present.points), bool), [rigid.invert(view.transform) for view in past[-2:]]
+    """Against the oldest two. It needs no ego-motion, and so runs beside the registration."""
+    past = past[-2:]
+    wake, backs = np.zeros(len(present.points), bool), [rigid.invert(view.transform) for view in past]
 
     def both_ways() -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
-        for view, back in zip(past[-2:], backs, strict=True):
+        for view, back in zip(past, backs, strict=True):
             present.look(view.occupancy.points, back, wake=wake)
-        return [view.look(present.points) for view in past[-2:]], wake
+        return [view.look(present.points) for view in past], wake
 
     return start(both_ways)
 

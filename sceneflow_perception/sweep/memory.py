@@ -62,7 +62,7 @@ class Memory:
             return
         self.ego, self.dt = ego, (following.stamp_ns - scan.stamp_ns) / 1e9
         back = scan.level @ rigid.invert(ego.motion) @ following.level.T
-        latest = OtherSweep(Occupancy(scan.points, scan.neighbours, scan.image), np.eye(4), 0.0)  # a quarter of it
+        latest = OtherSweep(Occupancy(scan.points, scan.neighbours, scan.image), np.eye(4), 0.0)  # frees the rest
         past = [latest, *(self._past if scan is self._present else ())]
         if len(past) > 2 and past[1].time - past[2].time < MIN_SPACING:
             del past[1]
@@ -79,7 +79,7 @@ class Memory:
         return list(dict.fromkeys(min(self._past, key=lambda view: abs(view.time + lag)) for lag in LAGS))
 
     def hindsight(self, scan: Scan) -> Hindsight:
-        """What those say of `scan`. The first call starts the work."""
+        """What the `views` say of `scan`. The first call starts the work."""
         if self._hindsight is None or self._hindsight[0] is not scan:
             self._hindsight = scan, look_back(scan, self.views(scan))
         return self._hindsight[1]

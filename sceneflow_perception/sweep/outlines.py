@@ -26,7 +26,7 @@ class Outlines:
 
     @classmethod
     def of(cls, groups: Grouping, points: np.ndarray, heights: np.ndarray) -> "Outlines":
-        """For groups of the rows of V×3 levelled points."""
+        """For groups of the rows of V×3 levelled points. None may be empty."""
         table = np.empty((len(groups), 11), np.float32)
         _measure(groups.rows, groups.sizes, points, heights, table)
         return cls(table[:, :3], table[:, 3:6], table[:, 6], table[:, 7], table[:, 8] + 1j * table[:, 9], table[:, 10])
@@ -47,12 +47,8 @@ def _measure(rows: np.ndarray, sizes: np.ndarray, points: np.ndarray, heights: n
         low = high = sx, sy, sz, heights[first]
         for i in range(end - sizes[n], end):
             row = np.uint64(rows[i])
-            x, y, z, h = (
-                points[row, 0] - origin[0],
-                points[row, 1] - origin[1],
-                points[row, 2] - origin[2],
-                heights[row],
-            )
+            x, y, z = points[row, 0] - origin[0], points[row, 1] - origin[1], points[row, 2] - origin[2]
+            h = heights[row]
             sx, sy, sz, xx, xy, yy = sx + x, sy + y, sz + z, xx + x * x, xy + x * y, yy + y * y
             low = min(x, low[0]), min(y, low[1]), min(z, low[2]), min(h, low[3])
             high = max(x, high[0]), max(y, high[1]), max(z, high[2]), max(h, high[3])

@@ -16,7 +16,7 @@ SHADOW_DEPTH = 1.0  # metres; a nearer surface may be the thing's own
 BORDER = 2 * COLUMNS  # empty pixels before and after the rows in use
 
 RangeImage = tuple[np.ndarray, int]
-"""(P×2: the nearest return in each pixel, and how far it is clear; the number of its first pixel)."""
+"""(P×2 UNITs: each pixel's nearest return, and how far it is clear; the number of the first of those pixels)."""
 
 
 def render(points: np.ndarray) -> tuple[RangeImage, np.ndarray]:

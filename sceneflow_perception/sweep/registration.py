@@ -88,10 +88,8 @@ class Registration:
         jacobian = rigid.adjoint(rigid.invert(motion)).T @ self._jacobian
         sectors = ((np.arctan2(self._points[:, 1], self._points[:, 0]) + 4) * (SECTORS / 2 / np.pi)).astype(int)
         weighted = jacobian * weights
-        gradients, hessian = (
-            np.array([np.bincount(sectors, row) for row in weighted * residuals]),
-            weighted @ jacobian.T,
-        )
+        hessian = weighted @ jacobian.T
+        gradients = np.array([np.bincount(sectors, row) for row in weighted * residuals])
         scatter = gradients @ gradients.T + NOISE_FLOOR * hessian
         fitness = (inliers[: self._standing].sum() + MIN_SUPPORT) / (self._standing + MIN_SUPPORT)  # 1 in a field
         return Alignment(motion, hessian, scatter, self._scale, inliers, fitness)

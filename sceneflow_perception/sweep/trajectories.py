@@ -56,7 +56,7 @@ class Trajectories:
         return np.hypot(self.states[:, 0], self.states[:, 1])
 
     def halves(self, counts: tuple[int, ...]) -> Callable[[int], None]:
-        """The work of `refine`, to be called with 0 and with 1."""
+        """The work of `refine`, to be called with 0 and with 1. It updates `states`, and fills `covariances`."""
         views, samples = self._views, self.samples
         weights = _PRIORS.take(self.small & (self.speeds < RUNNING), 0)
         systems = np.empty((len(samples), 6, 5))
@@ -150,13 +150,11 @@ def _match(
     system: np.ndarray,
 ) -> None:
     """Move a group's samples to where a sweep should have them. Add to the normal equations, with a Cauchy kernel."""
-    (index, t, time, image), (points, shapes, moved, misfits) = (
-        target,
-        (rows[0], rows[1], rows[2][view], rows[3][view]),
-    )
+    index, t, time, image = target
+    points, shapes, moved, misfits = rows[0], rows[1], rows[2][view], rows[3][view]
     bend, turn = time * (time - dt) / 2, state[2] * time
     scale = long / (np.sqrt(state[0] ** 2 + state[1] ** 2) + 1e-6)
-    ahead = state[0] * scale, state[1] * scale
+    ahead = state[0] * scale, state[1] * scale  # the heading of a long group, and else zero
     for i in range(start, start + size):
         u, v = points[i, 0] - centre[0], points[i, 1] - centre[1]
         x = points[i, 0] + state[0] * time + state[3] * bend - turn * (v + turn * u / 2)
@@ -164,11 +162,8 @@ def _match(
         moved[i, 0], moved[i, 1], moved[i, 2] = transformed(t, x, y, points[i, 2])
     xx = xy = yy = xr = yr = rr = gx = gy = gr = 0.0  # for a shift along x and y and a rotation, at this time
     for i in range(start, start + size):
-        misfits[i], w, j = (
-            1,
-            shapes[i],
-            nearest_entry(index, point(moved, i), SEARCH_RADIUS, np.bool_(False)) if share else -1,
-        )  # type: ignore[arg-type]
+        misfits[i], w = 1, shapes[i]
+        j = nearest_entry(index, point(moved, i), SEARCH_RADIUS, np.bool_(False)) if share else -1  # type: ignore[arg-type]
         if j < 0:
             continue
         a, b, c = offset(index, j, point(moved, i))

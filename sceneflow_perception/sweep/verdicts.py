@@ -47,6 +47,7 @@ def _may_be_passing(context: Context) -> np.ndarray:
     for view in reversed(context.old_views):
         samples = things.clusters.where(result).thinned(FEW_SAMPLES)
         stayed = samples.in_order.mean(view.look(pick(scan.points, samples.rows), edges=True)[0])
+        # What creeps at SLOW keeps this share of its place. The view's time is negative.
         result[result] = stayed <= np.maximum(1 + SLOW * view.time / (shape.widths[result] + 1e-3), 0.5)
     return result
 
