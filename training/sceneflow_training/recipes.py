@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sceneflow_perception.flow.camliflow_crops import POINT_SHARE
 from sceneflow_perception.networks.camliflow import CamLiFlowConfig
 from sceneflow_training.camliflow.adaptation import AdaptationTask
 from sceneflow_training.camliflow.augmentation import PairAugmentation
@@ -146,6 +147,26 @@ _SMALL_SETTLING = replace(
     loss=_ROBUST,
     augment=replace(_SMALL.augment, prior_error=0.04),
 )
+# Crops of the size that a CPU gives the network at run time.
+_SMALL_MOVERS = replace(
+    _SMALL,
+    epochs=20,
+    loss=CamLiFlowLoss(points_weight=10.0, balance=0.6),
+    augment=replace(
+        _SMALL.augment, crop=(128, 256), point_share=POINT_SHARE, on_movers=0.85, prior_error=0.1, misalignment=0.15
+    ),
+    simulation=Simulation(
+        (160, 512), drives=360, validation_drives=32, frames=4, tumbling=0.08, crowds=0.9, timed=True, rates=(5.0, 12.0)
+    ),
+)
+_SMALL_SHARPENING = replace(
+    _SMALL_MOVERS,
+    epochs=5,
+    learning_rate=1.5e-4,
+    validate_every=5,
+    loss=CamLiFlowLoss("robust", points_weight=3.0, balance=0.6),
+    augment=replace(_SMALL_MOVERS.augment, prior_error=0.04),
+)
 _ADAPT = replace(
     _KITTI,
     epochs=10,
@@ -218,6 +239,14 @@ RECIPES = {
             CamLiFlowTask,
             simulated_pairs,
             {"match": _SMALL, "settle": _SMALL_SETTLING},
+        ),
+        Recipe(
+            "camliflow-s-movers",
+            "on crops around walkers, cyclists and cars in the simulator, with real sensors' timing",
+            CamLiFlowTask,
+            simulated_pairs,
+            {"find": _SMALL_MOVERS, "sharpen": _SMALL_SHARPENING},
+            starts_from="camliflow-s",
         ),
         Recipe(
             "camliflow-adapt",

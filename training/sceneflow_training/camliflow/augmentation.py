@@ -39,6 +39,8 @@ class PairAugmentation:
     """Remove the points in a few patches, as windows and dark paint do."""
     prior_error: float = 0.0
     """The scale of the worst errors of a rigid prior's ego-motion, in metres. Most are far smaller."""
+    misalignment: float = 0.0
+    """The error of the extrinsics' rotation, in degrees (1σ)."""
 
     def __call__(self, pair: Pair, random: np.random.Generator) -> Pair:
         if any(self.jitter):
@@ -56,6 +58,8 @@ class PairAugmentation:
             pair = flicker(pair, self.flicker, random)
         if self.holes and random.random() < self.holes:
             pair = cut_holes(pair, random)
+        if self.misalignment:
+            pair = misalign(pair, random.normal(0, np.radians(self.misalignment), 3))
         if self.prior_error and pair.ego_motion is not None:
             pair = replace(pair, ego_motion=stray_motion(self.prior_error, random) @ pair.ego_motion)
         return pair
@@ -81,6 +85,21 @@ def cut_holes(pair: Pair, random: np.random.Generator) -> Pair:
         return ((abs(columns - centres[:, :1]) > reaches[:, :1]) | (abs(rows - centres[:, 1:]) > reaches[:, 1:])).all(0)
 
     return pair.subset(outside(pair.points), outside(pair.next_points))
+
+
+def misalign(pair: Pair, rotation: np.ndarray) -> Pair:
+    """Rotate the clouds against the images, by a rotation vector."""
+    error = rigid.from_vectors(rotation, np.zeros(3))
+    points, next_points, displacement = (
+        rigid.rotate(error, each) for each in (pair.points, pair.next_points, pair.displacement)
+    )
+    return replace(
+        pair,
+        points=points,
+        next_points=next_points,
+        displacement=displacement,
+        ego_motion=_in_new_axes(pair.ego_motion, error[:3, :3]),
+    )
 
 
 def stray_motion(limit: float, random: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.networks.camliflow.config import CamLiFlowConfig
 from sceneflow_training.camliflow.augmentation import PairAugmentation
-from sceneflow_training.settings import Optimiser, TrainingSettings
+from sceneflow_training.settings import Optimiser, Share, TrainingSettings
 from sceneflow_training.simulated import Simulation
 
 Penalty = Literal["l2", "robust"]
@@ -19,6 +19,10 @@ class CamLiFlowLoss:
     penalty: Penalty = "l2"
     level_weights: tuple[float, ...] = (8.0, 4.0, 2.0, 1.0, 0.5)
     """Finest first."""
+    points_weight: PositiveFloat = 1.0
+    """Of the 3D loss, in pixels a metre."""
+    balance: Share = 0.0
+    """At 1, what is static, slow and fast against the rigid prior weighs the same in an example, however rare."""
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from sceneflow_perception.evaluation.metrics import Tally, displacement_metrics, flow_metrics
+from sceneflow_perception.geometry import rigid
 from sceneflow_perception.networks.camliflow import CamLiFlow, CamLiFlowPrediction, RigidPrior
-from sceneflow_training.camliflow.loss import supervised_losses
+from sceneflow_training.camliflow.loss import SLOW_STEPS, supervised_losses
 from sceneflow_training.camliflow.pair import Pair, PairBatch
 from sceneflow_training.camliflow.settings import CamLiFlowSettings
 from sceneflow_training.pictures import flow_panels
@@ -30,7 +31,8 @@ class CamLiFlowTask(Task):
         return self.network(images, clouds, batch.intrinsics, prior, side_outputs=self.training)
 
     def losses(self, batch: PairBatch, outputs: CamLiFlowPrediction, epoch: int) -> dict[str, Tensor]:
-        in_image, on_points = supervised_losses(outputs, batch.flow, batch.displacement, self.settings.loss)
+        static = (batch.prior_flow, batch.prior_ends - batch.points) if self.settings.network.rigid_prior else None
+        in_image, on_points = supervised_losses(outputs, batch.flow, batch.displacement, self.settings.loss, static)
         return {"total": in_image + on_points, "2d": in_image, "3d": on_points}
 
     def validate(self, example: Pair) -> tuple[Tally, Callable[[], np.ndarray]]:
@@ -49,6 +51,15 @@ class CamLiFlowTask(Task):
         tally.merge(displacement_metrics(displacement[visible], pair.displacement[visible]))
         if pair.occluded is not None:
             tally.merge(displacement_metrics(displacement, pair.displacement, "_all"))
+        if pair.movers is not None and pair.ego_motion is not None:
+            own = np.linalg.norm(pair.points + pair.displacement - rigid.apply(pair.ego_motion, pair.points), axis=1)
+            tally.add("epe2d_movers", np.linalg.norm(flow - pair.flow, axis=-1)[pair.movers[:, 1], pair.movers[:, 0]])
+            errors = np.linalg.norm(displacement - pair.displacement, axis=1)
+            for name, among in (
+                ("slow", (own > SLOW_STEPS[0]) & (own <= SLOW_STEPS[1])),
+                ("fast", own > SLOW_STEPS[1]),
+            ):
+                tally.add(f"error3d_{name}", errors[among] / own[among])  # as a share of the step
         tally.add("epe2d_no_motion", np.linalg.norm(pair.flow, axis=-1))
         tally.add("epe3d_no_motion", np.linalg.norm(pair.displacement[visible], axis=-1))
         return tally
