@@ -129,13 +129,17 @@ def neighbour_sums(weights: Tensor, values: Tensor, neighbours: Tensor) -> Tenso
 @parallel_kernel
 def _neighbour_sums(weights: np.ndarray, values: np.ndarray, neighbours: np.ndarray, sums: np.ndarray) -> None:
     for i in numba.prange(len(weights)):
-        item = np.int64(i) // (len(weights) // len(values))
-        for s in range(weights.shape[2]):
-            for c in range(values.shape[2]):
-                sums[i, s, c] = 0
-        for k in range(weights.shape[1]):
-            neighbour = neighbours[i, k]
-            for s in range(weights.shape[2]):
-                weight = weights[i, k, s]
-                for c in range(values.shape[2]):
-                    sums[i, s, c] += weight * values[item, neighbour, c]
+        _neighbour_sum(weights[i], values[np.int64(i) // (len(weights) // len(values))], neighbours[i], sums[i])
+
+
+@compiled
+def _neighbour_sum(weights: np.ndarray, values: np.ndarray, neighbours: np.ndarray, sums: np.ndarray) -> None:
+    for s in range(len(sums)):
+        for c in range(values.shape[1]):
+            sums[s, c] = 0
+    for k in range(len(neighbours)):
+        neighbour = neighbours[k]
+        for s in range(len(sums)):
+            weight = weights[k, s]
+            for c in range(values.shape[1]):
+                sums[s, c] += weight * values[neighbour, c]
