@@ -93,7 +93,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def collect_less() -> None:
     """In a process of our own. Full collections of the libraries' objects, as they load and at exit, take 0.5 s."""
     gc.set_threshold(*gc.get_threshold()[:2], 100)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would print pages of what it takes for leaks
+        gc.freeze()
 
 
 def run_step(words: list[str], *unshown: str) -> None:

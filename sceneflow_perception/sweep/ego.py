@@ -35,7 +35,8 @@ def ego_motion(scan: Scan, following: Scan, memory: Memory, priors: Sequence[Pri
     alignment = registration.align(expected[0])
     if memory.ego is None or alignment.fitness < SURPRISE * memory.ego.fitness:
         others = map(registration.align, guesses + guess_motions(scan.points[landmarks], following.points, dt))
-        alignment = max([alignment, *others], key=lambda each: each.fitness)
+        best = max([alignment, *others], key=lambda each: each.fitness)
+        alignment = registration.align(best.motion)  # from a distant guess, it may have run out of iterations
     ego = _fused(registration, alignment, expected, priors)
     if ego.open_directions == 6 and not guesses:
         return EgoMotion.unknown()

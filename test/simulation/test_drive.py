@@ -152,7 +152,7 @@ def test_a_camera_that_sees_only_sky():
         (lambda: Drive(0, Rig(cameras=0)).image(0), "a rig with a camera"),
         (lambda: Drive().truth(0, "all"), "camera or sweep"),
         (lambda: Drive(-1), "seed"),
-        (lambda: Drive(scene="moon"), "street, tumbling"),
+        (lambda: Drive(scene="moon"), "street, crowd, tumbling"),
         (lambda: Drive(rate=0), "rate"),
         (lambda: Drive().frame(-1), "outside the drive"),
     ],

@@ -80,7 +80,7 @@ def test_camliflow_geometry_stays_consistent(changes, camera, seed):
     assert np.linalg.norm(moved[:, None] - pair.next_points, axis=-1).min(1).max() < 1e-4
     prior = with_prior_flow(pair).arrays()  # the wall is static, so the prior is the truth
     np.testing.assert_allclose(prior.prior_ends, pair.points + pair.displacement, atol=1e-4)
-    assert np.nanmax(np.abs(prior.prior_flow - pair.flow)) < 0.07
+    assert np.nanmax(np.abs(prior.prior_flow - pair.flow)) < 0.07 + 1 / 128  # it is rounded to 64ths
 
 
 @given(camera=cameras, seed=seeds)
