@@ -62,6 +62,11 @@ def _fit(
         m, share, level = sums[n], 1 / sums[n, 6], 1e-6 + ground * (2 * MIN_WIDTH) ** 2
         xx, yy, zz = m[0] * share + level, m[1] * share + level, m[2] * share + 1e-6
         xy, xz, yz = m[3] * share, m[4] * share, m[5] * share
+        u, v, w = centres[n, 0], centres[n, 1], centres[n, 2]
+        # Range noise tilts an arc towards its rays, which reads as pitching. So it is widened, level, along them.
+        if ground and (xx - level) * u * u + 2 * xy * u * v + (yy - level) * v * v < MIN_WIDTH**2 * (u * u + v * v):
+            scale = 1 / (u * u + v * v)
+            xx, xy, yy = xx + scale * u * u, xy + scale * u * v, yy + scale * v * v
         a, b, c, d, e, f = adjugate(xx, yy, zz, xy, xz, yz)
         x, y, z = (a, d, e) if a > b and a > c else (d, b, f) if b > c else (e, f, c)
         for _ in range(4):
@@ -69,7 +74,7 @@ def _fit(
         scale = 1 / np.sqrt(x * x + y * y + z * z)
         x, y, z = normals[n, 0], normals[n, 1], normals[n, 2] = x * scale, y * scale, z * scale
         least = xx * x * x + yy * y * y + zz * z * z + 2 * (xy * x * y + xz * x * z + yz * y * z)
-        half, (u, v, w) = (xx + yy + zz - least) / 2, (centres[n, 0], centres[n, 1], centres[n, 2])
+        half = (xx + yy + zz - least) / 2
         middle = half - np.sqrt(abs(half * half - (a + b + c) + 2 * half * least))  # the second eigenvalue
         facing = (x * u + y * v + z * w) ** 2 > MIN_INCIDENCE**2 * (u * u + v * v + w * w)
         valid[n] = (m[6] >= MIN_POINTS) & (ground | facing & ((zz > xx + yy) | (middle > MIN_WIDTH**2)))

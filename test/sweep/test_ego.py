@@ -102,3 +102,8 @@ def test_sweeps_out_of_order_are_refused():
     first, second = (sweep.prepare(0, World([]).see(time)[0]) for time in (0, 0.1))
     with pytest.raises(SceneFlowError, match="in order of time"):
         sweep.ego_motion(first, second, sweep.Memory())
+
+
+def test_a_sparse_lidar_on_level_ground_does_not_seem_to_pitch():
+    results = World(street(), 9, rays=spinning(16, 1800, -15, 15)).run(np.arange(9) / 10)
+    assert abs(np.mean([result.ego_error[4] for result in results])) < 8e-5
