@@ -18,6 +18,7 @@ from sceneflow_perception.networks.half import halve
 from sceneflow_perception.networks.inference import inferring, optimise
 from sceneflow_perception.networks.weights.files import load_network
 from sceneflow_perception.ops import cuda_runtime
+from sceneflow_perception.ops.threads import serial_kernels
 
 Network = TypeVar("Network", bound=nn.Module)
 Result = TypeVar("Result")
@@ -28,8 +29,8 @@ class Runner(Generic[Network]):
 
     path: GpuPath = "plain"
 
-    def __init__(self, network: Network, device: str, draft: Network | None = None) -> None:
-        self.network, self.device = network, device
+    def __init__(self, network: Network, device: str, draft: Network | None = None, serial: bool = False) -> None:
+        self.network, self.device, self._serial = network, device, serial
         self.draft = draft or network
         """The same in bfloat16 where that is faster, for proposals that the sensors check."""
 
@@ -48,7 +49,7 @@ class Runner(Generic[Network]):
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """`function(*arguments)`, for work whose shapes vary."""
-        with inferring():
+        with inferring(), serial_kernels(self._serial):
             return function(*arguments)
 
 
@@ -84,4 +85,6 @@ def load_runner(network: str, weights: Path | None, device: str) -> Runner[Any]:
     on_crops = device == "cpu" and isinstance(loaded, CamLiFlow) and loaded.config.rigid_prior
     if on_crops and has_bfloat16():
         draft = optimise(copy.deepcopy(loaded), device, on_crops=torch.bfloat16)
-    return Runner(optimise(loaded, device, on_crops=torch.float32 if on_crops else None), device, draft)
+    return Runner(
+        optimise(loaded, device, on_crops=torch.float32 if on_crops else None), device, draft, serial=on_crops
+    )

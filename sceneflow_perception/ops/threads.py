@@ -1,8 +1,11 @@
 """Running Numba's parallel kernels on torch's threads."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -18,6 +21,17 @@ numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ign
 _FAST_MATH = {"reassoc", "contract"}  # these let sums vectorise; the other flags would assume that nothing is NaN
 _ARRAY_PASSES = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"  # slow to run
 _ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+_serial = ContextVar("serial", default=False)
+
+
+@contextmanager
+def serial_kernels(serial: bool) -> Iterator[None]:
+    """Serial kernels compile in a third of the time and launch sooner, which suits a small network."""
+    token = _serial.set(serial)
+    try:
+        yield
+    finally:
+        _serial.reset(token)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,14 +47,21 @@ def allocating(function: Callable[..., Any]) -> Callable[..., Any]:
 def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compile a `numba.prange` loop over arrays into a function of CPU tensors. Outputs must be contiguous."""
     only_prange: Any = dict.fromkeys(_ARRAY_PASSES, False)
-    kernel = compile_kernel(function, parallel=only_prange, fastmath=_FAST_MATH)
+    twin = FunctionType(function.__code__, function.__globals__)
+    twin.__qualname__ += "_serial"  # Numba's cache goes by the name, and not by the options
+    kernels = (
+        compile_kernel(function, parallel=only_prange, fastmath=_FAST_MATH),
+        compile_kernel(twin, fastmath=_FAST_MATH),
+    )
 
     @wraps(function)
     def launch(*arguments: Any) -> None:
-        threads = torch.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        if torch.get_num_threads() != threads:  # Numba resizes the shared pool when it starts
-            torch.set_num_threads(threads)
+        if not (serial := _serial.get()):
+            threads = torch.get_num_threads()
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+            if torch.get_num_threads() != threads:  # Numba resizes the shared pool when it starts
+                torch.set_num_threads(threads)
+        kernel = kernels[serial]
         kernel(*(value.detach().contiguous().numpy() if isinstance(value, Tensor) else value for value in arguments))
 
     return launch
