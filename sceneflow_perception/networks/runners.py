@@ -18,7 +18,7 @@ from sceneflow_perception.networks.half import halve
 from sceneflow_perception.networks.inference import inferring, optimise
 from sceneflow_perception.networks.weights.files import load_network
 from sceneflow_perception.ops import cuda_runtime
-from sceneflow_perception.ops.threads import serial_kernels
+from sceneflow_perception.ops.backend import serial_kernels
 
 Network = TypeVar("Network", bound=nn.Module)
 Result = TypeVar("Result")

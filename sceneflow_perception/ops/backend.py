@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -12,25 +12,31 @@ from torch import Tensor
 Backend = Literal["default", "plain", "triton"]
 
 _chosen: ContextVar[Backend] = ContextVar("backend", default="default")
+serial = ContextVar("serial", default=False)
 
 
 def plain_only() -> AbstractContextManager[None]:
     """Run the definitions instead of the kernels, to compare the two."""
-    return _choose("plain")
+    return _holding(_chosen, "plain")
 
 
 def triton_kernels() -> AbstractContextManager[None]:
     """Run the Triton kernels. They take CUDA tensors, or the CPU's when `TRITON_INTERPRET` is 1."""
-    return _choose("triton")
+    return _holding(_chosen, "triton")
+
+
+def serial_kernels(wanted: bool) -> AbstractContextManager[None]:
+    """The CPU's serial kernels compile in a third of the time and launch sooner, which suits a small network."""
+    return _holding(serial, wanted)
 
 
 @contextmanager
-def _choose(backend: Backend) -> Iterator[None]:
-    token = _chosen.set(backend)
+def _holding(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _chosen.reset(token)
+        variable.reset(token)
 
 
 def chosen() -> Backend:

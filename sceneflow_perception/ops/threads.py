@@ -1,9 +1,7 @@
 """Running Numba's parallel kernels on torch's threads."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import wraps
 from types import FunctionType
 from typing import Any
@@ -14,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sceneflow_perception.compiling import compile_helper, compile_kernel
+from sceneflow_perception.ops import backend
 
 # With OpenMP the two libraries share one pool. A second pool would compete with torch's workers, which spin when idle.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
@@ -21,17 +20,6 @@ numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ign
 _FAST_MATH = {"reassoc", "contract"}  # these let sums vectorise; the other flags would assume that nothing is NaN
 _ARRAY_PASSES = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"  # slow to run
 _ALIGNMENT = 64  # bytes: a cache line, and the widest vector
-_serial = ContextVar("serial", default=False)
-
-
-@contextmanager
-def serial_kernels(serial: bool) -> Iterator[None]:
-    """Serial kernels compile in a third of the time and launch sooner, which suits a small network."""
-    token = _serial.set(serial)
-    try:
-        yield
-    finally:
-        _serial.reset(token)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,7 +44,7 @@ def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def launch(*arguments: Any) -> None:
-        if not (serial := _serial.get()):
+        if not (serial := backend.serial.get()):
             threads = torch.get_num_threads()
             numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
             if torch.get_num_threads() != threads:  # Numba resizes the shared pool when it starts
