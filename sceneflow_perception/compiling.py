@@ -1,10 +1,11 @@
 """Numba, set up so that kernels compile quickly and are kept on disk wherever that is possible."""
 
+import gc
 import logging
 import pickle
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,17 @@ def compile_helper(function: Callable[..., Any], **options: Any) -> Any:
 
 kernel = partial(compile_kernel, fastmath=_FAST_MATH)
 helper = partial(compile_helper, fastmath=_FAST_MATH, forceinline=True)  # a call would copy every array's header
+
+
+@contextmanager
+def few_collections() -> Iterator[None]:
+    """The compiler makes so many objects that collecting them as often as usual takes an eighth of its time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and 100_000, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _helpers_in(module: dict[str, Any]) -> Iterator[Callable[..., Any]]:

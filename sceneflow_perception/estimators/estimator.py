@@ -13,6 +13,7 @@ import numpy as np
 from sceneflow_perception import sweep, threads, timers
 from sceneflow_perception.calibration.estimate import CalibrationEstimate
 from sceneflow_perception.calibration.trajectory import Trajectory
+from sceneflow_perception.compiling import few_collections
 from sceneflow_perception.errors import SceneFlowError
 from sceneflow_perception.estimators.assembly import assemble, with_images
 from sceneflow_perception.estimators.calibrating import calibrate, extended
@@ -237,6 +238,7 @@ class Estimator:
         self._timeline.clear()
         self._start_afresh()
 
+    @few_collections()
     def warm_up(self) -> None:
         """Compile the kernels and start the device on a small generated scene, before a camera is set."""
         trial, frames = copy.copy(self), warm_up_frames(self.spec.window_size + 4 * self.uses_sweeps)
