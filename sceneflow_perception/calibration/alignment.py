@@ -153,11 +153,6 @@ def _linearised(tracks: Tracks, motion: np.ndarray, planes: np.ndarray) -> tuple
     depth, jacobian = np.maximum(ends[2], 0.2), np.zeros((12, 2, len(u)))
     normals, rate = np.array([[-y, x], [x, y], [y * u - x * v, -x * u - y * v]]) / depth, length / depth  # 3×2×N
     residuals = (normals * (rotated[:, None] + np.array([inverse_depth, expected]) * translation[:, None])).sum(0)
-    jacobian[:3], jacobian[3:6] = normals * measured, _cross(ends, normals)
-    jacobian[6:9, 1], jacobian[9:, 1] = -rate * expected * planes, -rate * _cross(rays, planes)
+    jacobian[:3], jacobian[3:6] = normals * measured, rigid.cross(ends, normals)
+    jacobian[6:9, 1], jacobian[9:, 1] = -rate * expected * planes, -rate * rigid.cross(rays, planes)
     return residuals, jacobian.transpose(1, 2, 0).copy(), rate * expected
-
-
-def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Along the first axis. `np.cross` spends most of its time on its arguments."""
-    return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])

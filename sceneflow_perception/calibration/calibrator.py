@@ -111,20 +111,18 @@ class Calibrator:
         return Errors(mean, covariance)
 
     def _is_due(self, stamp_ns: int) -> bool:
-        known = self.estimate.mistake or (self.estimate.tells_rotation and self.estimate.tells_time_offset)
-        wanted = MOST if self.notice else FEWEST if known else MORE
+        return abs(stamp_ns - self.looked_ns) >= 0.9 * self._pause_ns()
+
+    def _pause_ns(self) -> int:
+        """Between the last look and the next."""
         if self.thorough or self._surprises or self._suspicion.is_fresh or not self._looks:
-            return True
+            return 0
+        known = self.estimate.mistake or (self.estimate.tells_rotation and self.estimate.tells_time_offset)
+        if self._looks >= (MOST if self.notice else FEWEST if known else MORE):
+            return PAUSE_NS
         measured = self._found.measured
         likely = np.linalg.norm(measured.rotation) > LEAST_ROTATION or abs(measured.time_offset) > 2 * LEAST_OFFSET
-        pause = (
-            PAUSE_NS
-            if self._looks >= wanted
-            else 0
-            if likely or self.notice or not self._found.samples
-            else SAME_SCENE_NS
-        )
-        return abs(stamp_ns - self.looked_ns) >= 0.9 * pause
+        return 0 if likely or self.notice or not self._found.samples else SAME_SCENE_NS
 
     def _add(self, sample: Sample) -> None:
         for each, trajectory, stamp_ns in self._open:

@@ -55,6 +55,11 @@ def adjoint(transform: np.ndarray) -> np.ndarray:
     return result
 
 
+def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Along the first axis. `np.cross` spends most of its time on its arguments."""
+    return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
+
+
 def cross_matrix(vector: np.ndarray) -> np.ndarray:
     x, y, z = vector
     return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]], np.float64)
@@ -62,8 +67,8 @@ def cross_matrix(vector: np.ndarray) -> np.ndarray:
 
 def _left_jacobian(rotation: np.ndarray) -> np.ndarray:
     """The 3×3 that bends a straight step into the arc that a body covers while it rotates."""
-    angle, cross = max(float(np.linalg.norm(rotation)), 1e-4), cross_matrix(rotation)
-    return np.eye(3) + (1 - np.cos(angle)) / angle**2 * cross + (angle - np.sin(angle)) / angle**3 * cross @ cross
+    angle, skew = max(float(np.linalg.norm(rotation)), 1e-4), cross_matrix(rotation)
+    return np.eye(3) + (1 - np.cos(angle)) / angle**2 * skew + (angle - np.sin(angle)) / angle**3 * skew @ skew
 
 
 def _transform(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

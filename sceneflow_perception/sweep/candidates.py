@@ -72,9 +72,7 @@ def _candidates(context: Context, samples: Grouping, voted: Future[np.ndarray]) 
 
 def _in_the_open(context: Context, samples: Grouping, velocities: np.ndarray) -> np.ndarray:
     """For each group, whether its velocity takes much of it to where the next sweep saw nothing. That saves a fit."""
-    steps = np.zeros((len(samples), 3), np.float32)
-    steps[:, :2], following = velocities * context.dt, context.views[0]
-    places = pick(context.scan.points, samples.rows) + steps.repeat(samples.sizes, 0)
+    places, following = pick(context.scan.points, samples.rows) + context.steps(samples, velocities), context.views[0]
     return samples.in_order.mean(following.occupancy.sees_through(places, following.transform, ROUGH)) > OPEN
 
 

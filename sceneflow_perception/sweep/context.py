@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sceneflow_perception.sweep.clusters import Grouping
 from sceneflow_perception.sweep.evidence import Evidence
 from sceneflow_perception.sweep.memory import Forecast
 from sceneflow_perception.sweep.occupancy import OtherSweep
@@ -41,6 +42,10 @@ class Context:
     @property
     def dt(self) -> float:
         return self.views[0].time
+
+    def steps(self, groups: Grouping, velocities: np.ndarray) -> np.ndarray:
+        """For each of the groups' rows, the float32 (x, y, 0) metres that its group's (x, y) velocity takes in `dt`."""
+        return (velocities @ np.eye(2, 3) * self.dt).astype(np.float32).repeat(groups.sizes, 0)
 
     @property
     def old_views(self) -> list[OtherSweep]:

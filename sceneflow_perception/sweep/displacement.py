@@ -34,7 +34,7 @@ def displaces(context: Context, groups: Grouping, tops: np.ndarray, velocities: 
     in_front = members.mean(aside * changed) < share * (members.mean(aside) - PROTRUSION)
     at_an_end &= ~(in_front & (share < FEW) & (length > CAR_LENGTH))
 
-    points += (velocities @ np.eye(2, 3) * context.dt).astype(np.float32).repeat(groups.sizes, 0)
+    points += context.steps(groups, velocities)
     advancing = members.mean(scan.look(points)[1]) > FEW
     # A walker's step is too short to show in one pair.
     person = (np.hypot(length, breadth) < PERSON_WIDTH) & (tops < PERSON_HEIGHT)

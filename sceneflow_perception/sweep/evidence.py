@@ -12,6 +12,8 @@ from sceneflow_perception.sweep.scan import Scan
 from sceneflow_perception.sweep.things import VEHICLE_HEIGHT
 from sceneflow_perception.threads import start, together
 
+WEIGHED = slice(-2, None)  # of the past sweeps: the oldest two
+
 Hindsight = Future[tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]]
 """(each past sweep's `look` at the present points, the V bool that lie next to what has gone since)."""
 
@@ -33,8 +35,8 @@ class Evidence:
 
 
 def look_back(present: Occupancy, past: list[OtherSweep]) -> Hindsight:
-    """Against the oldest two. It needs no ego-motion, and so runs beside the registration."""
-    past = past[-2:]
+    """It needs no ego-motion, and so runs beside the registration."""
+    past = past[WEIGHED]
     wake, backs = np.zeros(len(present.points), bool), [rigid.invert(view.transform) for view in past]
 
     def both_ways() -> tuple[list[tuple[np.ndarray, np.ndarray]], np.ndarray]:
@@ -59,6 +61,6 @@ def weigh_rest(scan: Scan, following: Scan, views: list[OtherSweep], hindsight: 
 
 def find_edges(scan: Scan, views: list[OtherSweep], rows: np.ndarray, supported: np.ndarray) -> None:
     """Complete V bool `supported` for these rows."""
-    for view in (views[0], *views[1:][-2:]):
+    for view in (views[0], *views[1:][WEIGHED]):
         rows = rows[~supported.take(rows)]
         supported[rows] = view.look(pick(scan.points, rows), edges=True)[0]

@@ -58,10 +58,10 @@ class Registration:
         labels, self._standing = surfels.labels.take(rows), len(rows)
         self._points = np.concatenate([pick(scan.points, rows), pick(ground.centres, floor)])
         self._normals = np.concatenate([pick(surfels.normals, labels), pick(ground.normals, floor)])
-        (x, y, z), (a, b, c) = self._points.T, self._normals.T
-        self._jacobian = np.array([a, b, c, y * c - z * b, z * a - x * c, x * b - y * a], float)
+        points, normals = self._points.T, self._normals.T
+        self._jacobian = np.array([*normals, *rigid.cross(points, normals)], float)
         roughness = np.concatenate([surfels.thickness.take(labels), ground.thickness.take(floor)])
-        squares = np.array([x * x, y * y, z * z])
+        squares = np.square(points, order="C")
         self._variances = RANGE_NOISE**2 + np.minimum(roughness, MAX_ROUGHNESS) ** 2 + ANGLE_NOISE**2 * squares.sum(0)
         self._scale = np.append([1, 1, 1], np.sqrt(1e-2 + (squares.sum() - squares.sum(1)) / max(len(roughness), 1)))
         self._following, self._overhead = following, scan.heights.take(rows) > PERSON_HEIGHT
